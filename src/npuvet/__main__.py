@@ -1,0 +1,5 @@
+"""`python -m npuvet`."""
+
+from npuvet.cli.main import main
+
+main()

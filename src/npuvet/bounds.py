@@ -1,0 +1,40 @@
+"""The range of values that a sound device may give for each element of a tensor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from npuvet.tensor import Array, Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Bounds:
+    """Every sound result lies in [low, high], element by element, in the tensor's stored units.
+
+    The ends need not be whole for an integer tensor: the range also holds the exact value, which
+    a device that fuses two ops passes on without rounding.
+    """
+
+    tensor: Tensor
+    low: Array
+    high: Array
+
+    @classmethod
+    def known(cls, tensor: Tensor) -> Bounds:
+        """The bounds of a constant or an input, which leave no doubt."""
+        return cls(tensor, tensor.values, tensor.values)
+
+    @property
+    def is_known(self) -> bool:
+        return self.low is self.high
+
+    def storable(self) -> tuple[Array, Array]:
+        """The least and greatest value that may be stored. Integers come in the tensor's type."""
+        dtype = self.tensor.dtype
+        if dtype.is_float or self.low.dtype == dtype.numpy:
+            return self.low, self.high
+        return np.asarray(np.ceil(self.low), dtype.numpy), np.asarray(
+            np.floor(self.high), dtype.numpy
+        )

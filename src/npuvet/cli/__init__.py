@@ -1,0 +1,1 @@
+"""The command line: parse, call a job, report. Jobs are imported only when they run."""

@@ -1,0 +1,27 @@
+"""`npuvet case`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import npuvet
+from npuvet.cli import options
+from npuvet.reports.text import printable
+
+
+def case(
+    case_id: Annotated[str, typer.Argument(metavar="ID", help="As `npuvet ops --list` prints it.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path("case"),
+    precision: options.Precision = "fp32",
+    as_json: options.Json = False,
+) -> None:
+    """Write one case: its model, inputs and expected values.
+
+    Example: npuvet case conv2d/int8/input=1x8x8x3/kernel=3x3/filters=4 --out conv
+    """
+    files = [str(path) for path in npuvet.write_case(case_id, out, precision=precision)]
+    if as_json:
+        options.print_json({"files": files})
+    else:
+        print(printable("\n".join(files)))

@@ -1,0 +1,1 @@
+"""The interfaces of the programs that npuvet replaces, over its own jobs."""

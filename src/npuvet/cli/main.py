@@ -1,0 +1,63 @@
+"""The `npuvet` command: its subcommands, and how it ends."""
+
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from npuvet.cli.case import case
+from npuvet.cli.ops import ops
+from npuvet.cli.targets import targets
+from npuvet.errors import NpuvetError
+from npuvet.reports.text import printable
+from npuvet.version import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (ops, case, targets):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"npuvet {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _npuvet(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Prove a neural-network accelerator right or wrong against exact arithmetic.
+
+    Exit status: 0 if all was as expected; 1 if the target was wrong, crashed, hung or changed;
+    2 for bad usage or input, a target that cannot start, or nothing tested.
+    """
+
+
+def main() -> None:
+    received: list[int] = []
+
+    def interrupt(number: int, _: object) -> NoReturn:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    # A CI runner ends a job with SIGTERM, and should get the same files as from Ctrl-C.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)
+    try:
+        app(prog_name="npuvet")
+    except NpuvetError as error:
+        print(f"npuvet: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    finally:
+        if received:
+            sys.exit(128 + received[0])

@@ -1,0 +1,145 @@
+"""`npuvet ops`."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import npuvet
+from npuvet.cli import options
+from npuvet.errors import NpuvetError
+
+_TARGET, _TIMEOUT, _PRECISION = "xnnpack", 60.0, "fp32"
+
+
+def _option(*names: str, metavar: str | None = None, help: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+def ops(
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="Cases to run, for a suite.")
+    ] = None,
+    target: options.Target = _TARGET,
+    suite: Annotated[
+        str | None, _option(metavar="NAME", help="quick (the default), full or teflon.")
+    ] = None,
+    pattern: Annotated[
+        str | None, _option("-k", metavar="REGEX", help="Only the cases whose id has a match.")
+    ] = None,
+    shard: Annotated[str, _option(metavar="K/N", help="Only the Kth of N parts.")] = "1/1",
+    seed: Annotated[int, _option(metavar="N", help="Draw other cases to the same plan.")] = 0,
+    duration: Annotated[
+        str | None, _option("--for", metavar="TIME", help="Draw fresh cases for this long: 10m.")
+    ] = None,
+    list_only: Annotated[bool, _option("--list", help="Print the ids and run nothing.")] = False,
+    precision: options.Precision = _PRECISION,
+    tolerance: options.Tolerance = 0,
+    no_fallback: Annotated[
+        bool, _option("--no-fallback", help="Fail if the device leaves a case to the CPU.")
+    ] = False,
+    baseline: Annotated[
+        Path | None, _option(metavar="FILE", help="Known results, such as a failures.csv.")
+    ] = None,
+    skips: Annotated[
+        Path | None, _option(metavar="FILE", help="Patterns of cases not to run.")
+    ] = None,
+    flakes: Annotated[
+        Path | None, _option(metavar="FILE", help="Patterns of cases known to flake.")
+    ] = None,
+    jobs: Annotated[
+        int | None,
+        _option("--jobs", "-j", metavar="N", help="Agents at a time. One a core, up to 8."),
+    ] = None,
+    fail_fast: Annotated[
+        bool, _option("--fail-fast", help="Stop at the first unexpected result.")
+    ] = False,
+    timeout: options.Timeout = _TIMEOUT,
+    python: options.Python = None,
+    cache: Annotated[
+        Path | None, _option(metavar="DIR", help="Keep expected values here, for a slow host.")
+    ] = None,
+    cache_size: Annotated[float, typer.Option(metavar="MB", help="The cache's limit.")] = 4096,
+    out: options.Out = None,
+    resume: Annotated[bool, _option("--resume", help="Go on with the run in --out.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Run generated cases on a target, and judge them against exact arithmetic.
+
+    Example: npuvet ops --target delegate:path=libteflon.so -k conv2d/int8
+    """
+    from npuvet.jobs.ops import RunInterrupted
+    from npuvet.reports.records import run_record
+    from npuvet.reports.terminal import TerminalReport, plain_console
+
+    selection = npuvet.Selection(
+        ids=ids or (), suite=suite, pattern=pattern, shard=_shard(shard), seed=seed
+    )
+    if list_only:
+        listed = npuvet.list_cases(selection)
+        if as_json:
+            options.print_json({"cases": listed})
+        else:
+            print("\n".join(listed))
+        return
+    criteria = npuvet.Criteria(
+        precision=precision,
+        tolerance=tolerance,
+        no_fallback=no_fallback,
+        baseline=baseline,
+        skips=skips,
+        flakes=flakes,
+    )
+    repeat = _changed(
+        target=(target, _TARGET),
+        python=(python, None),
+        precision=(precision, _PRECISION),
+        tolerance=(tolerance, 0),
+        timeout=(timeout, _TIMEOUT),
+    )
+    report = TerminalReport(plain_console(stderr=as_json), repeat)
+    interruption: KeyboardInterrupt | None = None
+    try:
+        with report.following() as progress:
+            run = npuvet.run_ops(
+                selection,
+                criteria,
+                target=target,
+                python=python,
+                timeout=timeout,
+                jobs=jobs,
+                duration=None if duration is None else options.seconds(duration),
+                fail_fast=fail_fast,
+                cache=cache,
+                cache_megabytes=cache_size,
+                out=out,
+                resume=resume,
+                progress=progress,
+            )
+    except RunInterrupted as interrupted:
+        run, interruption = interrupted.run, interrupted
+
+    report.conclude(run)
+    if as_json:
+        options.print_json(run_record(run))
+    if interruption:
+        raise interruption
+    if run.exit_status == 2:
+        reason = f" For one: {run.results[0].diagnosis}." if run.results else ""
+        raise NpuvetError(f"nothing was tested, since the target ran no case itself.{reason}")
+    sys.exit(run.exit_status)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
+    if not found:
+        raise NpuvetError(f"{text!r} is not a shard. Write it as K/N, such as 2/4.")
+    return int(found[1]), int(found[2])
+
+
+def _changed(**settings: tuple[object, object]) -> list[str]:
+    """The options that are not at their defaults, as words of a command."""
+    changed = {name: value for name, (value, default) in settings.items() if value != default}
+    return [word for name, value in changed.items() for word in (f"--{name}", str(value))]

@@ -1,0 +1,81 @@
+"""The first code in an agent's process: it loads the rest from memory and watches over it."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import resource
+import select
+import signal
+import sys
+import threading
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+PACKAGE = "npuvet_device"
+
+
+class _SourceImporter:
+    """Imports modules from their text, so that nothing is installed or written on a board."""
+
+    def __init__(self, sources: dict[str, str]) -> None:
+        self._sources = sources
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        is_package = f"{name}.__init__" in self._sources
+        if not is_package and name not in self._sources:
+            return None
+        return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = module.__name__
+        source = self._sources[name if name in self._sources else f"{name}.__init__"]
+        exec(compile(source, name, "exec"), module.__dict__)
+
+
+def main(sources: dict[str, str]) -> None:
+    # `python -c` looks for modules in the current folder first, where users keep all sorts.
+    sys.path[:] = [entry for entry in sys.path if entry]
+    sys.meta_path.insert(0, _SourceImporter(sources))
+
+    # The link keeps the two pipes to itself. What a driver prints to stdout joins stderr.
+    requests, replies = os.dup(0), os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    # Crashes are routine here, and a core dump can take longer than a whole suite.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+
+    child = os.fork()
+    if child:
+        os.close(replies)
+        _supervise(child, requests)
+    os.setpgid(0, 0)
+    importlib.import_module(f"{PACKAGE}.agent").serve(requests, replies)
+
+
+def _supervise(child: int, requests: int) -> None:
+    """Exit as the child does, and kill it and all it started when the host closes the link.
+
+    This is a process of its own because a hung driver can keep every Python thread from running.
+    """
+
+    def kill() -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(child, signal.SIGKILL)
+
+    def kill_on_hangup() -> None:
+        link = select.poll()
+        link.register(requests, select.POLLHUP)
+        link.poll()
+        kill()
+
+    with contextlib.suppress(OSError):  # the child may have got there first
+        os.setpgid(child, child)
+    threading.Thread(target=kill_on_hangup, daemon=True).start()
+    status = os.waitpid(child, 0)[1]
+    kill()
+    os._exit(128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))

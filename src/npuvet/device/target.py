@@ -1,0 +1,63 @@
+"""What a target is: load a model, tell where its ops run, run it, close."""
+
+from __future__ import annotations
+
+import abc
+from dataclasses import dataclass
+from typing import Any, ClassVar, Sequence
+
+
+class UnavailableError(Exception):
+    """The target cannot start here. The message says what to do about it."""
+
+
+class RefusedError(Exception):
+    """The runtime does not take this model. Any other exception counts against the device."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The names of a model's ops, by where they run."""
+
+    on_device: Sequence[str]
+    fallen_back: Sequence[str]
+
+
+class Session(abc.ABC):
+    """A loaded model."""
+
+    @abc.abstractmethod
+    def placement(self) -> Placement: ...
+
+    @abc.abstractmethod
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        """The outputs, in arrays that later runs leave alone."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+
+class Target(abc.ABC):
+    """A runtime or a device. The host reads the class attributes; only an agent makes one."""
+
+    name: ClassVar[str]
+    summary: ClassVar[str]
+    formats: ClassVar[tuple[str, ...]]
+    required: ClassVar[tuple[str, ...]] = ()
+    optional: ClassVar[tuple[str, ...] | None] = ()  # None where any other key is passed on
+
+    @abc.abstractmethod
+    def __init__(self, options: dict[str, str]) -> None:
+        """Start, or raise UnavailableError."""
+
+    @classmethod
+    @abc.abstractmethod
+    def versions(cls) -> dict[str, str]:
+        """The runtime's packages and their versions. Raises UnavailableError if it is missing."""
+
+    def driver(self) -> dict[str, str]:
+        """What tells this driver from another build of it."""
+        return {}
+
+    @abc.abstractmethod
+    def load(self, model: bytes) -> Session: ...

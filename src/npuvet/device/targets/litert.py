@@ -1,0 +1,199 @@
+"""LiteRT's interpreter: its own kernels, XNNPACK, and external delegates."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import importlib
+import importlib.util
+import os
+from typing import Any, ClassVar, Sequence
+
+import numpy as np
+
+from ..target import Placement, RefusedError, Session, Target, UnavailableError
+
+_PACKAGES = ("ai_edge_litert", "tflite_runtime")
+
+
+def _package() -> str:
+    for package in _PACKAGES:
+        if importlib.util.find_spec(package):
+            return package
+    raise UnavailableError(
+        "this Python has no LiteRT. Install ai-edge-litert or tflite-runtime in it"
+    )
+
+
+def _runtime() -> Any:
+    try:
+        return importlib.import_module(f"{_package()}.interpreter")
+    except ImportError as error:
+        raise UnavailableError(f"{_package()} is installed but does not import: {error}") from None
+
+
+class _LiteRT(Target):
+    formats = ("tflite",)
+    optional: ClassVar[tuple[str, ...] | None] = ("threads",)
+
+    resolver: ClassVar[str]
+    delegated: ClassVar[bool]  # whether the device is a delegate, and the CPU's kernels a fallback
+
+    def __init__(self, options: dict[str, str]) -> None:
+        self._runtime = _runtime()
+        threads = options.get("threads", "1")
+        if not threads.isdecimal() or not 1 <= int(threads) <= 1024:
+            raise UnavailableError(f"threads={threads} is not a whole number from 1 to 1024")
+        self._threads = int(threads)
+
+    @classmethod
+    def versions(cls) -> dict[str, str]:
+        _runtime()
+        return {_package(): str(importlib.import_module(_package()).__version__)}
+
+    def load(self, model: bytes) -> Session:
+        try:
+            interpreter = self._interpreter(model, self.resolver, self._delegates())
+        except (RuntimeError, ValueError):
+            # If the plain kernels take the model, then the device claimed it and failed.
+            try:
+                self._interpreter(model, OptimizedKernels.resolver, [])
+            except (RuntimeError, ValueError) as error:
+                raise RefusedError(str(error)) from None
+            raise
+        return _Session(interpreter, self.delegated)
+
+    def _delegates(self) -> list[Any]:
+        return []
+
+    def _interpreter(self, model: bytes, resolver: str, delegates: list[Any]) -> Any:
+        interpreter = self._runtime.Interpreter(
+            model_content=model,
+            experimental_delegates=delegates,
+            num_threads=self._threads,
+            experimental_op_resolver_type=self._runtime.OpResolverType[resolver],
+        )
+        interpreter.allocate_tensors()
+        return interpreter
+
+
+class Xnnpack(_LiteRT):
+    name = "xnnpack"
+    summary = "the XNNPACK delegate that LiteRT embeds"
+    resolver = "BUILTIN"
+    delegated = True
+
+
+class ReferenceKernels(_LiteRT):
+    name = "litert-ref"
+    summary = "LiteRT's reference kernels"
+    resolver = "BUILTIN_REF"
+    delegated = False
+
+
+class OptimizedKernels(_LiteRT):
+    name = "litert-cpu"
+    summary = "LiteRT's optimized CPU kernels"
+    resolver = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+    delegated = False
+
+
+class Delegate(_LiteRT):
+    name = "delegate"
+    summary = "an external delegate; other keys go to it"
+    required = ("path",)
+    optional = None
+    # With the default resolver XNNPACK would take the leftovers, and look like the delegate.
+    resolver = OptimizedKernels.resolver
+    delegated = True
+
+    def __init__(self, options: dict[str, str]) -> None:
+        super().__init__({})
+        self._options = dict(options)
+        path = os.path.expanduser(self._options.pop("path"))
+        # The loader searches its own folders for a bare name, but not the current one.
+        self._path = os.path.abspath(path) if os.path.exists(path) else path
+        try:
+            library = ctypes.CDLL(self._path)
+        except OSError as error:
+            raise UnavailableError(
+                f"{error}. Give path= the delegate's shared library, built for this machine"
+            ) from None
+        for symbol in ("tflite_plugin_create_delegate", "tflite_plugin_destroy_delegate"):
+            if not hasattr(library, symbol):
+                raise UnavailableError(f"{path} is not a LiteRT delegate: it has no {symbol}")
+        try:
+            self._delegates()
+        except ValueError as error:
+            reason = str(error).partition("\n")[2].strip() or "it gave no reason"
+            raise UnavailableError(
+                f"{path} made no delegate: {reason}. Check its options and the device"
+            ) from None
+
+    def driver(self) -> dict[str, str]:
+        if not os.path.isfile(self._path):  # found by the loader
+            return {}
+        with open(self._path, "rb") as library:
+            return {"delegate_sha256": hashlib.sha256(library.read()).hexdigest()}
+
+    def _delegates(self) -> list[Any]:
+        # One for each model: many delegates keep the state of the graph that they were given.
+        return [self._runtime.load_delegate(self._path, self._options)]
+
+
+class _Session(Session):
+    def __init__(self, interpreter: Any, delegated: bool) -> None:
+        self._interpreter = interpreter
+        self._delegated = delegated
+        self._inputs = [detail["index"] for detail in interpreter.get_input_details()]
+        self._outputs = [detail["index"] for detail in interpreter.get_output_details()]
+        self._runs = 0
+
+    def placement(self) -> Placement:
+        # The model's own nodes stay listed, followed by one DELEGATE node for each partition.
+        listed = self._interpreter._get_ops_details()
+        nodes = [node for node in listed if node["op_name"] != "DELEGATE"]
+        partitions = [node for node in listed if node["op_name"] == "DELEGATE"]
+        taken = _taken(nodes, partitions) if self._delegated else {n["index"] for n in nodes}
+        return Placement(
+            [node["op_name"] for node in nodes if node["index"] in taken],
+            [node["op_name"] for node in nodes if node["index"] not in taken],
+        )
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        self._runs += 1
+        for index in self._outputs:
+            _poison(self._interpreter.tensor(index), self._runs)
+        for index, array in zip(self._inputs, inputs):
+            self._interpreter.set_tensor(index, array)
+        self._interpreter.invoke()
+        return [self._interpreter.get_tensor(index) for index in self._outputs]
+
+    def close(self) -> None:
+        self._interpreter = None
+
+
+def _taken(nodes: list[Any], partitions: list[Any]) -> set[int]:
+    """The nodes that lie between each partition's inputs and its outputs."""
+    producers = {int(tensor): node for node in nodes for tensor in node["outputs"]}
+    taken = set()
+    for partition in partitions:
+        seen = set(partition["inputs"].tolist())
+        pending = partition["outputs"].tolist()
+        while pending:
+            tensor = pending.pop()
+            if tensor not in seen and tensor in producers:
+                seen.add(tensor)
+                taken.add(producers[tensor]["index"])
+                pending += producers[tensor]["inputs"].tolist()
+    return taken
+
+
+def _poison(view: Any, run: int) -> None:
+    """Fill an output, differently on alternate runs, so that an unwritten element cannot pass."""
+    try:
+        output = view()
+    except ValueError:  # an output whose size is found while running has no memory yet
+        return
+    if isinstance(output, np.ndarray):  # a scalar comes as a copy
+        output[...] = np.nan if output.dtype.kind == "f" else (0x25, 0x6B)[run % 2]

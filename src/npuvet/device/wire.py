@@ -1,0 +1,54 @@
+"""The messages between host and agent: a JSON header, then raw arrays. Data only, never code."""
+
+from __future__ import annotations
+
+import json
+import math
+import struct
+from typing import Any, Callable, Sequence
+
+import numpy as np
+
+_PREFIX = struct.Struct("<4sI")
+_MAGIC = b"npv1"
+_LONGEST_HEADER = 1 << 24
+_MOST_BYTES = 1 << 31
+
+
+class GarbledError(Exception):
+    """The other side sent something that is not a message."""
+
+
+def encode(header: dict[str, Any], arrays: Sequence[Any] = ()) -> list[memoryview]:
+    """The pieces of a message. Arrays are not copied."""
+    text = json.dumps([header, [(array.dtype.str, array.shape) for array in arrays]]).encode()
+    return [memoryview(_PREFIX.pack(_MAGIC, len(text)) + text), *map(_bytes_of, arrays)]
+
+
+def decode(fill: Callable[[memoryview], None]) -> tuple[dict[str, Any], list[Any]]:
+    """Read one message through `fill`, which fills a buffer whole or raises."""
+    prefix = bytearray(_PREFIX.size)
+    fill(memoryview(prefix))
+    magic, length = _PREFIX.unpack(prefix)
+    if magic != _MAGIC or length > _LONGEST_HEADER:
+        raise GarbledError(f"a message began with {bytes(prefix)!r}")
+    text = bytearray(length)
+    fill(memoryview(text))
+    try:
+        header, listed = json.loads(text)
+        header = dict(header)
+        specs = [(np.dtype(dtype), shape) for dtype, shape in listed]
+        if any(dtype.kind not in "biuf" for dtype, _ in specs):
+            raise ValueError("an array does not hold numbers")
+        if sum(dtype.itemsize * abs(math.prod(shape)) for dtype, shape in specs) > _MOST_BYTES:
+            raise ValueError("its arrays pass 2 GiB")
+        arrays = [np.empty(shape, dtype) for dtype, shape in specs]
+    except (TypeError, ValueError) as error:
+        raise GarbledError(f"a message was malformed: {error}") from None
+    for array in arrays:
+        fill(_bytes_of(array))
+    return header, arrays
+
+
+def _bytes_of(array: Any) -> memoryview:
+    return memoryview(array.reshape(-1).view(np.uint8))

@@ -1,0 +1,1 @@
+"""Model formats: bytes from a Graph."""

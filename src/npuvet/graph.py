@@ -1,0 +1,51 @@
+"""A small graph of ops that belongs to no model format."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from npuvet.bounds import Bounds
+from npuvet.precision import Precision
+from npuvet.tensor import Array, Shape, Tensor
+
+
+class Op(abc.ABC):
+    """An operation with its attributes. Each method answers with one item for each output."""
+
+    @abc.abstractmethod
+    def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
+        """The shapes that it gives for inputs of these shapes."""
+
+    @abc.abstractmethod
+    def exact(self, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
+        """The real result, in float64, for the values that the inputs hold."""
+
+    @abc.abstractmethod
+    def bounds(
+        self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
+    ) -> tuple[Bounds, ...]:
+        """What a sound device may store, for any values within the inputs' bounds."""
+
+
+@dataclass(frozen=True)
+class Node:
+    op: Op
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Nodes in an order in which they can run. Images are NHWC."""
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    nodes: tuple[Node, ...]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """Every tensor once, the inputs first."""
+        used = (tensor for node in self.nodes for tensor in node.inputs + node.outputs)
+        return list(dict.fromkeys((*self.inputs, *used)))

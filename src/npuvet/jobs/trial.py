@@ -1,0 +1,98 @@
+"""Tries one case on a device and judges what comes back."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, replace
+
+from npuvet.formats import tflite
+from npuvet.jobs.cache import Cache
+from npuvet.judge import compare
+from npuvet.judge.verdict import Mismatch, Result, Verdict
+from npuvet.link.device import Device, Ending, Outcome
+from npuvet.precision import OutOfRangeError, Precision
+from npuvet.suites.case import Case
+from npuvet.suites.problem import Problem
+
+_VERDICTS = {
+    Ending.REFUSED: (Verdict.UNSUPPORTED, "the runtime refused it"),
+    Ending.ERROR: (Verdict.FAIL, "the device reported an error"),
+    Ending.CRASH: (Verdict.CRASH, "the agent"),
+    Ending.TIMEOUT: (Verdict.TIMEOUT, "the device gave"),
+}
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What outputs are held to."""
+
+    precision: Precision = Precision.FP32
+    tolerance: float = 0
+    cache: Cache | None = None
+
+
+def result_for(case: Case, verdict: Verdict, diagnosis: str = "") -> Result:
+    dtype = case.recipe.dtype.value
+    return Result(case=case.id, verdict=verdict, op=case.op, dtype=dtype, diagnosis=diagnosis)
+
+
+class Trial:
+    """A built case, which can be tried more than once."""
+
+    def __init__(self, case: Case, standard: Standard) -> None:
+        self._started = time.monotonic()
+        self._case, self._standard = case, standard
+        self.problem: Problem = case.build()
+        self._model = tflite.write(self.problem.graph)
+        self._expected: compare.Expected | None = None
+        self.outcome = Outcome()
+
+    def attempt(self, device: Device) -> Result:
+        device.submit(self._model, self.problem.runs)
+        if self._expected is None:
+            self._expected = self._reference()
+        self.outcome = device.collect()
+        verdict, diagnosis, mismatch = self._judge(self._expected)
+        return replace(
+            result_for(self._case, verdict, diagnosis),
+            seconds=round(time.monotonic() - self._started, 4),
+            mismatch=mismatch,
+            log="" if verdict is Verdict.PASS else self.outcome.log,
+        )
+
+    def _reference(self) -> compare.Expected:
+        """The bounds for each run, or none at all if the precision cannot hold the values."""
+        problem, precision, cache = self.problem, self._standard.precision, self._standard.cache
+
+        def compute() -> compare.Expected:
+            return [problem.bounds(run, precision) for run in range(len(problem.runs))]
+
+        try:
+            return cache.get(self._model, problem, precision, compute) if cache else compute()
+        except OutOfRangeError:
+            return []
+
+    def _judge(self, expected: compare.Expected) -> tuple[Verdict, str, Mismatch | None]:
+        outcome, precision = self.outcome, self._standard.precision
+        if outcome.ending is not Ending.DONE:
+            verdict, subject = _VERDICTS[outcome.ending]
+            return verdict, f"{subject} {outcome.message}", None
+        fallback = f"{', '.join(outcome.fallen_back)} fell back to the CPU"
+        if not outcome.on_device:
+            return Verdict.UNSUPPORTED, fallback, None
+        if not expected:
+            return Verdict.SKIP, f"its values pass the range of {precision.value}", None
+
+        if problem := compare.wrong_form(outcome.runs, expected):
+            return Verdict.FAIL, problem, None
+        tolerance = self._standard.tolerance
+        if mismatch := compare.wrong_values(outcome.runs, expected, tolerance, self.problem.exact):
+            # A device that ran only part of a graph still answers for a wrong result.
+            note = f"\n{fallback}" if outcome.fallen_back else ""
+            return Verdict.FAIL, compare.describe(mismatch) + note, mismatch
+        if outcome.fallen_back:
+            return Verdict.UNSUPPORTED, fallback, None
+        reduced = precision is not Precision.FP32 and self._case.recipe.dtype.is_float
+        if reduced and compare.cannot_fail(expected):
+            return Verdict.SKIP, f"at {precision.value} even a constant would pass it", None
+        return Verdict.PASS, "", None

@@ -1,0 +1,1 @@
+"""Verdicts from outputs and bounds: pure functions that print nothing."""

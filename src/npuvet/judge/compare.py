@@ -1,0 +1,109 @@
+"""Holds a device's outputs to their bounds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from npuvet.bounds import Bounds
+from npuvet.judge.verdict import Mismatch
+from npuvet.tensor import Array
+
+# For each run, one item for each output.
+Outputs = Sequence[Sequence[Array]]
+Expected = Sequence[Sequence[Bounds]]
+
+
+def wrong_form(actual: Outputs, expected: Expected) -> str | None:
+    """What is wrong with the number, types or shapes of the outputs, if anything."""
+    for arrays, bounds in zip(actual, expected, strict=True):
+        if len(arrays) != len(bounds):
+            return f"it gave {len(arrays)} outputs, and the model has {len(bounds)}"
+        for number, (array, wanted) in enumerate(zip(arrays, bounds, strict=True)):
+            tensor = wanted.tensor
+            if array.dtype != tensor.dtype.numpy or array.shape != tensor.shape:
+                return (
+                    f"output {number} is {array.dtype}{list(array.shape)}, "
+                    f"and should be {tensor.dtype.value}{list(tensor.shape)}"
+                )
+    return None
+
+
+def wrong_values(
+    actual: Outputs, expected: Expected, tolerance: float, exact: Callable[[int], Sequence[Array]]
+) -> Mismatch | None:
+    """The worst element that is more than `tolerance` outside its bounds, if there is one.
+
+    `exact` gives a run's exact outputs. It is called only to describe a mismatch.
+    """
+    wrong, worst, place = 0, 0.0, None
+    for run, (arrays, bounds) in enumerate(zip(actual, expected, strict=True)):
+        for output, (array, wanted) in enumerate(zip(arrays, bounds, strict=True)):
+            if (array >= wanted.low).all() and (array <= wanted.high).all():
+                continue
+            excess = _excess(array, wanted)
+            wrong += int(np.count_nonzero(excess > tolerance))
+            if excess.max() > worst:
+                worst, place = float(excess.max()), (run, output, int(excess.argmax()))
+    if place is None or not wrong:
+        return None
+
+    run, output, flat = place
+    array, wanted = actual[run][output], expected[run][output]
+    index = tuple(int(at) for at in np.unravel_index(flat, array.shape))
+    low, high = (float(end[index]) for end in wanted.storable())
+    return Mismatch(
+        output=output,
+        run=run + 1,
+        index=index,
+        actual=float(array[index]),
+        exact=float(exact(run)[output][index]),
+        low=low,
+        high=high,
+        wrong=wrong,
+        total=sum(array.size for arrays in actual for array in arrays),
+        least_tolerance=_rounded_up(worst) if math.isfinite(worst) else None,
+    )
+
+
+def cannot_fail(expected: Expected) -> bool:
+    """Whether the bounds are so wide that one constant would pass for every element."""
+    every = [bounds for outputs in expected for bounds in outputs]
+    return bool(max(b.low.max() for b in every) <= min(b.high.min() for b in every))
+
+
+def describe(mismatch: Mismatch) -> str:
+    share = mismatch.wrong / mismatch.total
+    cure = "no tolerance would pass"
+    if mismatch.least_tolerance is not None:
+        cure = f"--tolerance {mismatch.least_tolerance:g} would pass"
+    allowed = " to ".join(dict.fromkeys(f"{end:.9g}" for end in (mismatch.low, mismatch.high)))
+    return (
+        f"output {mismatch.output} at {list(mismatch.index)} in run {mismatch.run} is "
+        f"{mismatch.actual:.9g}: exact {mismatch.exact:.9g}, allowed {allowed}\n"
+        f"{mismatch.wrong:,} of {mismatch.total:,} values are wrong ({share * 100:.3g}%); {cure}"
+    )
+
+
+def _excess(array: Array, bounds: Bounds) -> Array:
+    """How far outside its bounds each element is, in the units of `--tolerance`.
+
+    For integers those are steps. Floats have no one step, so for them the unit is the element's
+    own allowance, or where that is zero its last place.
+    """
+    low, high = bounds.storable()
+    values = array.astype(np.float64)
+    excess = np.maximum(low - values, values - high)
+    if bounds.tensor.dtype.is_float:
+        last_place = np.spacing(np.abs(low).astype(np.float32))
+        excess = excess / np.maximum((high - low) / 2, last_place)
+    return np.where(np.isfinite(array), excess, np.inf)
+
+
+def _rounded_up(value: float) -> float:
+    """To three digits, upwards, so that the printed figure does pass."""
+    nearest = float(f"{value:.3g}")
+    digit = 10.0 ** (math.floor(math.log10(value)) - 2)
+    return nearest if nearest >= value else float(f"{nearest + digit:.3g}")

@@ -1,0 +1,70 @@
+"""What a run is expected to give, and the verdicts that follow from a difference."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from npuvet.judge.verdict import FAILURES, Result, Verdict
+
+# For each case that the device is known to run, the verdicts that would be no news.
+Baseline = Mapping[str, frozenset[Verdict]]
+
+
+@dataclass(frozen=True)
+class Expectations:
+    baseline: Baseline = field(default_factory=dict)
+    skips: Sequence[re.Pattern[str]] = ()
+    flakes: Sequence[re.Pattern[str]] = ()
+    no_fallback: bool = False
+
+    def skip_reason(self, case: str) -> str | None:
+        for pattern in self.skips:
+            if pattern.search(case):
+                return f"it matches {pattern.pattern} in the skips"
+        return None
+
+    def surprises(self, result: Result) -> bool:
+        known = self.baseline.get(result.case)
+        if result.verdict is Verdict.SKIP:
+            return False
+        if result.verdict is Verdict.UNSUPPORTED:
+            return self.no_fallback or known is not None
+        return result.verdict not in (known or {Verdict.PASS})
+
+    def needs_second_try(self, result: Result) -> bool:
+        return self.surprises(result) and not self._is_known_flake(result)
+
+    def settle(self, first: Result, second: Result | None = None) -> Result:
+        """The case's final result, from its first try and perhaps a second."""
+        verdict = first.verdict
+        if not self.surprises(first):
+            if verdict in FAILURES:
+                return replace(first, verdict=Verdict.EXPECTED_FAIL, observed=verdict)
+            return first
+        if self._is_known_flake(first):
+            return _prefixed(first, f"{verdict}, and listed as a flake", Verdict.FLAKE, False)
+        if second is not None and not self.surprises(second):
+            note = f"{verdict}, and {second.verdict} on a second try"
+            shown = replace(second if verdict is Verdict.PASS else first, seconds=first.seconds)
+            return _prefixed(shown, note, Verdict.FLAKE, True)
+
+        known = self.baseline.get(first.case)
+        if known is None or (known == {Verdict.PASS} and verdict in FAILURES):
+            return replace(first, unexpected=True)
+        if verdict is Verdict.UNSUPPORTED:
+            return _prefixed(
+                first, "a regression: in the baseline the device ran it", verdict, True
+            )
+        note = f"the baseline expects {' or '.join(sorted(known))}"
+        final = Verdict.UNEXPECTED_PASS if verdict is Verdict.PASS else verdict
+        return _prefixed(first, note, final, True)
+
+    def _is_known_flake(self, result: Result) -> bool:
+        return any(pattern.search(result.case) for pattern in self.flakes)
+
+
+def _prefixed(result: Result, note: str, verdict: Verdict, unexpected: bool) -> Result:
+    diagnosis = f"{note}\n{result.diagnosis}".strip()
+    return replace(result, verdict=verdict, unexpected=unexpected, diagnosis=diagnosis)

@@ -1,0 +1,59 @@
+"""What can be said of a case, and the record that says it."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+
+class Verdict(str, enum.Enum):
+    PASS = "pass"
+    FAIL = "fail"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    UNSUPPORTED = "unsupported"
+    SKIP = "skip"
+    FLAKE = "flake"
+    EXPECTED_FAIL = "expected-fail"
+    UNEXPECTED_PASS = "unexpected-pass"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+FAILURES = (Verdict.FAIL, Verdict.CRASH, Verdict.TIMEOUT)
+UNTESTED = (Verdict.UNSUPPORTED, Verdict.SKIP)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mismatch:
+    """The worst element of a wrong output, in stored units, and how much else is wrong."""
+
+    output: int
+    run: int  # counted from 1
+    index: tuple[int, ...]
+    actual: float
+    exact: float
+    low: float
+    high: float
+    wrong: int  # values, over all outputs and runs
+    total: int
+    least_tolerance: float | None  # None where none would do, as for a NaN
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    case: str
+    verdict: Verdict
+    op: str
+    dtype: str
+    seconds: float = 0
+    unexpected: bool = False
+    """Whether it fails the run."""
+    observed: Verdict | None = None
+    """For an expected failure, whether it was a fail, a crash or a timeout."""
+    diagnosis: str = ""
+    """What was wrong, or why the case was not tested."""
+    mismatch: Mismatch | None = None
+    log: str = ""
+    """The end of what the driver printed during the case, unless it passed."""

@@ -1,0 +1,1 @@
+"""Starts, feeds, watches and restarts the agents in which runtimes live."""

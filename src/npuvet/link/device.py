@@ -1,0 +1,142 @@
+"""A target as the host sees it: give it a model and inputs, and learn what became of them."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from npuvet.errors import NpuvetError
+from npuvet.link.process import AgentDiedError, AgentProcess
+from npuvet.link.spec import TargetSpec
+from npuvet.tensor import Array
+
+# Importing a runtime on a slow board takes long, however quick the user expects a model to be.
+_LEAST_START_SECONDS = 30
+_CLOSE_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Connection:
+    """Which target, under which Python, and how long one load or one inference may take."""
+
+    target: TargetSpec
+    python: str | None = None
+    timeout: float = 60
+
+    def __post_init__(self) -> None:
+        if not self.timeout > 0:
+            raise NpuvetError("a timeout must be above 0 seconds.")
+
+
+@dataclass(frozen=True)
+class Environment:
+    versions: dict[str, str]
+    hardware: dict[str, str]
+
+
+class Ending(enum.Enum):
+    DONE = "done"
+    REFUSED = "refused"
+    ERROR = "error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+
+
+@dataclass
+class Outcome:
+    """What a device did with a model. `runs` has the outputs of each run, if it ran any op."""
+
+    ending: Ending = Ending.DONE
+    message: str = ""
+    on_device: Sequence[str] = ()
+    fallen_back: Sequence[str] = ()
+    runs: list[Sequence[Array]] = field(default_factory=list)
+    log: str = ""
+
+
+class Device:
+    """Starts an agent when one is needed, and so again after a crash or a hang."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._agent: AgentProcess | None = None
+        self._runs = 0
+
+    def start(self, *, only_probe: bool = False) -> Environment:
+        """Raises NpuvetError if the target cannot start."""
+        self.close()
+        target, python = self._connection.target, self._connection.python or sys.executable
+        timeout = max(self._connection.timeout, _LEAST_START_SECONDS)
+        agent = AgentProcess(python, timeout)
+        stage = f"{python} (an agent needs Python 3.8 or later, with NumPy)"
+        try:
+            agent.receive(timeout)
+            stage = "its runtime"
+            options = None if only_probe else dict(target.options)
+            agent.send({"do": "open", "target": target.name, "options": options}, (), timeout)
+            reply, _ = agent.receive(timeout)
+            if reply["event"] == "opened":
+                agent.take_log()
+                self._agent = agent
+                return Environment(reply["versions"], reply["hardware"])
+            problem = reply["message"]
+        except AgentDiedError as error:
+            problem = f"{stage} {error}"
+        except TimeoutError:
+            problem = f"{stage} gave no answer in {timeout:g} s"
+        agent.stop()
+        lines = agent.take_log().strip().splitlines()
+        if lines and lines[0].startswith("Traceback"):
+            del lines[:-1]
+        said = "".join(f"\n  | {line}" for line in lines[-10:])
+        raise NpuvetError(f"{target.name} cannot start: {problem}.{said}")
+
+    def submit(self, model: bytes, runs: Sequence[Sequence[Array]]) -> None:
+        """Set the device to work, so that the host can compute the reference meanwhile."""
+        if self._agent is None:
+            self.start()
+        assert self._agent is not None
+        self._runs = len(runs)
+        arrays = [np.frombuffer(model, np.uint8), *(x for inputs in runs for x in inputs)]
+        with contextlib.suppress(AgentDiedError, TimeoutError):  # `collect` will meet the same
+            self._agent.send({"do": "trial", "runs": len(runs)}, arrays, self._connection.timeout)
+
+    def collect(self) -> Outcome:
+        """Wait for the end of what was submitted."""
+        agent, timeout = self._agent, self._connection.timeout
+        assert agent is not None
+        outcome, stage = Outcome(), "while loading the model"
+        try:
+            reply, arrays = agent.receive(timeout)
+            if reply["event"] == "loaded":
+                outcome.on_device, outcome.fallen_back = reply["on_device"], reply["fallen_back"]
+                runs = self._runs if outcome.on_device else 0
+                for run in range(runs + 1):
+                    stage = f"in run {run + 1}" if run < runs else "while closing the model"
+                    reply, arrays = agent.receive(timeout)
+                    if reply["event"] != "ran":
+                        break
+            outcome.ending = Ending(reply["event"])
+            outcome.message = f"{stage}: {' '.join(reply['message'].split())}"
+            if outcome.ending is Ending.DONE and outcome.on_device:
+                count = len(arrays) // self._runs
+                outcome.runs = [arrays[n * count : (n + 1) * count] for n in range(self._runs)]
+        except AgentDiedError as error:
+            outcome.ending, outcome.message = Ending.CRASH, f"{error} {stage}"
+        except TimeoutError:
+            outcome.ending, outcome.message = Ending.TIMEOUT, f"no answer in {timeout:g} s {stage}"
+        if outcome.ending in (Ending.CRASH, Ending.TIMEOUT):
+            agent.stop()
+            self._agent = None
+        outcome.log = agent.take_log()
+        return outcome
+
+    def close(self) -> None:
+        if self._agent is not None:
+            self._agent.stop(_CLOSE_SECONDS)
+            self._agent = None

@@ -1,0 +1,53 @@
+"""Reads `--target NAME[:key=value,...]`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from npuvet.device.target import Target
+from npuvet.device.targets import TARGETS
+from npuvet.errors import NpuvetError
+
+
+@dataclass(frozen=True)
+class TargetSpec:
+    name: str
+    options: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> TargetSpec:
+        name, _, rest = text.partition(":")
+        name = name.strip().lower()
+        if name not in TARGETS:
+            raise NpuvetError(f"there is no target {name!r}. Choose from {', '.join(TARGETS)}.")
+        kind = TARGETS[name]
+        options: dict[str, str] = {}
+        for item in filter(str.strip, rest.split(",")):
+            key, equals, value = (part.strip() for part in item.partition("="))
+            if not key or not equals:
+                problem = f"{item!r} is not key=value"
+            elif key in options:
+                problem = f"{key} is given twice"
+            elif kind.optional is not None and key not in kind.required + kind.optional:
+                problem = f"{name} has no option {key!r}"
+            else:
+                options[key] = value
+                continue
+            raise NpuvetError(f"{problem}. Write the target as {usage(kind)}")
+        for key in kind.required:
+            if not options.get(key):
+                raise NpuvetError(f"{name} needs {key}=. Write the target as {usage(kind)}")
+        return cls(name, tuple(options.items()))
+
+    def __str__(self) -> str:
+        return ":".join(filter(None, (self.name, ",".join(map("=".join, self.options)))))
+
+
+def usage(kind: type[Target]) -> str:
+    """How a target is written, as in `delegate:path=PATH[,key=value...]`."""
+    required = ",".join(f"{key}={key.upper()}" for key in kind.required)
+    optional = ",".join(f"{key}={key.upper()}" for key in kind.optional or ())
+    if kind.optional is None:
+        optional = "key=value..."
+    text = f"{kind.name}:{required}" if required else kind.name
+    return f"{text}[{',' if required else ':'}{optional}]" if optional else text

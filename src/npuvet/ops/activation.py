@@ -1,0 +1,39 @@
+"""Activations that are fused into an op."""
+
+import enum
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from npuvet.graph import Op
+from npuvet.tensor import Array
+
+
+class Activation(enum.Enum):
+    NONE = "none"
+    RELU = "relu"
+    RELU6 = "relu6"
+    RELU1 = "relu1"  # clamps to [-1, 1]
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return _LIMITS[self]
+
+    def apply(self, real: Array) -> Array:
+        return real if self is Activation.NONE else np.asarray(np.clip(real, *self.limits))
+
+
+_LIMITS = {
+    Activation.NONE: (-math.inf, math.inf),
+    Activation.RELU: (0.0, math.inf),
+    Activation.RELU6: (0.0, 6.0),
+    Activation.RELU1: (-1.0, 1.0),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FusedOp(Op):
+    """An op whose result goes through an activation before it is rounded."""
+
+    activation: Activation = Activation.NONE

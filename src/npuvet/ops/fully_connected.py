@@ -1,0 +1,126 @@
+"""The fully connected layer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from npuvet.ops.activation import Activation
+from npuvet.ops.dot_product import DotProduct
+from npuvet.ops.layer import Builder, Layer
+from npuvet.ops.space import Space, edges, grid, sweep_two
+from npuvet.ops.summation import Summation
+from npuvet.tensor import Array, Shape, Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class FullyConnected(DotProduct):
+    """Weights are [unit, depth], and the input is read as rows of that depth."""
+
+    keep_dims: bool = False
+
+    def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
+        x, (units, depth) = inputs[:2]
+        return ((*x[:-1], units) if self.keep_dims else (math.prod(x) // depth, units),)
+
+    def contract(self, x: Array, weights: Array, summation: Summation) -> Array:
+        total = summation.product(x.reshape(-1, weights.shape[1]), weights)
+        return total.reshape(self.shapes([x.shape, weights.shape])[0])
+
+    def sample(self, x: Array, weights: Shape) -> Array:
+        return x.reshape(-1, weights[1])[:32]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FullyConnectedLayer(Layer):
+    """`flatten` sums over all axes but the first, where otherwise it is the last alone."""
+
+    input: Shape
+    units: int
+    flatten: bool = False
+    keep_dims: bool = False
+    activation: Activation = Activation.NONE
+    bias: bool = True
+
+    name: ClassVar[str] = "fully_connected"
+    weighted: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if not 2 <= len(self.input) <= 5:
+            raise ValueError("the input needs 2 to 5 axes")
+        if self.flatten and self.keep_dims:
+            raise ValueError("flatten and keep_dims exclude each other")
+        self.require_limits((self.units, self.terms))
+
+    @property
+    def op(self) -> FullyConnected:
+        return FullyConnected(keep_dims=self.keep_dims, activation=self.activation)
+
+    @property
+    def footprint(self) -> int:
+        return max(math.prod(self.input), super().footprint)
+
+    @property
+    def terms(self) -> int:
+        return math.prod(self.input[1:]) if self.flatten else self.input[-1]
+
+    @property
+    def output(self) -> Shape:
+        return self.op.shapes([self.input, (self.units, self.terms)])[0]
+
+    def build(self, builder: Builder) -> Sequence[Tensor]:
+        x = builder.operand(self.input, terms=self.terms, activation=self.activation)
+        return [builder.weighted(self.op, x, (self.units, self.terms), bias=self.bias)]
+
+    @classmethod
+    def chosen(cls, **choices: Any) -> Layer:
+        batch, depth, (inner, axes) = map(choices.pop, ("batch", "depth", "layout"))
+        return cls(
+            input=(batch, *inner, depth),
+            flatten=axes == "flatten",
+            keep_dims=axes == "keep",
+            **choices,
+        )
+
+    @classmethod
+    def space(cls) -> Space:
+        # The axes between the batch and the depth, and what becomes of them.
+        matrix = ((), "rows")
+        layouts = [
+            matrix,
+            ((), "keep"),
+            ((3,), "rows"),
+            ((2,), "keep"),
+            ((1, 1), "rows"),
+            ((2, 3), "keep"),
+            ((3, 2), "flatten"),
+        ]
+        plain = {"layout": matrix}
+        return Space(
+            attributes={
+                "layout": layouts,
+                "batch": [1, 2, 3, 5],
+                "activation": list(Activation),
+                "bias": [True, False],
+            },
+            sizes={"depth": [*range(1, 20), 32, 50, 64], "units": [*range(1, 13), 16, 21, 32]},
+            pinned=[
+                *sweep_two("depth", "units", edges(64, vector=32), **plain),
+                *({"depth": n, **plain} for n in edges(32768, above=65)),
+                *({"depth": 1024 + 9 * tail, **plain} for tail in range(2, 16)),
+                *({"units": n, **plain} for n in edges(4096, above=65)),
+                *({"batch": n, **plain} for n in edges(1024, above=3)),
+                *grid(depth=[8, 64, 1280], units=[1, 2, 10, 32], batch=[1, 4], layout=[matrix]),
+                {"depth": 1040, "units": 1030, "batch": 1, **plain},
+                {"depth": 136, "units": 260, "batch": 270, **plain},
+            ],
+            accumulating=grid(depth=[300, 2048, 32768], units=[4], layout=[matrix]),
+            network={
+                "layout": [matrix, matrix, ((49,), "keep"), ((197,), "keep"), ((7, 7), "flatten")],
+                "batch": [1, 1, 2, 8, 32],
+                "depth": [64, 128, 384, 512, 640, 768, 1024, 1280, 2048, 4096, 9216, 25088],
+                "units": [2, 10, 12, 64, 128, 256, 384, 512, 768, 1000, 1001, 1536, 4096],
+            },
+        )

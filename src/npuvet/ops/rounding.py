@@ -1,0 +1,58 @@
+"""The last step of an op, from a real result to the bounds on what may be stored."""
+
+import math
+
+import numpy as np
+
+from npuvet.bounds import Bounds
+from npuvet.ops.activation import Activation
+from npuvet.precision import FloatFormat
+from npuvet.tensor import Array, Tensor
+
+# The shortest multiplier in sound use has 15 fraction bits (LiteRT's own 16-bit kernels, several
+# NPUs). Normalized to [0.5, 1) and rounded, it is off by at most this share of its value.
+MULTIPLIER_ERROR = 2.0**-15
+
+# Kernels find an activation's limit as round(limit / scale), in float32, with ties either way.
+_LIMIT_ALLOWANCE = 0.5 + 2.0**-12
+
+
+def integer_bounds(
+    output: Tensor, low: Array, high: Array, allowance: float, activation: Activation
+) -> Bounds:
+    """Bounds on results that lie in [low, high] steps from the zero point, before rounding.
+
+    A device may be `allowance` steps away. It clamps afterwards, so a result well past a limit
+    must equal that limit.
+    """
+    scale, zero_point = output.quantization.scale, output.quantization.zero_point
+    least, most = (limit - zero_point for limit in output.dtype.limits)
+    limits = [min(max(limit / scale, least), most) for limit in activation.limits]
+
+    lowest = np.asarray(np.minimum(np.ceil(low - allowance), low))
+    lowest.clip(*(min(math.ceil(at - _LIMIT_ALLOWANCE), at) for at in limits), out=lowest)
+    lowest += zero_point
+    highest = np.asarray(np.maximum(np.floor(high + allowance), high))
+    highest.clip(*(max(math.floor(at + _LIMIT_ALLOWANCE), at) for at in limits), out=highest)
+    highest += zero_point
+    return Bounds(output, lowest, highest)
+
+
+def float_bounds(
+    output: Tensor, value: Array, error: Array, activation: Activation, storage: FloatFormat
+) -> Bounds:
+    """Bounds on results within `error` of `value` that are then rounded to `storage` once."""
+    rounding = np.where(
+        error == 0, storage.conversion_error(value), storage.rounding_error(np.abs(value) + error)
+    )
+    error = error + rounding
+    return Bounds(output, activation.apply(value - error), activation.apply(value + error))
+
+
+def float_operand(operand: Bounds, held_in: FloatFormat) -> tuple[Array, Array]:
+    """An operand's middle, and how far from it the value that a device works with may be."""
+    low, high = np.asarray(operand.low, np.float64), np.asarray(operand.high, np.float64)
+    if operand.is_known:
+        return low, held_in.conversion_error(low)
+    middle, radius = (low + high) / 2, (high - low) / 2
+    return middle, radius + held_in.rounding_error(np.abs(middle) + radius)

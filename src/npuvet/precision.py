@@ -1,0 +1,78 @@
+"""The float precisions at which a device can be judged."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+import numpy as np
+
+from npuvet.tensor import Array
+
+
+class OutOfRangeError(Exception):
+    """A value cannot be held at the stated precision, so no result would be wrong."""
+
+
+@dataclass(frozen=True)
+class FloatFormat:
+    """A binary float format that may round in either direction and flush subnormals to zero."""
+
+    bits: int  # of the significand, the hidden one included
+    max_exponent: int
+
+    @property
+    def epsilon(self) -> float:
+        """The greatest relative error of one rounding."""
+        return 2.0 ** (1 - self.bits)
+
+    @property
+    def tiny(self) -> float:
+        """The least normal number, and so the greatest error of one flush."""
+        return 2.0 ** (1 - self.max_exponent)
+
+    def require_range(self, magnitudes: Array) -> None:
+        if magnitudes.max() > (2 - self.epsilon) * 2.0**self.max_exponent:
+            raise OutOfRangeError
+
+    def rounding_error(self, magnitudes: Array) -> Array:
+        """How far rounding can move any number of at most these magnitudes."""
+        self.require_range(magnitudes)
+        return np.asarray(np.maximum(magnitudes * self.epsilon, np.minimum(magnitudes, self.tiny)))
+
+    def conversion_error(self, values: Array) -> Array:
+        """How far rounding can move these very numbers: not at all, if the format holds them."""
+        magnitudes = np.abs(values)
+        significand = np.frexp(magnitudes)[0] * 2.0**self.bits
+        held = (significand == np.floor(significand)) & (magnitudes >= self.tiny)
+        return np.where(held, 0.0, self.rounding_error(magnitudes))
+
+
+_SINGLE = FloatFormat(24, 127)
+_HALF = FloatFormat(11, 15)
+_BRAIN = FloatFormat(8, 127)
+_TENSOR = FloatFormat(11, 127)
+
+
+class Precision(enum.Enum):
+    """The arithmetic that a device claims for float32 models."""
+
+    FP32 = "fp32"
+    FP16 = "fp16"
+    BF16 = "bf16"
+    TF32 = "tf32"
+
+    @property
+    def storage(self) -> FloatFormat:
+        """The format of the tensors that go in and out of an op."""
+        return {Precision.FP16: _HALF, Precision.BF16: _BRAIN}.get(self, _SINGLE)
+
+    @property
+    def factor(self) -> FloatFormat:
+        """The format of the two factors of each product in a dot product."""
+        return _TENSOR if self is Precision.TF32 else self.storage
+
+    @property
+    def accumulator(self) -> FloatFormat:
+        """The format of products and partial sums. Mobile GPUs and CPUs do sum in fp16."""
+        return _HALF if self is Precision.FP16 else _SINGLE

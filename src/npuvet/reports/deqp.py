@@ -1,0 +1,124 @@
+"""Reads and writes deqp-runner's files: baselines, skips, flakes and results."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from npuvet.errors import NpuvetError
+from npuvet.judge.verdict import FAILURES, Result, Verdict
+
+_MOST_CHARACTERS = 1 << 27  # a million cases
+
+_STATUS = {
+    Verdict.PASS: "Pass",
+    Verdict.FAIL: "Fail",
+    Verdict.CRASH: "Crash",
+    Verdict.TIMEOUT: "Timeout",
+    Verdict.UNSUPPORTED: "Skip",
+    Verdict.SKIP: "Skip",
+    Verdict.FLAKE: "Flake",
+    Verdict.EXPECTED_FAIL: "ExpectedFail",
+    Verdict.UNEXPECTED_PASS: "UnexpectedImprovement(Pass)",
+}
+# What each status in a baseline lets us expect. An empty set says nothing of the case.
+_EXPECTS: dict[str, Sequence[Verdict]] = {
+    "pass": [Verdict.PASS],
+    "warn": [Verdict.PASS],
+    "unexpectedpass": [Verdict.PASS],
+    "unexpectedimprovement(pass)": [Verdict.PASS],
+    "fail": [Verdict.FAIL],
+    "unexpectedimprovement(fail)": [Verdict.FAIL],
+    "crash": [Verdict.CRASH],
+    "timeout": [Verdict.TIMEOUT],
+    "expectedfail": FAILURES,
+    "skip": [],
+    "flake": [],
+    "knownflake": [],
+    "missing": [],
+}
+# deqp-runner's baselines list only failures. Passes go in comments, which it ignores.
+_HEADER = "# npuvet baseline, format 1. A 'delegated' line is a case that passed on the device."
+_DELEGATED = re.compile(r"#\s*delegated:\s*(\S+)", re.IGNORECASE)
+_COMMENT = re.compile(r"(^|\s)#.*")
+
+
+def read_baseline(path: Path) -> dict[str, frozenset[Verdict]]:
+    passes, entries = [], dict[str, frozenset[Verdict]]()
+    for number, line in _lines(path):
+        if delegated := _DELEGATED.fullmatch(line):
+            passes.append(delegated[1])
+        elif entry := _COMMENT.sub("", line):
+            name, status, *_ = (cell.strip().strip('"') for cell in f"{entry},".split(","))
+            if not name and not status:  # a spreadsheet's empty row
+                continue
+            if not name or status.lower() not in _EXPECTS:
+                raise NpuvetError(
+                    f"{path}, line {number}: {entry[:200]!r} is not NAME,STATUS "
+                    "with a status such as Fail, Crash or Timeout."
+                )
+            expects = frozenset(_EXPECTS[status.lower()])
+            if entries.setdefault(name, expects) != expects:
+                raise NpuvetError(
+                    f"{path}, line {number}: {name} already has another status. Keep one of them."
+                )
+    known = dict.fromkeys(passes, frozenset([Verdict.PASS])) | entries
+    return {name: expects for name, expects in known.items() if expects}
+
+
+def read_patterns(path: Path) -> list[re.Pattern[str]]:
+    patterns = []
+    for number, line in _lines(path):
+        if pattern := _COMMENT.sub("", line).strip():
+            try:
+                patterns.append(re.compile(pattern, re.IGNORECASE))
+            except re.error as error:
+                raise NpuvetError(
+                    f"{path}, line {number}: {pattern[:200]!r} is not a regular expression: "
+                    f"{error.msg}."
+                ) from None
+    return patterns
+
+
+def results_csv(results: Sequence[Result]) -> str:
+    return "".join(f"{r.case},{_status(r)},{r.seconds:.3f}\n" for r in _sorted(results))
+
+
+def failures_csv(results: Sequence[Result]) -> str:
+    """A baseline under which these same results would all be expected."""
+    failures, passes = [], []
+    for result in _sorted(results):
+        verdict = result.observed or result.verdict
+        if verdict in FAILURES:
+            failures.append(f"{result.case},{_STATUS[verdict]}\n")
+        elif verdict in (Verdict.PASS, Verdict.UNEXPECTED_PASS):
+            passes.append(f"# delegated: {result.case}\n")
+    return "".join([*failures, f"{_HEADER}\n", *passes])
+
+
+def _status(result: Result) -> str:
+    if result.verdict is Verdict.FLAKE and not result.unexpected:
+        return "KnownFlake"
+    if result.verdict is Verdict.UNSUPPORTED and result.unexpected:
+        return "Fail"
+    return _STATUS[result.verdict]
+
+
+def _sorted(results: Sequence[Result]) -> list[Result]:
+    return sorted(results, key=lambda result: result.case)
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MOST_CHARACTERS + 1)
+    except OSError as error:
+        raise NpuvetError(f"cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise NpuvetError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if len(text) > _MOST_CHARACTERS:
+        raise NpuvetError(f"{path} is past the limit of 128 MiB.")
+    if "\0" in text:
+        raise NpuvetError(f"{path} holds NUL bytes, as UTF-16 does. Save it as UTF-8.")
+    return enumerate(map(str.strip, text.split("\n")), start=1)

@@ -1,0 +1,157 @@
+"""The folder of a run: written as the run goes, so that it can be resumed after any ending."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from npuvet.errors import NpuvetError
+from npuvet.judge.run import Run
+from npuvet.judge.verdict import Result
+from npuvet.reports import deqp
+from npuvet.reports.junit import junit_xml
+from npuvet.reports.records import read_result, result_record
+
+FORMAT = 1
+
+_MANIFEST = "run.json"
+_JOURNAL = "results.jsonl"
+_SUMMARIES = ("results.csv", "failures.csv", "junit.xml")
+
+
+class RunFolder:
+    """Holds a lock on the folder until it is closed."""
+
+    def __init__(self, path: Path, settings: Mapping[str, Any], *, resume: bool) -> None:
+        """Refuses another run's folder. `settings` are all that a resumed run must share."""
+        self._path = path
+        self._settings = json.loads(json.dumps(settings))
+        with self._writing():
+            path.mkdir(parents=True, exist_ok=True)
+            self._directory = os.open(path, os.O_RDONLY)
+        try:
+            self._earlier = self._claim(resume)
+        except BaseException:
+            self.close()
+            raise
+
+    def begin(self, manifest: Mapping[str, Any]) -> list[Result]:
+        """Write the manifest of a new run, or return the finished results of a resumed one."""
+        with self._writing():
+            if self._earlier is None:
+                whole = {"format": FORMAT, **manifest, "settings": self._settings}
+                self._replace(_MANIFEST, json.dumps(whole, indent=2).encode() + b"\n")
+            else:
+                self._require_same(self._earlier["versions"], manifest["versions"])
+            for name in _SUMMARIES:  # they would not be true of the run as it goes on
+                (self._path / name).unlink(missing_ok=True)
+            (self._path / _JOURNAL).touch()
+            os.fsync(self._directory)
+            return self._recover()
+
+    def append(self, results: Sequence[Result]) -> None:
+        """Returns when the results would survive a power cut."""
+        with self._writing():
+            _write_through(self._path / _JOURNAL, "ab", _lines(results))
+
+    def finish(self, run: Run) -> None:
+        texts = deqp.results_csv(run.results), deqp.failures_csv(run.results)
+        with self._writing():
+            for name, content in zip(
+                _SUMMARIES, (*map(str.encode, texts), junit_xml(run)), strict=True
+            ):
+                self._replace(name, content)
+
+    def close(self) -> None:
+        os.close(self._directory)
+
+    def _claim(self, resume: bool) -> dict[str, Any] | None:
+        """The manifest of the run that is here, if there is one."""
+        try:
+            fcntl.flock(self._directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise NpuvetError(
+                f"another run is writing to {self._path}. Use another --out."
+            ) from None
+        present = [
+            name for name in (_MANIFEST, _JOURNAL, *_SUMMARIES) if (self._path / name).exists()
+        ]
+        if not present:
+            return None
+        if present[0] != _MANIFEST:
+            raise NpuvetError(f"{self._path} already holds a {present[0]}. Use another --out.")
+        if not resume:
+            raise NpuvetError(
+                f"{self._path} already holds a run. Go on with --resume, or use another --out."
+            )
+        try:
+            earlier: dict[str, Any] = json.loads((self._path / _MANIFEST).read_bytes())
+            if earlier["format"] > FORMAT:
+                raise NpuvetError(f"{self._path} is from a newer npuvet. Resume it with that one.")
+            self._require_same(earlier["settings"], self._settings)
+            earlier["versions"] = dict(earlier["versions"])
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            raise NpuvetError(
+                f"{self._path / _MANIFEST} is not the manifest of a run. Use another --out."
+            ) from None
+        return earlier
+
+    def _require_same(self, earlier: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+        for key, value in earlier.items():
+            if now.get(key) != value:
+                raise NpuvetError(
+                    f"cannot resume {self._path}: its {key} was {value}, and is now "
+                    f"{now.get(key)}. Repeat the first command, or use another --out."
+                )
+
+    def _recover(self) -> list[Result]:
+        """The whole lines of the journal. A line that a crash tore is dropped, and so run again."""
+        results, intact = {}, True
+        with (self._path / _JOURNAL).open("rb") as journal:
+            for line in journal:
+                try:
+                    result = read_result(json.loads(line))
+                except (ValueError, KeyError, TypeError):
+                    intact = False
+                else:
+                    results[result.case] = result
+                    intact &= line.endswith(b"\n")
+        if not intact:
+            self._replace(_JOURNAL, _lines(list(results.values())))
+        return list(results.values())
+
+    def _replace(self, name: str, content: bytes) -> None:
+        """Leaves the old file or the new one, never a part."""
+        draft = self._path / f".{name}.part"
+        try:
+            _write_through(draft, "wb", content)
+            draft.replace(self._path / name)
+        finally:
+            draft.unlink(missing_ok=True)
+        os.fsync(self._directory)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise NpuvetError(
+                f"cannot write to {self._path}: {error.strerror}. "
+                "Mend that and add --resume: finished results are kept."
+            ) from None
+
+
+def _write_through(path: Path, mode: str, content: bytes) -> None:
+    with path.open(mode) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _lines(results: Sequence[Result]) -> bytes:
+    return "".join(json.dumps(result_record(result)) + "\n" for result in results).encode()

@@ -1,0 +1,46 @@
+"""Results and runs as JSON."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from npuvet.judge.run import Run
+from npuvet.judge.verdict import Mismatch, Result, Verdict
+
+
+def result_record(result: Result) -> dict[str, Any]:
+    """Fields that hold nothing are left out."""
+    record = {key: value for key, value in vars(result).items() if value}
+    if result.mismatch:
+        # JSON has no NaN or infinity.
+        record["mismatch"] = {
+            key: str(value) if isinstance(value, float) and not math.isfinite(value) else value
+            for key, value in vars(result.mismatch).items()
+        }
+    return record
+
+
+def read_result(record: dict[str, Any]) -> Result:
+    fields = {**record, "verdict": Verdict(record["verdict"])}
+    if "observed" in record:
+        fields["observed"] = Verdict(record["observed"])
+    if found := record.get("mismatch"):
+        numbers = {key: float(found[key]) for key in ("actual", "exact", "low", "high")}
+        fields["mismatch"] = Mismatch(**{**found, **numbers, "index": tuple(found["index"])})
+    return Result(**fields)
+
+
+def run_record(run: Run) -> dict[str, Any]:
+    return {
+        "counts": run.counts,
+        "ok": run.ok,
+        "target": run.target,
+        "precision": run.precision,
+        "tolerance": run.tolerance,
+        "versions": run.versions,
+        "seconds": round(run.seconds, 2),
+        "stopped": run.stopped,
+        "stale_baseline": run.stale_baseline,
+        "unexpected": [result_record(result) for result in run.unexpected],
+    }

@@ -1,0 +1,82 @@
+"""A case, and the id from which alone it is rebuilt."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from npuvet.ops import LAYERS
+from npuvet.ops.layer import MOST_ACTIVATIONS, Layer
+from npuvet.suites import words
+from npuvet.suites.builder import build
+from npuvet.suites.problem import Problem
+from npuvet.suites.recipe import CASE_TYPES, Recipe
+
+MOST_RUN_VALUES = 2 * MOST_ACTIVATIONS
+
+
+class Case(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def op(self) -> str:
+        """The row of the summary that it counts in."""
+
+    @property
+    def recipe(self) -> Recipe: ...
+
+    @property
+    def impossible(self) -> str | None:
+        """Why it has no model, if it has none."""
+
+    def build(self) -> Problem: ...
+
+
+@dataclass(frozen=True)
+class LayerCase:
+    """A case whose id spells it out: `op/dtype/key=value/...`."""
+
+    layer: Layer
+    recipe: Recipe
+    impossible = None
+
+    @classmethod
+    def parse(cls, text: str) -> LayerCase:
+        """Raises ValueError with the reason. Words may come in any order and letter case."""
+        op, dtype, *pairs = [*text.lower().rstrip("/").split("/"), ""]
+        if op not in LAYERS:
+            raise ValueError(f"it must start with one of {', '.join(LAYERS)}")
+        types = [option.value for option in CASE_TYPES]
+        if dtype not in types:
+            raise ValueError(f"after the op comes one of {', '.join(types)}")
+        kind = LAYERS[op]
+        keys = [field.name for field in dataclasses.fields(kind) + dataclasses.fields(Recipe)]
+        keys.remove("dtype")
+        given = {"dtype": dtype}
+        for key, _, value in (pair.partition("=") for pair in pairs[:-1]):
+            if key not in keys:
+                raise ValueError(f"{op} has no {key!r}; it has {', '.join(keys)}")
+            if key in given:
+                raise ValueError(f"it has {key} twice")
+            given[key] = value
+        case = cls(kind(**words.read(kind, given)), Recipe(**words.read(Recipe, given)))
+        if case.recipe.per_channel and not kind.weighted:
+            raise ValueError(f"{op} has no weights to scale per channel")
+        if case.layer.footprint * case.recipe.runs > MOST_RUN_VALUES:
+            raise ValueError(f"its runs together pass the limit of {MOST_RUN_VALUES:,} values")
+        return case
+
+    @cached_property
+    def id(self) -> str:
+        head = [self.op, self.recipe.dtype.value]
+        return "/".join([*head, *words.spell(self.layer), *words.spell(self.recipe, omit="dtype")])
+
+    @property
+    def op(self) -> str:
+        return self.layer.name
+
+    def build(self) -> Problem:
+        return build(self.id, self.recipe, self.layer.build)

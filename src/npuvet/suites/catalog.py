@@ -1,0 +1,24 @@
+"""Finds cases: by id, or by the name of their suite."""
+
+from collections.abc import Callable, Sequence
+
+from npuvet.errors import NpuvetError
+from npuvet.suites import design
+from npuvet.suites.case import Case, LayerCase
+
+_SUITES: dict[str, Callable[[int], Sequence[Case]]] = {"quick": design.quick, "full": design.full}
+
+
+def suite_cases(name: str, seed: int = 0) -> Sequence[Case]:
+    if name not in _SUITES:
+        raise NpuvetError(f"there is no suite {name!r}. Choose from {', '.join(_SUITES)}.")
+    return _SUITES[name](seed)
+
+
+def find_case(case_id: str) -> Case:
+    try:
+        return LayerCase.parse(case_id.strip())
+    except ValueError as error:
+        raise NpuvetError(
+            f"{case_id[:300]!r} is not a case id: {error}. `npuvet ops --list` prints ids."
+        ) from None

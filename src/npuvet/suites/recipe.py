@@ -1,0 +1,45 @@
+"""The part of a case that is the same for every op: its type, data and quantization."""
+
+import enum
+from dataclasses import dataclass
+
+from npuvet.suites.patterns import Data
+from npuvet.tensor import DType
+
+CASE_TYPES = (DType.UINT8, DType.INT8, DType.FLOAT32)
+MOST_RUNS = 1000
+
+
+class Zero(enum.Enum):
+    """Where an input's zero point lies."""
+
+    ANY = "any"
+    MID = "mid"
+    MIN = "min"
+    MAX = "max"
+
+
+class Scales(enum.Enum):
+    FREE = "free"
+    POW2 = "pow2"  # powers of two, which make ties common and multipliers trivial
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Like a layer's, its fields are words of the case's id."""
+
+    dtype: DType
+    per_channel: bool = False
+    data: Data = Data.UNIFORM
+    zero: Zero = Zero.ANY
+    scales: Scales = Scales.FREE
+    runs: int = 2
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.per_channel and self.dtype is not DType.INT8:
+            raise ValueError("only int8 weights have a scale per channel")
+        if self.dtype.is_float and (self.zero, self.scales) != (Zero.ANY, Scales.FREE):
+            raise ValueError("floats have no zero point or scale")
+        if not 2 <= self.runs <= MOST_RUNS:
+            raise ValueError(f"a case has 2 to {MOST_RUNS} runs")
