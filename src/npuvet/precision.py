@@ -32,7 +32,7 @@ class FloatFormat:
         return 2.0 ** (1 - self.max_exponent)
 
     def require_range(self, magnitudes: Array) -> None:
-        if magnitudes.max() > (2 - self.epsilon) * 2.0**self.max_exponent:
+        if float(magnitudes.max()) > (2 - self.epsilon) * 2.0**self.max_exponent:
             raise OutOfRangeError
 
     def rounding_error(self, magnitudes: Array) -> Array:
@@ -40,12 +40,21 @@ class FloatFormat:
         self.require_range(magnitudes)
         return np.asarray(np.maximum(magnitudes * self.epsilon, np.minimum(magnitudes, self.tiny)))
 
+    def holds(self, values: Array) -> Array:
+        """Which of these values, taken to be in range, need no rounding and cannot be flushed."""
+        significands, exponents = np.frexp(values)
+        significands = significands * 2**self.bits
+        return np.asarray(
+            (significands == np.floor(significands)) & (exponents > 1 - self.max_exponent)
+        )
+
+    def holds_all(self, values: Array) -> bool:
+        self.require_range(np.abs(values))
+        return bool(self.holds(values).all())
+
     def conversion_error(self, values: Array) -> Array:
-        """How far rounding can move these very numbers: not at all, if the format holds them."""
-        magnitudes = np.abs(values)
-        significand = np.frexp(magnitudes)[0] * 2.0**self.bits
-        held = (significand == np.floor(significand)) & (magnitudes >= self.tiny)
-        return np.where(held, 0.0, self.rounding_error(magnitudes))
+        """How far rounding can move these very numbers."""
+        return np.where(self.holds(values), 0.0, self.rounding_error(np.abs(values)))
 
 
 _SINGLE = FloatFormat(24, 127)

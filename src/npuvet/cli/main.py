@@ -7,6 +7,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from npuvet.cli.case import case
+from npuvet.cli.compat.teflon import teflon
 from npuvet.cli.ops import ops
 from npuvet.cli.targets import targets
 from npuvet.errors import NpuvetError
@@ -22,6 +23,9 @@ app = typer.Typer(
 )
 for command in (ops, case, targets):
     app.command()(command)
+compat = typer.Typer(no_args_is_help=True, help="Stand in for a program that npuvet replaces.")
+compat.command(context_settings={"ignore_unknown_options": True})(teflon)
+app.add_typer(compat, name="compat")
 
 
 def _print_version(wanted: bool) -> None:

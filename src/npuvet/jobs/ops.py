@@ -71,24 +71,24 @@ def run_ops(
         TargetSpec.parse(target), os.fspath(python) if python else None, timeout
     )
     _check(jobs, duration, out, resume)
-    cases = Cases(selection)
-    expectations, stale = _expectations(criteria, cases)
     store = None if cache is None else Cache(Path(cache), cache_megabytes)
     standard = Standard(read_precision(criteria.precision), criteria.tolerance, store)
-    total = None if duration else len(cases.chosen)
-    stream = _within(duration, started, cases.endless()) if duration else iter(cases.chosen)
 
     with contextlib.ExitStack() as stack:
+        if store:
+            stack.callback(store.trim)
+        pool = Pool(min(jobs or _default_jobs(), len(selection.ids) or MOST_JOBS), connection)
+        stack.callback(pool.close)
+        cases = Cases(selection)
+        expectations, stale = _expectations(criteria, cases)
+        total = None if duration else len(cases.chosen)
+        stream = _within(duration, started, cases.endless()) if duration else iter(cases.chosen)
         folder = None
         if out is not None:
             settings = _settings(connection, selection, cases, standard, expectations)
             folder = RunFolder(Path(out), settings, resume=resume)
             stack.callback(folder.close)
-        if store:
-            stack.callback(store.trim)
-        pool = Pool(min(jobs or _default_jobs(), total or MOST_JOBS))
-        stack.callback(pool.close)
-        environment = pool.start(connection, standard, expectations)
+        environment = pool.start(standard, expectations)
 
         results: list[Result] = []
         run = Run(

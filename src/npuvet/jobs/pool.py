@@ -8,18 +8,21 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import select
 import socket
 import subprocess
 import sys
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from multiprocessing import connection
+from multiprocessing.connection import Connection as Link
 from typing import Any
 
 from npuvet.errors import NpuvetError
+from npuvet.jobs.trial import Standard
+from npuvet.judge.expectations import Expectations
 from npuvet.judge.verdict import Result
-from npuvet.link.device import Environment
+from npuvet.link.device import Connection, Environment
 from npuvet.suites.case import Case
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from npuvet.jobs.worker import main; main()"
@@ -51,7 +54,9 @@ class _Worker:
 
 
 class Pool:
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, target: Connection) -> None:
+        """Returns at once, so that the caller can prepare while the agents start."""
+        self._started = False
         self._workers = []
         for _ in range(count):
             ours, theirs = socket.socketpair()
@@ -63,24 +68,33 @@ class Pool:
                     pass_fds=[theirs.fileno()],
                     start_new_session=True,  # Ctrl-C is for us alone
                 )
-            self._workers.append(_Worker(process, connection.Connection(ours.detach()), deque()))
+            worker = _Worker(process, Link(ours.detach()), deque())
+            worker.send(target)
+            self._workers.append(worker)
 
-    def start(self, *briefing: object) -> Environment:
-        """Give each worker the arguments of `worker.serve`, and wait until its target is up."""
+    def start(self, standard: Standard, expectations: Expectations) -> Environment:
+        """Tell each worker how to judge, and wait until its target is up."""
         for worker in self._workers:
-            worker.send(briefing)
+            worker.send((standard, expectations))
         environments: list[Environment] = [worker.receive() for worker in self._workers]
+        self._started = True
         return environments[0]
 
     def results(self, cases: Iterator[Case]) -> Iterator[list[Result]]:
         """The results as they come, in batches of those that are ready together."""
         for worker in self._workers * _AHEAD:
             self._feed(worker, cases)
-        while busy := {worker.link: worker for worker in self._workers if worker.pending}:
-            batch = []
+        workers = {worker.link.fileno(): worker for worker in self._workers}
+        links = select.poll()
+        for descriptor in workers:
+            links.register(descriptor, select.POLLIN)
+        while any(worker.pending for worker in self._workers):
+            batch: list[Result] = []
             try:
-                for worker in map(busy.__getitem__, connection.wait(list(busy))):
-                    while worker.pending and worker.link.poll():
+                while len(batch) < _AHEAD * len(workers) and (
+                    ready := links.poll(0 if batch else None)
+                ):
+                    for worker in (workers[descriptor] for descriptor, _ in ready):
                         batch.append(worker.receive())
                         worker.pending.popleft()
                         self._feed(worker, cases)
@@ -94,12 +108,11 @@ class Pool:
         for worker in self._workers:
             worker.link.close()
             assert worker.process.stdin is not None
-            if worker.pending:
+            if worker.pending or not self._started:
                 worker.process.stdin.close()
         for worker in self._workers:
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            with worker.process, contextlib.suppress(subprocess.TimeoutExpired):
                 worker.process.wait(3)
-            worker.process.communicate()
 
     @staticmethod
     def _feed(worker: _Worker, cases: Iterator[Case]) -> None:

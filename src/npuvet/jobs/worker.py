@@ -1,18 +1,18 @@
 """The main loop of a worker process."""
 
 import contextlib
+import gc
 import os
 import sys
 import threading
 from multiprocessing.connection import Connection as Link
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from npuvet.errors import NpuvetError
 from npuvet.jobs.examiner import DeviceLostError, Examiner
-from npuvet.jobs.trial import Standard
-from npuvet.judge.expectations import Expectations
-from npuvet.link.device import Connection, Device
+from npuvet.link.device import Device
 
 
 def main() -> None:
@@ -21,22 +21,19 @@ def main() -> None:
     # The parallelism is in the workers. BLAS threads would only take cores from the others.
     with threadpool_limits(1), contextlib.suppress(EOFError, ConnectionError):
         try:
-            serve(link, *link.recv())
+            _serve(link)
         except (NpuvetError, DeviceLostError) as error:
             link.send(error)
 
 
-def serve(
-    link: "Link[object, object]",
-    connection: Connection,
-    standard: Standard,
-    expectations: Expectations,
-) -> None:
-    with contextlib.closing(Device(connection)) as device:
-        link.send(device.start())
-        examiner = Examiner(device, standard, expectations)
+def _serve(link: Any) -> None:
+    with contextlib.closing(Device(link.recv())) as device:
+        environment = device.start()
+        examiner = Examiner(device, *link.recv())
+        link.send(environment)
+        gc.freeze()  # or each collection would walk all of NumPy and the schema again
         while True:
-            link.send(examiner.examine(link.recv()))  # type: ignore[arg-type]
+            link.send(examiner.examine(link.recv()))
 
 
 def _exit_with_parent() -> None:

@@ -34,9 +34,12 @@ class Add(FusedOp):
         (output,) = outputs
         if output.dtype.is_float:
             # One rounding of the sum of two operands that were themselves rounded on the way in.
-            (a, a_error), (b, b_error) = (float_operand(x, precision.storage) for x in inputs)
-            error = a_error + b_error
-            return (float_bounds(output, a + b, error, self.activation, precision.storage),)
+            (a, b), errors = zip(
+                *(float_operand(x, precision.storage) for x in inputs), strict=True
+            )
+            error = sum((error for error in errors if error is not None), np.zeros(()))
+            value = np.add(a, b, dtype=np.float64)
+            return (float_bounds(output, value, error, self.activation, precision.storage),)
         return (self._integer_bounds(inputs, output),)
 
     def _integer_bounds(self, inputs: Sequence[Bounds], output: Tensor) -> Bounds:

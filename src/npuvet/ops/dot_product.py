@@ -100,23 +100,28 @@ class DotProduct(FusedOp):
         (x, x_error), (weights, weights_error) = (
             float_operand(operand, precision.factor) for operand in inputs[:2]
         )
-        bias = bias_error = np.zeros(1)
+        bias, bias_error = np.zeros(1), None
         if len(inputs) == 3:
             bias, bias_error = float_operand(inputs[2], precision.storage)
         value = self.contract(x, weights, DOUBLE) + bias
-        x_reach, weights_reach = np.abs(x) + x_error, np.abs(weights) + weights_error
-        reach = self.contract(x_reach, weights_reach, DOUBLE) + (np.abs(bias) + bias_error)
+
+        def magnitude(x: Array, weights: Array, bias: Array) -> Array:
+            return np.asarray(self.contract(x, weights, DOUBLE) + bias)
+
+        sizes = [np.abs(operand) for operand in (x, weights, bias)]
+        errors = x_error, weights_error, bias_error
+        held_exactly = all(error is None for error in errors)
+        reaches = [s if e is None else s + e for s, e in zip(sizes, errors, strict=True)]
+        reach = magnitude(*reaches)
         accumulator = precision.accumulator
         accumulator.require_range(reach)
 
-        terms = self.contract(x_reach > 0, weights_reach > 0, Summation(np.float32)) + (bias != 0)
+        terms = self.contract(reaches[0] > 0, reaches[1] > 0, Summation(np.float32)) + (bias != 0)
         error = np.expm1(terms * math.log1p(accumulator.epsilon)) * reach
         error += 2 * accumulator.tiny * terms
-        if x_error.any() or weights_error.any() or bias_error.any():
-            error += np.abs(
-                reach - self.contract(np.abs(x), np.abs(weights), DOUBLE) - np.abs(bias)
-            )
-        else:
+        if not held_exactly:
+            error += np.abs(reach - magnitude(*sizes))
+        elif _has_short_significands(weights) and _has_short_significands(x):
             # Small whole numbers: every partial sum is a multiple of `unit` that the format holds.
             unit = min(_common_unit(x) * _common_unit(weights), _common_unit(bias))
             if unit >= accumulator.tiny:
@@ -130,7 +135,12 @@ def _centred(tensor: Tensor) -> Array:
 
 
 def _accumulator_scales(x: Tensor, weights: Tensor) -> Array:
-    return x.quantization.scale * np.array(weights.quantization.scales)
+    return np.array(weights.quantization.scales, np.float64) * x.quantization.scale
+
+
+def _has_short_significands(values: Array) -> bool:
+    """Whether no value uses the last 8 bits of float32. A quick look before `_common_unit`."""
+    return not (values.view(np.uint32) & 0xFF).any()
 
 
 def _common_unit(values: Array) -> float:

@@ -108,7 +108,8 @@ class FullyConnectedLayer(Layer):
             sizes={"depth": [*range(1, 20), 32, 50, 64], "units": [*range(1, 13), 16, 21, 32]},
             pinned=[
                 *sweep_two("depth", "units", edges(64, vector=32), **plain),
-                *({"depth": n, **plain} for n in edges(32768, above=65)),
+                *({"depth": n, "units": 5, "batch": 2, **plain} for n in edges(32768, above=1025)),
+                *({"depth": n, **plain} for n in edges(1024, above=65)),
                 *({"depth": 1024 + 9 * tail, **plain} for tail in range(2, 16)),
                 *({"units": n, **plain} for n in edges(4096, above=65)),
                 *({"batch": n, **plain} for n in edges(1024, above=3)),

@@ -39,8 +39,13 @@ class Builder(Protocol):
         `activation`, times `gain`. It copies the quantization of `like`.
         """
 
-    def weighted(self, op: DotProduct, x: Tensor, weights: Shape, *, bias: bool) -> Tensor:
-        """Apply an op with new weights, and return its fitted output."""
+    def weighted(
+        self, op: DotProduct, x: Tensor, weights: Shape, *, bias: bool, gain: float | None = None
+    ) -> Tensor:
+        """Apply an op with new weights, and return its fitted output.
+
+        With a `gain`, the output's range is about that many times an operand's.
+        """
 
     def apply(self, op: FusedOp, inputs: Sequence[Tensor]) -> Tensor:
         """Apply an op and return its fitted output."""

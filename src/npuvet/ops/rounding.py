@@ -42,17 +42,18 @@ def float_bounds(
     output: Tensor, value: Array, error: Array, activation: Activation, storage: FloatFormat
 ) -> Bounds:
     """Bounds on results within `error` of `value` that are then rounded to `storage` once."""
-    rounding = np.where(
-        error == 0, storage.conversion_error(value), storage.rounding_error(np.abs(value) + error)
-    )
+    rounding = storage.rounding_error(np.abs(value) + error)
+    if not error.all():
+        rounding = np.where((error == 0) & storage.holds(value), 0.0, rounding)
     error = error + rounding
     return Bounds(output, activation.apply(value - error), activation.apply(value + error))
 
 
-def float_operand(operand: Bounds, held_in: FloatFormat) -> tuple[Array, Array]:
-    """An operand's middle, and how far from it the value that a device works with may be."""
-    low, high = np.asarray(operand.low, np.float64), np.asarray(operand.high, np.float64)
+def float_operand(operand: Bounds, held_in: FloatFormat) -> tuple[Array, Array | None]:
+    """An operand's middle, and how far from it a device's copy may be, if at all."""
     if operand.is_known:
-        return low, held_in.conversion_error(low)
-    middle, radius = (low + high) / 2, (high - low) / 2
+        if held_in.holds_all(operand.low):
+            return operand.low, None
+        return operand.low, held_in.conversion_error(operand.low.astype(np.float64))
+    middle, radius = (operand.low + operand.high) / 2, (operand.high - operand.low) / 2
     return middle, radius + held_in.rounding_error(np.abs(middle) + radius)

@@ -14,7 +14,6 @@ from npuvet.errors import NpuvetError
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import Result
 from npuvet.reports import deqp
-from npuvet.reports.junit import junit_xml
 from npuvet.reports.records import read_result, result_record
 
 FORMAT = 1
@@ -60,6 +59,8 @@ class RunFolder:
             _write_through(self._path / _JOURNAL, "ab", _lines(results))
 
     def finish(self, run: Run) -> None:
+        from npuvet.reports.junit import junit_xml  # its library is slow to import
+
         texts = deqp.results_csv(run.results), deqp.failures_csv(run.results)
         with self._writing():
             for name, content in zip(

@@ -76,7 +76,9 @@ class GraphBuilder:
         gain: float = 1,
         like: Tensor | None = None,
         constant: bool = False,
+        row_periods: Sequence[int] = (),
     ) -> Tensor:
+        """With `row_periods`, an image repeats its rows with one of them on each run."""
         recipe, dtype = self._recipe, self._recipe.dtype
         levels = self._input_levels(like)
         reach = self._input_reach(activation, terms) * gain * self._draw.between(0.55, 1)
@@ -89,8 +91,12 @@ class GraphBuilder:
         for run in range(1 if constant else recipe.runs):
             sharpen = dtype.is_float and terms > _LONG_SUM and run % 2
             data = Data.SPARSE if sharpen else recipe.data
-            values = patterns.inputs(self._draw, data, levels, shape, terms, run + constant)
-            arrays.append(np.asarray(values * step if dtype.is_float else values, dtype.numpy))
+            drawn = (shape[0], row_periods[run], *shape[2:]) if row_periods else shape
+            values = patterns.inputs(self._draw, data, levels, drawn, terms, run + constant)
+            values = np.asarray(values * step if dtype.is_float else values, dtype.numpy)
+            if row_periods:
+                values = values.take(np.arange(shape[1]), axis=1, mode="wrap")
+            arrays.append(values)
 
         tensor = Tensor(
             f"constant{len(self._values)}" if constant else f"input{len(self._inputs)}",
@@ -104,13 +110,15 @@ class GraphBuilder:
             self._inputs.append(tensor)
         return tensor
 
-    def weighted(self, op: DotProduct, x: Tensor, weights: Shape, *, bias: bool) -> Tensor:
+    def weighted(
+        self, op: DotProduct, x: Tensor, weights: Shape, *, bias: bool, gain: float | None = None
+    ) -> Tensor:
         recipe, number = self._recipe, len(self._nodes)
         channels = weights[op.channel_axis]
         terms = math.prod(weights) // channels
         levels = self._weight_levels(x, terms)
         values = patterns.weights(self._draw, recipe.data, levels, weights, op.channel_axis)
-        values = values.astype(x.dtype.numpy)
+        values = values.astype(x.dtype.numpy, copy=False)
         kernel = Tensor(f"weights{number}", weights, x.dtype, Quantization((1.0,), levels.zero))
 
         sample = np.concatenate([op.sample(run, weights) for run in self._values[x]])
@@ -123,7 +131,7 @@ class GraphBuilder:
 
         gains = fitting.channel_gains(self._draw, recipe, channels)
         real = (sums + offsets) * (x.quantization.scale * gains)
-        step = self._weight_step(real, levels, op.activation)
+        step = self._weight_step(real, levels, op.activation, gain)
         if x.dtype.is_float:
             kernel = replace(kernel, quantization=UNQUANTIZED, data=values * np.float32(step))
             offsets = offsets * step
@@ -204,12 +212,17 @@ class GraphBuilder:
             levels = levels.within(fitting.INT32_MAX // (terms * reach))
         return levels.within(_SMALL) if self._recipe.data is Data.SMALL else levels
 
-    def _weight_step(self, real: Array, levels: Levels, activation: Activation) -> float:
+    def _weight_step(
+        self, real: Array, levels: Levels, activation: Activation, gain: float | None
+    ) -> float:
         """The real value of one level of the weights, given the results if that were 1."""
         recipe = self._recipe
         if _has_ceiling(activation):
             largest = float(max(real.max(), -real.min() / 8)) or 1
             step = self._result_reach(activation) / largest
+        elif gain is not None:
+            reach = 2 * self._magnitude * gain * self._draw.between(0.7, 1)
+            step = reach / (float(max(real.max(), 0) - min(real.min(), 0)) or 1)
         else:
             step = self._draw.between(0.05, 1) / levels.reach
         if recipe.dtype.is_float:

@@ -3,10 +3,14 @@
 from collections.abc import Callable, Sequence
 
 from npuvet.errors import NpuvetError
-from npuvet.suites import design
+from npuvet.suites import design, teflon
 from npuvet.suites.case import Case, LayerCase
 
-_SUITES: dict[str, Callable[[int], Sequence[Case]]] = {"quick": design.quick, "full": design.full}
+_SUITES: dict[str, Callable[[int], Sequence[Case]]] = {
+    "quick": design.quick,
+    "full": design.full,
+    "teflon": teflon.cases,
+}
 
 
 def suite_cases(name: str, seed: int = 0) -> Sequence[Case]:
@@ -17,7 +21,8 @@ def suite_cases(name: str, seed: int = 0) -> Sequence[Case]:
 
 def find_case(case_id: str) -> Case:
     try:
-        return LayerCase.parse(case_id.strip())
+        text = case_id.strip()
+        return teflon.find(text) if "." in text.partition("/")[0] else LayerCase.parse(text)
     except ValueError as error:
         raise NpuvetError(
             f"{case_id[:300]!r} is not a case id: {error}. `npuvet ops --list` prints ids."

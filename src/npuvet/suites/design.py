@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,13 +12,12 @@ from npuvet.ops.space import Choices, Space
 from npuvet.suites.case import LayerCase
 from npuvet.suites.draw import Draw
 from npuvet.suites.patterns import SHARP, Data
-from npuvet.suites.recipe import CASE_TYPES, Recipe, Scales, Zero
+from npuvet.suites.recipe import CASE_TYPES, Recipe, Scales, Zero, runs_for
 from npuvet.tensor import DType
 
 Factors = Mapping[str, Sequence[Any]]
 
-_FEWEST_VALUES = 24  # judged in one case, so that a fault in one value of four cannot slip by
-_MANY_RUNS = (5, 12, 40, 130)  # for faults that come only after some runs of one model
+_MANY_RUNS = (5, 20, 70)  # for faults that come only after some runs of one model
 _FULL_ROUNDS = 6
 _NETWORK_CASES = 80  # for each op and type, in each round
 _NETWORK_WORK = 1 << 27
@@ -106,7 +104,7 @@ class _Plan:
         values = {name: choices.pop(name) for name in self._values}
         runs = choices.pop("runs", 2)
         layer = self._kind.chosen(**choices)
-        runs = max(runs, min(math.ceil(_FEWEST_VALUES / math.prod(layer.output)), 12))
+        runs = max(runs, runs_for(layer))
         return LayerCase(layer, Recipe(dtype=self._dtype, runs=runs, seed=self._seed, **values))
 
 

@@ -44,6 +44,12 @@ class Draw:
             levels = self._raw("u1", shape).astype(np.int16)
             levels += high - 255
             return np.asarray(np.maximum(levels, low, out=levels))
+        if span < 256:
+            narrow = self._raw("<u2", shape).astype(np.int32)
+            narrow *= span
+            narrow >>= 16
+            narrow += low
+            return narrow
         wide = self._raw("<u4", shape).astype(np.int64)
         return np.asarray((wide * span >> 32) + low, np.int32)
 

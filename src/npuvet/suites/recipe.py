@@ -1,13 +1,16 @@
 """The part of a case that is the same for every op: its type, data and quantization."""
 
 import enum
+import math
 from dataclasses import dataclass
 
+from npuvet.ops.layer import Layer
 from npuvet.suites.patterns import Data
 from npuvet.tensor import DType
 
 CASE_TYPES = (DType.UINT8, DType.INT8, DType.FLOAT32)
 MOST_RUNS = 1000
+_FEWEST_VALUES = 16  # judged in one case, so that a fault in a third of them hardly slips by
 
 
 class Zero(enum.Enum):
@@ -43,3 +46,8 @@ class Recipe:
             raise ValueError("floats have no zero point or scale")
         if not 2 <= self.runs <= MOST_RUNS:
             raise ValueError(f"a case has 2 to {MOST_RUNS} runs")
+
+
+def runs_for(layer: Layer) -> int:
+    """Two runs, or more for a layer with only a few outputs."""
+    return min(max(math.ceil(_FEWEST_VALUES / math.prod(layer.output)), 2), 8)

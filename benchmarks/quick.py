@@ -1,0 +1,42 @@
+"""Times `npuvet ops` against a plain loop that builds and runs the same models, and judges nothing.
+
+Usage: python benchmarks/quick.py
+"""
+
+import statistics
+import time
+
+from threadpoolctl import threadpool_limits
+from timing import REFERENCE, XNNPACK, infer, load, time_npuvet
+
+from npuvet.formats import tflite
+from npuvet.suites.catalog import suite_cases
+
+ROUNDS = 3
+GOAL = 1.5
+
+
+def plain_loop(cases):
+    """One process, and one input for each model, on the reference kernels and on XNNPACK."""
+    started = time.perf_counter()
+    for case in cases:
+        problem = case.build()
+        model = tflite.write(problem.graph)
+        for resolver in (REFERENCE, XNNPACK):
+            infer(load(model, resolver), problem.runs[0])
+    return time.perf_counter() - started
+
+
+def main():
+    cases, ratios = suite_cases("quick"), []
+    for _ in range(ROUNDS):
+        ours, counts = time_npuvet()
+        with threadpool_limits(1):
+            plain = plain_loop(cases)
+        ratios.append(ours / plain)
+        print(f"npuvet {ours:.1f} s {counts}, plain loop {plain:.1f} s, ratio {ratios[-1]:.2f}")
+    print(f"median ratio {statistics.median(ratios):.2f}; the goal is at most {GOAL}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""What the benchmarks share: running a model directly, and timing the npuvet command."""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+REFERENCE = OpResolverType.BUILTIN_REF
+OPTIMIZED = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+XNNPACK = OpResolverType.BUILTIN
+
+
+def load(model, resolver):
+    interpreter = Interpreter(model_content=model, experimental_op_resolver_type=resolver)
+    interpreter.allocate_tensors()
+    return interpreter
+
+
+def infer(interpreter, inputs):
+    for detail, array in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(detail["index"], array)
+    interpreter.invoke()
+    return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
+
+
+def time_npuvet(*arguments):
+    """Seconds for `npuvet ops` on two jobs, start-up included, and its counts. It must pass."""
+    command = [sys.executable, "-m", "npuvet", "ops", "--jobs", "2", "--json", *arguments]
+    started = time.perf_counter()
+    output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+    counts = {verdict: count for verdict, count in json.loads(output)["counts"].items() if count}
+    return time.perf_counter() - started, counts
+
+
+def largest_child_megabytes():
+    """The peak memory of the largest process that has been waited for, at any depth."""
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024

@@ -1,0 +1,102 @@
+"""`npuvet compat teflon`: the command line of Mesa's `test_teflon`."""
+
+import contextlib
+import os
+import signal
+import sys
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from npuvet.cli import options
+from npuvet.cli.compat import gtest
+from npuvet.errors import NpuvetError
+from npuvet.reports.text import printable
+
+_MESA_TOLERANCE = 8
+# Far past gtest-runner's own limit, so that it is the one to call a hang a Timeout.
+_TIMEOUT = 600.0
+# What a script may pass to any GoogleTest program, and that changes no result.
+_COSMETIC = ("--gtest_color", "--gtest_print_time", "--gtest_brief", "--gtest_print_utf8")
+_GENERATE = "generate_model INPUT KERNEL IN OUT STRIDE SAME SIGNED DEPTHWISE SEED"
+
+
+def teflon(
+    words: Annotated[list[str] | None, typer.Argument(metavar=f"[{_GENERATE}]")] = None,
+    list_tests: Annotated[bool, typer.Option("--gtest_list_tests", help="List the tests.")] = False,
+    names: Annotated[
+        str,
+        typer.Option("--gtest_filter", envvar="GTEST_FILTER", metavar="A:B-C", help="Which tests."),
+    ] = "*",
+    target: Annotated[
+        str | None,
+        typer.Option("--target", "-t", metavar="NAME", help="Instead of TEFLON_TEST_DELEGATE."),
+    ] = None,
+    tolerance: options.Tolerance = _MESA_TOLERANCE,
+    timeout: options.Timeout = _TIMEOUT,
+    python: options.Python = None,
+) -> None:
+    """Stand in for Mesa's test_teflon, by hand or under gtest-runner.
+
+    Example: TEFLON_TEST_DELEGATE=libteflon.so npuvet compat teflon --gtest_filter='Conv2D.*'
+    """
+    from npuvet.jobs import teflon as job
+    from npuvet.judge.verdict import UNTESTED, Verdict
+    from npuvet.link.spec import TargetSpec
+
+    words = [word for word in words or () if not word.startswith(_COSMETIC)]
+    if words:
+        job.generate_model(*_model_arguments(words))
+        return
+    chosen = list(filter(gtest.name_filter(names), job.test_names()))
+    if list_tests:
+        sys.stdout.writelines(f"{line}\n" for line in gtest.listing(chosen))
+        return
+    if not chosen:
+        raise NpuvetError(f"no test matches {names[:200]!r}. --gtest_list_tests prints the names.")
+
+    library = os.environ.get("TEFLON_TEST_DELEGATE", "")
+    if not target and not library:
+        raise NpuvetError("set TEFLON_TEST_DELEGATE to the delegate's library, or give --target.")
+
+    counts = Counter[Verdict]()
+    tester = job.Tester(
+        TargetSpec.parse(target) if target else TargetSpec("delegate", (("path", library),)),
+        python=python,
+        timeout=timeout,
+        tolerance=tolerance,
+        cache="TEFLON_ENABLE_CACHE" in os.environ,
+        dump=os.environ.get("TEFLON_DUMP_OUTPUT", "").strip().lower() not in ("", "0", "false"),
+    )
+    with contextlib.closing(tester):
+        for name in chosen:
+            print(gtest.opening(name), flush=True)
+            result = tester.test(name)
+            counts[result.verdict] += 1
+            # All other text goes to stderr, where no word in brackets can close a test.
+            if result.verdict is not Verdict.PASS:
+                print(printable(f"{result.diagnosis}\n{result.log}".strip()), file=sys.stderr)
+            if result.verdict is Verdict.CRASH:
+                # Left open, it is a Crash to gtest-runner, as the fails files have it.
+                sys.exit(128 + signal.SIGABRT)
+            word = "SKIPPED" if result.verdict in UNTESTED else "FAILED"
+            word = "OK" if result.verdict is Verdict.PASS else word
+            print(gtest.closing(word, name, result.seconds), flush=True)
+
+    print(", ".join(f"{count} {verdict}" for verdict, count in counts.items()), file=sys.stderr)
+    if counts[Verdict.UNSUPPORTED] and set(counts) <= set(UNTESTED):
+        print("npuvet: nothing was tested, since the device ran no case itself.", file=sys.stderr)
+        sys.exit(1)  # any higher status is a crash to gtest-runner
+    sys.exit(1 if counts[Verdict.FAIL] or counts[Verdict.TIMEOUT] else 0)
+
+
+def _model_arguments(words: list[str]) -> list[int]:
+    command, *numbers = words
+    if command == "run_model":
+        raise NpuvetError("run_model is not supported: this version runs only generated cases.")
+    if command != "generate_model":
+        raise NpuvetError(f"{command!r} is not an argument of test_teflon that npuvet takes.")
+    if len(numbers) != 9 or not all(word.isdecimal() and len(word) < 10 for word in numbers):
+        raise NpuvetError(f"it takes nine whole numbers: {_GENERATE}")
+    return [int(word) for word in numbers]

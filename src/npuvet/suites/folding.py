@@ -1,0 +1,81 @@
+"""Tall inputs whose rows repeat, so that the reference needs only a few of them.
+
+An input of `height` rows that repeat every `period` is computed as one that is shorter by a whole
+number of periods. The two runs of a case have periods with no common multiple below the height,
+so a device that reads or writes any wrong row is wrong in at least one of them.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from npuvet.bounds import Bounds
+from npuvet.ops import reference
+from npuvet.ops.window import Slide
+from npuvet.precision import Precision
+from npuvet.suites.problem import Problem
+from npuvet.tensor import Array
+
+
+@dataclass(frozen=True)
+class Fold:
+    slide: Slide  # of the one kind of window that the graph has, down the rows
+    period: int  # a multiple of the stride
+
+    @property
+    def _clear_rows(self) -> int:
+        """The fewest rows in which each phase of the period has a window clear of the padding."""
+        return self.period + self.slide.extent + 2 * (self.slide.stride - 1) - 1
+
+    @property
+    def short(self) -> int:
+        size = self.slide.size
+        return size - max((size - self._clear_rows) // self.period, 0) * self.period
+
+    def rows(self) -> Array:
+        """For each output row, the row of the short output that equals it."""
+        slide = self.slide
+        short = replace(slide, size=self.short).positions
+        bottom = -(-slide.pads[1] // slide.stride)  # rows whose window meets the padding below
+        step = self.period // slide.stride
+        rows = np.arange(slide.positions)
+        periods = np.maximum((rows - (short - bottom)) // step + 1, 0)
+        return np.asarray(rows - np.minimum(periods * step, slide.positions - short))
+
+
+@functools.cache
+def cheapest_folds(slide: Slide) -> tuple[Fold, Fold] | None:
+    """A fold for each of two runs, if folding saves at least half of the rows."""
+    folds = [Fold(slide, period) for period in range(slide.stride, slide.size // 2, slide.stride)]
+    pairs = [
+        (a, b)
+        for a, b in itertools.combinations(folds, 2)
+        if math.lcm(a.period, b.period) >= slide.size >= a.short + b.short
+    ]
+    return min(pairs, key=lambda pair: pair[0].short + pair[1].short, default=None)
+
+
+@dataclass(frozen=True)
+class FoldedProblem(Problem):
+    """A problem with one input, whose rows repeat as its run's fold says."""
+
+    folds: tuple[Fold, ...]
+
+    def bounds(self, run: int, precision: Precision) -> list[Bounds]:
+        rows = self.folds[run].rows()
+        return [
+            Bounds(short.tensor, *(end.take(rows, axis=1) for end in short.storable()))
+            for short in reference.bounds(self.graph, self._short(run), precision)
+        ]
+
+    def exact(self, run: int) -> list[Array]:
+        rows = self.folds[run].rows()
+        return [short[:, rows] for short in reference.exact(self.graph, self._short(run))]
+
+    def _short(self, run: int) -> list[Array]:
+        return [x[:, : self.folds[run].short] for x in self.runs[run]]
