@@ -38,7 +38,9 @@ class Convolution(DotProduct):
         return ((x[0], down.positions, across.positions, weights[self.channel_axis]),)
 
     def sample(self, x: Array, weights: Shape) -> Array:
-        height, width = (s.extent + 5 * s.stride for s in self.slides(x.shape, weights))
+        # Many channels give enough values from fewer places.
+        more = 5 if weights[self.channel_axis] < 32 else 1
+        height, width = (s.extent + more * s.stride for s in self.slides(x.shape, weights))
         return x[:8, :height, :width]
 
 

@@ -76,9 +76,9 @@ class GraphBuilder:
         gain: float = 1,
         like: Tensor | None = None,
         constant: bool = False,
-        row_periods: Sequence[int] = (),
+        periods: Sequence[int] = (),
     ) -> Tensor:
-        """With `row_periods`, an image repeats its rows with one of them on each run."""
+        """With `periods`, an image repeats a square tile, of one of these sizes on each run."""
         recipe, dtype = self._recipe, self._recipe.dtype
         levels = self._input_levels(like)
         reach = self._input_reach(activation, terms) * gain * self._draw.between(0.55, 1)
@@ -91,11 +91,12 @@ class GraphBuilder:
         for run in range(1 if constant else recipe.runs):
             sharpen = dtype.is_float and terms > _LONG_SUM and run % 2
             data = Data.SPARSE if sharpen else recipe.data
-            drawn = (shape[0], row_periods[run], *shape[2:]) if row_periods else shape
+            drawn = (shape[0], periods[run], periods[run], shape[3]) if periods else shape
             values = patterns.inputs(self._draw, data, levels, drawn, terms, run + constant)
             values = np.asarray(values * step if dtype.is_float else values, dtype.numpy)
-            if row_periods:
-                values = values.take(np.arange(shape[1]), axis=1, mode="wrap")
+            if periods:
+                for axis in (2, 1):
+                    values = values.take(np.arange(shape[axis]), axis, mode="wrap")
             arrays.append(values)
 
         tensor = Tensor(

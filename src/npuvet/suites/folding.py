@@ -1,8 +1,8 @@
-"""Tall inputs whose rows repeat, so that the reference needs only a few of them.
+"""Large square inputs that repeat a tile, so that the reference needs only a corner of them.
 
-An input of `height` rows that repeat every `period` is computed as one that is shorter by a whole
-number of periods. The two runs of a case have periods with no common multiple below the height,
-so a device that reads or writes any wrong row is wrong in at least one of them.
+An input that repeats every `period` rows and columns is computed as one that is smaller by a whole
+number of periods. The two runs of a case have periods with no common multiple below the input's
+size, so a device that reads or writes any wrong pixel is wrong in at least one of them.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from npuvet.tensor import Array
 
 @dataclass(frozen=True)
 class Fold:
-    slide: Slide  # of the one kind of window that the graph has, down the rows
+    slide: Slide  # of the one kind of window that the graph has, along either axis
     period: int  # a multiple of the stride
 
     @property
@@ -37,7 +37,12 @@ class Fold:
         size = self.slide.size
         return size - max((size - self._clear_rows) // self.period, 0) * self.period
 
-    def rows(self) -> Array:
+    def unfold(self, short: Array) -> Array:
+        """The whole output, from that of the short input."""
+        rows = self._rows()
+        return short.take(rows, axis=2).take(rows, axis=1)
+
+    def _rows(self) -> Array:
         """For each output row, the row of the short output that equals it."""
         slide = self.slide
         short = replace(slide, size=self.short).positions
@@ -62,20 +67,19 @@ def cheapest_folds(slide: Slide) -> tuple[Fold, Fold] | None:
 
 @dataclass(frozen=True)
 class FoldedProblem(Problem):
-    """A problem with one input, whose rows repeat as its run's fold says."""
+    """A problem with one input, which repeats as its run's fold says."""
 
     folds: tuple[Fold, ...]
 
     def bounds(self, run: int, precision: Precision) -> list[Bounds]:
-        rows = self.folds[run].rows()
         return [
-            Bounds(short.tensor, *(end.take(rows, axis=1) for end in short.storable()))
+            Bounds(short.tensor, *(self.folds[run].unfold(end) for end in short.storable()))
             for short in reference.bounds(self.graph, self._short(run), precision)
         ]
 
     def exact(self, run: int) -> list[Array]:
-        rows = self.folds[run].rows()
-        return [short[:, rows] for short in reference.exact(self.graph, self._short(run))]
+        return list(map(self.folds[run].unfold, reference.exact(self.graph, self._short(run))))
 
     def _short(self, run: int) -> list[Array]:
-        return [x[:, : self.folds[run].short] for x in self.runs[run]]
+        size = self.folds[run].short
+        return [x[:, :size, :size] for x in self.runs[run]]

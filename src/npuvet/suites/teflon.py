@@ -79,7 +79,7 @@ class TeflonCase:
 
         def connect(builder: GraphBuilder) -> Sequence[Tensor]:
             periods = [fold.period for fold in folds]
-            x = builder.operand(layer.input, terms=layer.terms, row_periods=periods)
+            x = builder.operand(layer.input, terms=layer.terms, periods=periods)
             if self.op in (_CONV, _DEPTHWISE):
                 return [builder.weighted(op, x, weights, bias=True)]
             # Branches of like size, so that neither hides the other. AddQuant varies their ratio.
