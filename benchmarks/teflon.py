@@ -1,7 +1,8 @@
 """Times `npuvet ops --suite teflon` against the recipe of Mesa's test_teflon, on XNNPACK.
 
 Mesa's recipe is one process that builds each model, runs it on the CPU's kernels and on the device,
-and compares. It uses one input, where npuvet uses two, so it is timed both ways.
+and compares. It uses one input where npuvet uses two, so both totals are given: the steps that
+an input takes count once, or twice.
 
 Usage: python benchmarks/teflon.py [--shard K/N]
 The whole grid takes about half an hour, most of it on the reference kernels.
@@ -22,14 +23,6 @@ from npuvet.suites import teflon
 from npuvet.tensor import DType, Quantization, Tensor
 
 RANDOM = np.random.default_rng(4)
-SECONDS = Counter()
-
-
-@contextlib.contextmanager
-def timed(name):
-    started = time.perf_counter()
-    yield
-    SECONDS[name] += time.perf_counter() - started
 
 
 def noise(shape):
@@ -55,19 +48,31 @@ def unfitted_graph(case):
     return Graph((x,), nodes[-1].outputs, tuple(nodes))
 
 
-def mesa_recipe(case):
-    """One pass serves both recipes: each is the sum of the steps that it would take."""
-    with timed("build"):
-        graph = unfitted_graph(case)
-        model, inputs = tflite.write(graph), [noise(graph.inputs[0].shape)]
-    outputs = {}
-    for name, resolver in (("reference", REFERENCE), ("optimized", OPTIMIZED), ("device", XNNPACK)):
-        with timed(f"{name} load"):
-            interpreter = load(model, resolver)
-        with timed(name):
-            (outputs[name],) = infer(interpreter, inputs)
-    with timed("compare"):
-        assert np.abs(outputs["device"].astype(np.int16) - outputs["optimized"]).max() <= 8
+def mesa_recipe(cases, cpu_kernels):
+    """The seconds that each step takes, over all cases."""
+    seconds = Counter()
+
+    @contextlib.contextmanager
+    def timed(step):
+        # The recipe has one thread. Its CPU time is never more than the clock's, however busy
+        # the machine is, so this can only count against npuvet.
+        started = time.process_time()
+        yield
+        seconds[step] += time.process_time() - started
+
+    for case in cases:
+        with timed("build"):
+            graph = unfitted_graph(case)
+            model, inputs = tflite.write(graph), [noise(graph.inputs[0].shape)]
+        outputs = {}
+        for name, resolver in (("cpu", cpu_kernels), ("device", XNNPACK)):
+            with timed(f"{name} load"):
+                interpreter = load(model, resolver)
+            with timed(name):
+                (outputs[name],) = infer(interpreter, inputs)
+        with timed("compare"):
+            assert np.abs(outputs["device"].astype(np.int16) - outputs["cpu"]).max() <= 8
+    return seconds
 
 
 def main():
@@ -75,27 +80,21 @@ def main():
     parser.add_argument("--shard", default="1/1")
     shard = parser.parse_args().shard
     part, parts = map(int, shard.split("/"))
+    cases = [case for case in teflon.cases()[part - 1 :: parts] if not case.impossible]
 
     ours, counts = time_npuvet("--suite", "teflon", "--shard", shard)
     print(f"npuvet: {ours:.1f} s, {counts}, largest process {largest_child_megabytes():.0f} MB")
-    for case in teflon.cases()[part - 1 :: parts]:
-        if not case.impossible:
-            mesa_recipe(case)
-
-    once = SECONDS["build"] + SECONDS["device load"]
-    each = SECONDS["device"] + SECONDS["compare"]
-    for kernels, goal in (("reference", 5), ("optimized", 2)):
-        for inputs in (1, 2):
-            theirs = once + SECONDS[f"{kernels} load"] + inputs * (each + SECONDS[kernels])
-            print(
-                f"recipe on the {kernels} kernels, {inputs} input(s): {theirs:.1f} s, "
-                f"npuvet is {theirs / ours:.2f} times as fast (goal {goal})"
-            )
-    floor = (SECONDS["device load"] + 2 * SECONDS["device"]) / 2
-    print(
-        f"the device alone, two inputs shared between two cores: {floor:.1f} s, "
-        f"npuvet takes {ours / floor:.2f} times that"
-    )
+    for name, kernels, goal in (("optimized", OPTIMIZED, 2), ("reference", REFERENCE, 5)):
+        seconds = mesa_recipe(cases, kernels)
+        one = seconds.total()
+        two = one + seconds["cpu"] + seconds["device"] + seconds["compare"]
+        print(f"the recipe on the {name} kernels (the goal is {goal} times as fast):")
+        print(f"  two inputs: {two:.1f} s, npuvet is {two / ours:.2f} times as fast")
+        print(f"  one input: {one:.1f} s, npuvet is {one / ours:.2f} times as fast")
+        floor = (seconds["device load"] + 2 * seconds["device"]) / 2
+        print(
+            f"  the device alone on two cores: {floor:.1f} s, npuvet takes {ours / floor:.2f} times that"
+        )
 
 
 if __name__ == "__main__":

@@ -101,11 +101,14 @@ def run_ops(
             stale_baseline=stale,
         )
 
-        def record(batch: list[Result]) -> None:
-            for result in batch:
-                results.append(result)
-                if progress:
-                    progress(result, len(results), total)
+        def record(batch: list[Result], journal: RunFolder | None = None) -> None:
+            before = len(results)
+            results.extend(batch)
+            if journal:
+                journal.append(batch)
+            if progress:
+                for count, result in enumerate(batch, before + 1):
+                    progress(result, count, total)
 
         def ended(**how: Any) -> Run:
             final = replace(run, seconds=time.monotonic() - started, **how)
@@ -118,9 +121,7 @@ def run_ops(
                 record(folder.begin(_manifest(run, environment.hardware)))
             done = {result.case for result in results}
             for batch in pool.results(case for case in stream if case.id not in done):
-                if folder:
-                    folder.append(batch)
-                record(batch)
+                record(batch, folder)
                 if fail_fast and len(results) != total and any(r.unexpected for r in batch):
                     return ended(stopped="at the first unexpected result.")
         except DeviceLostError as error:

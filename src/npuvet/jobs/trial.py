@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from npuvet.formats import tflite
 from npuvet.jobs.cache import Cache
@@ -44,15 +45,13 @@ class Trial:
         self._case, self._standard = case, standard
         self.problem: Problem = case.build()
         self._model = tflite.write(self.problem.graph)
-        self._expected: compare.Expected | None = None
         self.outcome = Outcome()
 
     def attempt(self, device: Device) -> Result:
         device.submit(self._model, self.problem.runs)
-        if self._expected is None:
-            self._expected = self._reference()
+        expected = self.expected  # computed while the device works
         self.outcome = device.collect()
-        verdict, diagnosis, mismatch = self._judge(self._expected)
+        verdict, diagnosis, mismatch = self._judge(expected)
         return replace(
             result_for(self._case, verdict, diagnosis),
             seconds=round(time.monotonic() - self._started, 4),
@@ -60,7 +59,8 @@ class Trial:
             log="" if verdict is Verdict.PASS else self.outcome.log,
         )
 
-    def _reference(self) -> compare.Expected:
+    @cached_property
+    def expected(self) -> compare.Expected:
         """The bounds for each run, or none at all if the precision cannot hold the values."""
         problem, precision, cache = self.problem, self._standard.precision, self._standard.cache
 

@@ -41,4 +41,5 @@ class Run:
 
     @property
     def ok(self) -> bool:
-        return self.exit_status == 0
+        """Whether it ran to its end, and all was as expected."""
+        return self.exit_status == 0 and not self.stopped

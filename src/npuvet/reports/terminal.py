@@ -74,7 +74,7 @@ class TerminalReport:
         if run.tolerance:
             terms += f", tolerance {run.tolerance:g}"
         word, style = ("INCOMPLETE", "yellow") if run.stopped else ("PASSED", "green")
-        if not run.ok:
+        if run.exit_status:
             word, style = "FAILED" if run.exit_status == 1 else "NOTHING TESTED", "red"
         self._say(f"{word}: {counts or 'no results'} in {run.seconds:.1f} s on {terms}", style)
 

@@ -73,6 +73,10 @@ class _Plan:
             # A zero point at an end of the type doubles the products.
             zero = {} if self._dtype.is_float else {"zero": self._draw.choice((Zero.MIN, Zero.MAX))}
             yield self._case({**choices, **zero, "data": data})
+        if self._kind.weighted and not self._dtype.is_float:
+            # Few levels and scales that are powers of two give multipliers around exactly 1.
+            for choices in [{}] * 4 + [*space.accumulating[:1]] * 4:
+                yield self._case({**choices, "data": Data.SMALL, "scales": Scales.POW2})
         for runs in _MANY_RUNS:
             yield self._case({**self._sharp(), "runs": runs})
 

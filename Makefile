@@ -1,0 +1,26 @@
+# Each target sets up what it needs in .venv. Pass options as in: make ops ARGS="-k conv2d"
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: ops test lint
+
+ops: .venv/installed
+	$(BIN)/npuvet ops $(ARGS)
+
+test: .venv/installed-test
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-%: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

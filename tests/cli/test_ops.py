@@ -1,0 +1,144 @@
+"""The command line keeps its contract."""
+
+import ctypes.util
+import json
+import os
+import pty
+import re
+import shlex
+import subprocess
+
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+
+from tests.programs import NPUVET, dense, journal, npuvet
+
+
+def test_a_pass_prints_a_table_and_a_verdict():
+    done = npuvet("ops", dense(3), dense(4), "add/float32/a=9/b=9")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert re.search(r"op +type +passed +failed +unsupported", done.stdout)
+    assert re.search(r"fully_connected +int8 +2 +0 +0", done.stdout)
+    assert done.stdout.splitlines()[-1].startswith("PASSED: 3 pass in ")
+
+
+def test_a_terminal_gets_a_progress_bar():
+    screen, terminal = pty.openpty()
+    environment = {**os.environ, "TERM": "xterm"}
+    subprocess.run(
+        [*NPUVET, "ops", dense(3), dense(4)], stdout=terminal, env=environment, check=True
+    )
+    assert b"2/2" in os.read(screen, 1 << 16)
+
+
+def test_a_failure_prints_a_command_that_repeats_it_and_a_tolerance_that_passes(delegate, tmp_path):
+    library = tmp_path / "my driver é.so"
+    library.write_bytes(delegate.library.read_bytes())
+    done = npuvet("ops", dense(9), "--target", f"delegate:path={library},fault=truncate")
+    assert done.returncode == 1
+    assert re.search(r"output 0 at \[\d, \d\] in run \d is -?\d+: exact \S+, allowed", done.stdout)
+    assert re.search(r"\d+ of 72 values are wrong \([\d.]+%\); --tolerance 1 would", done.stdout)
+    _, *repeat = shlex.split(re.search("repeat: (.*)", done.stdout)[1])
+    assert npuvet(*repeat).returncode == 1
+    assert npuvet(*repeat, "--tolerance", 1).returncode == 0
+
+
+def test_json_is_all_that_stdout_gets_and_the_folder_has_its_files(delegate, tmp_path):
+    target = delegate(chatter=1, fault="unwritten_output")
+    done = npuvet("ops", dense(3, "float32"), "-t", target, "--json", "--out", tmp_path)
+    assert json.loads(done.stdout, parse_constant=pytest.fail)["counts"]["fail"] == 1
+    (record,) = journal(tmp_path)
+    assert (record["case"], record["verdict"]) == (dense(3, "float32"), "fail")
+    assert "is nan" in record["diagnosis"]
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    assert (manifest["format"], manifest["command"], manifest["target"]) == (1, "ops", target)
+    assert manifest["versions"]["ai_edge_litert"]
+    assert manifest["hardware"]["machine"]
+
+
+def test_a_delegate_that_takes_no_node_gives_no_pass_and_exit_2(delegate):
+    done = npuvet("ops", "--shard", "1/50", "--target", delegate(take="none"), "--json")
+    counts = json.loads(done.stdout)["counts"]
+    assert (done.returncode, counts["pass"]) == (2, 0)
+    assert counts["unsupported"] > 0
+    assert "nothing was tested" in done.stderr
+
+
+def test_a_library_in_the_current_folder_is_found(delegate):
+    target = f"delegate:path={delegate.library.name}"
+    assert npuvet("ops", dense(3), "-t", target, cwd=delegate.library.parent).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--target", "npu"], "there is no target 'npu'. Choose from xnnpack"),
+        (["--target", "xnnpack:fast=1"], "xnnpack has no option 'fast'"),
+        (["--target", "xnnpack:threads=many"], "threads=many is not a whole number"),
+        (["--target", "delegate"], "delegate needs path="),
+        (["--target", "delegate:libx.so"], "is not key=value"),
+        (["--target", "delegate:path=missing.so"], "missing.so: cannot open shared object"),
+        (["--target", f"delegate:path={__file__}"], "invalid ELF header"),
+        (["--target", f"delegate:path={ctypes.util.find_library('m')}"], "not a LiteRT delegate"),
+        (["--python", "missing/python"], "cannot run missing/python"),
+        (["conv2d/int8/nonsense"], "is not a case id"),
+        (["-k", "nothing_like_it"], "no case matches"),
+        (["-k", "("], "is not a regular expression"),
+        (["--suite", "slow"], "there is no suite 'slow'"),
+        (["--precision", "fp8"], "there is no precision 'fp8'"),
+        (["--shard", "3/2"], "K from 1 to N"),
+        (["--for", "soon"], "is not a length of time"),
+        (["--tolerance", "nan"], "a tolerance is a number"),
+        (["--timeout", "0"], "must be above 0"),
+        (["--jobs", "0"], "number of jobs"),
+        (["--resume"], "--resume needs"),
+        (["--baseline", "missing.csv"], "cannot read missing.csv"),
+        (["--out", __file__], "cannot write to"),
+    ],
+)
+def test_bad_input_gets_one_line_and_exit_2(arguments, message):
+    done = npuvet("ops", *arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+    (line,) = done.stderr.splitlines()
+    assert message in line
+
+
+def test_a_delegates_own_complaint_is_passed_on(delegate):
+    done = npuvet("ops", "--target", delegate(colour="red"))
+    assert done.returncode == 2
+    assert "colour" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_list_prints_ids_and_starts_no_target():
+    done = npuvet("ops", "--list", "--suite", "teflon", "--target", "delegate:path=missing.so")
+    assert (done.returncode, len(done.stdout.splitlines())) == (0, 3920)
+
+
+def test_case_writes_a_model_that_gives_the_expected_values(tmp_path):
+    case_id = "add/uint8/a=2x9/b=9/activation=relu"
+    assert npuvet("case", case_id, "--out", tmp_path).returncode == 0
+    interpreter = Interpreter(str(tmp_path / "model.tflite"))
+    interpreter.allocate_tensors()
+    for run in range(1, json.loads((tmp_path / "case.json").read_text())["runs"] + 1):
+        inputs, expected = (
+            np.load(tmp_path / f"{kind}-{run}.npz") for kind in ("inputs", "expected")
+        )
+        for detail in interpreter.get_input_details():
+            interpreter.set_tensor(detail["index"], inputs[detail["name"]])
+        interpreter.invoke()
+        (detail,) = interpreter.get_output_details()
+        output, name = interpreter.get_tensor(detail["index"]), detail["name"]
+        assert ((expected[f"{name}_low"] <= output) & (output <= expected[f"{name}_high"])).all()
+        assert np.abs(output - expected[f"{name}_exact"]).max() <= 0.52
+    assert "already exists" in npuvet("case", case_id, "--out", tmp_path).stderr
+
+
+def test_targets_says_what_is_ready_and_how_to_get_the_rest(tmp_path):
+    ready = json.loads(npuvet("targets", "--json").stdout)["targets"]
+    assert {"xnnpack", "litert-ref", "litert-cpu", "delegate"} <= {
+        target["name"] for target in ready if target["available"]
+    }
+    (tmp_path / "ai_edge_litert.py").write_text("raise ImportError('a broken wheel')")
+    assert "a broken wheel" in npuvet("targets", env={"PYTHONPATH": str(tmp_path)}).stdout

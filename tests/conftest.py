@@ -1,0 +1,40 @@
+"""Fixtures for all tests: the test delegate, a board's Python, and the rule that none may skip."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.programs import Delegate
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("NPUVET_NO_SKIPS"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(scope="session")
+def delegate(tmp_path_factory):
+    library = tmp_path_factory.mktemp("delegate") / "libtest_delegate.so"
+    sources = sorted((Path(__file__).parent / "delegate").glob("*.c"))
+    flags = ["-std=c11", "-O2", "-Wall", "-Wextra", "-shared", "-fPIC"]
+    subprocess.run([os.environ.get("CC", "cc"), *flags, *sources, "-lm", "-o", library], check=True)
+    return Delegate(library)
+
+
+@pytest.fixture(scope="session")
+def board_python():
+    python = os.environ.get("NPUVET_BOARD_PYTHON")
+    if not python:
+        pytest.skip("NPUVET_BOARD_PYTHON names no Python with tflite-runtime; .ci/run makes one")
+    return python

@@ -1,0 +1,45 @@
+"""Written models are as the converter would write them."""
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+from npuvet.formats import tflite
+from npuvet.suites.catalog import find_case
+
+WINDOW = "input=1x5x5x3/kernel=3x3"
+
+
+def written(case_id):
+    content = tflite.write(find_case(case_id).build().graph)
+    return content, schema.ModelT.InitFromPackedBuf(content, 0)
+
+
+@pytest.mark.parametrize(
+    ("case_id", "version"),
+    [
+        (f"conv2d/uint8/{WINDOW}/filters=3", 1),
+        (f"conv2d/int8/{WINDOW}/filters=3", 3),
+        (f"depthwise_conv2d/float32/{WINDOW}/dilation=1x2", 2),
+        ("fully_connected/int8/input=2x3/units=3", 4),
+        ("fully_connected/uint8/input=2x2x3/units=3/keep_dims=yes", 5),
+        ("add/int8/a=3/b=3", 2),
+    ],
+)
+def test_op_has_the_version_that_delegates_go_by(case_id, version):
+    assert [code.version for code in written(case_id)[1].operatorCodes] == [version]
+
+
+def test_buffers_are_aligned_to_16_bytes():
+    content, model = written(f"conv2d/int8/{WINDOW}/filters=3")
+    start = np.frombuffer(content, np.uint8).ctypes.data
+    assert [(buffer.data.ctypes.data - start) % 16 for buffer in model.buffers[1:]] == [0, 0]
+
+
+def test_no_bias_is_zeros_for_a_convolution_and_absent_for_a_dense_layer():
+    _, model = written(f"depthwise_conv2d/int8/{WINDOW}/bias=no")
+    (graph,) = model.subgraphs
+    bias = graph.tensors[graph.operators[0].inputs[2]]
+    assert model.buffers[bias.buffer].data.tobytes() == bytes(12)
+    _, model = written("fully_connected/int8/input=2x3/units=3/bias=no")
+    assert model.subgraphs[0].operators[0].inputs[2] == -1

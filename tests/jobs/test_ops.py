@@ -1,0 +1,141 @@
+"""A run in a driver's CI: verdicts, baselines, shards, a time budget and a dying device."""
+
+from xml.etree import ElementTree
+
+import pytest
+
+import npuvet
+from npuvet import Criteria, Selection, Verdict
+from tests.programs import dense, verdicts
+
+TEN = Selection(ids=[dense(units) for units in range(1, 11)])
+
+
+def test_the_public_api_is_all_there():
+    assert all(getattr(npuvet, name) for name in npuvet.__all__)
+
+
+def test_each_trouble_gets_its_own_verdict_and_its_failures_are_the_next_baseline(
+    delegate, tmp_path
+):
+    troubles = {"crash_at": 2, "hang_at": 3, "wrong_at": 5, "refuse_at": 6}
+    first = npuvet.run_ops(TEN, target=delegate(**troubles, flake_at=4), timeout=2, out=tmp_path)
+    odd = {2: "crash", 3: "timeout", 4: "flake", 5: "fail", 6: "unsupported"}
+    assert verdicts(first) == {dense(units): odd.get(units, "pass") for units in range(1, 11)}
+    assert first.exit_status == 1
+
+    rows = [line.split(",") for line in (tmp_path / "results.csv").read_text().splitlines()]
+    assert [row[0] for row in rows] == sorted(TEN.ids)
+    assert [row[1] for row in rows][2:7] == ["Crash", "Timeout", "Flake", "Fail", "Skip"]
+    assert all(float(row[2]) >= 0 for row in rows)
+    failures = (tmp_path / "failures.csv").read_text()
+    assert [line for line in failures.splitlines() if not line.startswith("#")] == [
+        f"{dense(2)},Crash",
+        f"{dense(3)},Timeout",
+        f"{dense(5)},Fail",
+    ]
+    suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite")
+    counted = [suite.get(key) for key in ("tests", "failures", "errors", "skipped")]
+    assert counted == ["10", "2", "2", "1"]
+
+    (tmp_path / "flakes.txt").write_text("units=4$\n")
+    known = Criteria(baseline=tmp_path / "failures.csv", flakes=tmp_path / "flakes.txt")
+    target = delegate(**troubles, flake_at=4)
+    second = npuvet.run_ops(TEN, known, target=target, timeout=2, out=tmp_path / "second")
+    assert second.ok
+    assert (second.counts[Verdict.EXPECTED_FAIL], second.counts[Verdict.FLAKE]) == (3, 1)
+    assert (tmp_path / "second/failures.csv").read_text() == failures
+    assert f"{dense(4)},KnownFlake," in (tmp_path / "second/results.csv").read_text()
+
+
+@pytest.mark.parametrize("baseline", ["failures.csv", "results.csv"])
+def test_what_changed_since_the_baseline_is_reported(delegate, tmp_path, baseline):
+    npuvet.run_ops(TEN, target=delegate(wrong_at=5), out=tmp_path)
+    with (tmp_path / baseline).open("a") as file:
+        file.write("conv2d/removed,Fail\n")
+    run = npuvet.run_ops(TEN, Criteria(baseline=tmp_path / baseline), target=delegate(refuse_at=7))
+    changed = {result.case: result.verdict for result in run.unexpected}
+    assert changed == {dense(5): Verdict.UNEXPECTED_PASS, dense(7): Verdict.UNSUPPORTED}
+    assert (run.exit_status, run.stale_baseline) == (1, ["conv2d/removed"])
+
+
+def test_a_list_of_failures_alone_does_not_make_a_fallback_a_regression(delegate, tmp_path):
+    (tmp_path / "fails.txt").write_text(f"{dense(5).upper()},Fail\n")
+    target = delegate(wrong_at=5, refuse_at=7)
+    assert npuvet.run_ops(TEN, Criteria(baseline=tmp_path / "fails.txt"), target=target).ok
+
+
+def test_a_baseline_entry_of_another_shard_is_not_stale(tmp_path):
+    outside = npuvet.list_cases()[1]
+    (tmp_path / "fails.txt").write_text(f"{outside},Fail\n{dense(3)},Fail\n")
+    run = npuvet.run_ops(Selection(shard=(1, 1000)), Criteria(baseline=tmp_path / "fails.txt"))
+    assert run.stale_baseline == [dense(3)]
+
+
+def test_no_fallback_fails_what_the_device_leaves(delegate):
+    run = npuvet.run_ops(TEN, Criteria(no_fallback=True), target=delegate(refuse_at=7))
+    assert [result.case for result in run.unexpected] == [dense(7)]
+
+
+def test_a_skipped_case_never_reaches_the_device(delegate, tmp_path):
+    (tmp_path / "skips.txt").write_text("units=[23]\n")
+    run = npuvet.run_ops(TEN, Criteria(skips=tmp_path / "skips.txt"), target=delegate(crash_at=2))
+    assert (run.ok, run.counts[Verdict.SKIP]) == (True, 2)
+
+
+def test_fail_fast_stops_early(delegate):
+    run = npuvet.run_ops(target=delegate(fault="unwritten_output"), fail_fast=True)
+    assert (run.exit_status, bool(run.stopped)) == (1, True)
+    assert len(run.results) < 20
+
+
+def test_shards_share_out_every_case_once():
+    shards = [npuvet.list_cases(Selection(suite="teflon", shard=(k, 3))) for k in (1, 2, 3)]
+    whole = npuvet.list_cases(Selection(suite="teflon"))
+    assert sorted(case for shard in shards for case in shard) == sorted(whole)
+    assert max(map(len, shards)) - min(map(len, shards)) <= 1
+
+
+def test_a_time_budget_goes_on_to_fresh_seeds():
+    selection, seen = Selection(suite="teflon", pattern=r"^AddQuant\.Op/7\b"), []
+
+    def until_three(result, done, total):
+        seen.append(result.case)
+        if done == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        npuvet.run_ops(selection, duration=3600, jobs=1, progress=until_three)
+    assert seen == ["AddQuant.Op/7", "AddQuant.Op/7/seed=1", "AddQuant.Op/7/seed=2"]
+
+
+def test_a_time_budget_ends_the_run():
+    run = npuvet.run_ops(duration=0.001)
+    assert (run.ok, len(run.results), run.stopped) == (True, 1, None)
+
+
+@pytest.mark.parametrize("death", ["hang", "crash", "error", "create"])
+def test_a_device_that_dies_stops_the_run_and_blames_no_case(delegate, tmp_path, death):
+    dead = tmp_path / "dead"
+    target = delegate(dead_file=dead, dead=death, die_after=7)
+    run = npuvet.run_ops(TEN, target=target, timeout=2, jobs=1, out=tmp_path / "run")
+    assert (run.device_lost, run.exit_status) == (True, 1)
+    assert "the device is dead" in run.stopped
+    assert set(verdicts(run).values()) == {"pass"}
+
+    dead.unlink()
+    resumed = npuvet.run_ops(TEN, target=target, jobs=1, out=tmp_path / "run", resume=True)
+    assert verdicts(resumed) == dict.fromkeys(TEN.ids, "pass")
+
+
+def test_a_device_that_is_dead_from_the_start_stops_the_run(delegate, tmp_path):
+    (tmp_path / "dead").touch()
+    run = npuvet.run_ops(target=delegate(dead_file=tmp_path / "dead", dead="error"), jobs=1)
+    assert run.device_lost
+    assert len(run.results) <= 5
+
+
+def test_a_device_that_breaks_on_many_cases_in_a_row_is_not_called_dead(delegate):
+    ids = [f"{dense(5)}/seed={seed}" for seed in range(1, 13)]
+    run = npuvet.run_ops(Selection(ids=ids), target=delegate(error_at=5), jobs=1)
+    assert (run.device_lost, run.counts[Verdict.FAIL]) == (False, 12)

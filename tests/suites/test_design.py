@@ -1,0 +1,128 @@
+"""The quick suite visits what its design promises."""
+
+import itertools
+import math
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from npuvet.ops import LAYERS
+from npuvet.ops.add import Operands
+from npuvet.suites import design
+from npuvet.suites.draw import Draw
+from npuvet.suites.patterns import Data
+from npuvet.suites.recipe import CASE_TYPES
+from npuvet.tensor import DType
+
+QUICK = design.quick(0)
+
+
+def cases_of(op, dtype):
+    return [case for case in QUICK if case.op == op and case.recipe.dtype is dtype]
+
+
+def around_powers_of_two(longest):
+    return {2**bit + side for bit in range(1, longest.bit_length()) for side in (-1, 0, 1)}
+
+
+def test_ids_are_many_and_distinct():
+    assert len({case.id for case in QUICK}) == len(QUICK) >= 1500
+
+
+def test_another_seed_shares_no_case():
+    assert not {case.id for case in QUICK} & {case.id for case in design.quick(1)}
+
+
+def test_full_has_far_more_cases_and_network_sizes():
+    full = design.full(0)
+    assert len(full) > 6 * len(QUICK)
+    assert sum(case.layer.work > 10**7 for case in full) > 1000
+
+
+@given(st.lists(st.integers(1, 6), min_size=2, max_size=6))
+def test_pairwise_rows_hold_every_pair(sizes):
+    factors = {f"factor{number}": range(size) for number, size in enumerate(sizes)}
+    rows = list(design.pairwise(factors, Draw("test")))
+    for a, b in itertools.combinations(factors, 2):
+        assert {(row[a], row[b]) for row in rows} == set(itertools.product(factors[a], factors[b]))
+
+
+@pytest.mark.parametrize("dtype", CASE_TYPES)
+@pytest.mark.parametrize("op", ["conv2d", "depthwise_conv2d", "fully_connected", "add"])
+def test_every_pair_of_attribute_values_occurs(op, dtype):
+    cases = cases_of(op, dtype)
+    attributes = LAYERS[op].space().attributes
+    factors = {name: values for name, values in attributes.items() if hasattr(cases[0].layer, name)}
+    factors["data"] = [data for data in Data if (op, data) != ("add", Data.VAST)]
+    if dtype is DType.INT8 and op != "add":
+        factors["per_channel"] = [True, False]
+    rows = [vars(case.layer) | vars(case.recipe) for case in cases]
+    for a, b in itertools.combinations(factors, 2):
+        assert set(itertools.product(factors[a], factors[b])) <= {(row[a], row[b]) for row in rows}
+
+
+@pytest.mark.parametrize("dtype", CASE_TYPES)
+@pytest.mark.parametrize(
+    ("op", "size", "vector", "longest"),
+    [
+        ("conv2d", lambda layer: layer.input[0], 8, 64),
+        ("conv2d", lambda layer: layer.input[1], 16, 1024),
+        ("conv2d", lambda layer: layer.input[2], 16, 4096),
+        ("conv2d", lambda layer: layer.input[3], 32, 4096),
+        ("conv2d", lambda layer: layer.filters, 32, 2048),
+        ("conv2d", lambda layer: layer.kernel[0], 8, 32),
+        ("conv2d", lambda layer: layer.stride[1], 8, 16),
+        ("depthwise_conv2d", lambda layer: layer.input[1], 16, 1024),
+        ("depthwise_conv2d", lambda layer: layer.input[2], 16, 4096),
+        ("depthwise_conv2d", lambda layer: layer.input[3], 32, 2048),
+        ("depthwise_conv2d", lambda layer: layer.multiplier, 8, 64),
+        ("fully_connected", lambda layer: layer.input[0], 16, 1024),
+        ("fully_connected", lambda layer: layer.terms, 32, 32768),
+        ("fully_connected", lambda layer: layer.units, 32, 4096),
+        ("add", lambda layer: math.prod(layer.output), 32, 65536),
+    ],
+)
+def test_dimension_visits_every_tail_and_both_sides_of_each_tile(op, dtype, size, vector, longest):
+    visited = {size(case.layer) for case in cases_of(op, dtype)}
+    assert set(range(1, vector + 2)) | around_powers_of_two(longest) <= visited
+
+
+@pytest.mark.parametrize("dtype", CASE_TYPES)
+def test_every_broadcast_of_four_axes_and_every_pair_of_ranks_occurs(dtype):
+    layers = [case.layer for case in cases_of("add", dtype)]
+    kinds = {
+        tuple(np.sign(np.subtract(layer.a, layer.b)))
+        for layer in layers
+        if len(layer.a) == len(layer.b) == 4
+    }
+    assert len(kinds) == 3**4
+    assert set(itertools.product(range(5), repeat=2)) <= {(len(x.a), len(x.b)) for x in layers}
+    assert {layer.operands for layer in layers} == set(Operands)
+
+
+@pytest.mark.parametrize("dtype", [DType.UINT8, DType.INT8])
+@pytest.mark.parametrize("op", ["conv2d", "fully_connected"])
+def test_values_reach_their_extremes_and_never_overflow(op, dtype):
+    seen = defaultdict(list)
+    for case in cases_of(op, dtype):
+        problem = case.build()
+        (node,), (output,) = problem.graph.nodes, problem.graph.outputs
+        x, weights, *bias = node.inputs
+        sums = np.array([node.op.accumulate(x.holding(run[0]), weights) for run in problem.runs])
+        seen["sum"].append(np.abs(sums).max())
+        seen["bias"] += [np.abs(term.data.astype(int)).max() for term in bias]
+        seen["accumulator"] += [np.abs(sums + term.data).max() for term in bias]
+        seen["input zero"].append(x.quantization.zero_point)
+        seen["output zero"].append(output.quantization.zero_point)
+        scale = x.quantization.scale * max(weights.quantization.scales)
+        seen["multiplier"].append(scale / output.quantization.scale)
+    assert 2**29 < max(seen["sum"]) < 2**31
+    assert 2**30 < max(seen["bias"]) < 2**31
+    assert max(seen["accumulator"]) < 2**31
+    assert set(dtype.limits) <= set(seen["input zero"]) & set(seen["output zero"])
+    assert min(seen["multiplier"]) < 2**-22
+    assert 16 < max(seen["multiplier"]) < 256
+    assert 1 in seen["multiplier"]

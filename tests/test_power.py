@@ -1,0 +1,123 @@
+"""The quick suite passes every sound device and catches every fault of the test delegate."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from threadpoolctl import threadpool_limits
+
+from npuvet.jobs.trial import Standard, Trial
+from npuvet.judge.compare import cannot_fail
+from npuvet.judge.verdict import Verdict
+from npuvet.precision import Precision
+from npuvet.suites.catalog import find_case, suite_cases
+from tests.programs import device
+
+FAULTS = re.findall(
+    r"^ +FAULT\((\w+),", (Path(__file__).parent / "delegate/faults.h").read_text(), re.MULTILINE
+)
+ROUNDINGS = ["twice_away", "twice_up", "once_away", "once_up", "float32", "multiplier16", "fused"]
+
+
+@pytest.fixture(scope="module")
+def quick():
+    """Each case is built, and its reference computed, once for all devices."""
+    with threadpool_limits(1):
+        yield {case: Trial(case, Standard()) for case in suite_cases("quick")}
+
+
+def of_type(quick, *, floats):
+    return [trial for case, trial in quick.items() if case.recipe.dtype.is_float == floats]
+
+
+def results(target, trials):
+    with device(target) as tested:
+        yield from (trial.attempt(tested) for trial in trials)
+
+
+def other_than_passes(target, trials):
+    return [(r.case, r.diagnosis) for r in results(target, trials) if r.verdict is not Verdict.PASS]
+
+
+@pytest.mark.parametrize("target", ["xnnpack", "litert-ref", "litert-cpu"])
+def test_litert_passes(quick, target):
+    assert other_than_passes(target, quick.values()) == []
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_sound_rounding_passes(quick, delegate, rounding):
+    assert other_than_passes(delegate(rounding=rounding), of_type(quick, floats=False)) == []
+
+
+@pytest.mark.parametrize("order", ["forward", "reverse", "lanes"])
+def test_any_order_of_summing_passes(quick, delegate, order):
+    assert other_than_passes(delegate(order=order), of_type(quick, floats=True)) == []
+
+
+@pytest.mark.parametrize(
+    ("precision", "finer"), [("fp16", "fp32"), ("bf16", "fp16"), ("tf32", "fp32")]
+)
+def test_reduced_precision_passes_only_where_it_is_stated(quick, delegate, precision, finer):
+    def judged_at(name):
+        floats = (case for case in quick if case.recipe.dtype.is_float)
+        trials = (Trial(case, Standard(Precision(name))) for case in floats)
+        return (result.verdict for result in results(delegate(precision=precision), trials))
+
+    counts = Counter(judged_at(precision))
+    assert set(counts) <= {Verdict.PASS, Verdict.SKIP}
+    assert counts[Verdict.PASS] > 0.85 * counts.total()
+    assert Verdict.FAIL in judged_at(finer)
+
+
+def test_the_faults_were_all_found():
+    assert len(FAULTS) >= 53
+    assert {"truncate", "multiplier_1_percent"} <= set(FAULTS)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_fault_is_caught(quick, delegate, fault):
+    assert any(result.mismatch for result in results(delegate(fault=fault), quick.values()))
+
+
+def test_no_case_would_pass_a_constant(quick):
+    blind = [case.id for case, trial in quick.items() if cannot_fail(trial.expected)]
+    assert blind == []
+
+
+def test_cases_span_their_output_range(quick):
+    spans = []
+    for case, trial in quick.items():
+        if not case.recipe.dtype.is_float:
+            bounds = [outputs[0] for outputs in trial.expected]
+            spans.append(max(b.high.max() for b in bounds) - min(b.low.min() for b in bounds))
+    assert sum(span >= 0.6 * 255 for span in spans) >= 0.95 * len(spans)
+
+
+ADD_GRAPHS = [
+    "Add.Op/input_size_8_weight_size_3_input_channels_32_output_channels_32_stride_1_padding_same_1_is_signed_0",
+    "Add.Op/input_size_80_weight_size_3_input_channels_1_output_channels_32_stride_2_padding_same_1_is_signed_0",
+    *(f"AddQuant.Op/{number}" for number in range(100)),
+]
+
+
+@pytest.fixture(scope="module")
+def add_graphs():
+    return [Trial(find_case(name), Standard()) for name in ADD_GRAPHS]
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_sound_rounding_passes_through_a_graph(add_graphs, delegate, rounding):
+    assert other_than_passes(delegate(rounding=rounding), add_graphs) == []
+
+
+@pytest.mark.parametrize("fault", ["truncate", "add_truncate", "multiplier_1_percent"])
+def test_a_one_step_fault_shows_through_a_graph(add_graphs, delegate, fault):
+    assert all(result.mismatch for result in results(delegate(fault=fault), add_graphs))
+
+
+def test_a_graph_that_is_delegated_in_part_can_fail_but_not_pass(add_graphs, delegate):
+    (right,) = results(delegate(take="conv2d"), add_graphs[:1])
+    assert (right.verdict, right.diagnosis) == (Verdict.UNSUPPORTED, "ADD fell back to the CPU")
+    (wrong,) = results(delegate(take="conv2d", fault="truncate"), add_graphs[:1])
+    assert wrong.verdict is Verdict.FAIL
