@@ -92,9 +92,7 @@ def main():
         print(f"  two inputs: {two:.1f} s, npuvet is {two / ours:.2f} times as fast")
         print(f"  one input: {one:.1f} s, npuvet is {one / ours:.2f} times as fast")
         floor = (seconds["device load"] + 2 * seconds["device"]) / 2
-        print(
-            f"  the device alone on two cores: {floor:.1f} s, npuvet takes {ours / floor:.2f} times that"
-        )
+        print(f"  the device alone, on two cores: {floor:.1f} s, npuvet takes {ours / floor:.2f}x")
 
 
 if __name__ == "__main__":
