@@ -5,14 +5,17 @@ from __future__ import annotations
 import abc
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from npuvet.bounds import Bounds
 from npuvet.precision import Precision
-from npuvet.tensor import Array, Shape, Tensor
+from npuvet.tensor import Array, DType, Quantization, Shape, Tensor
 
 
 class Op(abc.ABC):
     """An operation with its attributes. Each method answers with one item for each output."""
+
+    multiplies: ClassVar[bool] = False  # whether its operands' scales multiply
 
     @abc.abstractmethod
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
@@ -27,6 +30,13 @@ class Op(abc.ABC):
         self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
     ) -> tuple[Bounds, ...]:
         """What a sound device may store, for any values within the inputs' bounds."""
+
+    def output_type(self, inputs: Sequence[Tensor]) -> DType:
+        return inputs[0].dtype
+
+    def output_quantization(self, inputs: Sequence[Tensor]) -> Quantization | None:
+        """The quantization that its outputs must have, unless a model is free to choose."""
+        return None
 
 
 @dataclass(frozen=True)

@@ -85,3 +85,12 @@ class Precision(enum.Enum):
     def accumulator(self) -> FloatFormat:
         """The format of products and partial sums. Mobile GPUs and CPUs do sum in fp16."""
         return _HALF if self is Precision.FP16 else _SINGLE
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """How a device may compute."""
+
+    precision: Precision = Precision.FP32
+    via_float: bool = False
+    """Whether quantized ops may dequantize, compute in floats and quantize, as ONNX has it."""

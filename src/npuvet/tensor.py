@@ -19,7 +19,9 @@ class DType(enum.Enum):
 
     UINT8 = "uint8"
     INT8 = "int8"
+    INT16 = "int16"
     INT32 = "int32"
+    INT64 = "int64"
     FLOAT32 = "float32"
 
     @cached_property
@@ -29,6 +31,11 @@ class DType(enum.Enum):
     @cached_property
     def is_float(self) -> bool:
         return self.numpy.kind == "f"
+
+    @cached_property
+    def is_quantized(self) -> bool:
+        """Whether activations of this type stand for real numbers, through a scale."""
+        return self.numpy.itemsize <= 2
 
     @cached_property
     def limits(self) -> tuple[int, int]:
@@ -74,6 +81,10 @@ class Tensor:
         assert self.data is not None, f"{self.name} has no values"
         return self.data
 
+    @property
+    def is_scaled(self) -> bool:
+        return self.quantization is not UNQUANTIZED
+
     def holding(self, data: Array) -> Tensor:
         """This tensor with other values, whose shape it takes."""
         return replace(self, shape=data.shape, data=data)
@@ -81,9 +92,15 @@ class Tensor:
     def real(self, stored: Array | None = None) -> Array:
         """The real numbers that `stored`, or else its own values, stand for."""
         values = np.asarray(self.values if stored is None else stored, np.float64)
-        if self.quantization is UNQUANTIZED:
+        if not self.is_scaled:
             return values
-        return np.asarray((values - self.quantization.zero_point) * self.quantization.scale)
+        scales, axis = self.quantization.scales, self.quantization.axis
+        scale = (
+            scales[0]
+            if len(scales) == 1
+            else np.reshape(scales, (-1,) + (1,) * (values.ndim - axis - 1))
+        )
+        return np.asarray((values - self.quantization.zero_point) * scale)
 
     def unrounded(self, real: Array) -> Array:
         """Real numbers in this tensor's units, held to its type's range and not yet rounded."""

@@ -14,13 +14,16 @@ def case(
     case_id: Annotated[str, typer.Argument(metavar="ID", help="As `npuvet ops --list` prints it.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path("case"),
     precision: options.Precision = "fp32",
+    format: Annotated[str, typer.Option(metavar="NAME", help="tflite or onnx.")] = "tflite",
     as_json: options.Json = False,
 ) -> None:
     """Write one case: its model, inputs and expected values.
 
     Example: npuvet case conv2d/int8/input=1x8x8x3/kernel=3x3/filters=4 --out conv
     """
-    files = [str(path) for path in npuvet.write_case(case_id, out, precision=precision)]
+    files = [
+        str(path) for path in npuvet.write_case(case_id, out, precision=precision, format=format)
+    ]
     if as_json:
         options.print_json({"files": files})
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import importlib
 from dataclasses import dataclass
 from typing import Any, ClassVar, Sequence
 
@@ -13,6 +14,15 @@ class UnavailableError(Exception):
 
 class RefusedError(Exception):
     """The runtime does not take this model. Any other exception counts against the device."""
+
+
+def require(module: str, extra: str = "") -> Any:
+    """Import a runtime, or raise UnavailableError with the extra of npuvet that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        cure = f". In npuvet's folder, run: pip install '.[{extra}]'" if extra else ""
+        raise UnavailableError(f"{module} does not import ({error}){cure}") from None
 
 
 @dataclass(frozen=True)
@@ -42,7 +52,8 @@ class Target(abc.ABC):
 
     name: ClassVar[str]
     summary: ClassVar[str]
-    formats: ClassVar[tuple[str, ...]]
+    formats: ClassVar[tuple[str, ...]]  # the first, unless the option `format` says otherwise
+    via_float: ClassVar[bool] = False  # whether it may compute quantized ops in floats
     required: ClassVar[tuple[str, ...]] = ()
     optional: ClassVar[tuple[str, ...] | None] = ()  # None where any other key is passed on
 

@@ -17,7 +17,7 @@ import npuvet
 from npuvet.bounds import Bounds
 from npuvet.errors import NpuvetError
 from npuvet.judge.compare import Expected
-from npuvet.precision import Precision
+from npuvet.precision import Arithmetic
 from npuvet.suites.problem import Problem
 
 DEFAULT_MEGABYTES = 4096
@@ -43,9 +43,13 @@ class Cache:
         self._written = 0
 
     def get(
-        self, model: bytes, problem: Problem, precision: Precision, compute: Callable[[], Expected]
+        self,
+        model: bytes,
+        problem: Problem,
+        arithmetic: Arithmetic,
+        compute: Callable[[], Expected],
     ) -> Expected:
-        digest = hashlib.sha256(_reference_version() + precision.value.encode())
+        digest = hashlib.sha256(_reference_version() + repr(arithmetic).encode())
         for content in (model, *(x.tobytes() for inputs in problem.runs for x in inputs)):
             digest.update(content)
         path = self._folder / (digest.hexdigest() + _SUFFIX)

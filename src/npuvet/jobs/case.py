@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from npuvet import formats
 from npuvet.errors import NpuvetError
-from npuvet.formats import tflite
+from npuvet.formats.model import InexpressibleError
 from npuvet.jobs.criteria import StrPath, read_precision
-from npuvet.precision import OutOfRangeError
+from npuvet.precision import Arithmetic, OutOfRangeError
 from npuvet.suites.catalog import find_case
 from npuvet.tensor import Array
 from npuvet.version import __version__
@@ -18,40 +19,51 @@ from npuvet.version import __version__
 FORMAT = 1
 
 
-def write_case(case_id: str, out: StrPath, *, precision: str = "fp32") -> list[Path]:
+def write_case(
+    case_id: str, out: StrPath, *, precision: str = "fp32", format: str = "tflite"
+) -> list[Path]:
     """Write a case into a folder, and return the files. It overwrites none."""
-    case, folder, arithmetic = find_case(case_id), Path(out), read_precision(precision)
+    case, folder, format = find_case(case_id), Path(out), format.lower()
+    arithmetic = Arithmetic(read_precision(precision), via_float=format == "onnx")
     if case.impossible:
         raise NpuvetError(f"{case.id} has no model: {case.impossible}.")
     problem = case.build()
     graph = problem.graph
+    try:
+        model = formats.write(graph, format)
+    except InexpressibleError as error:
+        raise NpuvetError(f"{case.id} has no model: {error}.") from None
 
     archives: dict[str, dict[str, Array]] = {}
     for run, inputs in enumerate(problem.runs):
         try:
             every_bounds = problem.bounds(run, arithmetic)
         except OutOfRangeError:
-            raise NpuvetError(f"the values of {case.id} pass the range of {precision}.") from None
+            raise NpuvetError(f"the values of {case.id} exceed the range of {precision}.") from None
         expected = {}
         for bounds, exact in zip(every_bounds, problem.exact(run), strict=True):
             name = bounds.tensor.name
-            expected[f"{name}_exact"] = exact
-            expected[f"{name}_low"], expected[f"{name}_high"] = bounds.storable()
+            expected[f"{name}_exact"] = model.from_graph(exact)
+            expected[f"{name}_low"], expected[f"{name}_high"] = map(
+                model.from_graph, bounds.storable()
+            )
         names = (tensor.name for tensor in graph.inputs)
-        archives[f"inputs-{run + 1}.npz"] = dict(zip(names, inputs, strict=True))
+        archives[f"inputs-{run + 1}.npz"] = dict(
+            zip(names, map(model.from_graph, inputs), strict=True)
+        )
         archives[f"expected-{run + 1}.npz"] = expected
     manifest = {
         "format": FORMAT,
         "case": case.id,
         "npuvet": __version__,
-        "precision": arithmetic.value,
+        "precision": arithmetic.precision.value,
         "runs": len(problem.runs),
         "inputs": [tensor.name for tensor in graph.inputs],
         "outputs": [tensor.name for tensor in graph.outputs],
     }
     files = {
         "case.json": json.dumps(manifest, indent=2).encode() + b"\n",
-        "model.tflite": tflite.write(graph),
+        f"model.{format}": model.content,
     }
 
     paths = [folder / name for name in (*files, *archives)]

@@ -28,6 +28,7 @@ from npuvet.judge.run import Run
 from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection
 from npuvet.link.spec import TargetSpec
+from npuvet.precision import Arithmetic
 from npuvet.reports import deqp
 from npuvet.reports.folder import RunFolder
 from npuvet.suites.case import Case
@@ -72,7 +73,8 @@ def run_ops(
     )
     _check(jobs, duration, out, resume)
     store = None if cache is None else Cache(Path(cache), cache_megabytes)
-    standard = Standard(read_precision(criteria.precision), criteria.tolerance, store)
+    arithmetic = Arithmetic(read_precision(criteria.precision), connection.target.via_float)
+    standard = Standard(connection.target.format, arithmetic, criteria.tolerance, store)
 
     with contextlib.ExitStack() as stack:
         if store:
@@ -93,7 +95,7 @@ def run_ops(
         results: list[Result] = []
         run = Run(
             target=str(connection.target),
-            precision=standard.precision.value,
+            precision=standard.arithmetic.precision.value,
             tolerance=standard.tolerance,
             versions={"npuvet": __version__, **environment.versions},
             results=results,
@@ -180,7 +182,7 @@ def _settings(
         "shard": "{}/{}".format(*selection.shard),
         "seed": selection.seed,
         "list_of_cases": _digest([case.id for case in cases.chosen]),
-        "precision": standard.precision.value,
+        "precision": standard.arithmetic.precision.value,
         "tolerance": standard.tolerance,
         "no_fallback": expectations.no_fallback,
         "baseline": _digest(baseline) if baseline else None,

@@ -9,14 +9,15 @@ import numpy as np
 import platformdirs
 from threadpoolctl import threadpool_limits
 
+from npuvet import formats
 from npuvet.errors import NpuvetError
-from npuvet.formats import tflite
 from npuvet.jobs.cache import Cache
 from npuvet.jobs.criteria import Criteria
 from npuvet.jobs.trial import Standard, Trial, result_for
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.link.device import Connection, Device
 from npuvet.link.spec import TargetSpec
+from npuvet.precision import Arithmetic
 from npuvet.suites import teflon
 from npuvet.suites.catalog import find_case
 
@@ -40,7 +41,10 @@ class Tester:
     ) -> None:
         self._cache = Cache(platformdirs.user_cache_path("npuvet")) if cache else None
         self._standard = Standard(
-            tolerance=Criteria(tolerance=tolerance).tolerance, cache=self._cache
+            target.format,
+            Arithmetic(via_float=target.via_float),
+            Criteria(tolerance=tolerance).tolerance,
+            self._cache,
         )
         self._dump = dump
         self._device = Device(Connection(target, python, timeout))
@@ -88,7 +92,9 @@ def generate_model(*arguments: int) -> None:
         f"multiplier={filters // channels}" if depthwise else f"filters={filters}",
         f"seed={seed}",
     ]
-    _write({"model.tflite": tflite.write(find_case("/".join(words)).build().graph)})
+    _write(
+        {"model.tflite": formats.write(find_case("/".join(words)).build().graph, "tflite").content}
+    )
 
 
 def _write(files: Mapping[str, bytes]) -> None:

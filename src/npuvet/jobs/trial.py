@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from npuvet.formats import tflite
+from npuvet import formats
+from npuvet.formats.model import InexpressibleError, Model
 from npuvet.jobs.cache import Cache
 from npuvet.judge import compare
 from npuvet.judge.verdict import Mismatch, Result, Verdict
 from npuvet.link.device import Device, Ending, Outcome
-from npuvet.precision import OutOfRangeError, Precision
+from npuvet.precision import Arithmetic, OutOfRangeError, Precision
 from npuvet.suites.case import Case
 from npuvet.suites.problem import Problem
 
@@ -25,9 +26,10 @@ _VERDICTS = {
 
 @dataclass(frozen=True)
 class Standard:
-    """What outputs are held to."""
+    """The format in which cases are written, and what their outputs are held to."""
 
-    precision: Precision = Precision.FP32
+    format: str = "tflite"
+    arithmetic: Arithmetic = field(default_factory=Arithmetic)
     tolerance: float = 0
     cache: Cache | None = None
 
@@ -44,13 +46,23 @@ class Trial:
         self._started = time.monotonic()
         self._case, self._standard = case, standard
         self.problem: Problem = case.build()
-        self._model = tflite.write(self.problem.graph)
         self.outcome = Outcome()
 
+    @cached_property
+    def model(self) -> Model:
+        return formats.write(self.problem.graph, self._standard.format)
+
     def attempt(self, device: Device) -> Result:
-        device.submit(self._model, self.problem.runs)
+        try:
+            model = self.model
+        except InexpressibleError as error:
+            return result_for(self._case, Verdict.SKIP, str(error))
+        device.submit(
+            model.content, [list(map(model.from_graph, run)) for run in self.problem.runs]
+        )
         expected = self.expected  # computed while the device works
         self.outcome = device.collect()
+        self.outcome.runs = [list(map(model.to_graph, run)) for run in self.outcome.runs]
         verdict, diagnosis, mismatch = self._judge(expected)
         return replace(
             result_for(self._case, verdict, diagnosis),
@@ -62,18 +74,20 @@ class Trial:
     @cached_property
     def expected(self) -> compare.Expected:
         """The bounds for each run, or none at all if the precision cannot hold the values."""
-        problem, precision, cache = self.problem, self._standard.precision, self._standard.cache
+        problem, arithmetic, cache = self.problem, self._standard.arithmetic, self._standard.cache
 
         def compute() -> compare.Expected:
-            return [problem.bounds(run, precision) for run in range(len(problem.runs))]
+            return [problem.bounds(run, arithmetic) for run in range(len(problem.runs))]
 
         try:
-            return cache.get(self._model, problem, precision, compute) if cache else compute()
+            return (
+                cache.get(self.model.content, problem, arithmetic, compute) if cache else compute()
+            )
         except OutOfRangeError:
             return []
 
     def _judge(self, expected: compare.Expected) -> tuple[Verdict, str, Mismatch | None]:
-        outcome, precision = self.outcome, self._standard.precision
+        outcome, precision = self.outcome, self._standard.arithmetic.precision
         if outcome.ending is not Ending.DONE:
             verdict, subject = _VERDICTS[outcome.ending]
             return verdict, f"{subject} {outcome.message}", None
@@ -81,7 +95,7 @@ class Trial:
         if not outcome.on_device:
             return Verdict.UNSUPPORTED, fallback, None
         if not expected:
-            return Verdict.SKIP, f"its values pass the range of {precision.value}", None
+            return Verdict.SKIP, f"its values exceed the range of {precision.value}", None
 
         if problem := compare.wrong_form(outcome.runs, expected):
             return Verdict.FAIL, problem, None
@@ -92,7 +106,7 @@ class Trial:
             return Verdict.FAIL, compare.describe(mismatch) + note, mismatch
         if outcome.fallen_back:
             return Verdict.UNSUPPORTED, fallback, None
-        reduced = precision is not Precision.FP32 and self._case.recipe.dtype.is_float
+        reduced = precision is not Precision.FP32
         if reduced and compare.cannot_fail(expected):
             return Verdict.SKIP, f"at {precision.value} even a constant would pass it", None
         return Verdict.PASS, "", None

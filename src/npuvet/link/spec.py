@@ -37,7 +37,21 @@ class TargetSpec:
         for key in kind.required:
             if not options.get(key):
                 raise NpuvetError(f"{name} needs {key}=. Write the target as {usage(kind)}")
-        return cls(name, tuple(options.items()))
+        spec = cls(name, tuple(options.items()))
+        if spec.format not in kind.formats:
+            raise NpuvetError(f"{name} takes format={' or '.join(kind.formats)}.")
+        return spec
+
+    @property
+    def format(self) -> str:
+        """The model format in which it gets its cases."""
+        first, *others = TARGETS[self.name].formats
+        return dict(self.options).get("format", first) if others else first
+
+    @property
+    def via_float(self) -> bool:
+        """Whether it may compute quantized ops in floats. ONNX's QDQ form defines them so."""
+        return self.format == "onnx" or TARGETS[self.name].via_float
 
     def __str__(self) -> str:
         return ":".join(filter(None, (self.name, ",".join(map("=".join, self.options)))))

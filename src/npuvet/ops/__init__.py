@@ -1,9 +1,43 @@
 """One file for each op family: attributes, exact value, allowance and the cases worth trying."""
 
-from npuvet.ops.add import AddLayer
-from npuvet.ops.convolution import Conv2DLayer, DepthwiseConv2DLayer
-from npuvet.ops.fully_connected import FullyConnectedLayer
+from npuvet.ops import (
+    add,
+    batch_matmul,
+    binary,
+    blocks,
+    conversion,
+    convolution_kinds,
+    convolution_layers,
+    fully_connected,
+    movement_layers,
+    pooling,
+    reduction,
+    resize,
+    softmax,
+    unary_layers,
+)
 from npuvet.ops.layer import Layer
 
-_ALL: tuple[type[Layer], ...] = (Conv2DLayer, DepthwiseConv2DLayer, FullyConnectedLayer, AddLayer)
-LAYERS = {layer.name: layer for layer in _ALL}
+_FAMILIES = (
+    convolution_layers,
+    convolution_kinds,
+    fully_connected,
+    batch_matmul,
+    add,
+    binary,
+    pooling,
+    reduction,
+    softmax,
+    unary_layers,
+    resize,
+    movement_layers,
+    conversion,
+    blocks,
+)
+# Every layer with a name of its own, in the order of the families.
+LAYERS: dict[str, type[Layer]] = {
+    kind.name: kind
+    for family in _FAMILIES
+    for kind in vars(family).values()
+    if isinstance(kind, type) and issubclass(kind, Layer) and "name" in vars(kind)
+}

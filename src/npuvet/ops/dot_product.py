@@ -12,29 +12,33 @@ import numpy as np
 
 from npuvet.bounds import Bounds
 from npuvet.ops.activation import FusedOp
-from npuvet.ops.rounding import MULTIPLIER_ERROR, float_bounds, float_operand, integer_bounds
+from npuvet.ops.rounding import (
+    MULTIPLIER_ERROR,
+    TWO_ROUNDINGS,
+    float_bounds,
+    float_operand,
+    integer_bounds,
+    sum_error,
+)
 from npuvet.ops.summation import DOUBLE, Summation
 from npuvet.precision import Precision
 from npuvet.tensor import Array, DType, Quantization, Shape, Tensor
 
-# Sound kernels round once, or twice with at least one more bit kept the first time (the reference
-# kernels: a rounded multiply, then a rounded shift). That is a quarter step and then a half.
-_TWO_ROUNDINGS = 0.25 + 0.5
-
 
 @dataclass(frozen=True, kw_only=True)
 class DotProduct(FusedOp):
-    """Takes an input, constant weights and perhaps a constant bias. Channels come last."""
+    """Takes an input, weights and perhaps a constant bias. Channels come last."""
 
+    multiplies: ClassVar[bool] = True
     channel_axis: ClassVar[int] = 0  # of the weights
 
     @abc.abstractmethod
     def contract(self, x: Array, weights: Array, summation: Summation) -> Array:
         """The sums of products, as a new float64 array. Padding counts as zero."""
 
-    @abc.abstractmethod
     def sample(self, x: Array, weights: Shape) -> Array:
         """A part of `x` whose outputs are cheap and typical, for fitting scales."""
+        return x
 
     @staticmethod
     def bias(name: str, x: Tensor, weights: Tensor, values: Array) -> Tensor:
@@ -42,8 +46,9 @@ class DotProduct(FusedOp):
         if x.dtype.is_float:
             return Tensor(name, values.shape, x.dtype, data=values.astype(np.float32))
         scales = tuple(_accumulator_scales(x, weights).astype(np.float32).tolist())
+        dtype = DType.INT64 if x.dtype is DType.INT16 else DType.INT32
         return Tensor(
-            name, values.shape, DType.INT32, Quantization(scales, 0), values.astype(np.int32)
+            name, values.shape, dtype, Quantization(scales, 0), values.astype(dtype.numpy)
         )
 
     def exact(self, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
@@ -71,13 +76,14 @@ class DotProduct(FusedOp):
     def _integer_bounds(self, inputs: Sequence[Bounds], output: Tensor) -> Bounds:
         """The accumulator is exact, so the only errors are the multiplier's and the rounding's."""
         x, weights, *bias = inputs
-        if x.is_known:
+        if x.is_known and weights.is_known:
             total, doubt = self.accumulate(x.tensor, weights.tensor), None
         else:
-            centred = _centred(weights.tensor)
-            middle = (x.low + x.high) / 2 - x.tensor.quantization.zero_point
-            total = self.contract(middle, centred, DOUBLE)
-            doubt = self.contract((x.high - x.low) / 2, np.abs(centred), DOUBLE)
+            (a, a_doubt), (b, b_doubt) = _middle(x), _middle(weights)
+            total = self.contract(a, b, DOUBLE)
+            doubt = self.contract(a_doubt, np.abs(b) + b_doubt, DOUBLE)
+            if not weights.is_known:
+                doubt += self.contract(np.abs(a), b_doubt, DOUBLE)
         for term in bias:
             total += term.low
         multipliers = _accumulator_scales(x.tensor, weights.tensor) / output.quantization.scale
@@ -85,18 +91,12 @@ class DotProduct(FusedOp):
         low = high = total
         if doubt is not None:
             low, high = total - doubt * multipliers, total + doubt * multipliers
-        farthest = max(abs(end - output.quantization.zero_point) for end in output.dtype.limits)
-        allowance = _TWO_ROUNDINGS + MULTIPLIER_ERROR * (farthest + 1)
-        return integer_bounds(output, low, high, allowance, self.activation)
+        return integer_bounds(output, low, high, TWO_ROUNDINGS, self.activation, MULTIPLIER_ERROR)
 
     def _float_bounds(
         self, inputs: Sequence[Bounds], output: Tensor, precision: Precision
     ) -> Bounds:
-        """In any order of summing n terms, each is rounded at most n times.
-
-        So the sum is off by at most ((1 + epsilon)^n - 1) * sum|x * w|, plus a flush for each
-        operation. Zero terms round nothing and are not counted, which keeps sparse data sharp.
-        """
+        """Zero terms round nothing and are not counted, which keeps sparse data sharp."""
         (x, x_error), (weights, weights_error) = (
             float_operand(operand, precision.factor) for operand in inputs[:2]
         )
@@ -114,11 +114,9 @@ class DotProduct(FusedOp):
         reaches = [s if e is None else s + e for s, e in zip(sizes, errors, strict=True)]
         reach = magnitude(*reaches)
         accumulator = precision.accumulator
-        accumulator.require_range(reach)
 
         terms = self.contract(reaches[0] > 0, reaches[1] > 0, Summation(np.float32)) + (bias != 0)
-        error = np.expm1(terms * math.log1p(accumulator.epsilon)) * reach
-        error += 2 * accumulator.tiny * terms
+        error = sum_error(terms, reach, precision)
         if not held_exactly:
             error += np.abs(reach - magnitude(*sizes))
         elif _has_short_significands(weights) and _has_short_significands(x):
@@ -126,12 +124,21 @@ class DotProduct(FusedOp):
             unit = min(_common_unit(x) * _common_unit(weights), _common_unit(bias))
             if unit >= accumulator.tiny:
                 error[reach <= unit * 2**accumulator.bits] = 0
+        if len(inputs) == 3 and precision.storage != accumulator:
+            # The sum may be stored, and so rounded, before the bias is added.
+            error += precision.storage.rounding_error(np.abs(value - bias) + error)
         return float_bounds(output, value, error, self.activation, precision.storage)
 
 
 def _centred(tensor: Tensor) -> Array:
-    """8-bit values less their zero point."""
+    """The values less their zero point, which for int16 is 0."""
     return np.asarray(np.subtract(tensor.values, tensor.quantization.zero_point, dtype=np.int16))
+
+
+def _middle(operand: Bounds) -> tuple[Array, Array]:
+    """The middle of an integer operand's bounds, less its zero point, and their half width."""
+    low, high = np.asarray(operand.low, np.float64), np.asarray(operand.high, np.float64)
+    return (low + high) / 2 - operand.tensor.quantization.zero_point, (high - low) / 2
 
 
 def _accumulator_scales(x: Tensor, weights: Tensor) -> Array:

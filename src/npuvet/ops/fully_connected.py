@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from npuvet.ops.activation import Activation
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.layer import Builder, Layer
-from npuvet.ops.space import Space, edges, grid, sweep_two
+from npuvet.ops.space import ARITHMETIC_DATA, Space, edges, grid, sweep_two
 from npuvet.ops.summation import Summation
 from npuvet.tensor import Array, Shape, Tensor
 
@@ -105,6 +105,7 @@ class FullyConnectedLayer(Layer):
                 "activation": list(Activation),
                 "bias": [True, False],
             },
+            data=ARITHMETIC_DATA,
             sizes={"depth": [*range(1, 20), 32, 50, 64], "units": [*range(1, 13), 16, 21, 32]},
             pinned=[
                 *sweep_two("depth", "units", edges(64, vector=32), **plain),
@@ -114,6 +115,13 @@ class FullyConnectedLayer(Layer):
                 *({"units": n, **plain} for n in edges(4096, above=65)),
                 *({"batch": n, **plain} for n in edges(1024, above=3)),
                 *grid(depth=[8, 64, 1280], units=[1, 2, 10, 32], batch=[1, 4], layout=[matrix]),
+                *(
+                    {"depth": depth, "batch": batch, "units": units, **plain}
+                    for depth in (520, 2056, 4200)
+                    for batch, units in [(1, 8), (1, 40), (12, 16)]
+                ),
+                *grid(layout=[((5,), "keep"), ((2, 1, 3), "keep")], units=[48], depth=[40]),
+                {"depth": 66000, "units": 8, "batch": 1, **plain},
                 {"depth": 1040, "units": 1030, "batch": 1, **plain},
                 {"depth": 136, "units": 260, "batch": 270, **plain},
             ],

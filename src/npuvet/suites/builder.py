@@ -8,12 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from npuvet.graph import Graph, Node
+from npuvet.graph import Graph, Node, Op
 from npuvet.ops.activation import Activation, FusedOp
 from npuvet.ops.dot_product import DotProduct
+from npuvet.ops.space import Data
 from npuvet.suites import fitting, patterns
 from npuvet.suites.draw import Draw
-from npuvet.suites.patterns import FLOAT_LEVELS, Data, Levels
+from npuvet.suites.patterns import FLOAT_LEVELS, Levels
 from npuvet.suites.problem import Problem
 from npuvet.suites.recipe import Recipe, Zero
 from npuvet.tensor import UNQUANTIZED, Array, DType, Quantization, Shape, Tensor
@@ -67,25 +68,32 @@ class GraphBuilder:
         runs = zip(*(self._values[tensor] for tensor in self._inputs), strict=True)
         return Problem(Graph(tuple(self._inputs), tuple(outputs), tuple(self._nodes)), tuple(runs))
 
+    @property
+    def dtype(self) -> DType:
+        return self._recipe.dtype
+
     def operand(
         self,
         shape: Shape,
         *,
         terms: int = 1,
         activation: Activation = Activation.NONE,
-        gain: float = 1,
+        reach: float | None = None,
+        gains: Sequence[float] = (1,),
+        positive: bool = False,
         like: Tensor | None = None,
         constant: bool = False,
+        as_float: bool = False,
         periods: Sequence[int] = (),
     ) -> Tensor:
         """With `periods`, an image repeats a square tile, of one of these sizes on each run."""
-        recipe, dtype = self._recipe, self._recipe.dtype
-        levels = self._input_levels(like)
-        reach = self._input_reach(activation, terms) * gain * self._draw.between(0.55, 1)
-        step = fitting.scale(recipe, reach / levels.reach)
+        recipe, dtype = self._recipe, DType.FLOAT32 if as_float else self.dtype
+        levels = self._input_levels(dtype, like, positive)
+        reach = (reach or self._input_reach(activation, terms)) * self._draw.choice(gains)
+        step = fitting.scale(recipe, reach * self._draw.between(0.55, 1) / levels.reach)
         if dtype.is_float and recipe.data is Data.SMALL:
             step = fitting.power_of_two(step) if _has_ceiling(activation) else 1
-        quantization = UNQUANTIZED if dtype.is_float else Quantization((step,), levels.zero)
+        quantization = Quantization((step,), levels.zero) if dtype.is_quantized else UNQUANTIZED
 
         arrays = []
         for run in range(1 if constant else recipe.runs):
@@ -112,27 +120,37 @@ class GraphBuilder:
         return tensor
 
     def weighted(
-        self, op: DotProduct, x: Tensor, weights: Shape, *, bias: bool, gain: float | None = None
+        self,
+        op: DotProduct,
+        x: Tensor,
+        weights: Shape,
+        *,
+        bias: bool,
+        reach: float | None = None,
+        whole: bool = False,
     ) -> Tensor:
         recipe, number = self._recipe, len(self._nodes)
         channels = weights[op.channel_axis]
         terms = math.prod(weights) // channels
         levels = self._weight_levels(x, terms)
         values = patterns.weights(self._draw, recipe.data, levels, weights, op.channel_axis)
-        values = values.astype(x.dtype.numpy, copy=False)
-        kernel = Tensor(f"weights{number}", weights, x.dtype, Quantization((1.0,), levels.zero))
+        dtype = DType.INT8 if x.dtype is DType.INT16 else x.dtype
+        values = values.astype(dtype.numpy, copy=False)
+        kernel = Tensor(f"weights{number}", weights, dtype, Quantization((1.0,), levels.zero))
 
-        sample = np.concatenate([op.sample(run, weights) for run in self._values[x]])
+        sample = np.concatenate(
+            [run if whole else op.sample(run, weights) for run in self._values[x]]
+        )
         sums = op.accumulate(x.holding(sample), kernel.holding(values))
         offsets = np.zeros(channels)
         if bias:
             offsets = fitting.bias(self._draw, recipe, sums.reshape(-1, channels), op.activation)
-            if not x.dtype.is_float:
+            if x.dtype.numpy.itemsize == 1:
                 offsets = _within_int32(offsets, terms, x, values, levels, op.channel_axis)
 
         gains = fitting.channel_gains(self._draw, recipe, channels)
         real = (sums + offsets) * (x.quantization.scale * gains)
-        step = self._weight_step(real, levels, op.activation, gain)
+        step = self._weight_step(real, levels, op.activation, reach)
         if x.dtype.is_float:
             kernel = replace(kernel, quantization=UNQUANTIZED, data=values * np.float32(step))
             offsets = offsets * step
@@ -143,45 +161,68 @@ class GraphBuilder:
             kernel = replace(kernel, quantization=quantization, data=values)
 
         inputs = [x, kernel, *([op.bias(f"bias{number}", x, kernel, offsets)] if bias else [])]
-        runs = np.split(real * step, recipe.runs)
-        return self._result(op, inputs, runs, x.quantization.scale * step)
+        runs = (real * step).reshape(recipe.runs, -1, *real.shape[1:])
+        return self._results(op, inputs, [runs], x.quantization.scale * step)[0]
 
-    def apply(self, op: FusedOp, inputs: Sequence[Tensor]) -> Tensor:
-        plain = replace(op, activation=Activation.NONE)
+    def indices(self, size: int, shape: Shape) -> Tensor:
+        places = self._draw.integers(0, size - 1, shape).astype(np.int32)
+        tensor = Tensor(f"indices{len(self._nodes)}", shape, DType.INT32, data=places)
+        self._values[tensor] = [places] * self._recipe.runs
+        return tensor
+
+    def apply(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
+        plain = op
+        if isinstance(op, FusedOp) and op.activation is not Activation.NONE:
+            plain = replace(op, activation=Activation.NONE)
         runs = [
-            plain.exact([x.holding(self._values[x][run]) for x in inputs])[0]
+            plain.exact([x.holding(self._values[x][run]) for x in inputs])
             for run in range(self._recipe.runs)
         ]
-        coarsest = max(x.quantization.scale for x in inputs)
-        return self._result(op, inputs, runs, coarsest)
+        scales = [x.quantization.scale for x in inputs if x.dtype.is_quantized]
+        unit = math.prod(scales) if op.multiplies else max(scales, default=0)
+        return self._results(
+            op, inputs, [np.stack(output) for output in zip(*runs, strict=True)], unit
+        )
 
-    def _result(
-        self, op: FusedOp, inputs: Sequence[Tensor], runs: Sequence[Array], coarsest_input: float
-    ) -> Tensor:
-        """Add a node, given a sample of its results on each run from before the activation."""
-        recipe, activation, real = self._recipe, op.activation, np.stack(runs)
-        quantization = UNQUANTIZED
-        if not recipe.dtype.is_float:
-            quantization = fitting.output_quantization(
-                self._draw, recipe, real, activation, coarsest_input
+    def _results(
+        self, op: Op, inputs: Sequence[Tensor], reals: Sequence[Array], unit: float
+    ) -> tuple[Tensor, ...]:
+        """Add a node, given each output's sample on each run from before the activation.
+
+        `unit` is the real value of one unit of what the op rescales.
+        """
+        recipe, dtype = self._recipe, op.output_type(inputs)
+        activation = op.activation if isinstance(op, FusedOp) else Activation.NONE
+        fixed = op.output_quantization(inputs) if dtype.is_quantized else UNQUANTIZED
+        outputs = []
+        for shape, real in zip(op.shapes([x.shape for x in inputs]), reals, strict=True):
+            quantization = fixed or fitting.output_quantization(
+                self._draw, recipe, real, activation, unit
             )
-        (shape,) = op.shapes([x.shape for x in inputs])
-        output = Tensor(f"result{len(self._nodes)}", shape, recipe.dtype, quantization)
-        self._nodes.append(Node(op, tuple(inputs), (output,)))
-        stored = output.nearest(activation.apply(real))
-        self._values[output] = list(stored)
-        self.liveliness = min(self.liveliness, _liveliness(recipe, output, stored, activation))
-        return output
+            output = Tensor(f"result{len(self._values)}", shape, dtype, quantization)
+            stored = output.nearest(activation.apply(real))
+            self._values[output] = list(stored)
+            lively = _liveliness(recipe, output, stored, activation, fitted=fixed is None)
+            self.liveliness = min(self.liveliness, lively)
+            outputs.append(output)
+        self._nodes.append(Node(op, tuple(inputs), tuple(outputs)))
+        return tuple(outputs)
 
-    def _input_levels(self, like: Tensor | None) -> Levels:
+    def _input_levels(self, dtype: DType, like: Tensor | None, positive: bool) -> Levels:
         recipe = self._recipe
-        levels = FLOAT_LEVELS
-        if not recipe.dtype.is_float:
-            low, high = recipe.dtype.limits
+        if dtype.numpy.itemsize == 1:
+            low, high = dtype.limits
             place = self._draw.choice((recipe.zero, Zero.ANY)) if self._values else recipe.zero
             fixed = {Zero.MIN: low, Zero.MAX: high, Zero.MID: (low + high + 1) // 2}
             zero = fixed.get(place, self._draw.choice(range(low + 1, high)))
-            levels = Levels(low, high, like.quantization.zero_point if like else zero)
+            zero = like.quantization.zero_point if like else low if positive else zero
+            levels = Levels(low, high, zero)
+        elif dtype is DType.INT16:
+            levels = Levels(*dtype.limits, 0)
+        else:
+            levels = FLOAT_LEVELS if dtype.is_float else Levels(-(1 << 30), 1 << 30, 0)
+        if positive:
+            levels = replace(levels, low=levels.zero + (levels.high - levels.zero) // 128)
         return levels.within(_SMALL) if recipe.data is Data.SMALL else levels
 
     def _input_reach(self, activation: Activation, terms: int) -> float:
@@ -198,11 +239,15 @@ class GraphBuilder:
 
     def _result_reach(self, activation: Activation) -> float:
         shrink = 2.0**-10 if self._recipe.data is Data.TINY else 1
-        return activation.limits[1] * self._over_limit * self._recipe.data.overshoot * shrink
+        return (
+            activation.limits[1] * self._over_limit * max(self._recipe.data.overshoot, 1) * shrink
+        )
 
     def _weight_levels(self, x: Tensor, terms: int) -> Levels:
         if x.dtype.is_float:
             levels = FLOAT_LEVELS
+        elif x.dtype is DType.INT16:  # its accumulator has 64 bits
+            levels = Levels(-127, 127, 0)
         else:
             if x.dtype is DType.INT8:
                 levels = Levels(-127, 127, 0)  # as TFLite's quantization specification has it
@@ -214,16 +259,16 @@ class GraphBuilder:
         return levels.within(_SMALL) if self._recipe.data is Data.SMALL else levels
 
     def _weight_step(
-        self, real: Array, levels: Levels, activation: Activation, gain: float | None
+        self, real: Array, levels: Levels, activation: Activation, reach: float | None
     ) -> float:
         """The real value of one level of the weights, given the results if that were 1."""
         recipe = self._recipe
         if _has_ceiling(activation):
             largest = float(max(real.max(), -real.min() / 8)) or 1
             step = self._result_reach(activation) / largest
-        elif gain is not None:
-            reach = 2 * self._magnitude * gain * self._draw.between(0.7, 1)
-            step = reach / (float(max(real.max(), 0) - min(real.min(), 0)) or 1)
+        elif reach is not None:
+            width = 2 * reach * self._draw.between(0.7, 1)
+            step = width / (float(max(real.max(), 0) - min(real.min(), 0)) or 1)
         else:
             step = self._draw.between(0.05, 1) / levels.reach
         if recipe.dtype.is_float:
@@ -251,15 +296,27 @@ def _within_int32(
     )
 
 
-def _liveliness(recipe: Recipe, output: Tensor, stored: Array, activation: Activation) -> float:
+def _liveliness(
+    recipe: Recipe, output: Tensor, stored: Array, activation: Activation, *, fitted: bool
+) -> float:
     """At least 1 if the outputs change between runs, span their range and escape the clamps."""
     if np.array_equal(stored[0], stored[1]):
         # Beside a big bias the inputs may rightly count for nothing.
         return 1 if recipe.data is Data.BIG_BIAS and stored.min() < stored.max() else 0
+    if not fitted and activation is Activation.NONE:
+        return 1
     floor, ceiling = output.nearest(np.array(activation.limits))
     free = np.count_nonzero((stored > floor) & (stored < ceiling)) / stored.size
-    liveliness = free / 0.2 if recipe.data.overshoot == 1 else float(stored.min() < stored.max())
-    if output.dtype.is_float:
+    overshoot = recipe.data.overshoot
+    liveliness = free / 0.2 if overshoot <= 1 else float(stored.min() < stored.max())
+    if not fitted:
         return float(liveliness)
     least, most = output.dtype.limits
-    return float(min(liveliness, (int(stored.max()) - int(stored.min())) / (most - least) / 0.6))
+    if output.dtype is DType.INT16:  # results of one sign can reach only half of it
+        least = 0
+    return float(
+        min(
+            liveliness,
+            (int(stored.max()) - int(stored.min())) / (most - least) / 0.6 / min(overshoot, 1),
+        )
+    )

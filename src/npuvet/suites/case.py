@@ -12,7 +12,7 @@ from npuvet.ops.layer import MOST_ACTIVATIONS, Layer
 from npuvet.suites import words
 from npuvet.suites.builder import build
 from npuvet.suites.problem import Problem
-from npuvet.suites.recipe import CASE_TYPES, Recipe
+from npuvet.suites.recipe import Recipe
 
 MOST_RUN_VALUES = 2 * MOST_ACTIVATIONS
 
@@ -49,7 +49,7 @@ class LayerCase:
         op, dtype, *pairs = [*text.lower().rstrip("/").split("/"), ""]
         if op not in LAYERS:
             raise ValueError(f"it must start with one of {', '.join(LAYERS)}")
-        types = [option.value for option in CASE_TYPES]
+        types = [option.value for option in LAYERS[op].types]
         if dtype not in types:
             raise ValueError(f"after the op comes one of {', '.join(types)}")
         kind = LAYERS[op]

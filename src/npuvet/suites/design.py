@@ -8,18 +8,19 @@ from typing import Any
 
 from npuvet.ops import LAYERS
 from npuvet.ops.layer import Layer
-from npuvet.ops.space import Choices, Space
+from npuvet.ops.space import Choices, Data, Space
 from npuvet.suites.case import LayerCase
 from npuvet.suites.draw import Draw
-from npuvet.suites.patterns import SHARP, Data
-from npuvet.suites.recipe import CASE_TYPES, Recipe, Scales, Zero, runs_for
+from npuvet.suites.patterns import SHARP
+from npuvet.suites.recipe import Recipe, Scales, Zero, runs_for
 from npuvet.tensor import DType
 
 Factors = Mapping[str, Sequence[Any]]
 
 _MANY_RUNS = (5, 20, 70)  # for faults that come only after some runs of one model
-_FULL_ROUNDS = 6
-_NETWORK_CASES = 80  # for each op and type, in each round
+_MOST_RUNS = 260  # past a counter of 8 bits
+_FULL_ROUNDS = 4
+_NETWORK_CASES = {True: 60, False: 2}  # for each type of a major op, or another, in each round
 _NETWORK_WORK = 1 << 27
 _NETWORK_FOOTPRINT = 1 << 21
 
@@ -38,12 +39,12 @@ def full(seed: int) -> list[LayerCase]:
 def _plans(seed: int, *, thorough: bool) -> Iterator[_Plan]:
     for kind in LAYERS.values():
         space = kind.space()
-        yield from (_Plan(kind, space, dtype, seed, thorough) for dtype in CASE_TYPES)
+        yield from (_Plan(kind, space, dtype, seed, thorough) for dtype in kind.types)
 
 
 def _mixed(seed: int, cases: Sequence[LayerCase]) -> list[LayerCase]:
     """Shuffled, so that any part of a suite is a fair sample of it and a fault shows early."""
-    return Draw(f"order {seed}").shuffled(list({case.id: case for case in cases}.values()))
+    return Draw(f"order {seed}").shuffled(list(dict.fromkeys(cases)))
 
 
 class _Plan:
@@ -54,35 +55,55 @@ class _Plan:
     ) -> None:
         self._kind, self._space, self._dtype, self._seed = kind, space, dtype, seed
         self._draw = Draw(f"{kind.name} {dtype.value} {seed}")
-        # A sum of two operands gets past 16 bits only under multipliers that no calibration
-        # gives, so that is left to `full`. LiteRT's optimized add is wrong there: docs/findings.md.
-        data = [data for data in Data if data is not Data.VAST or kind.weighted or thorough]
+        # Convolutions, dense layers and add are most of any network, and get most of the cases.
+        self._major = Data.PEAK in space.data
+        # Their long plan is shortened for int16, which few devices have.
+        self._shortened = self._major and dtype is DType.INT16 and not thorough
+        data = space.data
         self._values: dict[str, Sequence[Any]] = {"data": data}
-        if not dtype.is_float:
-            self._values.update(zero=list(Zero), scales=list(Scales))
-        if dtype is DType.INT8 and kind.weighted:
+        self._sharp_values = {
+            "data": [data[0], *(each for each in data if each in SHARP)],
+            "zero": [Zero.ANY, Zero.ANY, *Zero],
+            "scales": [Scales.FREE] * 7 + [Scales.POW2],
+        }
+        if dtype.numpy.itemsize == 1:
+            self._values.update(zero=list(Zero))
+        if dtype.is_quantized:
+            self._values.update(scales=list(Scales))
+        if dtype in (DType.INT8, DType.INT16) and kind.weighted:
             self._values.update(per_channel=[True, False])
 
     def small(self) -> Iterator[LayerCase]:
-        space = self._space
-        for row in pairwise({**space.attributes, **self._values}, self._draw):
-            yield self._case(row)
-        for choices in space.pinned:
-            yield self._case({**self._sharp(), **choices})
+        space, pinned = self._space, self._space.pinned
+        factors = {**space.attributes, **self._values}
+        if self._shortened:
+            pinned = self._draw.shuffled(pinned)[::8]
+            yield from (self._case({"data": data}) for data in self._values["data"])
+            factors = dict(space.attributes)
+        elif not self._major:
+            factors = {**space.attributes, "data": self._values["data"]}
+        rows = [self._choices({**self._sharp(), **choices}) for choices in pinned]
+        for row in pairwise(factors, self._draw, tuple(rows)):
+            rows.append(self._choices({**self._sharp(), **row}))
+        yield from map(self._case, rows)
         for choices, data in itertools.product(space.accumulating, (Data.PEAK, Data.FLAT)):
             # A zero point at an end of the type doubles the products.
-            zero = {} if self._dtype.is_float else {"zero": self._draw.choice((Zero.MIN, Zero.MAX))}
+            zero = (
+                {"zero": self._draw.choice((Zero.MIN, Zero.MAX))} if "zero" in self._values else {}
+            )
             yield self._case({**choices, **zero, "data": data})
-        if self._kind.weighted and not self._dtype.is_float:
+        if self._major and self._kind.weighted and self._dtype.is_quantized:
             # Few levels and scales that are powers of two give multipliers around exactly 1.
             for choices in [{}] * 4 + [*space.accumulating[:1]] * 4:
                 yield self._case({**choices, "data": Data.SMALL, "scales": Scales.POW2})
-        for runs in _MANY_RUNS:
+        for runs in _MANY_RUNS if self._major and not self._shortened else ():
             yield self._case({**self._sharp(), "runs": runs})
+        if self._major and self._dtype is DType.INT8:
+            yield self._case({**self._sharp(), "runs": _MOST_RUNS})
 
     def network(self) -> Iterator[LayerCase]:
         found = 0
-        while found < _NETWORK_CASES:
+        while found < _NETWORK_CASES[self._major]:
             try:
                 case = self._case({**self._sharp(), **self._drawn(self._space.network)})
             except ValueError:  # past the limits of any case
@@ -92,19 +113,22 @@ class _Plan:
                 yield case
 
     def _sharp(self) -> Choices:
-        choices: Choices = {"data": self._draw.choice((Data.UNIFORM, *SHARP))}
-        if not self._dtype.is_float:
-            choices["zero"] = self._draw.choice((Zero.ANY, Zero.ANY, *Zero))
-            choices["scales"] = self._draw.choice((Scales.FREE,) * 7 + (Scales.POW2,))
-        return choices
+        """Data on which a wrong term shows, and quantization as it mostly is."""
+        return self._drawn({n: v for n, v in self._sharp_values.items() if n in self._values})
 
     def _drawn(self, factors: Factors) -> Choices:
         return {name: self._draw.choice(values) for name, values in factors.items()}
 
+    def _choices(self, fixed: Choices) -> Choices:
+        """These choices, and all others drawn."""
+        factors = {**self._space.attributes, **self._space.sizes, **self._values}
+        return (
+            self._drawn({name: values for name, values in factors.items() if name not in fixed})
+            | fixed
+        )
+
     def _case(self, fixed: Choices) -> LayerCase:
-        """A case with these choices, and all others drawn."""
-        space = self._space
-        choices = self._drawn({**space.attributes, **space.sizes, **self._values}) | fixed
+        choices = self._choices(fixed)
         values = {name: choices.pop(name) for name in self._values}
         runs = choices.pop("runs", 2)
         layer = self._kind.chosen(**choices)
@@ -112,8 +136,8 @@ class _Plan:
         return LayerCase(layer, Recipe(dtype=self._dtype, runs=runs, seed=self._seed, **values))
 
 
-def pairwise(factors: Factors, draw: Draw) -> Iterator[Choices]:
-    """Rows in which every pair of values of two factors occurs, found greedily."""
+def pairwise(factors: Factors, draw: Draw, given: Sequence[Choices] = ()) -> Iterator[Choices]:
+    """Rows that, with those given, hold every pair of values of two factors. Found greedily."""
     names = list(factors)
     cells = [[(f, v) for v in range(len(factors[name]))] for f, name in enumerate(names)]
     missing = {
@@ -121,6 +145,13 @@ def pairwise(factors: Factors, draw: Draw) -> Iterator[Choices]:
         for own in cells
         for cell in own
     }
+
+    def cover(row: set[tuple[int, int]]) -> None:
+        for cell in row:
+            missing[cell] -= row
+
+    for choices in given:
+        cover({(f, v) for f, v in missing if choices[names[f]] == factors[names[f]][v]})
     while True:
         first = max(missing, key=lambda cell: len(missing[cell]))
         if not missing[first]:
@@ -129,6 +160,5 @@ def pairwise(factors: Factors, draw: Draw) -> Iterator[Choices]:
         taken = {factor for factor, _ in row}
         for column in draw.shuffled([column for column in cells if column[0][0] not in taken]):
             row.add(max(column, key=lambda cell: len(missing[cell] & row) + draw.fraction()))
-        for cell in row:
-            missing[cell] -= row
+        cover(row)
         yield {names[factor]: factors[names[factor]][value] for factor, value in sorted(row)}

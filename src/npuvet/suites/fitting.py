@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from npuvet.ops.activation import Activation
+from npuvet.ops.space import Data
 from npuvet.suites.draw import Draw
-from npuvet.suites.patterns import Data
 from npuvet.suites.recipe import Recipe, Scales
-from npuvet.tensor import Array, Quantization
+from npuvet.tensor import Array, DType, Quantization
 
 INT32_MAX = 2**31 - 1
 
@@ -68,18 +68,24 @@ def output_quantization(
 ) -> Quantization:
     """Quantization whose range is that of `real`, the results before the activation."""
     floor, ceiling = activation.limits
-    low, high = (float(end) / recipe.data.overshoot for end in (real.min(), real.max()))
+    overshoot = recipe.data.overshoot
+    low, high = (float(end) / max(overshoot, 1) for end in (real.min(), real.max()))
     # With the range a converter would pick, an activation only repeats the saturation and a
     # device could drop it unseen. So most cases keep some room on the far side of each limit.
     room = draw.choice((0, 0.1, 0.15, 0.2)) * max(min(high, ceiling) - max(low, floor), 0)
     low, high = min(max(low, floor - room), 0), max(min(high, ceiling + room), 0)
 
     least, most = recipe.dtype.limits
-    wanted = (high - low) / (most - least) * draw.between(0.95, 1.02)
+    if recipe.dtype is DType.INT16:  # its zero point is always 0
+        high = max(high, -low)
+        low = -high
+    wanted = (high - low) / (most - least) * draw.between(0.95, 1.02) / min(overshoot, 1)
     if recipe.scales is Scales.POW2:
         wanted *= 0.6
-    if recipe.data is not Data.VAST:
+    if recipe.data is not Data.VAST and recipe.dtype is not DType.INT16:
         wanted = max(wanted, float(np.abs(real).max()) / _FARTHEST_STEPS)
     step = scale(recipe, max(wanted, coarsest_input / _GREATEST_MULTIPLIER))
+    if recipe.dtype is DType.INT16:
+        return Quantization((step,), 0)
     below_zero = -low / (high - low) if high > low else 0.5
     return Quantization((step,), least + round(below_zero * (most - least)))

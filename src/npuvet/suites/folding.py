@@ -17,7 +17,7 @@ import numpy as np
 from npuvet.bounds import Bounds
 from npuvet.ops import reference
 from npuvet.ops.window import Slide
-from npuvet.precision import Precision
+from npuvet.precision import Arithmetic
 from npuvet.suites.problem import Problem
 from npuvet.tensor import Array
 
@@ -71,10 +71,10 @@ class FoldedProblem(Problem):
 
     folds: tuple[Fold, ...]
 
-    def bounds(self, run: int, precision: Precision) -> list[Bounds]:
+    def bounds(self, run: int, arithmetic: Arithmetic) -> list[Bounds]:
         return [
             Bounds(short.tensor, *(self.folds[run].unfold(end) for end in short.storable()))
-            for short in reference.bounds(self.graph, self._short(run), precision)
+            for short in reference.bounds(self.graph, self._short(run), arithmetic)
         ]
 
     def exact(self, run: int) -> list[Array]:

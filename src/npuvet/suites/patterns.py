@@ -2,38 +2,17 @@
 
 from __future__ import annotations
 
-import enum
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from npuvet.ops.space import Data
 from npuvet.suites.draw import Draw
 from npuvet.tensor import Array, Shape
 
-
-class Data(enum.Enum):
-    UNIFORM = "uniform"  # the whole range
-    OFFSET = "offset"  # all on one side of zero, so that a wrong zero point cannot cancel
-    SPARSE = "sparse"  # a few terms in each sum, so that a lost one shows
-    EXTREME = "extreme"  # the ends of an integer type; floats of very unlike sizes
-    SMALL = "small"  # a few levels: multipliers above 1, and floats whose sums are exact
-    PEAK = "peak"  # every product at its largest, and of one sign
-    FLAT = "flat"  # sums as large, which the bias cancels, so that their low bits count
-    BIG_BIAS = "big_bias"  # biases up to the limit of int32
-    CLIP = "clip"  # outputs four times their range
-    FAR = "far"  # 64 times
-    VAST = "vast"  # 1,024 times, which is past 16 bits
-    TINY = "tiny"  # scales, or floats, near the bottom of float32's range
-    HUGE = "huge"  # and near the top
-
-    @property
-    def overshoot(self) -> int:
-        """How many times larger the results are than the range fitted to them."""
-        return {Data.CLIP: 4, Data.FAR: 64, Data.VAST: 1024}.get(self, 1)
-
-
 # On these a single wrong term shows in most outputs.
-SHARP = (Data.UNIFORM, Data.OFFSET, Data.SPARSE, Data.EXTREME, Data.SMALL)
+SHARP = (Data.UNIFORM, Data.EVERY, Data.OFFSET, Data.SPARSE, Data.EXTREME, Data.SMALL)
 
 
 @dataclass(frozen=True)
@@ -66,6 +45,10 @@ def inputs(draw: Draw, data: Data, levels: Levels, shape: Shape, terms: int, run
     """An input's levels on its `run`th use, when `terms` of them go into each output."""
     if data is Data.PEAK and run == 0:
         return np.full(shape, levels.far)
+    if data is Data.EVERY:
+        places = draw.fractions(shape).ravel().argsort(kind="stable").reshape(shape)
+        count = max(min(levels.high - levels.low, math.prod(shape) - 1), 1)
+        return np.asarray(levels.low + places % (count + 1) * (levels.high - levels.low) // count)
     if data is Data.EXTREME:
         return _extreme(draw, levels, shape)
     if data in (Data.OFFSET, Data.PEAK, Data.FLAT):
@@ -89,6 +72,11 @@ def weights(draw: Draw, data: Data, levels: Levels, shape: Shape, channel_axis: 
         turns = np.arange(shape[channel_axis]) + draw.choice((0, 1))
         upper = np.expand_dims(turns % 2 == 0, tuple(range(1, len(shape) - channel_axis)))
         return np.where(upper, levels.high - inward, levels.low + inward)
+    if data is Data.PRUNED:
+        kept = draw.fractions(shape) < 0.3
+        if shape[channel_axis] > 2:
+            np.moveaxis(kept, channel_axis, 0)[draw.choice(range(shape[channel_axis]))] = False
+        return np.where(kept, draw.integers(levels.low, levels.high, shape), levels.zero)
     if data is Data.OFFSET:
         spare = (levels.high - levels.low) // 4
         low, high = draw.choice([(spare, 0), (0, -spare)])

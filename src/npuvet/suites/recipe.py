@@ -5,10 +5,9 @@ import math
 from dataclasses import dataclass
 
 from npuvet.ops.layer import Layer
-from npuvet.suites.patterns import Data
+from npuvet.ops.space import Data
 from npuvet.tensor import DType
 
-CASE_TYPES = (DType.UINT8, DType.INT8, DType.FLOAT32)
 MOST_RUNS = 1000
 _FEWEST_VALUES = 16  # judged in one case, so that a fault in a third of them hardly slips by
 
@@ -40,10 +39,12 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.per_channel and self.dtype is not DType.INT8:
-            raise ValueError("only int8 weights have a scale per channel")
-        if self.dtype.is_float and (self.zero, self.scales) != (Zero.ANY, Scales.FREE):
-            raise ValueError("floats have no zero point or scale")
+        if self.per_channel and self.dtype not in (DType.INT8, DType.INT16):
+            raise ValueError("only int8 and int16 cases have a scale per channel")
+        if self.zero is not Zero.ANY and self.dtype.numpy.itemsize > 1:
+            raise ValueError(f"{self.dtype.value} has no zero point")
+        if self.scales is not Scales.FREE and not self.dtype.is_quantized:
+            raise ValueError(f"{self.dtype.value} has no scale")
         if not 2 <= self.runs <= MOST_RUNS:
             raise ValueError(f"a case has 2 to {MOST_RUNS} runs")
 

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from npuvet.ops.add import Add
-from npuvet.ops.convolution import Conv2DLayer, ConvolutionLayer, DepthwiseConv2DLayer
+from npuvet.ops.convolution_layers import Conv2DLayer, ConvolutionLayer, DepthwiseConv2DLayer
 from npuvet.ops.fully_connected import FullyConnectedLayer
 from npuvet.ops.layer import Layer
+from npuvet.ops.space import Data
 from npuvet.ops.window import Padding
 from npuvet.suites.builder import GraphBuilder, build
 from npuvet.suites.draw import Draw
 from npuvet.suites.folding import FoldedProblem, cheapest_folds
-from npuvet.suites.patterns import Data
 from npuvet.suites.problem import Problem
 from npuvet.suites.recipe import Recipe, runs_for
 from npuvet.tensor import DType, Tensor
@@ -83,9 +83,9 @@ class TeflonCase:
             if self.op in (_CONV, _DEPTHWISE):
                 return [builder.weighted(op, x, weights, bias=True)]
             # Branches of like size, so that neither hides the other. AddQuant varies their ratio.
-            gains = (1, 1 if self.op == _ADD else Draw(self.id).between(0.05, 4))
-            branches = [builder.weighted(op, x, weights, bias=True, gain=gain) for gain in gains]
-            return [builder.apply(Add(), branches)]
+            reaches = (1, 1 if self.op == _ADD else Draw(self.id).between(0.05, 4))
+            branches = [builder.weighted(op, x, weights, bias=True, reach=each) for each in reaches]
+            return builder.apply(Add(), *branches)
 
         problem = build(self.id, self.recipe, connect)
         return FoldedProblem(problem.graph, problem.runs, folds) if folds else problem

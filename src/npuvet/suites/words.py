@@ -10,6 +10,8 @@ import typing
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from npuvet.ops.space import Index
+
 _FLAGS = {"yes": True, "no": False}
 _SCALAR = "scalar"
 
@@ -35,7 +37,7 @@ def read(kind: Any, words: Mapping[str, str]) -> dict[str, Any]:
 
 @functools.lru_cache
 def _hints(kind: Any) -> dict[str, Any]:
-    return typing.get_type_hints(kind)
+    return typing.get_type_hints(kind, include_extras=True)
 
 
 def _spell(item: object) -> str:
@@ -49,14 +51,22 @@ def _spell(item: object) -> str:
 
 
 def _read(key: str, hint: Any, text: str) -> Any:
+    if hint == Index:
+        if not re.fullmatch(r"-?[0-9]{1,9}", text):
+            raise ValueError(f"{key} needs whole numbers")
+        return int(text)
+    if hint is float:
+        if not re.fullmatch(r"-?[0-9]{1,3}(\.[0-9]{1,4})?", text):
+            raise ValueError(f"{key} needs a number such as 0.25")
+        return float(text)
     if hint is int:
         least = 0 if key == "seed" else 1
         if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < least:
             raise ValueError(f"{key} needs whole numbers from {least} to 999999999")
         return int(text)
     if typing.get_origin(hint) is tuple:
-        sizes = () if text == _SCALAR else tuple(_read(key, int, part) for part in text.split("x"))
-        slots = typing.get_args(hint)
+        slots, parts = typing.get_args(hint), [] if text == _SCALAR else text.split("x")
+        sizes = tuple(_read(key, slots[0], part) for part in parts)
         if ... not in slots and len(sizes) != len(slots):
             raise ValueError(f"{key} needs {len(slots)} sizes, joined by x")
         return sizes

@@ -4,6 +4,19 @@ from __future__ import annotations
 
 from ..target import Target
 from .litert import Delegate, OptimizedKernels, ReferenceKernels, Xnnpack
+from .litert_gpu import LiteRTGpu
+from .onnx_runtime import OnnxRuntime
+from .open_vino import OpenVino
+from .tflite_micro import TFLiteMicro
 
-_ALL: tuple[type[Target], ...] = (Xnnpack, ReferenceKernels, OptimizedKernels, Delegate)
+_ALL: tuple[type[Target], ...] = (
+    Xnnpack,
+    ReferenceKernels,
+    OptimizedKernels,
+    Delegate,
+    LiteRTGpu,
+    TFLiteMicro,
+    OnnxRuntime,
+    OpenVino,
+)
 TARGETS = {target.name: target for target in _ALL}

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-import importlib
 import importlib.util
 import os
 from typing import Any, ClassVar, Sequence
 
 import numpy as np
 
-from ..target import Placement, RefusedError, Session, Target, UnavailableError
+from ..target import Placement, RefusedError, Session, Target, UnavailableError, require
 
 _PACKAGES = ("ai_edge_litert", "tflite_runtime")
 
@@ -26,10 +25,7 @@ def _package() -> str:
 
 
 def _runtime() -> Any:
-    try:
-        return importlib.import_module(f"{_package()}.interpreter")
-    except ImportError as error:
-        raise UnavailableError(f"{_package()} is installed but does not import: {error}") from None
+    return require(f"{_package()}.interpreter")
 
 
 class _LiteRT(Target):
@@ -49,7 +45,7 @@ class _LiteRT(Target):
     @classmethod
     def versions(cls) -> dict[str, str]:
         _runtime()
-        return {_package(): str(importlib.import_module(_package()).__version__)}
+        return {_package(): str(require(_package()).__version__)}
 
     def load(self, model: bytes) -> Session:
         try:

@@ -1,0 +1,102 @@
+"""ONNX Runtime, with any of its execution providers."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Sequence
+
+from ..target import Placement, RefusedError, Session, Target, UnavailableError, require
+
+_LEVELS = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+_CPU = "CPUExecutionProvider"
+# Providers often leave the conversions at a model's edges to the CPU, and compute the op itself.
+_CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "Cast")
+
+
+def _runtime() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    runtime = require("onnxruntime", "onnxruntime")
+    runtime.disable_telemetry_events()
+    return runtime
+
+
+class OnnxRuntime(Target):
+    name = "onnxruntime"
+    summary = "ONNX Runtime: provider=NAME, optimize=LEVEL, session.KEY, or a key of the provider"
+    formats = ("onnx",)
+    optional = None
+
+    def __init__(self, options: dict[str, str]) -> None:
+        self._runtime = runtime = _runtime()
+        options = dict(options)
+        wanted, level = options.pop("provider", "cpu"), options.pop("optimize", "all")
+        available = {name.lower(): name for name in runtime.get_available_providers()}
+        provider = available.get(
+            wanted.lower(), available.get(f"{wanted.lower()}executionprovider")
+        )
+        if provider is None:
+            names = ", ".join(available.values())
+            raise UnavailableError(f"this ONNX Runtime has no provider {wanted}. It has {names}")
+        if level not in _LEVELS:
+            raise UnavailableError(f"optimize is one of {', '.join(_LEVELS)}")
+
+        self._settings = settings = runtime.SessionOptions()
+        settings.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, _LEVELS[level])
+        settings.intra_op_num_threads = 1
+        settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        for key in [key for key in options if key.startswith(("session.", "ep.", "mlas."))]:
+            settings.add_session_config_entry(key, options.pop(key))
+        if provider == _CPU and options:
+            raise UnavailableError(f"the CPU provider has no option {next(iter(options))!r}")
+        if provider != _CPU and not hasattr(
+            runtime.InferenceSession, "get_provider_graph_assignment_info"
+        ):
+            # Too old to tell placement, so make it refuse any model that would fall back.
+            settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        self._provider, self._options = provider, options
+
+    @classmethod
+    def versions(cls) -> dict[str, str]:
+        return {"onnxruntime": _runtime().__version__}
+
+    def load(self, model: bytes) -> Session:
+        providers = [(self._provider, self._options)]
+        try:
+            session = self._runtime.InferenceSession(
+                model, self._settings, providers, enable_fallback=0
+            )
+        except Exception as error:  # its errors have no common base
+            raise RefusedError(str(error)) from None
+        return _Session(session, self._provider)
+
+
+class _Session(Session):
+    def __init__(self, session: Any, provider: str) -> None:
+        self._session, self._provider = session, provider
+        self._inputs = [argument.name for argument in session.get_inputs()]
+
+    def placement(self) -> Placement:
+        if self._provider not in self._session.get_providers():
+            return Placement([], ["the model"])
+        if self._provider == _CPU or not hasattr(
+            self._session, "get_provider_graph_assignment_info"
+        ):
+            return Placement(["the model"], [])
+        nodes = [
+            (node.op_type, part.ep_name == self._provider)
+            for part in self._session.get_provider_graph_assignment_info()
+            for node in part.get_nodes()
+        ]
+        ops = [node for node in nodes if node[0] not in _CONVERSIONS] or nodes
+        return Placement([op for op, taken in ops if taken], [op for op, taken in ops if not taken])
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        return list(self._session.run(None, dict(zip(self._inputs, inputs))))
+
+    def close(self) -> None:
+        self._session = None

@@ -1,0 +1,81 @@
+"""OpenVINO, on any of its devices and from either format."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+from typing import Any, Sequence
+
+from ..target import Placement, RefusedError, Session, Target, UnavailableError, require
+
+
+def _runtime() -> Any:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    return require("openvino", "openvino")
+
+
+class OpenVino(Target):
+    name = "openvino"
+    summary = "OpenVINO: device=NAME, format=onnx or tflite; other keys are the device's properties"
+    formats = ("onnx", "tflite")
+    optional = None
+    via_float = True
+
+    def __init__(self, options: dict[str, str]) -> None:
+        self._core = _runtime().Core()
+        self._properties = dict(options)
+        self._format = self._properties.pop("format", "onnx")
+        self._device = self._properties.pop("device", "CPU").upper()
+        available = self._core.available_devices
+        # AUTO and HETERO choose for themselves, and could run the model on the CPU unseen.
+        if self._device not in {*available, *(name.partition(".")[0] for name in available)}:
+            raise UnavailableError(
+                f"there is no device {self._device}. It has {', '.join(available)}"
+            )
+        if self._device == "CPU":
+            # Or it takes bf16 on the processors that have it, and all cores in every agent.
+            defaults = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": "1"}
+            self._properties = {**defaults, **self._properties}
+        try:
+            self._core.set_property(self._device, self._properties)
+        except RuntimeError as error:
+            raise UnavailableError(str(error).strip().splitlines()[-1]) from None
+
+    @classmethod
+    def versions(cls) -> dict[str, str]:
+        return {"openvino": _runtime().__version__}
+
+    def driver(self) -> dict[str, str]:
+        return {"device": self._core.get_property(self._device, "FULL_DEVICE_NAME")}
+
+    def load(self, model: bytes) -> Session:
+        try:
+            return _Session(self._core.compile_model(self._read(model), self._device))
+        except RuntimeError as error:
+            raise RefusedError(str(error)) from None
+
+    def _read(self, model: bytes) -> Any:
+        if self._format == "onnx":
+            return self._core.read_model(model)
+        with tempfile.TemporaryDirectory() as folder:  # it reads TFLite only from a file
+            path = os.path.join(folder, "model.tflite")
+            with open(path, "wb") as file:
+                file.write(model)
+            return self._core.read_model(path)
+
+
+class _Session(Session):
+    def __init__(self, compiled: Any) -> None:
+        self._request = compiled.create_infer_request()
+
+    def placement(self) -> Placement:
+        # One device compiles all of a model, or refuses it.
+        return Placement(["the model"], [])
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        self._request.infer(list(inputs))
+        return [tensor.data.copy() for tensor in self._request.output_tensors]
+
+    def close(self) -> None:
+        self._request = None

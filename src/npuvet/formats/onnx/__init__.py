@@ -1,0 +1,1 @@
+"""ONNX models, with quantized ops in QDQ form."""

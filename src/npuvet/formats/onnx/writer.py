@@ -1,0 +1,32 @@
+"""Writes a Graph as an ONNX model."""
+
+from onnx import ValueInfoProto, helper
+
+from npuvet.formats.model import Model
+from npuvet.formats.onnx.draft import Draft
+from npuvet.formats.onnx.operators import IMAGE_OPS, write_node
+from npuvet.graph import Graph
+from npuvet.tensor import Tensor
+
+_IR_VERSIONS = {19: 9, 20: 9, 21: 10}  # the first of each opset, which old runtimes still read
+
+
+def write(graph: Graph) -> Model:
+    # A graph of images is NCHW throughout. Transposes in it would be extra ops, which a device
+    # might leave to the CPU.
+    draft = Draft(channels_first=any(isinstance(node.op, IMAGE_OPS) for node in graph.nodes))
+    for node in graph.nodes:
+        write_node(draft, node)
+
+    def declared(tensor: Tensor) -> ValueInfoProto:
+        dtype = helper.np_dtype_to_tensor_dtype(tensor.dtype.numpy)
+        return helper.make_tensor_value_info(tensor.name, dtype, draft.per_axis(tensor.shape))
+
+    inputs, outputs = (list(map(declared, tensors)) for tensors in (graph.inputs, graph.outputs))
+    model = helper.make_model(
+        helper.make_graph(draft.nodes, "case", inputs, outputs, draft.constants),
+        opset_imports=[helper.make_opsetid("", draft.opset)],
+        ir_version=_IR_VERSIONS[draft.opset],
+        producer_name="npuvet",
+    )
+    return Model(model.SerializeToString(), draft.layout.channels_first)

@@ -1,0 +1,106 @@
+"""Products of stacks of matrices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from npuvet.ops.dot_product import DotProduct
+from npuvet.ops.layer import Builder, Layer
+from npuvet.ops.space import Data, Space, grid
+from npuvet.ops.summation import Summation
+from npuvet.tensor import Array, Shape, Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchMatMul(DotProduct):
+    """The axes before the last two broadcast. Both operands may be live."""
+
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+    def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
+        a, b = inputs
+        rows, depth = a[:-3:-1] if self.transpose_a else a[-2:]
+        other_depth, columns = b[:-3:-1] if self.transpose_b else b[-2:]
+        if depth != other_depth:
+            raise ValueError("the inner sizes of a and b differ")
+        return ((*np.broadcast_shapes(a[:-2], b[:-2]), rows, columns),)
+
+    def contract(self, x: Array, weights: Array, summation: Summation) -> Array:
+        a = x.swapaxes(-1, -2) if self.transpose_a else x
+        b = weights.swapaxes(-1, -2) if self.transpose_b else weights
+        dtype = summation.dtype if a.shape[-1] <= summation.piece else np.float64
+        return np.asarray(a.astype(dtype) @ b.astype(dtype), np.float64)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchMatMulLayer(Layer):
+    a: Shape
+    b: Shape
+    transpose_a: bool = False
+    transpose_b: bool = False
+    constant_b: bool = False
+
+    name: ClassVar[str] = "batch_matmul"
+
+    def __post_init__(self) -> None:
+        if not all(2 <= len(shape) <= 5 for shape in (self.a, self.b)):
+            raise ValueError("a and b need 2 to 5 axes")
+        if self.terms > 1 << 15:
+            raise ValueError("a sum of more than 32,768 terms could overflow int32")
+        self.require_limits(self.b)
+
+    @property
+    def op(self) -> BatchMatMul:
+        return BatchMatMul(transpose_a=self.transpose_a, transpose_b=self.transpose_b)
+
+    @property
+    def output(self) -> Shape:
+        return self.op.shapes([self.a, self.b])[0]
+
+    @property
+    def terms(self) -> int:
+        return self.a[-2 if self.transpose_a else -1]
+
+    @property
+    def footprint(self) -> int:
+        return max(map(math.prod, (self.a, self.b, self.output)))
+
+    def build(self, builder: Builder) -> Sequence[Tensor]:
+        a = builder.operand(self.a, terms=self.terms)
+        return builder.apply(self.op, a, builder.operand(self.b, constant=self.constant_b))
+
+    @classmethod
+    def chosen(cls, **choices: Any) -> Layer:
+        (stack_a, stack_b), rows, depth, columns = map(
+            choices.pop, ("stacks", "rows", "depth", "columns")
+        )
+        a = (depth, rows) if choices["transpose_a"] else (rows, depth)
+        b = (columns, depth) if choices["transpose_b"] else (depth, columns)
+        return cls(a=(*stack_a, *a), b=(*stack_b, *b), **choices)
+
+    @classmethod
+    def space(cls) -> Space:
+        both, small = [False, True], [1, 2, 3, 4, 5, 7, 8, 16]
+        return Space(
+            attributes={
+                "stacks": [((2,), (2,)), ((2, 3), (2, 3)), ((3,), ()), ((2, 1), (3,))],
+                "transpose_a": both,
+                "transpose_b": both,
+                "constant_b": both,
+            },
+            data=[Data.UNIFORM, Data.OFFSET, Data.SMALL],
+            sizes={"rows": small, "depth": small, "columns": small},
+            pinned=[
+                *grid(depth=[17, 31, 64, 65, 257]),
+                *grid(rows=[17, 65]),
+                *grid(columns=[17, 33, 130]),
+                {"stacks": ((), ())},
+            ],
+            network={"rows": [49, 128, 197], "depth": [32, 64, 197], "columns": [32, 64, 197]},
+        )

@@ -1,0 +1,204 @@
+"""Grouped and transposed convolution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from npuvet.ops.activation import Activation
+from npuvet.ops.convolution import Conv2D
+from npuvet.ops.convolution_layers import Conv2DLayer
+from npuvet.ops.dot_product import DotProduct
+from npuvet.ops.layer import Builder, Layer
+from npuvet.ops.space import Choices, Data, Space, grid
+from npuvet.ops.summation import Summation
+from npuvet.ops.window import NO_PADS, Padding, Pads, Pair
+from npuvet.tensor import Array, Shape, Tensor
+
+_SIZES: Choices = {
+    "batch": [1, 1, 2],
+    "height": range(2, 7),
+    "width": range(2, 7),
+    "channels": [2, 3, 4, 8],
+    "filters": [1, 2, 3, 5, 8],
+    "activation": [Activation.NONE, *Activation],
+    "bias": [True, True, False],
+}
+_DATA = (Data.UNIFORM, Data.OFFSET)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupedConv2DLayer(Conv2DLayer):
+    groups: int
+
+    name: ClassVar[str] = "grouped_conv2d"
+
+    def __post_init__(self) -> None:
+        if self.input[3] % self.groups or self.filters % self.groups:
+            raise ValueError("the channels and the filters must be multiples of the groups")
+        super().__post_init__()
+
+    @property
+    def weights(self) -> Shape:
+        return (self.filters, *self.kernel, self.input[3] // self.groups)
+
+    @property
+    def footprint(self) -> int:
+        return max(super().footprint, math.prod(self.input))
+
+    @classmethod
+    def chosen(cls, **choices: Any) -> Layer:
+        """`channels` and `filters` are those of one group."""
+        each = {name: choices[name] * choices["groups"] for name in ("channels", "filters")}
+        return super().chosen(**choices | each)
+
+    @classmethod
+    def space(cls) -> Space:
+        return Space(
+            attributes={
+                "groups": [2, 3, 8],
+                "kernel": [(1, 1), (3, 3), (2, 3)],
+                "stride": [(1, 1), (2, 2)],
+                "padding": list(Padding),
+            },
+            data=_DATA,
+            sizes={**_SIZES, "dilation": [(1, 1), (1, 1), (1, 1), (2, 1)]},
+            pinned=[*grid(channels=[16, 17], filters=[16, 9], groups=[2]), {"groups": 32}],
+            network={
+                "height": [14, 56],
+                "width": [14, 56],
+                "channels": [4, 16, 24],
+                "groups": [4, 32],
+            },
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransposedConv2D(DotProduct):
+    """Weights are [filter, height, width, channel]. Each input pixel adds a patch to the output.
+
+    SAME cuts or extends the output to the input's size times the stride, and `pads` cut its sides.
+    """
+
+    stride: Pair = (1, 1)
+    padding: Padding = Padding.VALID
+    pads: Pads = NO_PADS
+
+    def span(self, x: Shape, weights: Shape, axis: int) -> tuple[int, int, int]:
+        """Along axis 1 or 2: the size that the patches cover, how much is cut off its start, and
+        the output's size."""
+        stride, before, after = self.stride[axis - 1], self.pads[axis - 1], self.pads[axis + 1]
+        covered = (x[axis] - 1) * stride + weights[axis]
+        if self.padding is Padding.SAME:
+            return covered, max(covered - x[axis] * stride, 0) // 2, x[axis] * stride
+        return covered, before, covered - before - after
+
+    def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
+        x, weights = inputs[:2]
+        return ((x[0], self.span(x, weights, 1)[2], self.span(x, weights, 2)[2], weights[0]),)
+
+    def contract(self, x: Array, weights: Array, summation: Summation) -> Array:
+        """A plain convolution, with the kernel turned round, of the input spread out by zeros."""
+        (batch, height, width, channels), (down, across) = x.shape, self.stride
+        spread = np.zeros((batch, height * down, width * across, channels), x.dtype)
+        spread[:, ::down, ::across] = x
+        tall, wide = weights.shape[1] - 1, weights.shape[2] - 1
+        whole = Conv2D(pads=(tall, wide, tall, wide)).contract(
+            spread, weights[:, ::-1, ::-1], summation
+        )
+        (_, top, rows), (_, left, columns) = (
+            self.span(x.shape, weights.shape, axis) for axis in (1, 2)
+        )
+        return whole[:, top : top + rows, left : left + columns]
+
+    def sample(self, x: Array, weights: Shape) -> Array:
+        return x[:8, : 8 + sum(self.pads), : 8 + sum(self.pads)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransposedConv2DLayer(Layer):
+    input: tuple[int, int, int, int]
+    kernel: Pair
+    filters: int
+    stride: Pair = (1, 1)
+    padding: Padding = Padding.VALID
+    pads: Pads = NO_PADS
+    activation: Activation = Activation.NONE
+    bias: bool = True
+
+    name: ClassVar[str] = "transposed_conv2d"
+    weighted: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if (
+            min(self.pads) < 0
+            or min(self.output) < 1
+            or (any(self.pads) and self.padding is Padding.SAME)
+        ):
+            raise ValueError(
+                "pads need padding=valid, cannot be negative, and must leave an output"
+            )
+        self.require_limits(self.weights)
+
+    @property
+    def op(self) -> TransposedConv2D:
+        return TransposedConv2D(
+            stride=self.stride, padding=self.padding, pads=self.pads, activation=self.activation
+        )
+
+    @property
+    def weights(self) -> Shape:
+        return (self.filters, *self.kernel, self.input[3])
+
+    @property
+    def output(self) -> Shape:
+        return self.op.shapes([self.input, self.weights])[0]
+
+    @property
+    def terms(self) -> int:
+        return math.prod(self.weights[1:])
+
+    @property
+    def footprint(self) -> int:
+        sides = (
+            self.input[1 + axis] * self.stride[axis] + 2 * self.kernel[axis] for axis in (0, 1)
+        )
+        return self.input[0] * math.prod(sides) * max(self.input[3], self.filters)
+
+    def build(self, builder: Builder) -> Sequence[Tensor]:
+        x = builder.operand(self.input, terms=self.terms, activation=self.activation)
+        return [builder.weighted(self.op, x, self.weights, bias=self.bias)]
+
+    @classmethod
+    def chosen(cls, **choices: Any) -> Layer:
+        batch, height, width, channels = map(choices.pop, ("batch", "height", "width", "channels"))
+        return cls(input=(batch, height, width, channels), **choices)
+
+    @classmethod
+    def space(cls) -> Space:
+        return Space(
+            attributes={
+                "kernel": [(2, 2), (3, 3), (4, 4), (5, 3), (1, 2)],
+                "stride": [(1, 1), (2, 2), (3, 2)],
+                "padding": list(Padding),
+            },
+            data=_DATA,
+            sizes=_SIZES,
+            pinned=[
+                *({"channels": size} for size in (1, 17, 64)),
+                *({"filters": size} for size in (16, 19)),
+                {"width": 67, "height": 2},
+                {"kernel": (8, 8), "stride": (4, 4)},
+                *grid(pads=[(1, 1, 1, 1), (0, 1, 2, 0)], kernel=[(4, 3)], padding=[Padding.VALID]),
+            ],
+            network={
+                "height": [8, 32, 64],
+                "width": [8, 32, 64],
+                "channels": [16, 64],
+                "filters": [3, 32],
+            },
+        )

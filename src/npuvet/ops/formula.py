@@ -1,0 +1,113 @@
+"""Bounds for ops that are a formula of their operands' real values."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from npuvet.bounds import Bounds
+from npuvet.ops.activation import FusedOp
+from npuvet.ops.rounding import (
+    MULTIPLIER_ERROR,
+    TWO_ROUNDINGS,
+    float_bounds,
+    float_range,
+    integer_bounds,
+)
+from npuvet.precision import Precision
+from npuvet.tensor import Array, Shape, Tensor
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """How far an integer result may be off: so many steps, plus a share of its own size."""
+
+    steps: float | Array
+    relative: float = 0
+
+
+RESCALED = Allowance(TWO_ROUNDINGS, MULTIPLIER_ERROR)  # an exact integer, times a multiplier
+
+
+@dataclass(frozen=True, kw_only=True)
+class Formula(FusedOp):
+    """An op with one output. Unless it says otherwise, it works element by element."""
+
+    # The places where it stops rising or falling with an operand.
+    turns: ClassVar[tuple[float, ...]] = ()
+
+    @abc.abstractmethod
+    def value(self, *operands: Array) -> Array:
+        """The real result, before the activation."""
+
+    def extremes(self, lows: Sequence[Array], highs: Sequence[Array]) -> tuple[Array, Array]:
+        """The least and greatest result for operands in these ranges."""
+        candidates = [
+            [low, high, *(np.clip(turn, low, high) for turn in self.turns)]
+            for low, high in zip(lows, highs, strict=True)
+        ]
+        values = [self.value(*operands) for operands in itertools.product(*candidates)]
+        return functools.reduce(np.minimum, values), functools.reduce(np.maximum, values)
+
+    def allowance(self, inputs: Sequence[Bounds], output: Tensor) -> Allowance:
+        return RESCALED
+
+    def float_error(
+        self, sizes: Sequence[Array], result: Array, precision: Precision
+    ) -> float | Array:
+        """The error before the last rounding, from the operands' and the result's magnitudes."""
+        return 0
+
+    def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
+        return (np.broadcast_shapes(*inputs),)
+
+    def exact(self, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
+        return (self.activation.apply(self.value(*(x.real() for x in inputs))),)
+
+    def bounds(
+        self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
+    ) -> tuple[Bounds, ...]:
+        (output,) = outputs
+        lows, highs = zip(*(_real_range(x, precision) for x in inputs), strict=True)
+        if all(low is high for low, high in zip(lows, highs, strict=True)):
+            low = high = self.value(*lows)
+        else:
+            low, high = self.extremes(lows, highs)
+
+        if output.dtype.is_float:
+            sizes = [np.maximum(-a, b) for a, b in zip(lows, highs, strict=True)]
+            error = (high - low) / 2 + self.float_error(sizes, np.maximum(-low, high), precision)
+            return (
+                float_bounds(output, (low + high) / 2, error, self.activation, precision.storage),
+            )
+        scale, allowance = output.quantization.scale, self.allowance(inputs, output)
+        return (
+            integer_bounds(
+                output,
+                low / scale,
+                high / scale,
+                allowance.steps,
+                self.activation,
+                allowance.relative,
+            ),
+        )
+
+
+def steps_from_zero(operand: Bounds) -> Array:
+    """How far from its zero point each element of an integer operand can be."""
+    zero_point = float(operand.tensor.quantization.zero_point)
+    low, high = np.asarray(operand.low, np.float64), np.asarray(operand.high, np.float64)
+    return np.asarray(np.maximum(zero_point - low, high - zero_point))
+
+
+def _real_range(operand: Bounds, precision: Precision) -> tuple[Array, Array]:
+    if operand.tensor.dtype.is_float:
+        return float_range(operand, precision.storage)
+    low = operand.tensor.real(operand.low)
+    return low, low if operand.is_known else operand.tensor.real(operand.high)

@@ -1,0 +1,171 @@
+"""Average and max pooling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from npuvet.graph import Op
+from npuvet.ops.activation import Activation, FusedOp
+from npuvet.ops.formula import Formula
+from npuvet.ops.layer import Builder, Layer, OneInputLayer
+from npuvet.ops.rounding import sum_error
+from npuvet.ops.selection import Selection
+from npuvet.ops.space import Choices, Data, Space, grid
+from npuvet.ops.window import NO_PADS, Padding, Pads, Pair, Slide, image_for, slides, windows
+from npuvet.precision import Precision
+from npuvet.tensor import Array, Quantization, Shape, Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool(FusedOp):
+    kernel: Pair
+    stride: Pair = (1, 1)
+    padding: Padding = Padding.VALID
+    pads: Pads = NO_PADS
+    ceil: bool = False
+
+    def slides(self, x: Shape) -> tuple[Slide, Slide]:
+        return slides(x, self.kernel, self.stride, (1, 1), self.padding, self.pads, self.ceil)
+
+    def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
+        (x,) = inputs
+        down, across = self.slides(x)
+        return ((x[0], down.positions, across.positions, x[3]),)
+
+    def output_quantization(self, inputs: Sequence[Tensor]) -> Quantization:
+        return inputs[0].quantization
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaxPool(Pool, Selection):
+    def select(self, operands: Sequence[Array]) -> Sequence[Array]:
+        (x,) = operands
+        return [windows(x, *self.slides(x.shape), np.float64, -np.inf).max(axis=(3, 4))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AveragePool(Pool, Formula):
+    """An exact sum, then a rounded division or a multiplier."""
+
+    count_pads: bool = False  # whether padding counts in the divisor. An overhang never does.
+
+    def value(self, *operands: Array) -> Array:
+        (x,) = operands
+        down, across = self.slides(x.shape)
+        total = np.einsum("nyxijc->nyxc", windows(x, down, across, np.float64))
+        return np.asarray(total / np.outer(self._counts(down), self._counts(across))[:, :, None])
+
+    def extremes(self, lows: Sequence[Array], highs: Sequence[Array]) -> tuple[Array, Array]:
+        return self.value(*lows), self.value(*highs)
+
+    def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
+        """The sum's, with two more roundings for a reciprocal and a product."""
+        terms = math.prod(self.kernel)
+        return sum_error(terms + 2, self.value(*sizes) * terms, precision) / terms
+
+    def _counts(self, slide: Slide) -> Array:
+        before, after = slide.pads
+        first, end = (
+            (0, before + slide.size + after) if self.count_pads else (before, before + slide.size)
+        )
+        starts = np.arange(slide.positions) * slide.stride
+        return np.asarray(np.minimum(starts + slide.kernel, end) - np.maximum(starts, first))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaxPoolLayer(OneInputLayer):
+    input: tuple[int, int, int, int]
+    kernel: Pair
+    stride: Pair = (1, 1)
+    padding: Padding = Padding.VALID
+    pads: Pads = NO_PADS
+    ceil: bool = False
+    activation: Activation = Activation.NONE
+
+    name: ClassVar[str] = "max_pool2d"
+
+    def __post_init__(self) -> None:
+        if any(pad >= self.kernel[side % 2] for side, pad in enumerate(self.pads)):
+            raise ValueError("each pad must be smaller than the kernel")
+        super().__post_init__()
+
+    @property
+    def window(self) -> Choices:
+        names = ("kernel", "stride", "padding", "pads", "ceil", "activation")
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def op(self) -> Op:
+        return MaxPool(**self.window)
+
+    @property
+    def terms(self) -> int:
+        return math.prod(self.kernel)
+
+    def build(self, builder: Builder) -> Sequence[Tensor]:
+        return builder.apply(self.op, builder.operand(self.input, activation=self.activation))
+
+    @classmethod
+    def chosen(cls, **choices: Any) -> Layer:
+        return cls(input=image_for(choices), **choices)
+
+    @classmethod
+    def space(cls) -> Space:
+        plain = {"padding": Padding.VALID, "activation": Activation.NONE}
+        square = {"kernel": (3, 3), "stride": (2, 2), "height": 8, "width": 7, **plain}
+        return Space(
+            attributes={
+                "kernel": [(2, 2), (3, 3), (1, 3), (5, 2)],
+                "stride": [(1, 1), (2, 2), (3, 2)],
+                "padding": list(Padding),
+                "activation": [Activation.NONE, Activation.RELU6],
+            },
+            data=[Data.UNIFORM, Data.OFFSET],
+            sizes={
+                "batch": [1, 1, 2],
+                "height": range(2, 10),
+                "width": range(2, 10),
+                "channels": [1, 2, 3, 5, 8, 16],
+            },
+            pinned=[
+                *({"channels": size} for size in (17, 32, 63, 260)),
+                *(
+                    {"kernel": (n, n), "height": n, "width": n, "channels": 19, **plain}
+                    for n in (7, 19)
+                ),
+                {"width": 130, "height": 3},
+                {"activation": Activation.RELU},
+                {"activation": Activation.RELU1},
+                {**square, "pads": (1, 0, 2, 1)},
+                {**square, "pads": (1, 1, 1, 1), "ceil": True},
+                {**square, "ceil": True},
+            ],
+            network={
+                "height": [7, 14, 56, 112],
+                "width": [7, 14, 56, 112],
+                "channels": [24, 64, 512],
+            },
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AveragePoolLayer(MaxPoolLayer):
+    count_pads: bool = False
+
+    name: ClassVar[str] = "average_pool2d"
+
+    @property
+    def op(self) -> Op:
+        return AveragePool(**self.window, count_pads=self.count_pads)
+
+    @classmethod
+    def space(cls) -> Space:
+        space = super().space()
+        counted = [{**choices, "count_pads": True} for choices in space.pinned if "pads" in choices]
+        whole_images = grid(kernel=[(24, 24)], height=[24], width=[24], padding=[Padding.VALID])
+        return replace(space, pinned=[*space.pinned, *counted], accumulating=whole_images)

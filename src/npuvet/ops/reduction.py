@@ -1,0 +1,180 @@
+"""Mean, sum, maximum and arg max over axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from npuvet.bounds import Bounds
+from npuvet.graph import Op
+from npuvet.ops.activation import FusedOp
+from npuvet.ops.formula import Allowance, Formula
+from npuvet.ops.layer import OneInputLayer, require_axes
+from npuvet.ops.rounding import MULTIPLIER_ERROR, TWO_ROUNDINGS, sum_error
+from npuvet.ops.selection import Selection, centred_range
+from npuvet.ops.space import Data, Index, Space
+from npuvet.precision import Precision
+from npuvet.tensor import Array, DType, Shape, Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reduction(FusedOp):
+    axes: tuple[int, ...]
+    keep_dims: bool = False
+
+    def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
+        (x,) = inputs
+        reduced = {axis % len(x) for axis in self.axes}
+        kept = (axis for axis in range(len(x)) if self.keep_dims or axis not in reduced)
+        return (tuple(1 if axis in reduced else x[axis] for axis in kept),)
+
+    def count(self, x: Shape) -> int:
+        return math.prod(x[axis] for axis in self.axes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sum(Reduction, Formula):
+    def value(self, *operands: Array) -> Array:
+        return np.asarray(operands[0].sum(self.axes, keepdims=self.keep_dims))
+
+    def extremes(self, lows: Sequence[Array], highs: Sequence[Array]) -> tuple[Array, Array]:
+        return self.value(*lows), self.value(*highs)
+
+    def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
+        return sum_error(self.count(sizes[0].shape), self.value(*sizes), precision)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mean(Sum):
+    def value(self, *operands: Array) -> Array:
+        return super().value(*operands) / self.count(operands[0].shape)
+
+    def allowance(self, inputs: Sequence[Bounds], output: Tensor) -> Allowance:
+        """LiteRT's optimized kernels rescale the input's zero point apart, and round that too."""
+        quantization = inputs[0].tensor.quantization
+        offset = quantization.zero_point * quantization.scale / output.quantization.scale
+        return Allowance(TWO_ROUNDINGS + abs(offset - round(offset)), MULTIPLIER_ERROR)
+
+    def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
+        """The sum's, with two more roundings for a reciprocal and a product."""
+        terms = self.count(sizes[0].shape)
+        return sum_error(terms + 2, self.value(*sizes) * terms, precision) / terms
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReduceMax(Reduction, Selection):
+    def select(self, operands: Sequence[Array]) -> Sequence[Array]:
+        return [np.asarray(operands[0].max(self.axes, keepdims=self.keep_dims))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArgMax(Reduction):
+    """Over one axis. Of equal values the first wins, in TFLite and in ONNX."""
+
+    def output_type(self, inputs: Sequence[Tensor]) -> DType:
+        return DType.INT32
+
+    def exact(self, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
+        return (np.asarray(inputs[0].values.argmax(self.axes[0]), np.float64),)
+
+    def bounds(
+        self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
+    ) -> tuple[Bounds, ...]:
+        """With doubt in the input: from the first place that can win to the last that can."""
+        (axis,), (low, high) = self.axes, centred_range(inputs[0], precision)
+        surest = low.max(axis, keepdims=True)
+        first = np.asarray((high >= surest).argmax(axis), np.float64)
+        can_beat = high > surest
+        last = (low.shape[axis] - 1 - np.flip(can_beat, axis).argmax(axis)) * can_beat.any(axis)
+        return (
+            Bounds(outputs[0], first, np.asarray(np.maximum(last, low.argmax(axis)), np.float64)),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReductionLayer(OneInputLayer):
+    axes: tuple[Index, ...]
+    keep_dims: bool = False
+
+    kind: ClassVar[type[Reduction]]
+
+    def __post_init__(self) -> None:
+        if not self.axes:
+            raise ValueError("it needs an axis")
+        require_axes(self.axes, self.input)
+        super().__post_init__()
+
+    @property
+    def op(self) -> Op:
+        return self.kind(axes=self.axes, keep_dims=self.keep_dims)
+
+    @property
+    def terms(self) -> int:
+        return math.prod(self.input[axis] for axis in self.axes)
+
+    @classmethod
+    def space(cls) -> Space:
+        return Space(
+            attributes={"axes": [(1, 2), (-1,), (1,), (0, 2)], "keep_dims": [True, False]},
+            data=[Data.UNIFORM, Data.OFFSET],
+            sizes={"input": [(1, 3, 4, 8), (2, 5, 3, 7), (1, 7, 7, 19), (3, 4, 5), (2, 2, 6, 16)]},
+            pinned=[
+                {"input": (9, 13), "axes": (-1,)},
+                {"input": (4, 385), "axes": (1,)},
+                {"input": (1, 7, 7, 130), "axes": (1, 2)},
+                {"input": (1, 33, 33, 8), "axes": (1, 2), "keep_dims": True},
+                {"input": (2, 3, 2, 4, 3), "axes": (1, 3)},
+                {"input": (3, 4, 5), "axes": (0, 1, 2)},
+            ],
+            network={
+                "input": [(1, 7, 7, 1280), (1, 56, 56, 72), (1, 197, 384)],
+                "axes": [(1, 2), (-1,)],
+            },
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeanLayer(ReductionLayer):
+    name: ClassVar[str] = "mean"
+    kind: ClassVar[type[Reduction]] = Mean
+
+
+@dataclass(frozen=True, kw_only=True)
+class SumLayer(ReductionLayer):
+    name: ClassVar[str] = "sum"
+    kind: ClassVar[type[Reduction]] = Sum
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReduceMaxLayer(ReductionLayer):
+    name: ClassVar[str] = "reduce_max"
+    kind: ClassVar[type[Reduction]] = ReduceMax
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArgMaxLayer(OneInputLayer):
+    axis: Index = -1
+
+    name: ClassVar[str] = "arg_max"
+
+    def __post_init__(self) -> None:
+        require_axes([self.axis], self.input)
+        super().__post_init__()
+
+    @property
+    def op(self) -> Op:
+        return ArgMax(axes=(self.axis,))
+
+    @classmethod
+    def space(cls) -> Space:
+        return Space(
+            attributes={"axis": [-1, 0, 1]},
+            data=[Data.UNIFORM, Data.SMALL],  # few levels give ties
+            sizes={"input": [(3, 4, 5, 6), (5, 7), (2, 9, 21)]},
+            pinned=[{"input": (8, classes), "axis": -1} for classes in (16, 17, 65, 300, 1001)],
+            network={"input": [(8, 1000), (1, 129, 129, 21), (4, 30522)], "axis": [-1]},
+        )

@@ -1,0 +1,66 @@
+"""Bounds for ops whose every output is one of their inputs, untouched."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from npuvet.bounds import Bounds
+from npuvet.ops.activation import Activation, FusedOp
+from npuvet.ops.rounding import float_range, integer_bounds
+from npuvet.precision import Precision
+from npuvet.tensor import Array, Quantization, Shape, Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection(FusedOp):
+    """It moves values, or picks the largest or smallest. So it has no allowance at all.
+
+    Inputs and outputs share one quantization. Raising an input never lowers an output, so the
+    op carries each end of the bounds on its own.
+    """
+
+    @abc.abstractmethod
+    def select(self, operands: Sequence[Array]) -> Sequence[Array]:
+        """The outputs, from operands in which 0 stands for zero."""
+
+    def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
+        """Found by selecting from arrays that take no memory. An op that copies overrides this."""
+        hollow = [np.broadcast_to(np.int8(0), shape) for shape in inputs]
+        return tuple(output.shape for output in self.select(hollow))
+
+    def output_quantization(self, inputs: Sequence[Tensor]) -> Quantization:
+        return inputs[0].quantization
+
+    def exact(self, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
+        return tuple(map(self.activation.apply, self.select([x.real() for x in inputs])))
+
+    def bounds(
+        self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
+    ) -> tuple[Bounds, ...]:
+        lows, highs = zip(*(centred_range(x, precision) for x in inputs), strict=True)
+        least = most = self.select(lows)
+        if any(low is not high for low, high in zip(lows, highs, strict=True)):
+            most = self.select(highs)
+        return tuple(
+            unchanged(*each, self.activation) for each in zip(outputs, least, most, strict=True)
+        )
+
+
+def centred_range(operand: Bounds, precision: Precision) -> tuple[Array, Array]:
+    """The ends of an operand in float64, less any zero point."""
+    if operand.tensor.dtype.is_float:
+        return float_range(operand, precision.storage)
+    zero_point = operand.tensor.quantization.zero_point
+    low = np.subtract(operand.low, zero_point, dtype=np.float64)
+    return low, low if operand.is_known else operand.high - zero_point
+
+
+def unchanged(output: Tensor, low: Array, high: Array, activation: Activation) -> Bounds:
+    """Bounds on values that need no rounding, from their centred range."""
+    if output.dtype.is_float:
+        return Bounds(output, activation.apply(low), activation.apply(high))
+    return integer_bounds(output, low, high, 0, activation)

@@ -1,0 +1,109 @@
+"""Softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from npuvet.bounds import Bounds
+from npuvet.graph import Op
+from npuvet.ops.formula import RESCALED, Allowance, Formula
+from npuvet.ops.layer import require_axes
+from npuvet.ops.rounding import sum_error
+from npuvet.ops.space import Data, Index, Space
+from npuvet.ops.unary import unit_range
+from npuvet.ops.unary_layers import UnaryLayer
+from npuvet.precision import Precision
+from npuvet.tensor import Array, DType, Quantization, Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Softmax(Formula):
+    axis: int = -1
+    beta: float = 1
+
+    def output_quantization(self, inputs: Sequence[Tensor]) -> Quantization:
+        return unit_range(inputs[0].dtype)
+
+    def value(self, *operands: Array) -> Array:
+        terms = self._terms(operands[0], operands[0])
+        return np.asarray(terms / terms.sum(self.axis, keepdims=True))
+
+    def extremes(self, lows: Sequence[Array], highs: Sequence[Array]) -> tuple[Array, Array]:
+        """An element is least where it is low and all the others high, and the other way round."""
+        low, high = self._terms(lows[0], highs[0]), self._terms(highs[0], highs[0])
+        others_low, others_high = (
+            terms.sum(self.axis, keepdims=True) - terms for terms in (low, high)
+        )
+        return low / np.maximum(low + others_high, 1e-300), high / np.maximum(
+            high + others_low, 1e-300
+        )
+
+    def allowance(self, inputs: Sequence[Bounds], output: Tensor) -> Allowance:
+        """In 16 bits the reference kernel takes each exp from a table over [-10, 0], in 15 bits.
+
+        One exp is then off by up to 1.5 steps for the cut at -10 and 1 for rounding the table. Of
+        its value, it is off by 1.6 for the lines between 513 entries and 3.75 for rounding the
+        input. The sum gathers all of these, and its reciprocal, from a table, is right to 2^-13.
+        """
+        if output.dtype is not DType.INT16:
+            return RESCALED
+        x = inputs[0].tensor.real(inputs[0].high)
+        terms = self._terms(x, x)
+        total, errors = terms.sum(self.axis, keepdims=True), 1.5 + 1 + (1.6 + 3.75) * terms
+        gathered = terms / total * errors.sum(self.axis, keepdims=True)
+        return Allowance(0.5 + (errors + gathered) / total, 2.0**-13)
+
+    def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
+        """Vulkan lets exp(t) be 3 + 2|t| units off, and t is itself rounded twice.
+
+        That comes in above and below the line, with the sum's error and a division's 2.5 units.
+        """
+        storage = precision.storage
+        exponent = 2 * self.beta * sizes[0].max(self.axis, keepdims=True)
+        relative = storage.epsilon * (2 * (3 + 4 * exponent) + 2.5)
+        return np.asarray(result * relative + sum_error(result.shape[self.axis], result, precision))
+
+    def _terms(self, x: Array, highest: Array) -> Array:
+        return np.asarray(np.exp(self.beta * (x - highest.max(self.axis, keepdims=True))))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoftmaxLayer(UnaryLayer):
+    axis: Index = -1
+    beta: float = 1.0
+
+    name: ClassVar[str] = "softmax"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_axes([self.axis], self.input)
+        if self.beta <= 0:
+            raise ValueError("beta must be above 0")
+
+    @property
+    def op(self) -> Op:
+        return Softmax(axis=self.axis, beta=self.beta)
+
+    @classmethod
+    def space(cls) -> Space:
+        return Space(
+            # At a reach of 40 one class often takes all, which is just past the output's range.
+            attributes={"reach": [2.0, 8.0, 40.0], "beta": [1.0, 0.5]},
+            sizes={"input": [(8, 2), (4, 10), (2, 3, 7), (1, 2, 3, 16), (5, 3)]},
+            data=[Data.UNIFORM],
+            pinned=[
+                *(
+                    {"input": (3, classes), "reach": 40.0, "beta": 1.0}
+                    for classes in (17, 33, 128, 255, 1001)
+                ),
+                {"input": (2, 5, 3), "axis": 1},
+            ],
+            network={
+                "input": [(1, 1000), (8, 1001), (12, 197, 197), (1, 64, 64, 21)],
+                "reach": [40.0],
+            },
+        )
