@@ -9,7 +9,7 @@ import time
 from threadpoolctl import threadpool_limits
 from timing import REFERENCE, XNNPACK, infer, load, time_npuvet
 
-from npuvet.formats import tflite
+from npuvet import formats
 from npuvet.suites.catalog import suite_cases
 
 ROUNDS = 3
@@ -21,7 +21,7 @@ def plain_loop(cases):
     started = time.perf_counter()
     for case in cases:
         problem = case.build()
-        model = tflite.write(problem.graph)
+        model = formats.write(problem.graph, "tflite").content
         for resolver in (REFERENCE, XNNPACK):
             infer(load(model, resolver), problem.runs[0])
     return time.perf_counter() - started

@@ -16,7 +16,7 @@ from collections import Counter
 import numpy as np
 from timing import OPTIMIZED, REFERENCE, XNNPACK, infer, largest_child_megabytes, load, time_npuvet
 
-from npuvet.formats import tflite
+from npuvet import formats
 from npuvet.graph import Graph, Node
 from npuvet.ops.add import Add
 from npuvet.suites import teflon
@@ -63,7 +63,7 @@ def mesa_recipe(cases, cpu_kernels):
     for case in cases:
         with timed("build"):
             graph = unfitted_graph(case)
-            model, inputs = tflite.write(graph), [noise(graph.inputs[0].shape)]
+            model, inputs = formats.write(graph, "tflite").content, [noise(graph.inputs[0].shape)]
         outputs = {}
         for name, resolver in (("cpu", cpu_kernels), ("device", XNNPACK)):
             with timed(f"{name} load"):

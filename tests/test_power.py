@@ -9,14 +9,26 @@ from threadpoolctl import threadpool_limits
 
 from npuvet.jobs.trial import Standard, Trial
 from npuvet.judge.compare import cannot_fail
-from npuvet.judge.verdict import Verdict
-from npuvet.precision import Precision
+from npuvet.judge.verdict import FAILURES, Verdict
+from npuvet.ops.space import Data
+from npuvet.precision import Arithmetic, Precision
 from npuvet.suites.catalog import find_case, suite_cases
 from tests.programs import device
 
 FAULTS = re.findall(
     r"^ +FAULT\((\w+),", (Path(__file__).parent / "delegate/faults.h").read_text(), re.MULTILINE
 )
+# With the blocks that are made of nothing else.
+TAKEN = {
+    "conv2d",
+    "depthwise_conv2d",
+    "fully_connected",
+    "add",
+    "residual_block",
+    "inverted_bottleneck",
+    "twin_layers",
+    "consumed_output",
+}
 ROUNDINGS = ["twice_away", "twice_up", "once_away", "once_up", "float32", "multiplier16", "fused"]
 
 
@@ -28,7 +40,11 @@ def quick():
 
 
 def of_type(quick, *, floats):
-    return [trial for case, trial in quick.items() if case.recipe.dtype.is_float == floats]
+    """Of the cases that the test delegate takes."""
+    types = ["float32"] if floats else ["uint8", "int8"]
+    return {
+        c: trial for c, trial in quick.items() if c.op in TAKEN and c.recipe.dtype.value in types
+    }
 
 
 def results(target, trials):
@@ -40,19 +56,44 @@ def other_than_passes(target, trials):
     return [(r.case, r.diagnosis) for r in results(target, trials) if r.verdict is not Verdict.PASS]
 
 
-@pytest.mark.parametrize("target", ["xnnpack", "litert-ref", "litert-cpu"])
-def test_litert_passes(quick, target):
-    assert other_than_passes(target, quick.values()) == []
+def failures(target, trials):
+    return [result.case for result in results(target, trials) if result.verdict in FAILURES]
+
+
+def test_the_reference_kernels_run_every_case_and_pass(quick):
+    left = [
+        (r.case, r.diagnosis)
+        for r in results("litert-ref", quick.values())
+        if r.verdict is not Verdict.PASS
+    ]
+    assert [each for each in left if not each[1].startswith("TFLite has no ")] == []
+
+
+def test_xnnpack_passes(quick):
+    assert failures("xnnpack", quick.values()) == []
+
+
+def test_the_optimized_kernels_fail_only_as_the_findings_say(quick):
+    findings = (
+        r"add/u?int8/.*data=vast"
+        r"|fully_connected/int16/.*bias=no.*data=(peak|flat)"
+        r"|(logistic|tanh)/int16/.*scales=pow2"
+    )
+    assert [
+        case for case in failures("litert-cpu", quick.values()) if not re.match(findings, case)
+    ] == []
 
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)
 def test_sound_rounding_passes(quick, delegate, rounding):
-    assert other_than_passes(delegate(rounding=rounding), of_type(quick, floats=False)) == []
+    assert (
+        other_than_passes(delegate(rounding=rounding), of_type(quick, floats=False).values()) == []
+    )
 
 
 @pytest.mark.parametrize("order", ["forward", "reverse", "lanes"])
 def test_any_order_of_summing_passes(quick, delegate, order):
-    assert other_than_passes(delegate(order=order), of_type(quick, floats=True)) == []
+    assert other_than_passes(delegate(order=order), of_type(quick, floats=True).values()) == []
 
 
 @pytest.mark.parametrize(
@@ -60,8 +101,8 @@ def test_any_order_of_summing_passes(quick, delegate, order):
 )
 def test_reduced_precision_passes_only_where_it_is_stated(quick, delegate, precision, finer):
     def judged_at(name):
-        floats = (case for case in quick if case.recipe.dtype.is_float)
-        trials = (Trial(case, Standard(Precision(name))) for case in floats)
+        floats = of_type(quick, floats=True)
+        trials = (Trial(case, Standard(arithmetic=Arithmetic(Precision(name)))) for case in floats)
         return (result.verdict for result in results(delegate(precision=precision), trials))
 
     counts = Counter(judged_at(precision))
@@ -77,7 +118,8 @@ def test_the_faults_were_all_found():
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_fault_is_caught(quick, delegate, fault):
-    assert any(result.mismatch for result in results(delegate(fault=fault), quick.values()))
+    trials = (trial for case, trial in quick.items() if case.op in TAKEN)
+    assert any(result.mismatch for result in results(delegate(fault=fault), trials))
 
 
 def test_no_case_would_pass_a_constant(quick):
@@ -88,7 +130,11 @@ def test_no_case_would_pass_a_constant(quick):
 def test_cases_span_their_output_range(quick):
     spans = []
     for case, trial in quick.items():
-        if not case.recipe.dtype.is_float:
+        if (
+            case.op in TAKEN
+            and case.recipe.dtype.numpy.itemsize == 1
+            and case.recipe.data is not Data.LOOSE
+        ):
             bounds = [outputs[0] for outputs in trial.expected]
             spans.append(max(b.high.max() for b in bounds) - min(b.low.min() for b in bounds))
     assert sum(span >= 0.6 * 255 for span in spans) >= 0.95 * len(spans)

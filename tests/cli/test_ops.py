@@ -18,8 +18,8 @@ from tests.programs import NPUVET, dense, journal, npuvet
 def test_a_pass_prints_a_table_and_a_verdict():
     done = npuvet("ops", dense(3), dense(4), "add/float32/a=9/b=9")
     assert (done.returncode, done.stderr) == (0, "")
-    assert re.search(r"op +type +passed +failed +unsupported", done.stdout)
-    assert re.search(r"fully_connected +int8 +2 +0 +0", done.stdout)
+    assert re.search(r"op +int8 +float32\n.*\nadd +1/0/0\nfully_connected +2/0/0 +\n", done.stdout)
+    assert "passed/failed/unsupported" in done.stdout
     assert done.stdout.splitlines()[-1].startswith("PASSED: 3 pass in ")
 
 
@@ -85,6 +85,7 @@ def test_a_library_in_the_current_folder_is_found(delegate):
         (["conv2d/int8/nonsense"], "is not a case id"),
         (["-k", "nothing_like_it"], "no case matches"),
         (["-k", "("], "is not a regular expression"),
+        (["-k", "a{99999999999}"], "is not a regular expression"),
         (["--suite", "slow"], "there is no suite 'slow'"),
         (["--precision", "fp8"], "there is no precision 'fp8'"),
         (["--shard", "3/2"], "K from 1 to N"),
@@ -109,6 +110,35 @@ def test_a_delegates_own_complaint_is_passed_on(delegate):
     assert done.returncode == 2
     assert "colour" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_a_closed_pipe_is_not_a_wrong_target_and_the_files_are_written(delegate, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*NPUVET, "ops", dense(5), "-t", delegate(wrong_at=5), "--out", tmp_path]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+    assert f"{dense(5)},Fail" in (tmp_path / "failures.csv").read_text()
+
+
+def test_the_matrix_says_what_is_taken_refused_and_wrong(delegate, tmp_path):
+    seeds = [f"{dense(units)}/seed={seed}" for units in (4, 5, 6) for seed in (1, 2, 3)]
+    ids = [*seeds, "add/int8/a=9/b=9", "tanh/float32/input=9"]
+    target = delegate(refuse_at=5, wrong_at=6)
+    shown = npuvet("ops", *ids, "-t", target, "--matrix", "--out", tmp_path).stdout
+    written = (tmp_path / "support.md").read_text()
+    assert re.search(r"add +yes +\nfully_connected +WRONG +\ntanh +no\n", shown)
+    assert "| add | yes |  |\n| fully_connected | WRONG |  |\n| tanh |  | no |\n" in written
+    for text in (shown, written):
+        assert "refuses 3 of 9: all with units=5\n" in text
+        assert "wrong on 3 of 6: all with units=6\n" in text
+
+
+def test_what_a_format_cannot_express_is_a_skip_with_its_reason(tmp_path):
+    npuvet("ops", "max_pool2d/int8/input=1x5x5x2/kernel=2x2/ceil=yes", "--out", tmp_path)
+    (record,) = journal(tmp_path)
+    assert (record["verdict"], record["diagnosis"]) == ("skip", "TFLite has no ceil mode")
 
 
 def test_list_prints_ids_and_starts_no_target():

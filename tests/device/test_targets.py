@@ -11,17 +11,23 @@ import npuvet
 from npuvet import Selection, Verdict
 from npuvet.device.targets import TARGETS
 from npuvet.jobs.trial import Standard, Trial
+from npuvet.link.spec import TargetSpec
+from npuvet.precision import Arithmetic
 from npuvet.suites.catalog import find_case
 from tests.programs import dense, device
 
 
 @pytest.mark.parametrize("name", TARGETS)
-def test_target_conforms(name, delegate):
+def test_target_conforms(name, delegate, request):
     """It starts, places, answers each input on its own, and loads one model after another."""
+    if name == "litert-gpu":
+        request.getfixturevalue("vulkan")
+    spec = TargetSpec(name)
+    standard = Standard(spec.format, Arithmetic(via_float=spec.via_float))
     with device(delegate() if name == "delegate" else name) as tested:
         assert "python" in tested.start().versions
-        for case_id in (dense(5), "add/float32/a=2x9/b=9/runs=3"):
-            trial = Trial(find_case(case_id), Standard())
+        for case_id in (dense(5, "float32"), "add/float32/a=2x9/b=9/runs=3"):
+            trial = Trial(find_case(case_id), standard)
             assert trial.attempt(tested).verdict is Verdict.PASS
             assert len(trial.outcome.on_device) == 1
             assert len({outputs[0].tobytes() for outputs in trial.outcome.runs}) == len(

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from npuvet.formats import tflite
+from npuvet import formats
 from npuvet.suites.catalog import find_case
 
 WINDOW = "input=1x5x5x3/kernel=3x3"
 
 
 def written(case_id):
-    content = tflite.write(find_case(case_id).build().graph)
+    content = formats.write(find_case(case_id).build().graph, "tflite").content
     return content, schema.ModelT.InitFromPackedBuf(content, 0)
 
 

@@ -7,19 +7,23 @@ import numpy as np
 import pytest
 
 import npuvet
-from npuvet.formats import tflite
+from npuvet import formats
 from npuvet.jobs.cache import Cache
-from npuvet.precision import Precision
+from npuvet.precision import Arithmetic, Precision
 from npuvet.suites.catalog import find_case
 from tests.programs import dense
 
 
 def was_computed(cache, case_id, precision=Precision.FP32):
     """Whether the cache missed. Either way it must give the right bounds."""
+    arithmetic = Arithmetic(precision)
     problem, calls = find_case(case_id).build(), []
-    right = [problem.bounds(run, precision) for run in range(len(problem.runs))]
+    right = [problem.bounds(run, arithmetic) for run in range(len(problem.runs))]
     given = cache.get(
-        tflite.write(problem.graph), problem, precision, lambda: calls.append(1) or right
+        formats.write(problem.graph, "tflite").content,
+        problem,
+        arithmetic,
+        lambda: calls.append(1) or right,
     )
     for (ours,), (theirs,) in zip(given, right, strict=True):
         assert np.array_equal(ours.storable(), theirs.storable())

@@ -97,7 +97,7 @@ def test_shards_share_out_every_case_once():
 
 
 def test_a_time_budget_goes_on_to_fresh_seeds():
-    selection, seen = Selection(suite="teflon", pattern=r"^AddQuant\.Op/7\b"), []
+    selection, seen = Selection(suite="teflon", pattern=r"^AddQuant\.Op/7$"), []
 
     def until_three(result, done, total):
         seen.append(result.case)
@@ -123,6 +123,12 @@ def test_a_device_that_dies_stops_the_run_and_blames_no_case(delegate, tmp_path,
     assert "the device is dead" in run.stopped
     assert set(verdicts(run).values()) == {"pass"}
 
+    if death != "create":  # which cannot even start
+        again = npuvet.run_ops(
+            TEN, target=target, timeout=2, jobs=1, out=tmp_path / "run", resume=True
+        )
+        assert (again.device_lost, verdicts(again)) == (True, verdicts(run))
+
     dead.unlink()
     resumed = npuvet.run_ops(TEN, target=target, jobs=1, out=tmp_path / "run", resume=True)
     assert verdicts(resumed) == dict.fromkeys(TEN.ids, "pass")
@@ -132,10 +138,45 @@ def test_a_device_that_is_dead_from_the_start_stops_the_run(delegate, tmp_path):
     (tmp_path / "dead").touch()
     run = npuvet.run_ops(target=delegate(dead_file=tmp_path / "dead", dead="error"), jobs=1)
     assert run.device_lost
-    assert len(run.results) <= 5
+    assert run.counts[Verdict.FAIL] <= 5
 
 
 def test_a_device_that_breaks_on_many_cases_in_a_row_is_not_called_dead(delegate):
     ids = [f"{dense(5)}/seed={seed}" for seed in range(1, 13)]
     run = npuvet.run_ops(Selection(ids=ids), target=delegate(error_at=5), jobs=1)
     assert (run.device_lost, run.counts[Verdict.FAIL]) == (False, 12)
+
+
+def test_fallbacks_and_one_crash_do_not_make_a_device_dead(delegate):
+    ids = [*(f"add/int8/a={size}/b=1" for size in range(1, 13)), dense(7), dense(8)]
+    run = npuvet.run_ops(
+        Selection(ids=ids), target=delegate(take="fully_connected", crash_at=7), jobs=1
+    )
+    assert (run.device_lost, run.counts[Verdict.CRASH], run.counts[Verdict.PASS]) == (False, 1, 1)
+
+
+def test_a_fallback_is_never_a_known_flake(delegate, tmp_path):
+    (tmp_path / "flakes.txt").write_text(".")
+    criteria = Criteria(no_fallback=True, flakes=tmp_path / "flakes.txt")
+    assert npuvet.run_ops(TEN, criteria, target=delegate(take="none")).exit_status == 1
+
+
+def test_a_regression_in_a_results_file_excuses_no_later_failure(delegate, tmp_path):
+    npuvet.run_ops(TEN, Criteria(no_fallback=True), target=delegate(refuse_at=5), out=tmp_path)
+    criteria = Criteria(baseline=tmp_path / "results.csv")
+    assert npuvet.run_ops(TEN, criteria, target=delegate(wrong_at=5)).exit_status == 1
+
+
+def test_a_skip_keeps_its_baseline_entry_and_runs_on_a_resume_without_it(delegate, tmp_path):
+    (tmp_path / "skips.txt").write_text("units=5")
+    (tmp_path / "fails.txt").write_text(f"{dense(5)},Crash")
+    baseline, options = (
+        tmp_path / "fails.txt",
+        {"target": delegate(wrong_at=5), "out": tmp_path / "run"},
+    )
+    assert npuvet.run_ops(
+        TEN, Criteria(baseline=baseline, skips=tmp_path / "skips.txt"), **options
+    ).ok
+    assert f"{dense(5)},Crash" in (tmp_path / "run/failures.csv").read_text()
+    resumed = npuvet.run_ops(TEN, Criteria(baseline=baseline), resume=True, **options)
+    assert (verdicts(resumed)[dense(5)], len(resumed.results)) == ("fail", 10)

@@ -134,4 +134,4 @@ def test_a_rebuilt_delegate_is_another_target(delegate, tmp_path):
     library.write_bytes(delegate.library.read_bytes())
     assert npuvet(*arguments).returncode == 0
     library.write_bytes(delegate.library.read_bytes() + b"\0")
-    assert "its delegate_sha256 was" in npuvet(*arguments, "--resume").stderr
+    assert "its delegate changed" in npuvet(*arguments, "--resume").stderr

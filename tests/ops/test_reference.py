@@ -8,14 +8,16 @@ from hypothesis import strategies as st
 from npuvet.bounds import Bounds
 from npuvet.ops import summation
 from npuvet.ops.activation import Activation
-from npuvet.ops.add import Add, AddLayer, Operands
-from npuvet.ops.convolution import Conv2D, Conv2DLayer, DepthwiseConv2D, DepthwiseConv2DLayer
+from npuvet.ops.add import Add, AddLayer
+from npuvet.ops.broadcast import Operands
+from npuvet.ops.convolution import Conv2D, DepthwiseConv2D
+from npuvet.ops.convolution_layers import Conv2DLayer, DepthwiseConv2DLayer
 from npuvet.ops.fully_connected import FullyConnected, FullyConnectedLayer
+from npuvet.ops.space import Data
 from npuvet.ops.window import Padding
-from npuvet.precision import OutOfRangeError, Precision
+from npuvet.precision import Arithmetic, OutOfRangeError, Precision
 from npuvet.suites.case import LayerCase
-from npuvet.suites.patterns import Data
-from npuvet.suites.recipe import CASE_TYPES, Recipe
+from npuvet.suites.recipe import Recipe
 from npuvet.tensor import DType, Quantization, Tensor
 from tests.ops import naive
 
@@ -63,7 +65,7 @@ additions = st.builds(
 @st.composite
 def cases(draw):
     layer = draw(st.one_of(convolutions(), dense_layers, additions))
-    dtype = draw(st.sampled_from(CASE_TYPES))
+    dtype = draw(st.sampled_from(layer.types))
     per_channel = dtype is DType.INT8 and layer.weighted and draw(st.booleans())
     data, seed = draw(st.sampled_from(Data)), draw(st.integers(0, 99))
     return LayerCase(layer, Recipe(dtype=dtype, per_channel=per_channel, data=data, seed=seed))
@@ -101,7 +103,7 @@ def test_exact_values_and_bounds_match_a_naive_reference(case):
     (node,), (output,) = problem.graph.nodes, problem.graph.outputs
     before, magnitude = naive_result(problem)
     wanted = output.unrounded(np.asarray(naive.activate(before, node.op.activation), float))
-    (exact,), (bounds,) = problem.exact(0), problem.bounds(0, Precision.FP32)
+    (exact,), (bounds,) = problem.exact(0), problem.bounds(0, Arithmetic())
     noise = 1e-13 * magnitude / output.quantization.scale + 1e-12 * (not output.dtype.is_float)
 
     assert exact.shape == bounds.low.shape == wanted.shape == output.shape
@@ -114,7 +116,8 @@ def test_exact_values_and_bounds_match_a_naive_reference(case):
     else:
         assert ((low <= nearest) & (nearest <= high)).all()
         if not isinstance(node.op, Add):
-            assert np.maximum(high - wanted, wanted - low).max() < 0.76
+            steps = np.abs(wanted - output.quantization.zero_point) + 1
+            assert (np.maximum(high - wanted, wanted - low) <= 0.75 + steps * 2.0**-15).all()
 
 
 @settings(max_examples=40)

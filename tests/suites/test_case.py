@@ -15,7 +15,7 @@ CONV = "conv2d/int8/input=1x4x4x2/kernel=3x3/filters=2"
 def test_ids_are_safe_in_a_shell_and_rebuild_their_case():
     for case in suite_cases("quick"):
         assert shlex.quote(case.id) == case.id
-        assert re.match(r"\w+/(uint8|int8|int16|float32)/[^,]+$", case.id)
+        assert re.match(r"\w+/(uint8|int8|int16|int32|float32)/[^,]+$", case.id)
         assert find_case(case.id) == case
 
 

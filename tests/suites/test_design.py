@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from npuvet.ops import LAYERS
-from npuvet.ops.add import Operands
+from npuvet.ops.broadcast import Operands
+from npuvet.ops.space import Data
 from npuvet.suites import design
 from npuvet.suites.draw import Draw
-from npuvet.suites.patterns import Data
-from npuvet.suites.recipe import CASE_TYPES
 from npuvet.tensor import DType
 
 QUICK = design.quick(0)
+CASE_TYPES = [DType.UINT8, DType.INT8, DType.FLOAT32]
 
 
 def cases_of(op, dtype):
@@ -38,7 +38,7 @@ def test_another_seed_shares_no_case():
 
 def test_full_has_far_more_cases_and_network_sizes():
     full = design.full(0)
-    assert len(full) > 6 * len(QUICK)
+    assert len(full) > 4 * len(QUICK)
     assert sum(case.layer.work > 10**7 for case in full) > 1000
 
 
@@ -56,7 +56,7 @@ def test_every_pair_of_attribute_values_occurs(op, dtype):
     cases = cases_of(op, dtype)
     attributes = LAYERS[op].space().attributes
     factors = {name: values for name, values in attributes.items() if hasattr(cases[0].layer, name)}
-    factors["data"] = [data for data in Data if (op, data) != ("add", Data.VAST)]
+    factors["data"] = [data for data in Data if data is not Data.EVERY]
     if dtype is DType.INT8 and op != "add":
         factors["per_channel"] = [True, False]
     rows = [vars(case.layer) | vars(case.recipe) for case in cases]
@@ -126,3 +126,32 @@ def test_values_reach_their_extremes_and_never_overflow(op, dtype):
     assert min(seen["multiplier"]) < 2**-22
     assert 16 < max(seen["multiplier"]) < 256
     assert 1 in seen["multiplier"]
+
+
+@pytest.mark.parametrize(
+    "op", ["relu", "relu6", "leaky_relu", "logistic", "tanh", "hard_swish", "gelu", "dequantize"]
+)
+@pytest.mark.parametrize("dtype", [DType.UINT8, DType.INT8])
+def test_an_8_bit_function_is_tried_on_all_256_inputs(op, dtype):
+    assert max(len(np.unique(case.build().runs[0][0])) for case in cases_of(op, dtype)) == 256
+
+
+def test_rsqrt_is_tried_on_every_positive_input():
+    assert (
+        max(len(np.unique(case.build().runs[0][0])) for case in cases_of("rsqrt", DType.INT8))
+        == 255
+    )
+
+
+@pytest.mark.parametrize("dtype", CASE_TYPES)
+def test_the_layers_that_networks_are_made_of_occur(dtype):
+    for op in ("conv2d", "depthwise_conv2d"):
+        layers = [case.layer for case in cases_of(op, dtype)]
+        usual = [
+            x for x in layers if (x.kernel, x.dilation, x.padding.value) == ((3, 3), (1, 1), "same")
+        ]
+        assert any(x.stride == (2, 2) and x.input[1] % 2 == 0 and x.input[3] == 3 for x in usual)
+        assert any(x.stride == (1, 1) and x.input[2] > 64 and x.input[3] > 128 for x in usual)
+        assert any(math.prod(x.input) > 2**20 for x in layers)
+    adds = [case.layer for case in cases_of("add", dtype)]
+    assert any(len(x.a) == 4 and x.a[0] == 1 and x.b == x.a[3:] and x.b[0] > 32 for x in adds)

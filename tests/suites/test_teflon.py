@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from npuvet.ops.convolution import Conv2D
 from npuvet.ops.summation import DOUBLE
 from npuvet.ops.window import Padding, Slide
-from npuvet.precision import Precision
+from npuvet.precision import Arithmetic
 from npuvet.suites import teflon
 from npuvet.suites.catalog import find_case
 from npuvet.suites.folding import Fold, FoldedProblem
@@ -74,7 +74,7 @@ def test_folded_bounds_equal_those_of_the_whole_input(size, kernel, stride, same
     assert math.lcm(*(fold.period for fold in folded.folds)) >= size
     whole = Problem(folded.graph, folded.runs)
     for run in range(2):
-        ours, theirs = (problem.bounds(run, Precision.FP32)[0] for problem in (folded, whole))
+        ours, theirs = (problem.bounds(run, Arithmetic())[0] for problem in (folded, whole))
         assert np.array_equal(ours.storable(), theirs.storable())
         assert np.array_equal(folded.exact(run), whole.exact(run))
 

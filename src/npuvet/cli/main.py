@@ -1,7 +1,10 @@
 """The `npuvet` command: its subcommands, and how it ends."""
 
+import functools
+import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import Annotated, NoReturn
 
 import typer
@@ -21,10 +24,31 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+
+
+def _printing(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives trouble with stdout its own exit status. Typer's would be 1: "the target was wrong"."""
+
+    @functools.wraps(command)
+    def run(**options: object) -> None:
+        try:
+            try:
+                command(**options)
+            finally:
+                sys.stdout.flush()
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush it again
+            if isinstance(error, BrokenPipeError):
+                sys.exit(128 + signal.SIGPIPE)
+            raise NpuvetError(f"{error.filename or 'cannot go on'}: {error.strerror}.") from None
+
+    return run
+
+
 for command in (ops, case, targets):
-    app.command()(command)
+    app.command()(_printing(command))
 compat = typer.Typer(no_args_is_help=True, help="Stand in for a program that npuvet replaces.")
-compat.command(context_settings={"ignore_unknown_options": True})(teflon)
+compat.command(context_settings={"ignore_unknown_options": True})(_printing(teflon))
 app.add_typer(compat, name="compat")
 
 

@@ -62,6 +62,9 @@ def ops(
         Path | None, _option(metavar="DIR", help="Keep expected values here, for a slow host.")
     ] = None,
     cache_size: Annotated[float, typer.Option(metavar="MB", help="The cache's limit.")] = 4096,
+    matrix: Annotated[
+        bool, _option("--matrix", help="Show what the target takes, refuses and gets wrong.")
+    ] = False,
     out: options.Out = None,
     resume: Annotated[bool, _option("--resume", help="Go on with the run in --out.")] = False,
     as_json: options.Json = False,
@@ -121,7 +124,7 @@ def ops(
     except RunInterrupted as interrupted:
         run, interruption = interrupted.run, interrupted
 
-    report.conclude(run)
+    report.conclude(run, support=matrix)
     if as_json:
         options.print_json(run_record(run))
     if interruption:

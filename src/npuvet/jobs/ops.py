@@ -5,33 +5,32 @@ from __future__ import annotations
 import contextlib
 import datetime
 import hashlib
-import itertools
 import json
 import math
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from npuvet import formats
 from npuvet.errors import NpuvetError
 from npuvet.jobs.cache import DEFAULT_MEGABYTES, Cache
 from npuvet.jobs.criteria import Criteria, StrPath, read_precision
-from npuvet.jobs.examiner import DeviceLostError
 from npuvet.jobs.pool import Pool
 from npuvet.jobs.selection import Cases, Selection
 from npuvet.jobs.trial import Standard
+from npuvet.jobs.watch import DeviceLostError
 from npuvet.judge.expectations import Expectations
 from npuvet.judge.run import Run
-from npuvet.judge.verdict import Result
+from npuvet.judge.verdict import Result, Verdict
 from npuvet.link.device import Connection
 from npuvet.link.spec import TargetSpec
 from npuvet.precision import Arithmetic
 from npuvet.reports import deqp
 from npuvet.reports.folder import RunFolder
-from npuvet.suites.case import Case
 from npuvet.version import __version__
 
 MOST_JOBS = 256
@@ -72,6 +71,8 @@ def run_ops(
         TargetSpec.parse(target), os.fspath(python) if python else None, timeout
     )
     _check(jobs, duration, out, resume)
+    if duration and selection.ids:
+        raise NpuvetError("a time budget draws from a suite, and so takes no case ids.")
     store = None if cache is None else Cache(Path(cache), cache_megabytes)
     arithmetic = Arithmetic(read_precision(criteria.precision), connection.target.via_float)
     standard = Standard(connection.target.format, arithmetic, criteria.tolerance, store)
@@ -81,16 +82,18 @@ def run_ops(
             stack.callback(store.trim)
         pool = Pool(min(jobs or _default_jobs(), len(selection.ids) or MOST_JOBS), connection)
         stack.callback(pool.close)
+        formats.writer(standard.format)  # or each case would find that it is not installed
         cases = Cases(selection)
         expectations, stale = _expectations(criteria, cases)
         total = None if duration else len(cases.chosen)
-        stream = _within(duration, started, cases.endless()) if duration else iter(cases.chosen)
-        folder = None
+        stream = cases.until(started + duration) if duration else iter(cases.chosen)
+        folder, earlier = None, []
         if out is not None:
             settings = _settings(connection, selection, cases, standard, expectations)
             folder = RunFolder(Path(out), settings, resume=resume)
             stack.callback(folder.close)
-        environment = pool.start(standard, expectations)
+            earlier = list(filter(expectations.still_holds, folder.recovered()))
+        environment = pool.start(standard, expectations, _witness(earlier))
 
         results: list[Result] = []
         run = Run(
@@ -115,13 +118,14 @@ def run_ops(
         def ended(**how: Any) -> Run:
             final = replace(run, seconds=time.monotonic() - started, **how)
             if folder:
-                folder.finish(final)
+                folder.finish(final, cases.among(expectations.baseline))
             return final
 
+        if folder:
+            folder.begin(_manifest(run, environment.hardware), earlier)
+        done = {result.case for result in earlier}
         try:
-            if folder:
-                record(folder.begin(_manifest(run, environment.hardware)))
-            done = {result.case for result in results}
+            record(earlier)
             for batch in pool.results(case for case in stream if case.id not in done):
                 record(batch, folder)
                 if fail_fast and len(results) != total and any(r.unexpected for r in batch):
@@ -130,7 +134,17 @@ def run_ops(
             return ended(stopped=str(error), device_lost=True)
         except KeyboardInterrupt:
             raise RunInterrupted(ended(stopped="interrupted.")) from None
+        except OSError as error:  # from `progress`, whose terminal has gone
+            ended(stopped=f"{error}.")
+            raise
         return ended()
+
+
+def _witness(results: list[Result]) -> str | None:
+    """The quickest case that the device has passed."""
+    passes = (result for result in results if result.verdict is Verdict.PASS)
+    quickest = min(passes, key=lambda result: result.seconds, default=None)
+    return quickest.case if quickest else None
 
 
 def _check(jobs: int | None, duration: float | None, out: StrPath | None, resume: bool) -> None:
@@ -145,12 +159,6 @@ def _check(jobs: int | None, duration: float | None, out: StrPath | None, resume
 def _default_jobs() -> int:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     return min(cores or 1, _MOST_DEFAULT_JOBS)
-
-
-def _within(duration: float, started: float, cases: Iterator[Case]) -> Iterator[Case]:
-    """The cases that start in time, and always the first."""
-    yield next(cases)
-    yield from itertools.takewhile(lambda _: time.monotonic() - started < duration, cases)
 
 
 def _expectations(criteria: Criteria, cases: Cases) -> tuple[Expectations, list[str]]:
@@ -181,11 +189,11 @@ def _settings(
         "pattern": selection.pattern,
         "shard": "{}/{}".format(*selection.shard),
         "seed": selection.seed,
-        "list_of_cases": _digest([case.id for case in cases.chosen]),
+        "cases_digest": _digest([case.id for case in cases.chosen]),
         "precision": standard.arithmetic.precision.value,
         "tolerance": standard.tolerance,
         "no_fallback": expectations.no_fallback,
-        "baseline": _digest(baseline) if baseline else None,
+        "baseline_digest": _digest(baseline) if baseline else None,
     }
 
 

@@ -72,10 +72,12 @@ class Pool:
             worker.send(target)
             self._workers.append(worker)
 
-    def start(self, standard: Standard, expectations: Expectations) -> Environment:
+    def start(
+        self, standard: Standard, expectations: Expectations, witness: str | None
+    ) -> Environment:
         """Tell each worker how to judge, and wait until its target is up."""
         for worker in self._workers:
-            worker.send((standard, expectations))
+            worker.send((standard, expectations, witness))
         environments: list[Environment] = [worker.receive() for worker in self._workers]
         self._started = True
         return environments[0]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import re
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from npuvet.errors import NpuvetError
+from npuvet.judge.expectations import Baseline, id_pattern
 from npuvet.suites.case import Case
 from npuvet.suites.catalog import find_case, suite_cases
 
@@ -47,30 +48,35 @@ class Cases:
         self._selection = selection
         self.suite = None if selection.ids else (selection.suite or DEFAULT_SUITE).lower()
         try:
-            self._pattern = re.compile(selection.pattern or "", re.IGNORECASE)
-        except re.error as error:
-            raise NpuvetError(
-                f"{selection.pattern!r} is not a regular expression: {error.msg}."
-            ) from None
+            self._pattern = id_pattern(selection.pattern or "")
+        except ValueError as error:
+            raise NpuvetError(f"{error}.") from None
         if self.suite:
             self._all = suite_cases(self.suite, selection.seed)
         else:
             self._all = list({case.id: case for case in map(find_case, selection.ids)}.values())
         self.chosen = self._narrowed(self._all)
         if not self.chosen:
-            if any(self._pattern.search(case.id) for case in self._all):
+            if any(map(self._matches, self._all)):
                 raise NpuvetError("this shard is empty. Use fewer shards.")
             raise NpuvetError(
                 f"no case matches {selection.pattern!r}. `npuvet ops --list` prints the ids."
             )
 
-    def endless(self) -> Iterator[Case]:
-        """The chosen cases, and after them those of each later seed."""
-        if self.suite is None:
-            raise NpuvetError("a time budget draws from a suite, and so takes no case ids.")
-        suite, seeds = self.suite, itertools.count(self._selection.seed + 1)
-        later = (self._narrowed(suite_cases(suite, seed)) for seed in seeds)
-        return itertools.chain(self.chosen, itertools.chain.from_iterable(later))
+    def until(self, deadline: float) -> Iterator[Case]:
+        """The chosen cases and then those of each later seed, until this monotonic time."""
+        assert self.suite is not None
+        yield self.chosen[0]
+        cases = self.chosen[1:]
+        for seed in itertools.count(self._selection.seed + 1):
+            yield from itertools.takewhile(lambda _: time.monotonic() < deadline, cases)
+            if time.monotonic() >= deadline:
+                return
+            cases = self._narrowed(suite_cases(self.suite, seed))
+
+    def among(self, baseline: Baseline) -> Baseline:
+        """The baseline's entries for the chosen cases."""
+        return {case.id: baseline[case.id] for case in self.chosen if case.id in baseline}
 
     def canonical(self, name: str) -> str | None:
         """The id that a name stands for, or None if it is no case of the suite."""
@@ -87,9 +93,13 @@ class Cases:
     def _ids(self) -> set[str]:
         return {case.id for case in self._all}
 
+    def _matches(self, case: Case) -> bool:
+        """An id ends with its seed, which must not spoil a pattern that ends in `$`."""
+        return any(map(self._pattern.search, (case.id, case.id.partition("/seed=")[0])))
+
     def _narrowed(self, cases: Sequence[Case]) -> list[Case]:
         part, parts = self._selection.shard
-        return [case for case in cases if self._pattern.search(case.id)][part - 1 :: parts]
+        return list(filter(self._matches, cases))[part - 1 :: parts]
 
 
 def list_cases(selection: Selection | None = None) -> list[str]:

@@ -14,6 +14,7 @@ from npuvet.errors import NpuvetError
 from npuvet.jobs.cache import Cache
 from npuvet.jobs.criteria import Criteria
 from npuvet.jobs.trial import Standard, Trial, result_for
+from npuvet.jobs.watch import Watch
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.link.device import Connection, Device
 from npuvet.link.spec import TargetSpec
@@ -49,6 +50,7 @@ class Tester:
         self._dump = dump
         self._device = Device(Connection(target, python, timeout))
         self._device.start()
+        self._watch = Watch(self._device, self._standard)
         self._threads = threadpool_limits(1)
 
     def test(self, name: str) -> Result:
@@ -56,7 +58,7 @@ class Tester:
         if case.impossible:
             return result_for(case, Verdict.SKIP, case.impossible)
         trial = Trial(case, self._standard)
-        result = trial.attempt(self._device)
+        result = self._watch.attempt(trial)
         if self._dump and trial.outcome.runs:
             run = result.mismatch.run - 1 if result.mismatch else 0
             pairs = zip(trial.outcome.runs[run], trial.problem.exact(run), strict=False)

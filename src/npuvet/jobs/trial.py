@@ -43,20 +43,22 @@ class Trial:
     """A built case, which can be tried more than once."""
 
     def __init__(self, case: Case, standard: Standard) -> None:
-        self._started = time.monotonic()
-        self._case, self._standard = case, standard
+        started = time.monotonic()
+        self.case, self._standard = case, standard
         self.problem: Problem = case.build()
         self.outcome = Outcome()
+        self._building_seconds = time.monotonic() - started
 
     @cached_property
     def model(self) -> Model:
         return formats.write(self.problem.graph, self._standard.format)
 
     def attempt(self, device: Device) -> Result:
+        started = time.monotonic() - self._building_seconds
         try:
             model = self.model
         except InexpressibleError as error:
-            return result_for(self._case, Verdict.SKIP, str(error))
+            return result_for(self.case, Verdict.SKIP, str(error))
         device.submit(
             model.content, [list(map(model.from_graph, run)) for run in self.problem.runs]
         )
@@ -65,8 +67,8 @@ class Trial:
         self.outcome.runs = [list(map(model.to_graph, run)) for run in self.outcome.runs]
         verdict, diagnosis, mismatch = self._judge(expected)
         return replace(
-            result_for(self._case, verdict, diagnosis),
-            seconds=round(time.monotonic() - self._started, 4),
+            result_for(self.case, verdict, diagnosis),
+            seconds=round(time.monotonic() - started, 4),
             mismatch=mismatch,
             log="" if verdict is Verdict.PASS else self.outcome.log,
         )

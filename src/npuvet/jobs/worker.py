@@ -11,7 +11,8 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from npuvet.errors import NpuvetError
-from npuvet.jobs.examiner import DeviceLostError, Examiner
+from npuvet.jobs.examiner import examine
+from npuvet.jobs.watch import DeviceLostError, Watch
 from npuvet.link.device import Device
 
 
@@ -29,11 +30,12 @@ def main() -> None:
 def _serve(link: Any) -> None:
     with contextlib.closing(Device(link.recv())) as device:
         environment = device.start()
-        examiner = Examiner(device, *link.recv())
+        standard, expectations, witness = link.recv()
+        watch = Watch(device, standard, witness)
         link.send(environment)
         gc.freeze()  # or each collection would walk all of NumPy and the schema again
         while True:
-            link.send(examiner.examine(link.recv()))
+            link.send(examine(link.recv(), watch, standard, expectations))
 
 
 def _exit_with_parent() -> None:

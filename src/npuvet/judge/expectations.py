@@ -11,6 +11,16 @@ from npuvet.judge.verdict import FAILURES, Result, Verdict
 # For each case that the device is known to run, the verdicts that would be no news.
 Baseline = Mapping[str, frozenset[Verdict]]
 
+_SKIPPED = "it is in the skips, as "
+
+
+def id_pattern(text: str) -> re.Pattern[str]:
+    """A regular expression to search ids with. Raises ValueError with the reason."""
+    try:
+        return re.compile(text, re.IGNORECASE)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"{text[:200]!r} is not a regular expression: {error}") from None
+
 
 @dataclass(frozen=True)
 class Expectations:
@@ -22,8 +32,14 @@ class Expectations:
     def skip_reason(self, case: str) -> str | None:
         for pattern in self.skips:
             if pattern.search(case):
-                return f"it matches {pattern.pattern} in the skips"
+                return f"{_SKIPPED}{pattern.pattern}"
         return None
+
+    def still_holds(self, result: Result) -> bool:
+        """Whether a result from before a resume stands, now that the skips may have changed."""
+        return (
+            not result.diagnosis.startswith(_SKIPPED) or self.skip_reason(result.case) is not None
+        )
 
     def surprises(self, result: Result) -> bool:
         known = self.baseline.get(result.case)
@@ -62,7 +78,9 @@ class Expectations:
         return _prefixed(first, note, final, True)
 
     def _is_known_flake(self, result: Result) -> bool:
-        return any(pattern.search(result.case) for pattern in self.flakes)
+        """Never a fallback, or a device that ran nothing could pass."""
+        listed = any(pattern.search(result.case) for pattern in self.flakes)
+        return listed and result.verdict is not Verdict.UNSUPPORTED
 
 
 def _prefixed(result: Result, note: str, verdict: Verdict, unexpected: bool) -> Result:

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
+from npuvet.judge.expectations import Baseline, id_pattern
+from npuvet.judge.run import Run
 from npuvet.judge.verdict import FAILURES, Result, Verdict
 
 _MOST_CHARACTERS = 1 << 27  # a million cases
@@ -72,12 +74,9 @@ def read_patterns(path: Path) -> list[re.Pattern[str]]:
     for number, line in _lines(path):
         if pattern := _COMMENT.sub("", line).strip():
             try:
-                patterns.append(re.compile(pattern, re.IGNORECASE))
-            except re.error as error:
-                raise NpuvetError(
-                    f"{path}, line {number}: {pattern[:200]!r} is not a regular expression: "
-                    f"{error.msg}."
-                ) from None
+                patterns.append(id_pattern(pattern))
+            except ValueError as error:
+                raise NpuvetError(f"{path}, line {number}: {error}.") from None
     return patterns
 
 
@@ -85,23 +84,33 @@ def results_csv(results: Sequence[Result]) -> str:
     return "".join(f"{r.case},{_status(r)},{r.seconds:.3f}\n" for r in _sorted(results))
 
 
-def failures_csv(results: Sequence[Result]) -> str:
-    """A baseline under which these same results would all be expected."""
-    failures, passes = [], []
-    for result in _sorted(results):
+def failures_csv(run: Run, baseline: Baseline) -> str:
+    """A baseline under which these same results would all be expected.
+
+    Where the run learnt nothing of a case, it keeps what `baseline` said.
+    """
+    known = dict(baseline)
+    for result in run.results:
         verdict = result.observed or result.verdict
-        if verdict in FAILURES:
-            failures.append(f"{result.case},{_STATUS[verdict]}\n")
-        elif verdict in (Verdict.PASS, Verdict.UNEXPECTED_PASS):
-            passes.append(f"# delegated: {result.case}\n")
-    return "".join([*failures, f"{_HEADER}\n", *passes])
+        if verdict is Verdict.UNSUPPORTED:
+            known.pop(result.case, None)
+        elif verdict not in (Verdict.SKIP, Verdict.FLAKE):
+            known[result.case] = frozenset([verdict if verdict in FAILURES else Verdict.PASS])
+    failures, passes = [], []
+    for name, (verdict, *more) in sorted(known.items()):
+        if verdict is Verdict.PASS:
+            passes.append(f"# delegated: {name}\n")
+        else:
+            failures.append(f"{name},{_STATUS[Verdict.EXPECTED_FAIL if more else verdict]}\n")
+    warning = "# The run stopped early, so this may lack cases.\n" if run.stopped else ""
+    return "".join([*failures, f"{_HEADER}\n", warning, *passes])
 
 
 def _status(result: Result) -> str:
     if result.verdict is Verdict.FLAKE and not result.unexpected:
         return "KnownFlake"
     if result.verdict is Verdict.UNSUPPORTED and result.unexpected:
-        return "Fail"
+        return "Missing"
     return _STATUS[result.verdict]
 
 

@@ -11,16 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from npuvet.errors import NpuvetError
+from npuvet.judge.expectations import Baseline
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import Result
 from npuvet.reports import deqp
+from npuvet.reports.matrix import markdown
 from npuvet.reports.records import read_result, result_record
 
 FORMAT = 1
 
 _MANIFEST = "run.json"
 _JOURNAL = "results.jsonl"
-_SUMMARIES = ("results.csv", "failures.csv", "junit.xml")
+_SUMMARIES = ("results.csv", "failures.csv", "junit.xml", "support.md")
 
 
 class RunFolder:
@@ -39,8 +41,18 @@ class RunFolder:
             self.close()
             raise
 
-    def begin(self, manifest: Mapping[str, Any]) -> list[Result]:
-        """Write the manifest of a new run, or return the finished results of a resumed one."""
+    def recovered(self) -> list[Result]:
+        """The results that a resumed run already has. A line that a crash tore is dropped."""
+        results = {}
+        with self._writing(), contextlib.suppress(FileNotFoundError):
+            for line in (self._path / _JOURNAL).read_bytes().splitlines():
+                with contextlib.suppress(ValueError, KeyError, TypeError):
+                    result = read_result(json.loads(line))
+                    results[result.case] = result
+        return list(results.values())
+
+    def begin(self, manifest: Mapping[str, Any], kept: Sequence[Result]) -> None:
+        """Write a new run's manifest, or check a resumed one's, and start the journal."""
         with self._writing():
             if self._earlier is None:
                 whole = {"format": FORMAT, **manifest, "settings": self._settings}
@@ -49,23 +61,24 @@ class RunFolder:
                 self._require_same(self._earlier["versions"], manifest["versions"])
             for name in _SUMMARIES:  # they would not be true of the run as it goes on
                 (self._path / name).unlink(missing_ok=True)
-            (self._path / _JOURNAL).touch()
-            os.fsync(self._directory)
-            return self._recover()
+            self._replace(_JOURNAL, _lines(kept))
 
     def append(self, results: Sequence[Result]) -> None:
         """Returns when the results would survive a power cut."""
         with self._writing():
             _write_through(self._path / _JOURNAL, "ab", _lines(results))
 
-    def finish(self, run: Run) -> None:
+    def finish(self, run: Run, baseline: Baseline) -> None:
         from npuvet.reports.junit import junit_xml  # its library is slow to import
 
-        texts = deqp.results_csv(run.results), deqp.failures_csv(run.results)
+        contents = (
+            deqp.results_csv(run.results).encode(),
+            deqp.failures_csv(run, baseline).encode(),
+            junit_xml(run),
+            markdown(run).encode(),
+        )
         with self._writing():
-            for name, content in zip(
-                _SUMMARIES, (*map(str.encode, texts), junit_xml(run)), strict=True
-            ):
+            for name, content in zip(_SUMMARIES, contents, strict=True):
                 self._replace(name, content)
 
     def close(self) -> None:
@@ -105,26 +118,13 @@ class RunFolder:
     def _require_same(self, earlier: Mapping[str, Any], now: Mapping[str, Any]) -> None:
         for key, value in earlier.items():
             if now.get(key) != value:
+                change = f"its {key} was {value}, and is now {now.get(key)}"
+                if key.endswith(("_digest", "_sha256")):
+                    change = f"its {key.rpartition('_')[0]} changed"
                 raise NpuvetError(
-                    f"cannot resume {self._path}: its {key} was {value}, and is now "
-                    f"{now.get(key)}. Repeat the first command, or use another --out."
+                    f"cannot resume {self._path}: {change}. "
+                    "Repeat the first command, or use another --out."
                 )
-
-    def _recover(self) -> list[Result]:
-        """The whole lines of the journal. A line that a crash tore is dropped, and so run again."""
-        results, intact = {}, True
-        with (self._path / _JOURNAL).open("rb") as journal:
-            for line in journal:
-                try:
-                    result = read_result(json.loads(line))
-                except (ValueError, KeyError, TypeError):
-                    intact = False
-                else:
-                    results[result.case] = result
-                    intact &= line.endswith(b"\n")
-        if not intact:
-            self._replace(_JOURNAL, _lines(list(results.values())))
-        return list(results.values())
 
     def _replace(self, name: str, content: bytes) -> None:
         """Leaves the old file or the new one, never a part."""

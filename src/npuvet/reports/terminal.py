@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import shlex
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from rich import box
@@ -14,25 +13,24 @@ from rich.table import Table
 from rich.text import Text
 
 from npuvet.judge.run import Run
-from npuvet.judge.verdict import FAILURES, Result, Verdict
+from npuvet.judge.verdict import Result
+from npuvet.reports.matrix import Cell, Matrix
 from npuvet.reports.text import printable
 
 _LOG_LINES = 6
 _STALE_SHOWN = 10
-_COLUMNS = {
-    "passed": (Verdict.PASS, Verdict.UNEXPECTED_PASS),
-    "failed": FAILURES,
-    "unsupported": (Verdict.UNSUPPORTED,),
-    "known": (Verdict.EXPECTED_FAIL,),
-    "flaked": (Verdict.FLAKE,),
-    "skipped": (Verdict.SKIP,),
-}
-_ALWAYS_SHOWN = ("passed", "failed", "unsupported")
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1, which here means that the target was wrong."""
+        self.quiet = True
+        raise BrokenPipeError
 
 
 def plain_console(*, stderr: bool = False) -> Console:
     """A console that reads no markup into text, and never breaks an id or a command."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 class TerminalReport:
@@ -59,9 +57,16 @@ class TerminalReport:
         with contextlib.nullcontext() if hidden else bar:
             yield follow
 
-    def conclude(self, run: Run) -> None:
-        if run.results:
-            self._console.print(_table(run.results))
+    def conclude(self, run: Run, *, support: bool = False) -> None:
+        """With `support`, the table is the support matrix and not the counts."""
+        matrix = Matrix(run.results)
+        if matrix.ops and support:
+            self._console.print(_table(matrix, lambda cell: cell.word))
+            for op, dtype, note in matrix.notes():
+                self._say(f"{op}/{dtype}: {note}")
+        elif matrix.ops:
+            self._console.print(_table(matrix, _counts))
+            self._say("Each cell is passed/failed/unsupported.", "dim")
         if stale := run.stale_baseline:
             more = f"\n  and {len(stale) - _STALE_SHOWN:,} more" * (len(stale) > _STALE_SHOWN)
             names = "".join(f"\n  {name}" for name in stale[:_STALE_SHOWN])
@@ -90,15 +95,16 @@ class TerminalReport:
         self._console.print(Text(printable(text), style))
 
 
-def _table(results: Sequence[Result]) -> Table:
-    counts = Counter((result.op, result.dtype, result.verdict) for result in results)
-    seen = {verdict for _, _, verdict in counts}
-    columns = [n for n, verdicts in _COLUMNS.items() if n in _ALWAYS_SHOWN or seen & {*verdicts}]
-    table = Table("op", "type", box=box.SIMPLE_HEAD, pad_edge=False)
-    for name in columns:
-        table.add_column(name, justify="right")
-    for op, dtype in sorted({key[:2] for key in counts}):
-        cells = {n: sum(counts[op, dtype, verdict] for verdict in _COLUMNS[n]) for n in columns}
-        texts = (Text(str(n), "bold red" if n and c == "failed" else "") for c, n in cells.items())
-        table.add_row(op, dtype, *texts)
+def _table(matrix: Matrix, content: Callable[[Cell], str]) -> Table:
+    table = Table("op", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for dtype in matrix.types:
+        table.add_column(dtype, justify="right")
+    for op in matrix.ops:
+        table.add_row(
+            op, *(Text(content(cell), "bold red" * bool(cell.wrong)) for cell in matrix.row(op))
+        )
     return table
+
+
+def _counts(cell: Cell) -> str:
+    return f"{len(cell.right)}/{len(cell.wrong)}/{len(cell.refused)}" if cell.word else ""

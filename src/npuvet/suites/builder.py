@@ -222,7 +222,7 @@ class GraphBuilder:
         else:
             levels = FLOAT_LEVELS if dtype.is_float else Levels(-(1 << 30), 1 << 30, 0)
         if positive:
-            levels = replace(levels, low=levels.zero + (levels.high - levels.zero) // 128)
+            levels = replace(levels, low=levels.zero + max((levels.high - levels.zero) // 256, 1))
         return levels.within(_SMALL) if recipe.data is Data.SMALL else levels
 
     def _input_reach(self, activation: Activation, terms: int) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -31,6 +32,10 @@ class Case(Protocol):
     @property
     def impossible(self) -> str | None:
         """Why it has no model, if it has none."""
+
+    @property
+    def traits(self) -> Sequence[str]:
+        """Its attributes as `key=value`, for telling one group of cases from another."""
 
     def build(self) -> Problem: ...
 
@@ -77,6 +82,16 @@ class LayerCase:
     @property
     def op(self) -> str:
         return self.layer.name
+
+    @property
+    def traits(self) -> Sequence[str]:
+        shape = self.layer.output
+        return [
+            *words.spell(self.layer, defaults=True),
+            *words.spell(self.recipe, omit="seed", defaults=True),
+            f"rank={len(shape)}",
+            *(["batch>1"] if len(shape) > 1 and shape[0] > 1 else []),
+        ]
 
     def build(self) -> Problem:
         return build(self.id, self.recipe, self.layer.build)

@@ -20,7 +20,7 @@ Factors = Mapping[str, Sequence[Any]]
 _MANY_RUNS = (5, 20, 70)  # for faults that come only after some runs of one model
 _MOST_RUNS = 260  # past a counter of 8 bits
 _FULL_ROUNDS = 4
-_NETWORK_CASES = {True: 60, False: 2}  # for each type of a major op, or another, in each round
+_NETWORK_CASES = {True: 80, False: 2}  # for each type of a major op, or another, in each round
 _NETWORK_WORK = 1 << 27
 _NETWORK_FOOTPRINT = 1 << 21
 
@@ -100,6 +100,8 @@ class _Plan:
             yield self._case({**self._sharp(), "runs": runs})
         if self._major and self._dtype is DType.INT8:
             yield self._case({**self._sharp(), "runs": _MOST_RUNS})
+        if self._major and self._kind.weighted:
+            yield self._case({"data": Data.BIG_BIAS, "bias": True})
 
     def network(self) -> Iterator[LayerCase]:
         found = 0

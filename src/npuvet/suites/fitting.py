@@ -53,8 +53,7 @@ def bias(draw: Draw, recipe: Recipe, sums: Array, activation: Activation) -> Arr
     if recipe.data is Data.BIG_BIAS and recipe.dtype.is_float:
         return shares * spread * 1024
     if recipe.data is Data.BIG_BIAS:
-        largest = 2.0 ** draw.choice((17, 21, 25, 31, 31))
-        return np.asarray(np.rint(shares / np.abs(shares).max() * largest))
+        return np.asarray(np.rint(shares / np.abs(shares).max() * INT32_MAX))
     if activation is Activation.NONE:
         # Results that are all of one sign put the output's zero point at an end of its type.
         shares += draw.choice((0, 0, 0, 0, -2, 2))

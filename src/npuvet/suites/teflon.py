@@ -15,6 +15,7 @@ from npuvet.ops.layer import Layer
 from npuvet.ops.space import Data
 from npuvet.ops.window import Padding
 from npuvet.suites.builder import GraphBuilder, build
+from npuvet.suites.case import LayerCase
 from npuvet.suites.draw import Draw
 from npuvet.suites.folding import FoldedProblem, cheapest_folds
 from npuvet.suites.problem import Problem
@@ -69,6 +70,10 @@ class TeflonCase:
         data = Draw(self.id).choice((Data.UNIFORM, Data.OFFSET))
         runs = 2 if self.impossible else runs_for(self.layer)
         return Recipe(dtype=DType.UINT8, data=data, runs=runs, seed=self.seed)
+
+    @property
+    def traits(self) -> Sequence[str]:
+        return LayerCase(self.layer, self.recipe).traits
 
     def build(self) -> Problem:
         layer = self.layer

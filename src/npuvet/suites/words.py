@@ -16,11 +16,11 @@ _FLAGS = {"yes": True, "no": False}
 _SCALAR = "scalar"
 
 
-def spell(value: Any, *, omit: str = "") -> Iterator[str]:
-    """A word for each field that is not at its default."""
+def spell(value: Any, *, omit: str = "", defaults: bool = False) -> Iterator[str]:
+    """A word for each field that is not at its default, or with `defaults` for every one."""
     for field in dataclasses.fields(value):
         item = getattr(value, field.name)
-        if item != field.default and field.name != omit:
+        if (defaults or item != field.default) and field.name != omit:
             yield f"{field.name}={_spell(item)}"
 
 

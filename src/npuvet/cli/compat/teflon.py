@@ -19,6 +19,7 @@ _MESA_TOLERANCE = 8
 _TIMEOUT = 600.0
 # What a script may pass to any GoogleTest program, and that changes no result.
 _COSMETIC = ("--gtest_color", "--gtest_print_time", "--gtest_brief", "--gtest_print_utf8")
+_CRASH = 128 + signal.SIGABRT
 _GENERATE = "generate_model INPUT KERNEL IN OUT STRIDE SAME SIGNED DEPTHWISE SEED"
 
 
@@ -42,6 +43,7 @@ def teflon(
     Example: TEFLON_TEST_DELEGATE=libteflon.so npuvet compat teflon --gtest_filter='Conv2D.*'
     """
     from npuvet.jobs import teflon as job
+    from npuvet.jobs.watch import DeviceLostError
     from npuvet.judge.verdict import UNTESTED, Verdict
     from npuvet.link.spec import TargetSpec
 
@@ -72,14 +74,18 @@ def teflon(
     with contextlib.closing(tester):
         for name in chosen:
             print(gtest.opening(name), flush=True)
-            result = tester.test(name)
+            try:
+                result = tester.test(name)
+            except DeviceLostError as error:
+                print(f"npuvet: {printable(str(error).splitlines()[0])}", file=sys.stderr)
+                sys.exit(_CRASH)
             counts[result.verdict] += 1
             # All other text goes to stderr, where no word in brackets can close a test.
             if result.verdict is not Verdict.PASS:
                 print(printable(f"{result.diagnosis}\n{result.log}".strip()), file=sys.stderr)
             if result.verdict is Verdict.CRASH:
                 # Left open, it is a Crash to gtest-runner, as the fails files have it.
-                sys.exit(128 + signal.SIGABRT)
+                sys.exit(_CRASH)
             word = "SKIPPED" if result.verdict in UNTESTED else "FAILED"
             word = "OK" if result.verdict is Verdict.PASS else word
             print(gtest.closing(word, name, result.seconds), flush=True)

@@ -1,0 +1,121 @@
+"""The support matrix: which op, type and attribute a target takes, refuses or gets wrong."""
+
+from __future__ import annotations
+
+import enum
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from npuvet.judge.run import Run
+from npuvet.judge.verdict import Result, Verdict
+from npuvet.reports.text import printable
+from npuvet.suites.catalog import find_case
+from npuvet.tensor import DType
+
+_FEWEST_CASES = 3  # with an attribute's value, before it is said to be the reason
+
+
+class Support(enum.Enum):
+    RIGHT = "right"
+    WRONG = "wrong"
+    REFUSED = "refused"
+
+    @classmethod
+    def of(cls, result: Result) -> Support | None:
+        """None for a case that never reached the device."""
+        if result.verdict in (Verdict.PASS, Verdict.UNEXPECTED_PASS):
+            return cls.RIGHT
+        if result.verdict is Verdict.UNSUPPORTED:
+            return cls.REFUSED
+        return None if result.verdict is Verdict.SKIP else cls.WRONG
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The ids of one op's cases in one type."""
+
+    right: Sequence[str] = ()
+    wrong: Sequence[str] = ()
+    refused: Sequence[str] = ()
+
+    @property
+    def word(self) -> str:
+        if self.wrong:
+            return "WRONG"
+        if self.refused:
+            return "partly" if self.right else "no"
+        return "yes" if self.right else ""
+
+    def notes(self) -> Iterator[str]:
+        """What sets the refused cases apart from those that ran, and the wrong from the right."""
+        ran = [*self.right, *self.wrong]
+        if self.refused and ran:
+            yield f"refuses {_separating(self.refused, ran)}"
+        if self.wrong:
+            yield f"wrong on {_separating(self.wrong, self.right)}"
+
+
+class Matrix:
+    def __init__(self, results: Sequence[Result]) -> None:
+        ids: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for result in results:
+            if support := Support.of(result):
+                ids[result.op, result.dtype][support.value].append(result.case)
+        self._cells = {key: Cell(**lists) for key, lists in ids.items()}
+        self.ops = sorted({op for op, _ in ids})
+        self.types = [dtype.value for dtype in DType if any(dtype.value == t for _, t in ids)]
+
+    def row(self, op: str) -> list[Cell]:
+        return [self._cells.get((op, dtype), Cell()) for dtype in self.types]
+
+    def notes(self) -> Iterator[tuple[str, str, str]]:
+        for op in self.ops:
+            for dtype, cell in zip(self.types, self.row(op), strict=True):
+                yield from ((op, dtype, note) for note in cell.notes())
+
+
+def markdown(run: Run) -> str:
+    matrix = Matrix(run.results)
+    versions = ", ".join(f"{name} {version}" for name, version in run.versions.items())
+    about = printable(
+        f"target: {run.target}\nfloats at {run.precision}, tolerance {run.tolerance:g}\n{versions}"
+    )
+    lines = [
+        "# Support matrix",
+        "",
+        *(f"    {line}" for line in about.splitlines()),  # as code, so that it stays text
+        "",
+        *(["The run stopped early.", ""] if run.stopped else []),
+        "`yes`: every case ran and was right. `partly`: some were refused. `no`: all were refused. "
+        "`WRONG`: a case failed, crashed, hung or flaked. An empty cell was not tested.",
+        "",
+        f"| op | {' | '.join(matrix.types)} |",
+        "|---" * (len(matrix.types) + 1) + "|",
+        *(f"| {op} | {' | '.join(cell.word for cell in matrix.row(op))} |" for op in matrix.ops),
+        "",
+        *(f"- `{op}/{dtype}`: {note}" for op, dtype, note in matrix.notes()),
+    ]
+    return "\n".join(lines).rstrip() + "\n"
+
+
+def _separating(chosen: Sequence[str], others: Sequence[str]) -> str:
+    """A count, and the few attribute values that are in `chosen` and in none of `others`."""
+    if not others:
+        return f"all {len(chosen)}"
+    elsewhere = {trait for case in others for trait in find_case(case).traits}
+    having = defaultdict(set)
+    for case in chosen:
+        for trait in set(find_case(case).traits) - elsewhere:
+            having[trait].add(case)
+    left, reasons = set(chosen), []
+    while True:
+        best = max(sorted(having), key=lambda trait: len(having[trait] & left), default=None)
+        if best is None or len(having[best] & left) < _FEWEST_CASES:
+            break
+        reasons.append(best)
+        left -= having[best]
+    count = f"{len(chosen)} of {len(chosen) + len(others)}"
+    if not reasons:
+        return count
+    return f"{count}: all with {', '.join(reasons)}" + (f", and {len(left)} more" if left else "")
