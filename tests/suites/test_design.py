@@ -14,6 +14,7 @@ from npuvet.ops.broadcast import Operands
 from npuvet.ops.space import Data
 from npuvet.suites import design
 from npuvet.suites.draw import Draw
+from npuvet.suites.pairwise import pairwise
 from npuvet.tensor import DType
 
 QUICK = design.quick(0)
@@ -45,7 +46,7 @@ def test_full_has_far_more_cases_and_network_sizes():
 @given(st.lists(st.integers(1, 6), min_size=2, max_size=6))
 def test_pairwise_rows_hold_every_pair(sizes):
     factors = {f"factor{number}": range(size) for number, size in enumerate(sizes)}
-    rows = list(design.pairwise(factors, Draw("test")))
+    rows = list(pairwise(factors, Draw("test")))
     for a, b in itertools.combinations(factors, 2):
         assert {(row[a], row[b]) for row in rows} == set(itertools.product(factors[a], factors[b]))
 

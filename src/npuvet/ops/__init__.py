@@ -1,5 +1,7 @@
 """One file for each op family: attributes, exact value, allowance and the cases worth trying."""
 
+from abc import ABCMeta
+
 from npuvet.ops import (
     add,
     batch_matmul,
@@ -39,5 +41,5 @@ LAYERS: dict[str, type[Layer]] = {
     kind.name: kind
     for family in _FAMILIES
     for kind in vars(family).values()
-    if isinstance(kind, type) and issubclass(kind, Layer) and "name" in vars(kind)
+    if isinstance(kind, ABCMeta) and issubclass(kind, Layer) and "name" in vars(kind)
 }

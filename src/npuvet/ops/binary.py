@@ -155,7 +155,10 @@ class PReluLayer(BroadcastLayer):
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
         x = builder.operand(self.a)
-        return builder.apply(self.op, x, builder.operand(self.b, reach=1.5, constant=True))
+        dtype = DType.INT8 if builder.dtype is DType.INT16 else None  # the slope is a weight
+        return builder.apply(
+            self.op, x, builder.operand(self.b, reach=1.5, constant=True, dtype=dtype)
+        )
 
     @classmethod
     def space(cls) -> Space:

@@ -68,7 +68,9 @@ class QuantizeLayer(UnaryLayer):
         return Quantize(dtype=DType.INT8)  # for its shapes, since the type is the case's
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
-        x = builder.operand(self.input, reach=self.reach, as_float=not self.again)
+        x = builder.operand(
+            self.input, reach=self.reach, dtype=None if self.again else DType.FLOAT32
+        )
         return builder.apply(Quantize(dtype=builder.dtype), x)
 
     @classmethod

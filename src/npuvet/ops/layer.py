@@ -41,9 +41,9 @@ class Builder(Protocol):
         positive: bool = False,
         like: Tensor | None = None,
         constant: bool = False,
-        as_float: bool = False,
+        dtype: DType | None = None,
     ) -> Tensor:
-        """A new input or constant.
+        """A new input or constant, of the case's type unless `dtype` is given.
 
         `terms` of its values go into each output. Its real values go up to about `reach`, or else
         past the limits of `activation`, times one of `gains`. It copies the quantization of

@@ -64,6 +64,8 @@ class Curve(Formula):
     spacing h, a line is off by at most h^2 / 8 times the second derivative.
     """
 
+    least: ClassVar[float] = -math.inf  # input
+
     def curvature(self, x: Array, spacing: float) -> float | Array:
         """A bound on the second derivative within `spacing` of x."""
         return 1
@@ -71,12 +73,17 @@ class Curve(Formula):
     def allowance(self, inputs: Sequence[Bounds], output: Tensor) -> Allowance:
         if output.dtype is not DType.INT16:
             return RESCALED
-        # The reference kernels have 513 entries over the input's type. They shift each entry by
-        # half of its line's error, to halve that, and round the shift too.
-        (x,) = inputs
-        spacing = 128 * x.tensor.quantization.scale
-        bend = spacing**2 / 8 * self.curvature(x.tensor.real(x.low), spacing)
-        return Allowance(1.5 + bend / output.quantization.scale, MULTIPLIER_ERROR)
+        # The reference kernels have 513 entries over the input's type. An entry is rounded, and
+        # then shifted by half of its line's error, which is itself found from rounded values
+        # (0.625) and rounded. The result is rounded last.
+        roundings = 0.5 + (0.625 + 0.5) + 0.5
+        x, scale = inputs[0].tensor.real(inputs[0].low), output.quantization.scale
+        spacing = 128 * inputs[0].tensor.quantization.scale
+        bend = spacing**2 / 8 * self.curvature(x, spacing)
+        # Entries are clamped, so a line cuts the corner at which the output saturates.
+        before, after = self.value(np.maximum(x - spacing, self.least)), self.value(x + spacing)
+        corner = (np.maximum(before, after) > 32767 * scale) * np.abs(after - before) / 8
+        return Allowance(roundings + (bend + corner) / scale, MULTIPLIER_ERROR)
 
     def float_error(
         self, sizes: Sequence[Array], result: Array, precision: Precision
@@ -157,6 +164,8 @@ class Gelu(Curve):
 
 @dataclass(frozen=True, kw_only=True)
 class Rsqrt(Curve):
+    least: ClassVar[float] = 2.0**-126
+
     def value(self, *operands: Array) -> Array:
         return np.asarray(1 / np.sqrt(operands[0]))
 

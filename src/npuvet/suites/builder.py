@@ -14,14 +14,13 @@ from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.space import Data
 from npuvet.suites import fitting, patterns
 from npuvet.suites.draw import Draw
-from npuvet.suites.patterns import FLOAT_LEVELS, Levels
 from npuvet.suites.problem import Problem
+from npuvet.suites.ranges import Ranges
 from npuvet.suites.recipe import Recipe, Zero
 from npuvet.tensor import UNQUANTIZED, Array, DType, Quantization, Shape, Tensor
 
 _ATTEMPTS = 8
 _DULL = 0.25  # liveliness below which a case could hardly fail
-_SMALL = 3  # levels on each side of zero
 _LONG_SUM = 128  # terms; past this a float sum's allowance could hide a small fault
 
 
@@ -59,9 +58,7 @@ class GraphBuilder:
         self._nodes: list[Node] = []
         # Each tensor's values on each run. For a result, only the sample that it was fitted to.
         self._values: dict[Tensor, list[Array]] = {}
-        self._magnitude = 2.0 ** draw.choice(range(-3, 5))
-        # Results mostly pass an activation's upper limit, and sometimes stay far below it.
-        self._over_limit = draw.choice((1.3, 1.3, 1.6, 2.0, 0.3))
+        self._ranges = Ranges(draw, recipe)
         self.liveliness = 1.0
 
     def finish(self, outputs: Sequence[Tensor]) -> Problem:
@@ -83,16 +80,14 @@ class GraphBuilder:
         positive: bool = False,
         like: Tensor | None = None,
         constant: bool = False,
-        as_float: bool = False,
+        dtype: DType | None = None,
         periods: Sequence[int] = (),
     ) -> Tensor:
         """With `periods`, an image repeats a square tile, of one of these sizes on each run."""
-        recipe, dtype = self._recipe, DType.FLOAT32 if as_float else self.dtype
-        levels = self._input_levels(dtype, like, positive)
-        reach = (reach or self._input_reach(activation, terms)) * self._draw.choice(gains)
-        step = fitting.scale(recipe, reach * self._draw.between(0.55, 1) / levels.reach)
-        if dtype.is_float and recipe.data is Data.SMALL:
-            step = fitting.power_of_two(step) if _has_ceiling(activation) else 1
+        recipe, ranges, dtype = self._recipe, self._ranges, dtype or self.dtype
+        levels = ranges.input_levels(dtype, like, positive, first=not self._values)
+        reach = (reach or ranges.input_reach(activation, terms)) * self._draw.choice(gains)
+        step = ranges.input_step(dtype, levels, reach, activation)
         quantization = Quantization((step,), levels.zero) if dtype.is_quantized else UNQUANTIZED
 
         arrays = []
@@ -132,7 +127,7 @@ class GraphBuilder:
         recipe, number = self._recipe, len(self._nodes)
         channels = weights[op.channel_axis]
         terms = math.prod(weights) // channels
-        levels = self._weight_levels(x, terms)
+        levels = self._ranges.weight_levels(x, terms)
         values = patterns.weights(self._draw, recipe.data, levels, weights, op.channel_axis)
         dtype = DType.INT8 if x.dtype is DType.INT16 else x.dtype
         values = values.astype(dtype.numpy, copy=False)
@@ -146,11 +141,11 @@ class GraphBuilder:
         if bias:
             offsets = fitting.bias(self._draw, recipe, sums.reshape(-1, channels), op.activation)
             if x.dtype.numpy.itemsize == 1:
-                offsets = _within_int32(offsets, terms, x, values, levels, op.channel_axis)
+                offsets = fitting.within_int32(offsets, terms, x, values, levels, op.channel_axis)
 
         gains = fitting.channel_gains(self._draw, recipe, channels)
         real = (sums + offsets) * (x.quantization.scale * gains)
-        step = self._weight_step(real, levels, op.activation, reach)
+        step = self._ranges.weight_step(real, levels, op.activation, reach)
         if x.dtype.is_float:
             kernel = replace(kernel, quantization=UNQUANTIZED, data=values * np.float32(step))
             offsets = offsets * step
@@ -202,121 +197,8 @@ class GraphBuilder:
             output = Tensor(f"result{len(self._values)}", shape, dtype, quantization)
             stored = output.nearest(activation.apply(real))
             self._values[output] = list(stored)
-            lively = _liveliness(recipe, output, stored, activation, fitted=fixed is None)
+            lively = fitting.liveliness(recipe, output, stored, activation, fitted=fixed is None)
             self.liveliness = min(self.liveliness, lively)
             outputs.append(output)
         self._nodes.append(Node(op, tuple(inputs), tuple(outputs)))
         return tuple(outputs)
-
-    def _input_levels(self, dtype: DType, like: Tensor | None, positive: bool) -> Levels:
-        recipe = self._recipe
-        if dtype.numpy.itemsize == 1:
-            low, high = dtype.limits
-            place = self._draw.choice((recipe.zero, Zero.ANY)) if self._values else recipe.zero
-            fixed = {Zero.MIN: low, Zero.MAX: high, Zero.MID: (low + high + 1) // 2}
-            zero = fixed.get(place, self._draw.choice(range(low + 1, high)))
-            zero = like.quantization.zero_point if like else low if positive else zero
-            levels = Levels(low, high, zero)
-        elif dtype is DType.INT16:
-            levels = Levels(*dtype.limits, 0)
-        else:
-            levels = FLOAT_LEVELS if dtype.is_float else Levels(-(1 << 30), 1 << 30, 0)
-        if positive:
-            levels = replace(levels, low=levels.zero + max((levels.high - levels.zero) // 256, 1))
-        return levels.within(_SMALL) if recipe.data is Data.SMALL else levels
-
-    def _input_reach(self, activation: Activation, terms: int) -> float:
-        """The real value of an input's farthest level."""
-        data, is_float = self._recipe.data, self._recipe.dtype.is_float
-        if _has_ceiling(activation):
-            return self._result_reach(activation)
-        if data is Data.TINY:
-            return 2.0 ** (-90 if is_float else -20)
-        if data is Data.HUGE:
-            return 2.0**123 / terms if is_float else 2.0**20
-        # Past what fp16 holds, by a sum of two.
-        return 60000 if data is Data.PEAK and is_float else self._magnitude
-
-    def _result_reach(self, activation: Activation) -> float:
-        shrink = 2.0**-10 if self._recipe.data is Data.TINY else 1
-        return (
-            activation.limits[1] * self._over_limit * max(self._recipe.data.overshoot, 1) * shrink
-        )
-
-    def _weight_levels(self, x: Tensor, terms: int) -> Levels:
-        if x.dtype.is_float:
-            levels = FLOAT_LEVELS
-        elif x.dtype is DType.INT16:  # its accumulator has 64 bits
-            levels = Levels(-127, 127, 0)
-        else:
-            if x.dtype is DType.INT8:
-                levels = Levels(-127, 127, 0)  # as TFLite's quantization specification has it
-            else:
-                usual, rare = (self._draw.choice(range(128 - n, 128 + n)) for n in (40, 128))
-                levels = Levels(0, 255, self._draw.choice((usual, usual, usual, rare, 128, 0, 255)))
-            reach = Levels(*x.dtype.limits, x.quantization.zero_point).reach
-            levels = levels.within(fitting.INT32_MAX // (terms * reach))
-        return levels.within(_SMALL) if self._recipe.data is Data.SMALL else levels
-
-    def _weight_step(
-        self, real: Array, levels: Levels, activation: Activation, reach: float | None
-    ) -> float:
-        """The real value of one level of the weights, given the results if that were 1."""
-        recipe = self._recipe
-        if _has_ceiling(activation):
-            largest = float(max(real.max(), -real.min() / 8)) or 1
-            step = self._result_reach(activation) / largest
-        elif reach is not None:
-            width = 2 * reach * self._draw.between(0.7, 1)
-            step = width / (float(max(real.max(), 0) - min(real.min(), 0)) or 1)
-        else:
-            step = self._draw.between(0.05, 1) / levels.reach
-        if recipe.dtype.is_float:
-            whole = recipe.data is Data.SMALL and not _has_ceiling(activation)
-            return 1 if whole else fitting.power_of_two(step * 0.7)
-        return fitting.scale(recipe, step)
-
-
-def _has_ceiling(activation: Activation) -> bool:
-    return math.isfinite(activation.limits[1])
-
-
-def _within_int32(
-    bias: Array, terms: int, x: Tensor, weights: Array, levels: Levels, axis: int
-) -> Array:
-    """The bias, cut so that no accumulator of a right device can overflow."""
-    if terms * 255 * levels.reach + np.abs(bias).max() <= fitting.INT32_MAX:
-        return bias
-    others = tuple(other for other in range(weights.ndim) if other != axis)
-    x_ends = np.array(x.dtype.limits) - x.quantization.zero_point
-    weight_ends = np.array([weights.min(others), weights.max(others)], np.int64) - levels.zero
-    corners = (terms * x_ends[:, None, None] * weight_ends).reshape(4, -1)
-    return np.clip(
-        bias, -fitting.INT32_MAX - corners.min(axis=0), fitting.INT32_MAX - corners.max(axis=0)
-    )
-
-
-def _liveliness(
-    recipe: Recipe, output: Tensor, stored: Array, activation: Activation, *, fitted: bool
-) -> float:
-    """At least 1 if the outputs change between runs, span their range and escape the clamps."""
-    if np.array_equal(stored[0], stored[1]):
-        # Beside a big bias the inputs may rightly count for nothing.
-        return 1 if recipe.data is Data.BIG_BIAS and stored.min() < stored.max() else 0
-    if not fitted and activation is Activation.NONE:
-        return 1
-    floor, ceiling = output.nearest(np.array(activation.limits))
-    free = np.count_nonzero((stored > floor) & (stored < ceiling)) / stored.size
-    overshoot = recipe.data.overshoot
-    liveliness = free / 0.2 if overshoot <= 1 else float(stored.min() < stored.max())
-    if not fitted:
-        return float(liveliness)
-    least, most = output.dtype.limits
-    if output.dtype is DType.INT16:  # results of one sign can reach only half of it
-        least = 0
-    return float(
-        min(
-            liveliness,
-            (int(stored.max()) - int(stored.min())) / (most - least) / 0.6 / min(overshoot, 1),
-        )
-    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from npuvet.ops import LAYERS
@@ -11,11 +11,10 @@ from npuvet.ops.layer import Layer
 from npuvet.ops.space import Choices, Data, Space
 from npuvet.suites.case import LayerCase
 from npuvet.suites.draw import Draw
+from npuvet.suites.pairwise import Factors, pairwise
 from npuvet.suites.patterns import SHARP
 from npuvet.suites.recipe import Recipe, Scales, Zero, runs_for
 from npuvet.tensor import DType
-
-Factors = Mapping[str, Sequence[Any]]
 
 _MANY_RUNS = (5, 20, 70)  # for faults that come only after some runs of one model
 _MOST_RUNS = 260  # past a counter of 8 bits
@@ -136,31 +135,3 @@ class _Plan:
         layer = self._kind.chosen(**choices)
         runs = max(runs, runs_for(layer))
         return LayerCase(layer, Recipe(dtype=self._dtype, runs=runs, seed=self._seed, **values))
-
-
-def pairwise(factors: Factors, draw: Draw, given: Sequence[Choices] = ()) -> Iterator[Choices]:
-    """Rows that, with those given, hold every pair of values of two factors. Found greedily."""
-    names = list(factors)
-    cells = [[(f, v) for v in range(len(factors[name]))] for f, name in enumerate(names)]
-    missing = {
-        cell: {other for column in cells if column is not own for other in column}
-        for own in cells
-        for cell in own
-    }
-
-    def cover(row: set[tuple[int, int]]) -> None:
-        for cell in row:
-            missing[cell] -= row
-
-    for choices in given:
-        cover({(f, v) for f, v in missing if choices[names[f]] == factors[names[f]][v]})
-    while True:
-        first = max(missing, key=lambda cell: len(missing[cell]))
-        if not missing[first]:
-            return
-        row = {first, min(missing[first])}
-        taken = {factor for factor, _ in row}
-        for column in draw.shuffled([column for column in cells if column[0][0] not in taken]):
-            row.add(max(column, key=lambda cell: len(missing[cell] & row) + draw.fraction()))
-        cover(row)
-        yield {names[factor]: factors[names[factor]][value] for factor, value in sorted(row)}

@@ -7,8 +7,9 @@ import numpy as np
 from npuvet.ops.activation import Activation
 from npuvet.ops.space import Data
 from npuvet.suites.draw import Draw
+from npuvet.suites.patterns import Levels
 from npuvet.suites.recipe import Recipe, Scales
-from npuvet.tensor import Array, DType, Quantization
+from npuvet.tensor import Array, DType, Quantization, Tensor
 
 INT32_MAX = 2**31 - 1
 
@@ -88,3 +89,38 @@ def output_quantization(
         return Quantization((step,), 0)
     below_zero = -low / (high - low) if high > low else 0.5
     return Quantization((step,), least + round(below_zero * (most - least)))
+
+
+def within_int32(
+    bias: Array, terms: int, x: Tensor, weights: Array, levels: Levels, axis: int
+) -> Array:
+    """The bias, cut so that no accumulator of a right device can overflow."""
+    if terms * 255 * levels.reach + np.abs(bias).max() <= INT32_MAX:
+        return bias
+    others = tuple(other for other in range(weights.ndim) if other != axis)
+    x_ends = np.array(x.dtype.limits) - x.quantization.zero_point
+    weight_ends = np.array([weights.min(others), weights.max(others)], np.int64) - levels.zero
+    corners = (terms * x_ends[:, None, None] * weight_ends).reshape(4, -1)
+    return np.clip(bias, -INT32_MAX - corners.min(axis=0), INT32_MAX - corners.max(axis=0))
+
+
+def liveliness(
+    recipe: Recipe, output: Tensor, stored: Array, activation: Activation, *, fitted: bool
+) -> float:
+    """At least 1 if the outputs change between runs, span their range and escape the clamps."""
+    if np.array_equal(stored[0], stored[1]):
+        # Beside a big bias the inputs may rightly count for nothing.
+        return 1 if recipe.data is Data.BIG_BIAS and stored.min() < stored.max() else 0
+    if not fitted and activation is Activation.NONE:
+        return 1
+    floor, ceiling = output.nearest(np.array(activation.limits))
+    free = np.count_nonzero((stored > floor) & (stored < ceiling)) / stored.size
+    overshoot = recipe.data.overshoot
+    unclamped = free / 0.2 if overshoot <= 1 else float(stored.min() < stored.max())
+    if not fitted:
+        return float(unclamped)
+    least, most = output.dtype.limits
+    if output.dtype is DType.INT16:  # results of one sign can reach only half of it
+        least = 0
+    span = (int(stored.max()) - int(stored.min())) / (most - least)
+    return float(min(unclamped, span / 0.6 / min(overshoot, 1)))
