@@ -82,7 +82,9 @@ class Curve(Formula):
         bend = spacing**2 / 8 * self.curvature(x, spacing)
         # Entries are clamped, so a line cuts the corner at which the output saturates.
         before, after = self.value(np.maximum(x - spacing, self.least)), self.value(x + spacing)
-        corner = (np.maximum(before, after) > 32767 * scale) * np.abs(after - before) / 8
+        limit = 32767 * scale
+        at_corner = (before > limit) != (after > limit)
+        corner = at_corner * (np.abs(after - before) / 8 + np.maximum(self.value(x) - limit, 0))
         return Allowance(roundings + (bend + corner) / scale, MULTIPLIER_ERROR)
 
     def float_error(
