@@ -40,10 +40,12 @@ def quick():
 
 
 def of_type(quick, *, floats):
-    """Of the cases that the test delegate takes."""
+    """Of the cases that the test delegate takes. Explicit pads are not in TFLite."""
     types = ["float32"] if floats else ["uint8", "int8"]
     return {
-        c: trial for c, trial in quick.items() if c.op in TAKEN and c.recipe.dtype.value in types
+        case: trial
+        for case, trial in quick.items()
+        if case.op in TAKEN and case.recipe.dtype.value in types and "/pads=" not in case.id
     }
 
 

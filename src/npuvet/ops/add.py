@@ -23,7 +23,7 @@ from npuvet.ops.broadcast import (
 )
 from npuvet.ops.formula import Allowance, Formula, steps_from_zero
 from npuvet.ops.layer import Builder
-from npuvet.ops.rounding import MULTIPLIER_ERROR, TWO_ROUNDINGS
+from npuvet.ops.rounding import MULTIPLIER_ERROR
 from npuvet.ops.space import ARITHMETIC_DATA, Data, Space, edges, grid, sweep_two
 from npuvet.tensor import Array, DType, Tensor
 
@@ -37,7 +37,7 @@ class Add(Formula):
         return self.value(*lows), self.value(*highs)
 
     def allowance(self, inputs: Sequence[Bounds], output: Tensor) -> Allowance:
-        """Sound kernels scale both operands into an accumulator, and round the sum once or twice.
+        """Sound kernels scale both operands into a wide accumulator, and round: half a step.
 
         The two multipliers may share a shift, so each is off by a share of the larger one. For 8
         bits that also covers the reference kernel's inner roundings, which keep 19 more bits. For
@@ -46,8 +46,12 @@ class Add(Formula):
         multiplier = max(x.tensor.quantization.scale for x in inputs) / output.quantization.scale
         reach = sum(float(np.max(steps_from_zero(x))) for x in inputs)
         if output.dtype is DType.INT16:
-            return Allowance(TWO_ROUNDINGS + multiplier * (2.5 * 2.0**-14 + reach * 2.0**-22))
-        return Allowance(TWO_ROUNDINGS + multiplier * reach * MULTIPLIER_ERROR)
+            return Allowance(0.5 + multiplier * (2.5 * 2.0**-14 + reach * 2.0**-22))
+        # Arm's Compute Library has 11 fraction bits for the multipliers of the stored values and
+        # for their offset, and rounds to 3 fraction bits on the way.
+        largest = max(map(abs, output.dtype.limits))
+        fixed_point = (2 * largest + 1) * 2.0**-12 + 2.0**-4
+        return Allowance(0.5 + max(multiplier * reach * MULTIPLIER_ERROR, fixed_point))
 
 
 @dataclass(frozen=True, kw_only=True)

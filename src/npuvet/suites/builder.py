@@ -10,6 +10,7 @@ import numpy as np
 
 from npuvet.graph import Graph, Node, Op
 from npuvet.ops.activation import Activation, FusedOp
+from npuvet.ops.add import Add
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.space import Data
 from npuvet.suites import fitting, patterns
@@ -175,9 +176,18 @@ class GraphBuilder:
         ]
         scales = [x.quantization.scale for x in inputs if x.dtype.is_quantized]
         unit = math.prod(scales) if op.multiplies else max(scales, default=0)
-        return self._results(
-            op, inputs, [np.stack(output) for output in zip(*runs, strict=True)], unit
-        )
+        reals = [np.stack(output) for output in zip(*runs, strict=True)]
+        outputs = self._results(op, inputs, reals, unit)
+        branches = {output for node in self._nodes for output in node.outputs}
+        if (
+            scales
+            and isinstance(op, Add)
+            and set(inputs) <= branches
+            and op.activation is Activation.NONE
+        ):
+            # Branches that cancel leave a finer scale, which magnifies the doubt in each of them.
+            self.liveliness = min(self.liveliness, 1.25 * outputs[0].quantization.scale / unit)
+        return outputs
 
     def _results(
         self, op: Op, inputs: Sequence[Tensor], reals: Sequence[Array], unit: float
