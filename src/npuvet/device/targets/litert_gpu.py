@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Sequence
 
 import numpy as np
 
 from ..target import Placement, RefusedError, Session, Target, UnavailableError, require
+
+_API = "ai_edge_litert.compiled_model"
 
 
 class LiteRTGpu(Target):
@@ -19,27 +22,80 @@ class LiteRTGpu(Target):
     def __init__(self, options: dict[str, str]) -> None:
         precision = options.get("precision", "full")
         if precision not in ("full", "reduced"):
-            raise UnavailableError("precision is full or reduced")
-        self._api = api = require("ai_edge_litert.compiled_model")
-        self._options = api.Options(
-            hardware_accelerators=api.HardwareAccelerator.GPU | api.HardwareAccelerator.CPU,
-            gpu_options=api.GpuOptions(enforce_f32=precision == "full"),
-        )
-        self._environment = api._create_default_environment()
+            raise UnavailableError(f"precision={precision} is neither full nor reduced")
+        self._full = precision == "full"
+        self._environment = _environment()
 
     @classmethod
     def versions(cls) -> dict[str, str]:
-        require("ai_edge_litert.compiled_model")
+        _environment()
         return {"ai_edge_litert": require("ai_edge_litert").__version__}
 
     def load(self, model: bytes) -> Session:
+        # The GPU goes alone. Beside the CPU, XNNPACK would take what it leaves, and LiteRT would
+        # still call the model fully accelerated.
         try:
-            compiled = self._api.CompiledModel.from_buffer(
-                model, environment=self._environment, options=self._options
-            )
+            return _Session(_compile(model, self._environment, ["GPU"], self._full), model)
         except RuntimeError as error:
-            raise RefusedError(str(error)) from None
-        return _Session(compiled, model)
+            if self._compiles(model, ["GPU", "CPU"]):
+                raise RefusedError("the GPU left all or part of the model to the CPU") from None
+            if not self._compiles(model, ["CPU"]):
+                raise RefusedError("LiteRT does not take the model, even on the CPU") from None
+            raise RuntimeError(
+                f"the GPU claimed the model and failed to load it: {error}"
+            ) from None
+
+    def _compiles(self, model: bytes, accelerators: Sequence[str]) -> bool:
+        try:
+            _compile(model, self._environment, accelerators, self._full).close()
+        except RuntimeError:
+            return False
+        return True
+
+
+def _compile(model: bytes, environment: Any, accelerators: Sequence[str], full: bool) -> Any:
+    api = require(_API)
+    kinds = sum(api.HardwareAccelerator[name] for name in accelerators)
+    options = api.Options(
+        hardware_accelerators=api.HardwareAccelerator(kinds),
+        gpu_options=api.GpuOptions(enforce_f32=full),
+    )
+    return api.CompiledModel.from_buffer(model, environment=environment, options=options)
+
+
+@functools.lru_cache(maxsize=None)
+def _environment() -> Any:
+    """LiteRT's environment, with a GPU in it. LiteRT looks for one only when it has a model."""
+    environment, model = require(_API)._create_default_environment(), _one_relu()
+    try:
+        _compile(model, environment, ["GPU"], full=True).close()
+    except RuntimeError:
+        raise UnavailableError(
+            "LiteRT found no GPU that it can use. On Linux, install the Vulkan loader and your "
+            "GPU's Vulkan driver: libvulkan1 and mesa-vulkan-drivers on Debian, which also hold "
+            "lavapipe, a GPU in software"
+        ) from None
+    return environment
+
+
+def _one_relu() -> bytes:
+    schema = require("ai_edge_litert.schema_py_generated")
+    relu = schema.BuiltinOperator.RELU
+    graph = schema.SubGraphT(
+        tensors=[schema.TensorT(name=name, shape=[1, 1, 1, 4]) for name in "xy"],
+        inputs=[0],
+        outputs=[1],
+        operators=[schema.OperatorT(inputs=[0], outputs=[1])],
+    )
+    model = schema.ModelT(
+        version=3,
+        operatorCodes=[schema.OperatorCodeT(deprecatedBuiltinCode=relu, builtinCode=relu)],
+        subgraphs=[graph],
+        buffers=[schema.BufferT()],
+    )
+    builder = require("flatbuffers").Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
 
 
 class _Session(Session):
@@ -47,26 +103,36 @@ class _Session(Session):
         self._compiled, self._model = compiled, model  # it reads the model in place
         self._inputs = compiled.create_input_buffers(0)
         self._outputs = compiled.create_output_buffers(0)
+        self._runs = 0
 
     def placement(self) -> Placement:
-        # LiteRT tells only whether the GPU took everything.
         if self._compiled.is_fully_accelerated():
             return Placement(["the model"], [])
         return Placement([], ["all or part of the model"])
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        for buffer, array in zip(self._inputs, inputs):
-            buffer.write(array)
+        self._runs += 1
+        outputs = [_poison(buffer.get_tensor_details(), self._runs) for buffer in self._outputs]
+        for buffer, array in zip([*self._inputs, *self._outputs], [*inputs, *outputs]):
+            buffer.write(_portable(np.ascontiguousarray(array)))
         self._compiled.run_by_index(0, self._inputs, self._outputs)
-        outputs = []
-        for buffer in self._outputs:
-            details = buffer.get_tensor_details()
-            count = int(np.prod(details["shape"]))
-            outputs.append(
-                buffer.read(count, np.dtype(details["dtype"]).type).reshape(details["shape"])
-            )
+        for buffer, output in zip(self._outputs, outputs):
+            view = _portable(output)
+            view[:] = buffer.read(view.size, view.dtype.type)
         return outputs
 
     def close(self) -> None:
         self._inputs = self._outputs = []
         self._compiled.close()
+
+
+def _portable(array: Any) -> Any:
+    """A flat view that the buffers take. They have no int16, but do take its bytes."""
+    flat = array.reshape(-1)
+    return flat.view(np.uint8) if flat.dtype == np.int16 else flat
+
+
+def _poison(details: dict[str, Any], run: int) -> Any:
+    """Values for an output, different on alternate runs, so that an unwritten one cannot pass."""
+    dtype = np.dtype(details["dtype"])
+    return np.full(details["shape"], np.nan if dtype.kind == "f" else (0x25, 0x6B)[run % 2], dtype)

@@ -39,6 +39,7 @@ class TFLiteMicro(Target):
 class _Session(Session):
     def __init__(self, interpreter: Any, outputs: int) -> None:
         self._interpreter, self._outputs = interpreter, outputs
+        self._has_run = False
 
     def placement(self) -> Placement:
         return Placement(["the model"], [])
@@ -46,8 +47,14 @@ class _Session(Session):
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         for index, array in enumerate(inputs):
             self._interpreter.set_input(array, index)
-        if self._interpreter.invoke():
-            raise RuntimeError("invoke failed")
+        try:
+            self._interpreter.invoke()
+        except RuntimeError as error:
+            if self._has_run:
+                raise
+            # Most kernels look at their tensors' types only when they are invoked.
+            raise RefusedError(str(error)) from None
+        self._has_run = True
         return [self._interpreter.get_output(index).copy() for index in range(self._outputs)]
 
     def close(self) -> None:

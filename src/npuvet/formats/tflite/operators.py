@@ -24,8 +24,10 @@ from npuvet.ops.resize import Coordinates, Nearest, ResizeBilinear, ResizeNeares
 from npuvet.ops.softmax import Softmax
 from npuvet.tensor import DType, Tensor
 
-# Each operator's version in uint8, int8, int16 and float32, as the converter sets it, since
-# delegates go by it. 0 where the operator does not have the type.
+# Each operator's version in uint8, int8, int16 and float32, since delegates go by it. 0 where the
+# operator does not have the type. They follow the converter's op_version.cc, except that CONV_2D,
+# DEPTHWISE_CONV_2D and FULLY_CONNECTED in int16 get the version that it keeps for int16 weights:
+# it gives int8 weights none of their own unless the options name the bias's type.
 _VERSIONS = {
     "ADD": (1, 2, 3, 1),
     "ARG_MAX": (1, 2, 0, 1),
@@ -49,9 +51,9 @@ _VERSIONS = {
     "MUL": (1, 2, 4, 1),
     "PAD": (1, 2, 3, 1),
     "PRELU": (1, 1, 0, 1),
-    "QUANTIZE": (1, 1, 2, 1),
+    "QUANTIZE": (1, 1, 1, 1),
     "REDUCE_MAX": (1, 2, 3, 1),
-    "RELU": (1, 2, 3, 1),
+    "RELU": (2, 2, 3, 1),
     "RELU6": (1, 2, 3, 1),
     "RESHAPE": (1, 1, 1, 1),
     "RESIZE_BILINEAR": (1, 2, 4, 1),
@@ -65,10 +67,10 @@ _VERSIONS = {
     "SQUARED_DIFFERENCE": (0, 2, 0, 1),
     "STRIDED_SLICE": (1, 2, 1, 1),
     "SUB": (1, 2, 5, 1),
-    "SUM": (1, 2, 2, 1),
+    "SUM": (1, 2, 1, 1),
     "TANH": (1, 2, 3, 1),
     "TRANSPOSE": (1, 2, 5, 1),
-    "TRANSPOSE_CONV": (1, 2, 3, 1),
+    "TRANSPOSE_CONV": (1, 2, 2, 1),
 }
 _COLUMNS = {DType.UINT8: 0, DType.INT8: 1, DType.INT16: 2, DType.FLOAT32: 3, DType.INT32: 3}
 _ACTIVATIONS = {
@@ -163,8 +165,25 @@ def _fully_connected(op: FullyConnected, node: Node) -> Operator:
 
 def _add(op: Add, node: Node) -> Operator:
     name = "Sub" if isinstance(op, Sub) else "Add"
+    since = 3 if isinstance(op, Sub) and _broadcasts_five_axes(node) else 1
     # The other way, int16 needs scales that are powers of two.
-    return _operator(name.upper(), node, name, {**_fused(op), "potScaleInt16": False})
+    return _operator(name.upper(), node, name, {**_fused(op), "potScaleInt16": False}, since=since)
+
+
+def _mul(op: binary.Mul, node: Node) -> Operator:
+    a, b, output = (x.quantization.scale for x in (*node.inputs, *node.outputs))
+    since = 3 if node.outputs[0].is_scaled and a * b >= output else 1
+    return _operator("MUL", node, "Mul", _fused(op), since=since)
+
+
+def _extreme(op: binary.Maximum | binary.Minimum, node: Node) -> Operator:
+    name = "MINIMUM" if isinstance(op, binary.Minimum) else "MAXIMUM"
+    return _operator(name, node, "MaximumMinimum", since=3 if _broadcasts_five_axes(node) else 1)
+
+
+def _broadcasts_five_axes(node: Node) -> bool:
+    a, b = node.inputs
+    return a.shape != b.shape and len(node.outputs[0].shape) > 4
 
 
 def _pool(op: AveragePool | MaxPool, node: Node) -> Operator:
@@ -213,6 +232,17 @@ def _depth_to_space(op: movement.DepthToSpace, node: Node) -> Operator:
     return _operator("DEPTH_TO_SPACE", node, "DepthToSpace", {"blockSize": op.block})
 
 
+def _transpose(op: movement.Transpose, node: Node) -> Operator:
+    inputs, axes = [*node.inputs, _numbers(node, "order", op.order)], len(op.order)
+    since = 8 if axes > 6 else {5: 4, 6: 6}.get(axes, 1)
+    return _operator("TRANSPOSE", node, "Transpose", inputs=inputs, since=since)
+
+
+def _quantize(op: Quantize, node: Node) -> Operator:
+    since = 2 if node.outputs[0].dtype is DType.INT16 else 1
+    return _operator("QUANTIZE", node, "Quantize", since=since)
+
+
 Row = Callable[[Any, Node], Operator]
 
 
@@ -253,9 +283,9 @@ _ROWS: dict[type, Row] = {
     ),
     Add: _add,
     Sub: _add,
-    binary.Mul: _row("MUL", "Mul", _fused),
-    binary.Maximum: _row("MAXIMUM", "MaximumMinimum", five_axes=3),
-    binary.Minimum: _row("MINIMUM", "MaximumMinimum", five_axes=3),
+    binary.Mul: _mul,
+    binary.Maximum: _extreme,
+    binary.Minimum: _extreme,
     binary.SquaredDifference: _row("SQUARED_DIFFERENCE", "SquaredDifference"),
     binary.PRelu: _row("PRELU"),
     AveragePool: _pool,
@@ -288,9 +318,7 @@ _ROWS: dict[type, Row] = {
         five_axes=4,
     ),
     movement.Reshape: _row("RESHAPE", operands=lambda op: {"shape": op.shape}),
-    movement.Transpose: _row(
-        "TRANSPOSE", "Transpose", operands=lambda op: {"order": op.order}, five_axes=4
-    ),
+    movement.Transpose: _transpose,
     movement.Slice: _row(
         "SLICE",
         "Slice",
@@ -309,6 +337,6 @@ _ROWS: dict[type, Row] = {
     movement.SpaceToDepth: _row(
         "SPACE_TO_DEPTH", "SpaceToDepth", lambda op: {"blockSize": op.block}
     ),
-    Quantize: _row("QUANTIZE", "Quantize"),
+    Quantize: _quantize,
     Dequantize: _row("DEQUANTIZE", "Dequantize"),
 }
