@@ -52,7 +52,7 @@ def assert_passes_and_refuses(target, refusals, folder):
 def test_the_gpu_passes_what_it_runs_and_not_what_xnnpack_would_run_for_it(lavapipe, tmp_path):
     six_axes = "add/float32/a=2x2x2x2x2x2/b=2x2x2x2x2x2"
     assert run("xnnpack", [six_axes], tmp_path / "cpu")[six_axes]["verdict"] == "pass"
-    assert_passes_and_refuses("litert-gpu", {six_axes: "to the CPU"}, tmp_path / "gpu")
+    assert_passes_and_refuses("litert-gpu", {six_axes: "fell back"}, tmp_path / "gpu")
 
 
 def test_micro_refuses_a_type_whether_it_looks_when_loading_or_when_running(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any, Sequence
 
@@ -35,22 +36,19 @@ class LiteRTGpu(Target):
         # The GPU goes alone. Beside the CPU, XNNPACK would take what it leaves, and LiteRT would
         # still call the model fully accelerated.
         try:
-            return _Session(_compile(model, self._environment, ["GPU"], self._full), model)
+            compiled = _compile(model, self._environment, ["GPU"], self._full)
         except RuntimeError as error:
-            if self._compiles(model, ["GPU", "CPU"]):
-                raise RefusedError("the GPU left all or part of the model to the CPU") from None
-            if not self._compiles(model, ["CPU"]):
-                raise RefusedError("LiteRT does not take the model, even on the CPU") from None
-            raise RuntimeError(
-                f"the GPU claimed the model and failed to load it: {error}"
-            ) from None
-
-    def _compiles(self, model: bytes, accelerators: Sequence[str]) -> bool:
+            reason = str(error)
+        else:
+            return _Session(compiled, model, on_gpu=True)
+        with contextlib.suppress(RuntimeError):
+            compiled = _compile(model, self._environment, ["GPU", "CPU"], self._full)
+            return _Session(compiled, model, on_gpu=False)
         try:
-            _compile(model, self._environment, accelerators, self._full).close()
-        except RuntimeError:
-            return False
-        return True
+            _compile(model, self._environment, ["CPU"], self._full).close()
+        except RuntimeError as error:
+            raise RefusedError(str(error)) from None
+        raise RuntimeError(f"the GPU claimed the model and failed to load it: {reason}")
 
 
 def _compile(model: bytes, environment: Any, accelerators: Sequence[str], full: bool) -> Any:
@@ -99,14 +97,14 @@ def _one_relu() -> bytes:
 
 
 class _Session(Session):
-    def __init__(self, compiled: Any, model: bytes) -> None:
+    def __init__(self, compiled: Any, model: bytes, *, on_gpu: bool) -> None:
         self._compiled, self._model = compiled, model  # it reads the model in place
         self._inputs = compiled.create_input_buffers(0)
         self._outputs = compiled.create_output_buffers(0)
-        self._runs = 0
+        self._on_gpu, self._runs = on_gpu, 0
 
     def placement(self) -> Placement:
-        if self._compiled.is_fully_accelerated():
+        if self._on_gpu:
             return Placement(["the model"], [])
         return Placement([], ["all or part of the model"])
 
