@@ -38,3 +38,13 @@ def board_python():
     if not python:
         pytest.skip("NPUVET_BOARD_PYTHON names no Python with tflite-runtime; .ci/run makes one")
     return python
+
+
+@pytest.fixture
+def lavapipe(monkeypatch):
+    folder = os.environ.get("NPUVET_VULKAN")
+    if not folder:
+        pytest.skip("NPUVET_VULKAN names no conda folder with lavapipe; .ci/run makes one")
+    (driver,) = Path(folder, "share/vulkan/icd.d").glob("lvp_icd*.json")
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(driver))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(Path(folder, "lib")), prepend=os.pathsep)

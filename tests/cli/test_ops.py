@@ -1,5 +1,6 @@
 """The command line keeps its contract."""
 
+import contextlib
 import ctypes.util
 import json
 import os
@@ -26,10 +27,14 @@ def test_a_pass_prints_a_table_and_a_verdict():
 def test_a_terminal_gets_a_progress_bar():
     screen, terminal = pty.openpty()
     environment = {**os.environ, "TERM": "xterm"}
-    subprocess.run(
-        [*NPUVET, "ops", dense(3), dense(4)], stdout=terminal, env=environment, check=True
-    )
-    assert b"2/2" in os.read(screen, 1 << 16)
+    shown = b""
+    with subprocess.Popen([*NPUVET, "ops", dense(3), dense(4)], stdout=terminal, env=environment):
+        os.close(terminal)
+        with contextlib.suppress(OSError):  # which is how a terminal ends
+            while chunk := os.read(screen, 1 << 16):
+                shown += chunk
+    os.close(screen)
+    assert b"2/2" in shown
 
 
 def test_a_failure_prints_a_command_that_repeats_it_and_a_tolerance_that_passes(delegate, tmp_path):

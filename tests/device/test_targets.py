@@ -21,12 +21,12 @@ from tests.programs import dense, device
 def test_target_conforms(name, delegate, request):
     """It starts, places, answers each input on its own, and loads one model after another."""
     if name == "litert-gpu":
-        request.getfixturevalue("vulkan")
+        request.getfixturevalue("lavapipe")
     spec = TargetSpec(name)
     standard = Standard(spec.format, Arithmetic(via_float=spec.via_float))
     with device(delegate() if name == "delegate" else name) as tested:
         assert "python" in tested.start().versions
-        for case_id in (dense(5, "float32"), "add/float32/a=2x9/b=9/runs=3"):
+        for case_id in (dense(5, "float32"), "add/float32/a=1x2x2x9/b=1x2x2x9/runs=3"):
             trial = Trial(find_case(case_id), standard)
             assert trial.attempt(tested).verdict is Verdict.PASS
             assert len(trial.outcome.on_device) == 1

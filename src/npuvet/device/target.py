@@ -25,6 +25,11 @@ def require(module: str, extra: str = "") -> Any:
         raise UnavailableError(f"{module} does not import ({error}){cure}") from None
 
 
+def poison(dtype: Any, run: int) -> float:
+    """What to fill an output with before a run, so that an unwritten element cannot pass twice."""
+    return float("nan") if dtype.kind == "f" else (0x25, 0x6B)[run % 2]
+
+
 @dataclass(frozen=True)
 class Placement:
     """The names of a model's ops, by where they run."""

@@ -37,7 +37,7 @@ def list_targets(*, python: StrPath | None = None) -> list[TargetStatus]:
             with contextlib.closing(Device(connection)) as device:
                 versions = device.start(only_probe=True).versions
         except NpuvetError as error:
-            problem = str(error)
+            problem = str(error).partition("\n  | ")[0]  # without the runtime's own output
         return TargetStatus(
             name=name,
             usage=usage(kind),

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Sequence
 
 import numpy as np
 
-from ..target import Placement, RefusedError, Session, Target, UnavailableError, require
+from ..target import Placement, RefusedError, Session, Target, UnavailableError, poison, require
 
 _PACKAGES = ("ai_edge_litert", "tflite_runtime")
 
@@ -186,10 +186,9 @@ def _taken(nodes: list[Any], partitions: list[Any]) -> set[int]:
 
 
 def _poison(view: Any, run: int) -> None:
-    """Fill an output, differently on alternate runs, so that an unwritten element cannot pass."""
     try:
         output = view()
     except ValueError:  # an output whose size is found while running has no memory yet
         return
     if isinstance(output, np.ndarray):  # a scalar comes as a copy
-        output[...] = np.nan if output.dtype.kind == "f" else (0x25, 0x6B)[run % 2]
+        output[...] = poison(output.dtype, run)
