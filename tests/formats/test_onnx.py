@@ -1,0 +1,95 @@
+"""Written models are valid, and ONNX's own evaluator agrees with the reference on them."""
+
+from collections import defaultdict
+
+import numpy as np
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+from npuvet import formats
+from npuvet.formats.model import InexpressibleError
+from npuvet.judge import compare
+from npuvet.precision import Arithmetic
+from npuvet.suites.catalog import find_case, suite_cases
+
+MOST_WORK = 100_000  # products in a case that the evaluator runs. The checker sees every case.
+
+QUICK = defaultdict(list)
+for each in suite_cases("quick"):
+    QUICK[each.op].append(each)
+
+
+def written(case_id):
+    return onnx.load_from_string(formats.write(find_case(case_id).build().graph, "onnx").content)
+
+
+def attributes(node):
+    return {field.name: onnx.helper.get_attribute_value(field) for field in node.attribute}
+
+
+def evaluator_is_wrong(proto):
+    """Whether the model meets one of the evaluator's two faults, which docs/ explains."""
+    for node in proto.graph.node:
+        given = attributes(node)
+        if node.op_type == "MaxPool" and given["strides"] == [1, 1]:
+            _, left, bottom, _ = given["pads"]
+            return left != bottom  # it takes each for the other
+        if node.op_type == "AveragePool":
+            return given["ceil_mode"] and given["count_include_pad"]  # it counts the overhang
+    return False
+
+
+def disagreement(problem, model, proto):
+    evaluator = ReferenceEvaluator(proto)
+    actual, expected = [], []
+    for run, inputs in enumerate(problem.runs):
+        feed = dict(zip(evaluator.input_names, map(model.from_graph, inputs), strict=True))
+        actual.append(list(map(model.to_graph, evaluator.run(None, feed))))
+        expected.append(problem.bounds(run, Arithmetic(via_float=True)))
+    return compare.wrong_form(actual, expected) or compare.wrong_values(
+        actual, expected, 0, problem.exact
+    )
+
+
+@pytest.mark.parametrize("op", QUICK)
+def test_quick_models_are_valid_and_the_evaluator_is_within_their_bounds(op):
+    found = {}
+    for case in QUICK[op]:
+        problem = case.build()
+        try:
+            model = formats.write(problem.graph, "onnx")
+        except InexpressibleError:
+            continue
+        onnx.checker.check_model(model.content, full_check=True)
+        proto = onnx.load_from_string(model.content)
+        if case.layer.work <= MOST_WORK and not evaluator_is_wrong(proto):
+            found[case.id] = disagreement(problem, model, proto)
+    assert found
+    assert {case: problem for case, problem in found.items() if problem} == {}
+
+
+def test_a_quantized_convolution_is_as_a_quantizer_writes_it():
+    graph = written("conv2d/int8/input=1x5x6x3/kernel=3x3/filters=4/per_channel=yes").graph
+    kinds = [node.op_type for node in graph.node]
+    assert kinds == [*["DequantizeLinear"] * 3, "Conv", "QuantizeLinear"]
+    assert [attributes(node) for node in graph.node[:3]] == [{}, {"axis": 0}, {"axis": 0}]
+    assert [size.dim_value for size in graph.input[0].type.tensor_type.shape.dim] == [1, 3, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("case_id", "opset"),
+    [("add/int8/a=3/b=3", 19), ("gelu/float32/input=8", 20), ("gelu/int16/input=8", 21)],
+)
+def test_a_model_asks_for_no_later_opset_than_it_needs(case_id, opset):
+    assert [each.version for each in written(case_id).opset_import] == [opset]
+
+
+def test_only_a_bias_beyond_32_bits_is_inexpressible():
+    graph = find_case("fully_connected/int16/input=2x3/units=3").build().graph
+    bias = graph.nodes[0].inputs[2].values
+    bias[0] = np.iinfo(np.int32).max
+    formats.write(graph, "onnx")
+    bias[0] += 1
+    with pytest.raises(InexpressibleError, match="more than 32 bits"):
+        formats.write(graph, "onnx")
