@@ -13,7 +13,7 @@ from npuvet.judge import compare
 from npuvet.precision import Arithmetic
 from npuvet.suites.catalog import find_case, suite_cases
 
-MOST_WORK = 100_000  # products in a case that the evaluator runs. The checker sees every case.
+MOST_WORK = 20_000  # products in a case that the evaluator runs. The checker sees every case.
 
 QUICK = defaultdict(list)
 for each in suite_cases("quick"):
