@@ -1,6 +1,5 @@
 """LiteRT's GPU accelerator, on lavapipe, and TFLite Micro."""
 
-
 import pytest
 
 from npuvet import Verdict
