@@ -30,6 +30,12 @@ class Bounds:
     def is_known(self) -> bool:
         return self.low is self.high
 
+    def spanning(self, other: Bounds) -> Bounds:
+        """The narrowest bounds that hold both."""
+        return Bounds(
+            self.tensor, np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        )
+
     def storable(self) -> tuple[Array, Array]:
         """The least and greatest value that may be stored. Integers come in the tensor's type."""
         dtype = self.tensor.dtype

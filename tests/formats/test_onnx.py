@@ -35,8 +35,6 @@ def evaluator_is_wrong(proto):
         if node.op_type == "MaxPool" and given["strides"] == [1, 1]:
             _, left, bottom, _ = given["pads"]
             return left != bottom  # it takes each for the other
-        if node.op_type == "AveragePool":
-            return given["ceil_mode"] and given["count_include_pad"]  # it counts the overhang
     return False
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from npuvet.bounds import Bounds
 from npuvet.graph import Op
 from npuvet.ops.activation import Activation, FusedOp
 from npuvet.ops.formula import Formula
@@ -52,7 +53,19 @@ class MaxPool(Pool, Selection):
 class AveragePool(Pool, Formula):
     """An exact sum, then a rounded division or a multiplier."""
 
-    count_pads: bool = False  # whether padding counts in the divisor. An overhang never does.
+    count_pads: bool = False  # whether padding counts in the divisor
+    count_overhang: bool = False  # and with it, what a last window has past the padding
+
+    def bounds(
+        self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
+    ) -> tuple[Bounds, ...]:
+        """ONNX does not say whether an overhang counts. PyTorch leaves it out, and ONNX's own
+        evaluator counts it, so neither can be called wrong."""
+        (result,) = super().bounds(inputs, outputs, precision)
+        if not (self.ceil and self.count_pads) or self.count_overhang:
+            return (result,)
+        (other,) = replace(self, count_overhang=True).bounds(inputs, outputs, precision)
+        return (result.spanning(other),)
 
     def value(self, *operands: Array) -> Array:
         (x,) = operands
@@ -73,6 +86,7 @@ class AveragePool(Pool, Formula):
         first, end = (
             (0, before + slide.size + after) if self.count_pads else (before, before + slide.size)
         )
+        end = slide.padded if self.count_overhang else end
         starts = np.arange(slide.positions) * slide.stride
         return np.asarray(np.minimum(starts + slide.kernel, end) - np.maximum(starts, first))
 

@@ -28,16 +28,16 @@ def bounds(graph: Graph, inputs: Sequence[Array], arithmetic: Arithmetic) -> lis
             and node.outputs[0].dtype.is_quantized
             and not isinstance(node.op, Selection)
         ):
-            results = (_with_float_path(node, operands, *results, precision=arithmetic.precision),)
+            results = (_with_float_path(node, operands, results[0], arithmetic.precision),)
         state.update(zip(node.outputs, results, strict=True))
     return [state[output] for output in graph.outputs]
 
 
 def _with_float_path(
-    node: Node, operands: Sequence[Bounds], *results: Bounds, precision: Precision
+    node: Node, operands: Sequence[Bounds], integer: Bounds, precision: Precision
 ) -> Bounds:
     """The bounds, widened to hold what dequantizing, the float op and quantizing can give."""
-    (integer,), epsilon = results, precision.storage.epsilon
+    epsilon = precision.storage.epsilon
 
     def dequantized(operand: Bounds) -> Bounds:
         # The float op counts one rounding. A bias has two more, to nearest: itself and its scale.
@@ -59,9 +59,7 @@ def _with_float_path(
         Activation.NONE,
         relative=3 * epsilon,
     )
-    return Bounds(
-        output, np.minimum(integer.low, rounded.low), np.maximum(integer.high, rounded.high)
-    )
+    return integer.spanning(rounded)
 
 
 def exact(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
