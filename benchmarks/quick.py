@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from timing import REFERENCE, XNNPACK, infer, load, time_npuvet
 
 from npuvet import formats
+from npuvet.formats.model import InexpressibleError
 from npuvet.suites.catalog import suite_cases
 
 ROUNDS = 3
@@ -21,7 +22,10 @@ def plain_loop(cases):
     started = time.perf_counter()
     for case in cases:
         problem = case.build()
-        model = formats.write(problem.graph, "tflite").content
+        try:
+            model = formats.write(problem.graph, "tflite").content
+        except InexpressibleError:
+            continue
         for resolver in (REFERENCE, XNNPACK):
             infer(load(model, resolver), problem.runs[0])
     return time.perf_counter() - started

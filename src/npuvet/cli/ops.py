@@ -20,7 +20,7 @@ def _option(*names: str, metavar: str | None = None, help: str) -> Any:
 
 def ops(
     ids: Annotated[
-        list[str] | None, typer.Argument(metavar="[ID]...", help="Cases to run, for a suite.")
+        list[str] | None, typer.Argument(metavar="ID", help="Cases to run, in place of a suite.")
     ] = None,
     target: options.Target = _TARGET,
     suite: Annotated[

@@ -26,6 +26,8 @@ from npuvet.link.device import Connection, Environment
 from npuvet.suites.case import Case
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from npuvet.jobs.worker import main; main()"
+# The main process has already shown any library's notice of its future.
+_COMMAND = [sys.executable, "-W", "ignore::FutureWarning", "-c", _PROGRAM]
 _AHEAD = 3  # cases sent to each worker before its first answer, so that it never waits for us
 
 
@@ -62,7 +64,7 @@ class Pool:
             ours, theirs = socket.socketpair()
             with theirs:
                 process = subprocess.Popen(
-                    [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *sys.path],
+                    [*_COMMAND, str(theirs.fileno()), *sys.path],
                     stdin=subprocess.PIPE,  # it exits when this closes, however we end
                     stdout=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno()],
