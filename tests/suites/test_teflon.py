@@ -70,7 +70,7 @@ def test_a_name_gives_mesas_graph(case_id, input_shape, output_shape, ops):
 @pytest.mark.parametrize("size", [80, 112])
 def test_folded_bounds_equal_those_of_the_whole_input(size, kernel, stride, same):
     folded = find_case(
-        name("Add", size, kernel, stride, same, "input_channels_1_output_channels_32")
+        name("Add", size, kernel, stride, same, "input_channels_32_output_channels_1")
     ).build()
     assert isinstance(folded, FoldedProblem)
     assert math.lcm(*(fold.period for fold in folded.folds)) >= size

@@ -21,6 +21,9 @@ from npuvet.precision import Arithmetic
 from npuvet.suites.problem import Problem
 from npuvet.tensor import Array
 
+# Outputs along a side of a tile. With fewer, one channel has too few values to show a small fault.
+_FEWEST_PLACES = 9
+
 
 @dataclass(frozen=True)
 class Fold:
@@ -56,7 +59,8 @@ class Fold:
 @functools.cache
 def cheapest_folds(slide: Slide) -> tuple[Fold, Fold] | None:
     """A fold for each of two runs, if folding saves at least half of the rows."""
-    folds = [Fold(slide, period) for period in range(slide.stride, slide.size // 2, slide.stride)]
+    periods = range(_FEWEST_PLACES * slide.stride, slide.size // 3, slide.stride)
+    folds = [Fold(slide, period) for period in periods]
     pairs = [
         (a, b)
         for a, b in itertools.combinations(folds, 2)

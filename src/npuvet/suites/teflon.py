@@ -80,9 +80,7 @@ class TeflonCase:
         if not isinstance(layer, ConvolutionLayer):
             return build(self.id, self.recipe, layer.build)
         op, weights = layer.op, layer.weights
-        # With one filter, a tile would give too few different values to show a small fault.
-        slide = op.slides(layer.input, weights)[0]
-        folds = (cheapest_folds(slide) if self.filters > 1 else None) or ()
+        folds = cheapest_folds(op.slides(layer.input, weights)[0]) or ()
 
         def connect(builder: GraphBuilder) -> Sequence[Tensor]:
             periods = [fold.period for fold in folds]
