@@ -1,6 +1,5 @@
 """`npuvet inspect`."""
 
-import dataclasses
 import sys
 from typing import Annotated
 
@@ -24,12 +23,12 @@ def inspect(
 
     Example: npuvet inspect model.tflite --target delegate:path=libteflon.so
     """
-    from npuvet.reports.inspection import lines
+    from npuvet.reports.inspection import lines, record
 
     sizes = model_options.read_shapes(shapes)
     found = npuvet.inspect_model(model, shapes=sizes, target=target, python=python, timeout=timeout)
     if as_json:
-        options.print_json(dataclasses.asdict(found))
+        options.print_json(record(found))
     else:
         sys.stdout.writelines(f"{printable(line, one_line=True)}\n" for line in lines(found))
     if found.delegation and found.delegation.ending not in ("done", "refused"):

@@ -8,7 +8,7 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from . import wire
+from . import batches, wire
 from .target import RefusedError, Session, Target, UnavailableError
 from .targets import TARGETS
 
@@ -66,10 +66,15 @@ class _Agent:
         try:
             session = self._target.load(model)
             placement = session.placement()
-            self._reply("loaded", on_device=placement.on_device, fallen_back=placement.fallen_back)
-            for run in range(runs if placement.on_device or regardless else 0):
-                outputs += session.run(arrays[run * count : (run + 1) * count])
+            self._reply("loaded", **vars(placement), batch=session.batch)
+            runs = runs if placement.on_device or regardless else 0
+            samples = [arrays[run * count : (run + 1) * count] for run in range(runs)]
+            answers = []
+            for run, inputs in enumerate(batches.joined(samples, session.batch), 1):
+                session.poison(run)
+                answers.append(session.run(inputs))
                 self._send([wire.BEAT])
+            outputs = [x for slot in batches.parted(answers, session.batch)[:runs] for x in slot]
             ending, message = "done", ""
         except RefusedError as error:
             ending, message = "refused", str(error)

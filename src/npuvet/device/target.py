@@ -31,6 +31,15 @@ def poison(dtype: Any, run: int) -> float:
 
 
 @dataclass(frozen=True)
+class Cause:
+    """Why a runtime ended its process, in words for its user."""
+
+    message: str
+    is_refusal: bool = False
+    """Whether that is its way of saying no to a model, and so no fault of the device."""
+
+
+@dataclass(frozen=True)
 class Placement:
     """The names of a model's ops, by where they run."""
 
@@ -39,14 +48,25 @@ class Placement:
 
 
 class Session(abc.ABC):
-    """A loaded model."""
+    """A loaded model. One thread makes it, uses it and closes it."""
+
+    batch: int = 1
+    """How many of the model's inputs the hardware takes at once, joined along the first axis."""
 
     @abc.abstractmethod
     def placement(self) -> Placement: ...
 
+    def poison(self, run: int) -> bool:
+        """Spoil the outputs before the run of this number. Tells whether the runtime allows it."""
+        return False
+
     @abc.abstractmethod
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         """The outputs, in arrays that later runs leave alone."""
+
+    def counters(self) -> dict[str, float]:
+        """What the device itself measured of the last run, such as `device_ms`."""
+        return {}
 
     @abc.abstractmethod
     def close(self) -> None: ...
@@ -61,6 +81,7 @@ class Target(abc.ABC):
     formats: ClassVar[tuple[str, ...]]  # the first, unless the option `format` says otherwise
     via_float: ClassVar[bool] = False  # whether it may compute quantized ops in floats
     resizes: ClassVar[bool] = True  # whether inputs may have other shapes than the file gives
+    threads: ClassVar[bool] = False  # whether sessions in one process can run at the same time
     required: ClassVar[tuple[str, ...]] = ()
     optional: ClassVar[tuple[str, ...] | None] = ()  # None where any other key is passed on
 
@@ -74,8 +95,13 @@ class Target(abc.ABC):
         """The runtime's packages and their versions. Raises UnavailableError if it is missing."""
 
     def driver(self) -> dict[str, str]:
-        """What tells this driver from another build of it."""
+        """What tells this driver from another build of it. The key `simulator` marks one."""
         return {}
+
+    @classmethod
+    def cause(cls, log: str) -> Cause | None:
+        """What the runtime's last words mean, after it has ended its agent. Called on the host."""
+        return None
 
     @abc.abstractmethod
     def load(self, model: bytes) -> Session: ...

@@ -10,6 +10,7 @@ from npuvet.formats.model import Model
 from npuvet.graph import Graph
 
 FORMATS = ("tflite", "onnx")
+COMPILED = {"xmodel": (".xmodel",), "nbg": (".nb", ".rknn")}  # read only, with their suffixes
 
 
 def write(graph: Graph, format_name: str) -> Model:
@@ -18,13 +19,13 @@ def write(graph: Graph, format_name: str) -> Model:
 
 
 def writer(format_name: str) -> Callable[[Graph], Model]:
+    if format_name not in FORMATS:
+        raise NpuvetError(f"there is no format {format_name!r}. Choose from {', '.join(FORMATS)}.")
     return cast(Callable[[Graph], Model], part(format_name, "writer").write)
 
 
 def part(format_name: str, module: str) -> ModuleType:
     """A module of a format's package, loaded only now since its library may be an extra."""
-    if format_name not in FORMATS:
-        raise NpuvetError(f"there is no format {format_name!r}. Choose from {', '.join(FORMATS)}.")
     try:
         return importlib.import_module(f"npuvet.formats.{format_name}.{module}")
     except ModuleNotFoundError as error:

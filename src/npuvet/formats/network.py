@@ -152,15 +152,13 @@ class Cut:
     """Tensors that the model computes, and that the cut has as constants."""
 
 
-class Network(abc.ABC):
-    """A model that has been read. Its operations are in the order in which they run."""
+class Ports(abc.ABC):
+    """A model as seen from outside: what goes in and what comes out."""
 
     format: ClassVar[str]
 
     inputs: Sequence[Edge]
     outputs: Sequence[Edge]
-    operations: Sequence[Operation]
-    parameter_bytes: int
     is_stateful: bool = False
     """Whether one run leaves something behind for the next."""
 
@@ -168,6 +166,13 @@ class Network(abc.ABC):
     @abc.abstractmethod
     def content(self) -> bytes:
         """The whole model, for a runtime."""
+
+
+class Network(Ports):
+    """A model whose ops can be read and cut apart. They are in the order in which they run."""
+
+    operations: Sequence[Operation]
+    parameter_bytes: int
 
     @abc.abstractmethod
     def constant(self, edge: Edge) -> Array | None:

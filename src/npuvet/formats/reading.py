@@ -6,6 +6,7 @@ from pathlib import Path
 
 from npuvet import formats
 from npuvet.errors import NpuvetError
+from npuvet.formats.compiled import ModelFile
 from npuvet.formats.network import MOST_MODEL_BYTES, MalformedError, Network, require_order
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -13,16 +14,25 @@ _HEAD = 64
 
 
 def read(path: Path) -> Network:
+    """A model that is to be taken apart, which a compiled one cannot be."""
+    model = read_any(path)
+    if not isinstance(model, Network):
+        raise NpuvetError(f"{path} is compiled, and this needs a TFLite or ONNX model.")
+    return model
+
+
+def read_any(path: Path) -> ModelFile:
     """Raises NpuvetError, with the cause, for anything but a whole model."""
     try:
         name = format_of(path)
-        network: Network = formats.part(name, "reader").read(path.read_bytes(), path.parent)
-        require_order(network)
+        model: ModelFile = formats.part(name, "reader").read(path.read_bytes(), path.parent)
+        if isinstance(model, Network):
+            require_order(model)
     except OSError as error:
         raise NpuvetError(f"cannot read {path}: {error.strerror}.") from None
     except MalformedError as error:
         raise NpuvetError(f"cannot read {path}: {error}.") from None
-    return network
+    return model
 
 
 def format_of(path: Path) -> str:
@@ -39,6 +49,14 @@ def format_of(path: Path) -> str:
         raise MalformedError(f"it has {size:,} bytes, and the limit is 2 GiB")
     if head[4:8] == b"TFL3":
         return "tflite"
+    if head[:4] in (b"VPMN", b"RKNN"):
+        return "nbg"
     if head[0] == 0x08:  # ONNX has no mark, but its first field is the number of its version
         return "onnx"
-    raise MalformedError(f"it is neither a TFLite nor an ONNX model. It begins {head[:16]!r}")
+    # An .xmodel has no mark either, and a reader can best say what else bears its suffix.
+    for name, suffixes in formats.COMPILED.items():
+        if path.suffix.lower() in suffixes:
+            return name
+    raise MalformedError(
+        f"it is neither a TFLite nor an ONNX model, nor an .xmodel or .nb. It begins {head[:16]!r}"
+    )

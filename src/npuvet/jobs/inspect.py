@@ -10,12 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from npuvet.formats import reading
-from npuvet.formats.network import Edge, Network
+from npuvet.formats.compiled import Compiled
+from npuvet.formats.network import Edge, Network, Ports
 from npuvet.jobs.criteria import StrPath
 from npuvet.jobs.inputs.options import chosen_shapes
-from npuvet.jobs.matching import connection_for
+from npuvet.jobs.matching import connection_for, sole_part
 from npuvet.link.device import Connection, Device, Ending
 from npuvet.reports.inspection import Delegation, Inspection, TensorInfo
+from npuvet.tensor import Shape
 
 
 def inspect_model(
@@ -27,8 +29,37 @@ def inspect_model(
     timeout: float = Connection.timeout,
 ) -> Inspection:
     """Describe a model, as `npuvet inspect` does. Only a `target` makes it load a runtime."""
-    network = reading.read(Path(path))
-    given = chosen_shapes(network, shapes or {})
+    model = reading.read_any(Path(path))
+    given = chosen_shapes(model, shapes or {})
+    if isinstance(model, Compiled):
+        inspection = _of_compiled(os.fspath(path), model)
+    else:
+        inspection = _of_network(os.fspath(path), model, given)
+    if target is None:
+        return inspection
+    part = sole_part(model, target)
+    connection = connection_for(part, target, python, timeout)
+    return replace(inspection, delegation=_delegation(part, connection))
+
+
+def _of_compiled(path: str, model: Compiled) -> Inspection:
+    return Inspection(
+        path=path,
+        format=model.format,
+        inputs=[_info(edge, False) for edge in model.inputs],
+        outputs=[_info(edge, False) for edge in model.outputs],
+        ops=model.ops,
+        macs=model.macs,
+        parameter_bytes=model.parameter_bytes,
+        peak_activation_bytes=model.activation_bytes,
+        counted_for=[edge.shape for edge in model.inputs],
+        uncounted_ops=0,
+        facts=model.facts(),
+        rows=model.rows(),
+    )
+
+
+def _of_network(path: str, network: Network, given: Sequence[Shape | None]) -> Inspection:
     if any(given):
         network = network.sized(
             [s or x.shape or () for s, x in zip(given, network.inputs, strict=True)]
@@ -37,8 +68,8 @@ def inspect_model(
         edge.free and not shape for edge, shape in zip(network.inputs, given, strict=True)
     )
     operations = network.operations
-    inspection = Inspection(
-        path=os.fspath(path),
+    return Inspection(
+        path=path,
         format=network.format,
         inputs=[_info(edge, is_open) for edge in network.inputs],
         outputs=[_info(edge, is_open) for edge in network.outputs],
@@ -51,10 +82,6 @@ def inspect_model(
             op.macs is None or any(edge.shape is None for edge in op.outputs) for op in operations
         ),
     )
-    if target is None:
-        return inspection
-    connection = connection_for(network, target, python, timeout)
-    return replace(inspection, delegation=_delegation(network, connection))
 
 
 def _info(edge: Edge, is_open: bool) -> TensorInfo:
@@ -74,9 +101,9 @@ def _info(edge: Edge, is_open: bool) -> TensorInfo:
     )
 
 
-def _delegation(network: Network, connection: Connection) -> Delegation:
+def _delegation(model: Ports, connection: Connection) -> Delegation:
     with contextlib.closing(Device(connection)) as device:
-        device.submit(network.content, [])
+        device.submit(model.content, [])
         outcome = device.collect()
     return Delegation(
         target=str(connection.target),

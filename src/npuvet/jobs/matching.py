@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Sequence
 
 from npuvet.errors import NpuvetError
-from npuvet.formats.network import Network
+from npuvet.formats.compiled import Compiled, ModelFile
+from npuvet.formats.network import Ports
 from npuvet.jobs.criteria import StrPath
 from npuvet.link.device import Connection
 from npuvet.link.spec import TargetSpec
@@ -14,19 +16,39 @@ from npuvet.tensor import Array
 
 
 def connection_for(
-    network: Network, target: str | None, python: StrPath | None, timeout: float
+    model: Ports, target: str | None, python: StrPath | None, timeout: float
 ) -> Connection:
-    spec = TargetSpec.for_model(target, network.format)
-    if spec.format != network.format:
+    spec = TargetSpec.for_model(target, model.format)
+    if spec.format != model.format:
         raise NpuvetError(
-            f"{spec} takes {spec.format} models, and this one is {network.format}. "
+            f"{spec} takes {spec.format} models, and this one is {model.format}. "
             "Give another --target, or none for the format's own."
+        )
+    if isinstance(model, Compiled):
+        spec = TargetSpec(
+            spec.name, tuple({**dict(spec.options), **model.target_options()}.items())
         )
     return Connection(spec, os.fspath(python) if python else None, timeout)
 
 
-def require_shapes(spec: TargetSpec, network: Network, samples: Sequence[Sequence[Array]]) -> None:
-    for sample in () if spec.resizes else samples:
+def parts_of(model: ModelFile, target: str | None) -> Sequence[ModelFile]:
+    """What the target runs of a file: all of it, or each part that is compiled for the device."""
+    if isinstance(model, Compiled):
+        return model.parts(dict(TargetSpec.for_model(target, model.format).options))
+    return [model]
+
+
+def sole_part(model: ModelFile, target: str | None) -> ModelFile:
+    first, *others = parts = parts_of(model, target)
+    if others:
+        choices = (connection_for(part, target, None, 1).target for part in parts[:8])
+        listed = "".join(f"\n  --target {shlex.quote(str(choice))}" for choice in choices)
+        raise NpuvetError(f"the model has {len(parts)} parts for the device. Choose one:{listed}")
+    return first
+
+
+def require_shapes(spec: TargetSpec, network: Ports, samples: Sequence[Sequence[Array]]) -> None:
+    for sample in () if spec.kind.resizes else samples:
         for edge, array in zip(network.inputs, sample, strict=True):
             if array.shape != edge.shape:
                 raise NpuvetError(

@@ -40,7 +40,7 @@ def write(
         "hardware": environment.hardware,
     }
     scripts = resources.files("npuvet.device") / "scripts"
-    parts = [(scripts / f"{name}.txt").read_text("utf-8") for name in ("main", target.script)]
+    parts = [(scripts / f"{name}.txt").read_text("utf-8") for name in ("main", target.kind.script)]
     names = [tensor.name for tensor in trial.problem.graph.outputs]
     try:
         for number, outputs in enumerate(trial.outcome.runs, start=1):

@@ -15,7 +15,7 @@ from npuvet.jobs.criteria import StrPath
 from npuvet.jobs.execution import execute
 from npuvet.jobs.inputs import loading
 from npuvet.jobs.inputs.options import Inputs, require_plain
-from npuvet.jobs.matching import connection_for, require_shapes
+from npuvet.jobs.matching import connection_for, require_shapes, sole_part
 from npuvet.link.device import Connection, Device, Ending
 from npuvet.reports.outputs import Inference, Outputs
 from npuvet.tensor import Array
@@ -39,7 +39,7 @@ def run_model(
 
     Outputs are dequantized unless `raw`. Raises NpuvetError or DeviceError.
     """
-    network = reading.read(Path(path))
+    network = sole_part(reading.read_any(Path(path)), target)
     require_plain(network)
     if not inputs.files:
         raise NpuvetError("give the model's inputs with --input. `npuvet inspect` lists them.")

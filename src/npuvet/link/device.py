@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from npuvet.errors import NpuvetError
+from npuvet.link import simulator
 from npuvet.link.process import AgentDiedError, AgentProcess
 from npuvet.link.spec import TargetSpec
 from npuvet.tensor import Array
@@ -57,6 +59,14 @@ class Outcome:
     fallen_back: Sequence[str] = ()
     runs: list[Sequence[Array]] = field(default_factory=list)
     log: str = ""
+    batch: int = 1
+    """How many inputs the hardware takes at once."""
+
+    def explain(self, target: TargetSpec) -> None:
+        """Says what the log of a crash means, if the target knows."""
+        if self.ending is Ending.CRASH and (cause := target.kind.cause(self.log)):
+            self.ending = Ending.REFUSED if cause.is_refusal else Ending.CRASH
+            self.message = f"{'as it ' * cause.is_refusal}{self.message}: {cause.message}"
 
 
 class Device:
@@ -72,7 +82,7 @@ class Device:
         self.close()
         target, python = self._connection.target, self._connection.python or sys.executable
         timeout = max(self._connection.timeout, _LEAST_START_SECONDS)
-        agent = AgentProcess(python, timeout)
+        agent = AgentProcess(python, timeout, simulator.variables(target))
         stage = f"{python} (an agent needs Python 3.8 or later, with NumPy)"
         try:
             agent.receive(timeout)
@@ -122,8 +132,10 @@ class Device:
             if reply["event"] == "loaded":
                 outcome.on_device, outcome.fallen_back = reply["on_device"], reply["fallen_back"]
                 runs = self._runs if outcome.on_device or self._regardless else 0
-                for run in range(runs + 1):
-                    stage = f"in run {run + 1}" if run < runs else "while closing the model"
+                outcome.batch = reply["batch"]
+                beats = math.ceil(runs / outcome.batch)
+                for run in range(beats + 1):
+                    stage = f"in run {run + 1}" if run < beats else "while closing the model"
                     reply, arrays = agent.receive(timeout)
                     if reply:  # and not the beat that ends a run
                         break
@@ -140,6 +152,7 @@ class Device:
             agent.stop()
             self._agent = None
         outcome.log = agent.take_log()
+        outcome.explain(self._connection.target)
         return outcome
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,13 +44,14 @@ def _program() -> bytes:
 class AgentProcess:
     """Each wait raises TimeoutError at its deadline, and AgentDiedError if the process is gone."""
 
-    def __init__(self, python: str, timeout: float) -> None:
+    def __init__(self, python: str, timeout: float, variables: Mapping[str, str]) -> None:
         program = _program()
         # With -u, C's stdout is unbuffered too, so a driver's last words survive its crash.
         command = [python, "-u", "-c", f"import sys; exec(sys.stdin.buffer.read({len(program)}))"]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        how = {"bufsize": 0, "start_new_session": True, "env": {**os.environ, **variables}}
         try:
-            self._process = subprocess.Popen(command, bufsize=0, start_new_session=True, **pipes)  # type: ignore[call-overload]
+            self._process = subprocess.Popen(command, **how, **pipes)  # type: ignore[call-overload]
         except OSError as error:
             raise NpuvetError(
                 f"cannot run {python}: {error.strerror}. Give --python a Python interpreter."
@@ -90,7 +91,9 @@ class AgentProcess:
         with contextlib.suppress(AgentDiedError, TimeoutError):
             if grace:
                 self.send({"do": "close"}, (), grace)
-                self.receive(grace)
+                deadline = time.monotonic() + grace
+                while (left := deadline - time.monotonic()) > 0:  # it may still owe a reply
+                    self.receive(left)
         self._process.stdin.close()
         try:
             self._process.wait(_EXIT_SECONDS)

@@ -8,7 +8,7 @@ from npuvet.device.target import Target
 from npuvet.device.targets import TARGETS
 from npuvet.errors import NpuvetError
 
-_NATURAL = {"tflite": "xnnpack", "onnx": "onnxruntime"}
+_NATURAL = {"tflite": "xnnpack", "onnx": "onnxruntime", "xmodel": "vart", "nbg": "openvx"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class TargetSpec:
     @property
     def format(self) -> str:
         """The model format in which it gets its cases."""
-        first, *others = TARGETS[self.name].formats
+        first, *others = self.kind.formats
         return dict(self.options).get("format", first) if others else first
 
     @classmethod
@@ -60,17 +60,13 @@ class TargetSpec:
         return spec
 
     @property
-    def script(self) -> str:
-        return TARGETS[self.name].script
-
-    @property
-    def resizes(self) -> bool:
-        return TARGETS[self.name].resizes
+    def kind(self) -> type[Target]:
+        return TARGETS[self.name]
 
     @property
     def via_float(self) -> bool:
         """Whether it may compute quantized ops in floats. ONNX's QDQ form defines them so."""
-        return self.format == "onnx" or TARGETS[self.name].via_float
+        return self.format == "onnx" or self.kind.via_float
 
     def __str__(self) -> str:
         return ":".join(filter(None, (self.name, ",".join(map("=".join, self.options)))))

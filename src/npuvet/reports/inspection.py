@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from npuvet.tensor import Shape
 
@@ -39,14 +40,25 @@ class Inspection:
     inputs: Sequence[TensorInfo]
     outputs: Sequence[TensorInfo]
     ops: Mapping[str, int]
-    macs: int
-    parameter_bytes: int
-    peak_activation_bytes: int
+    macs: int | None
+    parameter_bytes: int | None
+    peak_activation_bytes: int | None
+    """These three are None only where a compiled model does not tell."""
     counted_for: Sequence[Shape | None]
     """The inputs' shapes for which the MACs and the activations were counted."""
     uncounted_ops: int
     """The ops that those two leave out, since their sizes show only in a run."""
     delegation: Delegation | None = None
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """What else a compiled model tells: its chip, its parts and the like."""
+    rows: Sequence[tuple[str, str]] = ()
+    """The same as headings and lines."""
+
+
+def record(inspection: Inspection) -> dict[str, Any]:
+    whole = asdict(inspection)
+    del whole["rows"]
+    return {**whole.pop("facts"), **whole}
 
 
 def lines(inspection: Inspection) -> Iterator[str]:
@@ -56,9 +68,13 @@ def lines(inspection: Inspection) -> Iterator[str]:
         yield from (f"{role:<12}{_tensor(tensor)}" for tensor in tensors)
     at_least = "at least " * bool(inspection.uncounted_ops)
     yield f"ops         {_counted(inspection.ops)}"
-    yield f"MACs        {at_least}{inspection.macs:,}"
-    yield f"parameters  {inspection.parameter_bytes:,} bytes"
-    yield f"activations {at_least}{inspection.peak_activation_bytes:,} bytes at the peak"
+    if inspection.macs is not None:
+        yield f"MACs        {at_least}{inspection.macs:,}"
+    if inspection.parameter_bytes is not None:
+        yield f"parameters  {inspection.parameter_bytes:,} bytes"
+    if inspection.peak_activation_bytes is not None:
+        yield f"activations {at_least}{inspection.peak_activation_bytes:,} bytes at the peak"
+    yield from (f"{heading:<12}{line}" for heading, line in inspection.rows)
     if any(tensor.free_axes for tensor in inspection.inputs):
         shapes = ", ".join(dict.fromkeys(str(list(s or ())) for s in inspection.counted_for))
         other = ". --shape gives others" * (inspection.format == "onnx")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from npuvet.formats.network import Edge, Network
+from npuvet.formats.network import Edge, Network, Ports
 from npuvet.ops import noise
 from npuvet.suites.draw import Draw
 from npuvet.tensor import Array, Shape
@@ -32,7 +32,7 @@ _LOOKUPS = {"GATHER": (1, 0), "EMBEDDING_LOOKUP": (0, 1)}
 
 
 def generate(
-    network: Network, shapes: Sequence[Shape], count: int, seed: int, evaluate: Evaluate | None
+    network: Ports, shapes: Sequence[Shape], count: int, seed: int, evaluate: Evaluate | None
 ) -> list[Sample]:
     """Plain noise often drives a network to one answer. So these have structure at every scale,
     come from the range in which the answers differ most, and are picked to differ."""
@@ -120,9 +120,9 @@ def _texture(draw: Draw, shape: Shape) -> Array:
     return np.asarray(total * contrast + (1 - contrast) * draw.fraction())
 
 
-def _table_size(network: Network, edge: Edge) -> int | None:
+def _table_size(network: Ports, edge: Edge) -> int | None:
     """The number of rows of the smallest table in which the model looks an input up."""
-    if "int" not in edge.type or edge.is_scaled:
+    if "int" not in edge.type or edge.is_scaled or not isinstance(network, Network):
         return None
     carried = {edge}
     sizes: list[int] = []

@@ -8,7 +8,9 @@ from .litert_gpu import LiteRTGpu
 from .onnx_reference import OnnxReference
 from .onnx_runtime import OnnxRuntime
 from .open_vino import OpenVino
+from .open_vx import OpenVX
 from .tflite_micro import TFLiteMicro
+from .vart import Vart
 
 _ALL: tuple[type[Target], ...] = (
     Xnnpack,
@@ -20,5 +22,7 @@ _ALL: tuple[type[Target], ...] = (
     OnnxReference,
     OnnxRuntime,
     OpenVino,
+    Vart,
+    OpenVX,
 )
 TARGETS = {target.name: target for target in _ALL}

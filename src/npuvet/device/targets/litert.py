@@ -31,6 +31,7 @@ def _runtime() -> Any:
 class _LiteRT(Target):
     script = "litert"
     formats = ("tflite",)
+    threads = True
     optional: ClassVar[tuple[str, ...] | None] = ("threads",)
 
     resolver: ClassVar[str]
@@ -148,13 +149,13 @@ class _Session(Session):
         self._inputs = [detail["index"] for detail in details]
         self._shapes = [tuple(detail["shape"].tolist()) for detail in details]
         self._outputs = [detail["index"] for detail in interpreter.get_output_details()]
-        self._nodes, self._runs = _nodes(interpreter), 0
+        self._nodes, self._run = _nodes(interpreter), 0
         # An output that no input's values reach is written only once, if at all.
         live = set(self._inputs)
         for node in self._nodes:
             if node.name not in ("SHAPE", "RANK", "DELEGATE") and not live.isdisjoint(node.inputs):
                 live.update(node.outputs)
-        self._rewritten = [index for index in self._outputs if index in live]
+        self._rewritten = [interpreter.tensor(x) for x in self._outputs if x in live]
 
     def placement(self) -> Placement:
         # The model's own nodes stay listed, followed by one DELEGATE node for each partition.
@@ -166,22 +167,26 @@ class _Session(Session):
             [node.name for node in nodes if node.number not in taken],
         )
 
+    def poison(self, run: int) -> bool:
+        self._run = run
+        for view in self._rewritten:
+            _poison(view, run)
+        return True
+
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        self._runs += 1
         if (shapes := [array.shape for array in inputs]) != self._shapes:
             for index, shape in zip(self._inputs, shapes):
                 self._interpreter.resize_tensor_input(index, shape)
             self._interpreter.allocate_tensors()
             self._shapes = shapes
-        for index in self._rewritten:
-            _poison(self._interpreter.tensor(index), self._runs)
+            self.poison(self._run)
         for index, array in zip(self._inputs, inputs):
             self._interpreter.set_tensor(index, array)
         self._interpreter.invoke()
         return [self._interpreter.get_tensor(index) for index in self._outputs]
 
     def close(self) -> None:
-        self._interpreter = None
+        self._interpreter, self._rewritten = None, []
 
 
 class _Node(NamedTuple):

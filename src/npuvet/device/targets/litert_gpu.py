@@ -110,7 +110,9 @@ class _Session(Session):
         self._compiled, self._model = compiled, model  # it reads the model in place
         self._inputs = compiled.create_input_buffers(0)
         self._outputs = compiled.create_output_buffers(0)
-        self._on_gpu, self._runs = on_gpu, 0
+        self._on_gpu = on_gpu
+        details = (buffer.get_tensor_details() for buffer in self._outputs)
+        self._forms = [(each["shape"], np.dtype(each["dtype"])) for each in details]
 
     def placement(self) -> Placement:
         if self._on_gpu:
@@ -121,10 +123,14 @@ class _Session(Session):
         # LiteRT does not tell part from none, and an application would get a wrong part's result.
         return Placement(["perhaps part of the model"], ["all or part of the model"])
 
+    def poison(self, run: int) -> bool:
+        for buffer, (shape, dtype) in zip(self._outputs, self._forms):
+            buffer.write(_portable(np.full(shape, poison(dtype, run), dtype)))
+        return True
+
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        self._runs += 1
-        outputs = [_poison(buffer.get_tensor_details(), self._runs) for buffer in self._outputs]
-        for buffer, array in zip([*self._inputs, *self._outputs], [*inputs, *outputs]):
+        outputs = [np.empty(shape, dtype) for shape, dtype in self._forms]
+        for buffer, array in zip(self._inputs, inputs):
             buffer.write(_portable(np.ascontiguousarray(array)))
         self._compiled.run_by_index(0, self._inputs, self._outputs)
         for buffer, output in zip(self._outputs, outputs):
@@ -141,8 +147,3 @@ def _portable(array: Any) -> Any:
     """A flat view that the buffers take. They have no int16, but do take its bytes."""
     flat = array.reshape(-1)
     return flat.view(np.uint8) if flat.dtype == np.int16 else flat
-
-
-def _poison(details: dict[str, Any], run: int) -> Any:
-    dtype = np.dtype(details["dtype"])
-    return np.full(details["shape"], poison(dtype, run), dtype)

@@ -11,7 +11,7 @@ import numpy as np
 
 from npuvet.errors import NpuvetError
 from npuvet.formats import tensor_files
-from npuvet.formats.network import Edge, MalformedError, Network
+from npuvet.formats.network import Edge, MalformedError, Ports
 from npuvet.jobs.criteria import StrPath
 from npuvet.jobs.inputs import sources
 from npuvet.jobs.inputs.options import MOST_INPUTS, Inputs, chosen_shapes, fits
@@ -28,7 +28,7 @@ class Loaded:
     arrays: Sequence[Array]
 
 
-def load(network: Network, inputs: Inputs, *, unbatch: bool = False) -> list[Loaded]:
+def load(network: Ports, inputs: Inputs, *, unbatch: bool = False) -> list[Loaded]:
     """With `unbatch`, a batch that a free first axis would take becomes that many inputs."""
     loaded, size = [], 0
     for each in itertools.islice(_samples(network, inputs, unbatch), inputs.count):
@@ -41,7 +41,7 @@ def load(network: Network, inputs: Inputs, *, unbatch: bool = False) -> list[Loa
     return loaded
 
 
-def _samples(network: Network, inputs: Inputs, unbatch: bool) -> Iterator[Loaded]:
+def _samples(network: Ports, inputs: Inputs, unbatch: bool) -> Iterator[Loaded]:
     edges, shapes = network.inputs, chosen_shapes(network, inputs.shapes)
     if not edges:
         raise NpuvetError("the model takes no input.")

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from npuvet.errors import NpuvetError
-from npuvet.formats.network import MOST_TENSOR_VALUES, Edge, Network, unique_names
+from npuvet.formats.network import MOST_TENSOR_VALUES, Edge, Ports, unique_names
 from npuvet.jobs.criteria import StrPath
 from npuvet.tensor import Shape
 
@@ -50,7 +50,7 @@ def listed(edges: Sequence[Edge]) -> str:
     return ", ".join(f"{edge.name} {edge.describe()}" for edge in edges[:20])
 
 
-def chosen_shapes(network: Network, shapes: Mapping[str, Sequence[int]]) -> list[Shape | None]:
+def chosen_shapes(network: Ports, shapes: Mapping[str, Sequence[int]]) -> list[Shape | None]:
     """The shape that the user gave each input, if any."""
     edges = network.inputs
     chosen: list[Shape | None] = [None] * len(edges)
@@ -77,7 +77,7 @@ def fits(shape: Shape, edge: Edge) -> bool:
     return len(shape) == len(edge.shape) and all(a == b or n in edge.free for n, (a, b) in axes)
 
 
-def require_plain(network: Network) -> None:
+def require_plain(network: Ports) -> None:
     for edge in (*network.inputs, *network.outputs):
         if not edge.is_plain or (edge in network.inputs and edge.dtype is None):
             raise NpuvetError(

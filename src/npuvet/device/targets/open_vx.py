@@ -1,0 +1,7 @@
+from ..target import Target
+
+
+class OpenVX(Target):
+    name = "openvx"
+    summary = ""
+    formats = ("nbg",)

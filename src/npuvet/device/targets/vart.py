@@ -1,0 +1,7 @@
+from ..target import Target
+
+
+class Vart(Target):
+    name = "vart"
+    summary = ""
+    formats = ("xmodel",)
