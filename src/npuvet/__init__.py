@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from npuvet.jobs.criteria import Criteria
     from npuvet.jobs.inputs.options import Inputs
     from npuvet.jobs.inspect import inspect_model
+    from npuvet.jobs.load.bench import bench_model
+    from npuvet.jobs.load.soak import soak_models
+    from npuvet.jobs.load.stress import Stress
+    from npuvet.jobs.load.timing import Schedule
     from npuvet.jobs.ops import run_ops
     from npuvet.jobs.report import compare_runs, write_report
     from npuvet.jobs.run import DeviceError, run_model
@@ -23,6 +27,7 @@ if TYPE_CHECKING:
     from npuvet.jobs.split import split_model
     from npuvet.jobs.targets import TargetStatus, list_targets
     from npuvet.judge.check import Check, ModelResult
+    from npuvet.judge.load import Bench, Soak, Track
     from npuvet.judge.run import Group, Run
     from npuvet.judge.verdict import Agreement, Explanation, Mismatch, Result, Verdict
     from npuvet.reports.inspection import Inspection
@@ -58,6 +63,13 @@ else:
         "split_model": "jobs.split",
         "compare_runs": "jobs.report",
         "write_report": "jobs.report",
+        "soak_models": "jobs.load.soak",
+        "Stress": "jobs.load.stress",
+        "bench_model": "jobs.load.bench",
+        "Schedule": "jobs.load.timing",
+        "Soak": "judge.load",
+        "Bench": "judge.load",
+        "Track": "judge.load",
     }
 
     def __getattr__(name: str) -> object:
@@ -68,6 +80,7 @@ else:
 
 __all__ = [
     "Agreement",
+    "Bench",
     "Check",
     "Criteria",
     "DeviceError",
@@ -81,11 +94,16 @@ __all__ = [
     "NpuvetError",
     "Result",
     "Run",
+    "Schedule",
     "Selection",
     "Shrunk",
+    "Soak",
+    "Stress",
     "TargetStatus",
+    "Track",
     "Verdict",
     "__version__",
+    "bench_model",
     "check_models",
     "compare_runs",
     "inspect_model",
@@ -94,6 +112,7 @@ __all__ = [
     "run_model",
     "run_ops",
     "shrink_case",
+    "soak_models",
     "split_model",
     "write_case",
     "write_report",

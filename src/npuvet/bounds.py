@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,6 +36,10 @@ class Bounds:
         return Bounds(
             self.tensor, np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         )
+
+    def laid_out(self, move: Callable[[Array], Array]) -> Bounds:
+        low, high = move(self.low), move(self.high)
+        return Bounds(replace(self.tensor, shape=low.shape), low, high)
 
     def storable(self) -> tuple[Array, Array]:
         """The least and greatest value that may be stored. Integers come in the tensor's type."""

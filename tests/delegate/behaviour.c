@@ -23,25 +23,25 @@ static bool is_dead(const Options *options) {
     return options->dead_file[0] != '\0' && access(options->dead_file, F_OK) == 0;
 }
 
-static _Noreturn void crash(const char *last_words) {
+_Noreturn void behaviour_crash(const char *last_words) {
     fprintf(stderr, "[driver] %s\n", last_words);
     // A store through NULL would be undefined, and the compiler may drop it.
     raise(SIGSEGV);
     abort();
 }
 
-static _Noreturn void hang(const char *last_words) {
+_Noreturn void behaviour_hang(const char *last_words) {
     fprintf(stderr, "[driver] %s\n", last_words);
     while (true) pause();
 }
 
-static TfLiteStatus fail(TfLiteContext *context, const char *message) {
+TfLiteStatus behaviour_fail(TfLiteContext *context, const char *message) {
     context->ReportError(context, "test delegate: %s", message);
     return kTfLiteError;
 }
 
-static void sleep_ms(int milliseconds) {
-    struct timespec left = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
+void behaviour_sleep_us(long microseconds) {
+    struct timespec left = {microseconds / 1000000, microseconds % 1000000 * 1000};
     while (nanosleep(&left, &left) != 0 && errno == EINTR) continue;
 }
 
@@ -95,8 +95,10 @@ TfLiteStatus behaviour_on_prepare(const Options *options, const Behaviour *behav
         printf("[driver] assertion failed while compiling the graph\n");
         abort();
     }
-    if (picks(options->hang_load_at, output)) hang("compiling the graph");
-    if (picks(options->prepare_error_at, output)) return fail(context, "cannot compile the graph");
+    if (picks(options->hang_load_at, output)) behaviour_hang("compiling the graph");
+    if (picks(options->prepare_error_at, output)) {
+        return behaviour_fail(context, "cannot compile the graph");
+    }
     return kTfLiteOk;
 }
 
@@ -104,15 +106,17 @@ TfLiteStatus behaviour_before_invoke(const Options *options, const Behaviour *be
                                      TfLiteContext *context) {
     const Tensor *output = &behaviour->output;
     chatter(options);
-    if (options->delay_ms > 0) sleep_ms(options->delay_ms);
+    if (options->delay_ms > 0) behaviour_sleep_us(options->delay_ms * 1000L);
     if (is_dead(options)) {
-        if (options->death == DEAD_HANG) hang("the device does not answer");
-        if (options->death == DEAD_CRASH) crash("the device is gone");
-        if (options->death == DEAD_ERROR) return fail(context, "the device is dead");
+        if (options->death == DEAD_HANG) behaviour_hang("the device does not answer");
+        if (options->death == DEAD_CRASH) behaviour_crash("the device is gone");
+        if (options->death == DEAD_ERROR) return behaviour_fail(context, "the device is dead");
     }
-    if (picks(options->crash_at, output)) crash("bad address in the command stream");
-    if (picks(options->hang_at, output)) hang("waiting for the interrupt");
-    if (picks(options->error_at, output)) return fail(context, "the device rejected the job");
+    if (picks(options->crash_at, output)) behaviour_crash("bad address in the command stream");
+    if (picks(options->hang_at, output)) behaviour_hang("waiting for the interrupt");
+    if (picks(options->error_at, output)) {
+        return behaviour_fail(context, "the device rejected the job");
+    }
     return kTfLiteOk;
 }
 
@@ -131,5 +135,5 @@ void behaviour_after_invoke(const Behaviour *behaviour, TfLiteContext *context) 
 }
 
 void behaviour_on_free(const Options *options, const Behaviour *behaviour) {
-    if (picks(options->crash_free_at, &behaviour->output)) crash("buffer released twice");
+    if (picks(options->crash_free_at, &behaviour->output)) behaviour_crash("buffer released twice");
 }

@@ -20,6 +20,11 @@ TfLiteStatus behaviour_before_invoke(const Options *, const Behaviour *, TfLiteC
 void behaviour_after_invoke(const Behaviour *behaviour, TfLiteContext *context);
 void behaviour_on_free(const Options *options, const Behaviour *behaviour);
 
+_Noreturn void behaviour_crash(const char *last_words);
+_Noreturn void behaviour_hang(const char *last_words);
+TfLiteStatus behaviour_fail(TfLiteContext *context, const char *message);
+void behaviour_sleep_us(long microseconds);
+
 // Counts for the whole process, as a leak in a real driver would.
 int behaviour_graphs_prepared(void);
 

@@ -110,6 +110,15 @@ static int *number_field(Options *options, const char *key) {
         {"flake_at", &options->flake_at},
         {"die_after", &options->die_after},
         {"delay_ms", &options->delay_ms},
+        {"flip_every", &options->flip_every},
+        {"stale_every", &options->stale_every},
+        {"skip_every", &options->skip_every},
+        {"leak_file_every", &options->leak_file_every},
+        {"hang_after", &options->hang_after},
+        {"crash_after", &options->crash_after},
+        {"error_after", &options->error_after},
+        {"leak_bytes", &options->leak_bytes},
+        {"odd_session", &options->odd_session},
     };
     for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
         if (strcmp(numbers[i].key, key) == 0) return numbers[i].field;
@@ -136,6 +145,12 @@ static void parse_setting(const Setting *setting, Options *options) {
         parse_path(setting, options->dead_file, sizeof options->dead_file);
     } else if (strcmp(key, "dead") == 0) {
         options->death = (Death)parse_choice(setting, DEATHS);
+    } else if (strcmp(key, "race_file") == 0) {
+        parse_path(setting, options->race_file, sizeof options->race_file);
+    } else if (strcmp(key, "race") == 0) {
+        options->race = parse_choice(setting, SWITCH);
+    } else if (strcmp(key, "any_order") == 0) {
+        options->any_order = parse_choice(setting, SWITCH);
     } else if (strcmp(key, "chatter") == 0) {
         options->chatter = parse_choice(setting, SWITCH);
     } else {

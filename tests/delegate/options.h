@@ -22,6 +22,15 @@ struct Options {
     int die_after;
     int delay_ms;
     bool chatter;
+
+    // Under load. Each counts one session's runs, and 0 is never.
+    int flip_every, stale_every, skip_every, leak_file_every;
+    int hang_after, crash_after, error_after;
+    int leak_bytes;   // in each run
+    int odd_session;  // the one, counted from 1, whose last bit is always another
+    bool race;
+    char race_file[4096];
+    bool any_order;  // whether the order of summing changes from run to run
 };
 
 // On a bad option, writes what is wrong with it to `error` and returns false.

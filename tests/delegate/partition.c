@@ -3,6 +3,7 @@
 
 #include "allocate.h"
 #include "behaviour.h"
+#include "wear.h"
 
 typedef struct {
     Op op;
@@ -13,6 +14,7 @@ typedef struct {
 typedef struct {
     Options options;  // a copy, since Python may destroy the delegate before the interpreter
     Behaviour behaviour;
+    Wear wear;
     Step *steps;
     int step_count;
 } Partition;
@@ -43,6 +45,7 @@ static void *partition_init(TfLiteContext *context, const char *buffer, size_t l
     if (first_output != NULL) {
         partition->behaviour = behaviour_on_init(&partition->options, first_output);
     }
+    partition->wear = wear_on_init();
     return partition;
 }
 
@@ -50,6 +53,7 @@ static void partition_free(TfLiteContext *context, void *user_data) {
     (void)context;
     Partition *partition = user_data;
     behaviour_on_free(&partition->options, &partition->behaviour);
+    wear_on_free(&partition->wear);
     for (int i = 0; i < partition->step_count; i++) free(partition->steps[i].results);
     free(partition->steps);
     free(partition);
@@ -142,13 +146,18 @@ static void run_step(const Partition *partition, TfLiteContext *context, Step *s
 
 static TfLiteStatus partition_invoke(TfLiteContext *context, TfLiteNode *node) {
     Partition *partition = node->user_data;
-    if (behaviour_before_invoke(&partition->options, &partition->behaviour, context) != kTfLiteOk) {
+    Options *options = &partition->options;
+    const Tensor *output = &partition->behaviour.output;
+    if (behaviour_before_invoke(options, &partition->behaviour, context) != kTfLiteOk ||
+        wear_before_invoke(options, &partition->wear, output, context) != kTfLiteOk) {
         return kTfLiteError;
     }
+    if (options->any_order) options->order = (Order)(partition->wear.runs % 7 % 3);
     for (int i = 0; i < partition->step_count; i++) {
         run_step(partition, context, &partition->steps[i]);
     }
     behaviour_after_invoke(&partition->behaviour, context);
+    wear_after_invoke(options, &partition->wear, output, context);
     return kTfLiteOk;
 }
 

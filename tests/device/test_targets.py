@@ -10,6 +10,7 @@ import pytest
 import npuvet
 from npuvet import Selection, Verdict
 from npuvet.device.targets import TARGETS
+from npuvet.formats import FORMATS
 from npuvet.jobs.standard import Standard
 from npuvet.jobs.trial import Trial
 from npuvet.link.spec import TargetSpec
@@ -18,14 +19,15 @@ from npuvet.suites.catalog import find_case
 from tests.programs import dense, device
 
 
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", [x for x, kind in TARGETS.items() if kind.formats[0] in FORMATS])
 def test_target_conforms(name, delegate, request):
-    """It starts, places, answers each input on its own, and loads one model after another."""
+    """It starts, places, answers each input on its own, loads model after model, and soaks."""
     if name == "litert-gpu":
         request.getfixturevalue("lavapipe")
     spec = TargetSpec(name)
     standard = Standard(spec.format, Arithmetic(via_float=spec.via_float))
-    with device(delegate() if name == "delegate" else name) as tested:
+    target = delegate() if name == "delegate" else name
+    with device(target) as tested:
         assert "python" in tested.start().versions
         for case_id in (dense(5, "float32"), "add/float32/a=1x2x2x9/b=1x2x2x9/runs=3"):
             trial = Trial(find_case(case_id), standard)
@@ -34,6 +36,9 @@ def test_target_conforms(name, delegate, request):
             assert len({outputs[0].tobytes() for outputs in trial.outcome.runs}) == len(
                 trial.problem.runs
             )
+    stress = npuvet.Stress(runs=40, reload=10)
+    soak = npuvet.soak_models([dense(5, "float32")], stress=stress, target=target)
+    assert (soak.verdict, soak.runs) == (Verdict.PASS, 40)
 
 
 def test_what_a_delegate_leaves_is_unsupported_though_xnnpack_could_run_it(delegate):

@@ -4,10 +4,20 @@ import math
 
 import pytest
 
-from npuvet import Agreement, Verdict, compare_runs, write_report
+from npuvet import (
+    Agreement,
+    Schedule,
+    Stress,
+    Verdict,
+    bench_model,
+    compare_runs,
+    soak_models,
+    write_report,
+)
 from npuvet.judge.run import Group
 from npuvet.judge.verdict import Explanation, Heat
 from npuvet.reports.text import printable
+from tests.programs import dense
 from tests.saved_runs import EXPLANATION, layer, result, save, whole
 
 HOSTILE = (
@@ -240,3 +250,19 @@ def test_a_comparison_lists_what_changed(visit, tmp_path):
     page.click("button[data-tone=fell_back]")
     assert listed(page) == ["c"]
     assert page.text_content(".verdicts") == "pass → unsupported"
+
+
+def test_a_soak_and_a_bench_are_plotted_over_time(visit, delegate, tmp_path):
+    soak, bench, case = tmp_path / "soak", tmp_path / "bench", dense(16)
+    soak_models([case], stress=Stress(runs=3000), target=delegate(flip_every=1000), out=soak)
+    page = visit(write_report(soak).page)
+    titles = page.locator(".plot b").all_text_contents()
+    assert titles[:3] == ["Latency, ms", "Throughput, runs a second", "Memory, MB"]
+    assert page.locator(".plot").first.locator("line.mark").count() > 0
+    assert "run 1,000" in page.inner_text("#load")
+
+    targets = ["xnnpack", delegate(wrong_at=16)]
+    bench_model(case, schedule=Schedule(duration=0.1, warmup=0), targets=targets, out=bench)
+    page = visit(write_report(bench).page)
+    assert page.locator(".plot").first.locator("polyline").count() == 4
+    assert "ms (WRONG)" in page.inner_text("#load table")

@@ -1,14 +1,15 @@
 """`npuvet check`."""
 
-import sys
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
 import npuvet
 from npuvet.cli import model_options, options
-from npuvet.errors import NpuvetError
+from npuvet.cli.ending import see_through
+
+_UNTESTED = "no model was tested whole: the target did not run it, or nothing could judge it."
 
 
 def check(
@@ -18,7 +19,7 @@ def check(
     target: model_options.Target = None,
     files: model_options.Files = None,
     count: model_options.Count = None,
-    seed: Annotated[int, options.option(metavar="N", help="Generate other inputs.")] = 0,
+    seed: model_options.Seed = 0,
     shapes: model_options.Shapes = None,
     mean: model_options.Mean = None,
     std: model_options.Std = None,
@@ -43,8 +44,6 @@ def check(
 
     Example: npuvet check model.tflite --target delegate:path=libteflon.so --out checked
     """
-    from npuvet.jobs.journal import RunInterrupted
-    from npuvet.judge.check import Check
     from npuvet.reports.records import check_record
     from npuvet.reports.terminal import TerminalReport, plain_console
 
@@ -59,10 +58,10 @@ def check(
     )
     repeat = options.to_repeat(target, python, precision, tolerance, timeout)
     report = TerminalReport(plain_console(stderr=as_json), repeat)
-    interruption: KeyboardInterrupt | None = None
-    try:
+
+    def job() -> npuvet.Check:
         with report.following() as progress:
-            run = npuvet.check_models(
+            return npuvet.check_models(
                 models,
                 inputs,
                 criteria,
@@ -75,16 +74,5 @@ def check(
                 resume=resume,
                 progress=progress,
             )
-    except RunInterrupted as interrupted:
-        run, interruption = cast(Check, interrupted.run), interrupted
 
-    report.conclude_check(run)
-    if as_json:
-        options.print_json(check_record(run))
-    if interruption:
-        raise interruption
-    if run.exit_status == 2:
-        raise NpuvetError(
-            "no model was tested whole: the target did not run it, or nothing could judge it."
-        )
-    sys.exit(run.exit_status)
+    see_through(job, report.conclude_check, check_record if as_json else None, lambda _: _UNTESTED)

@@ -10,6 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from npuvet.cli.bench import bench
 from npuvet.cli.case import case
 from npuvet.cli.check import check
 from npuvet.cli.compat.teflon import teflon
@@ -18,6 +19,7 @@ from npuvet.cli.ops import ops
 from npuvet.cli.report import report
 from npuvet.cli.run import run
 from npuvet.cli.shrink import shrink
+from npuvet.cli.soak import soak
 from npuvet.cli.split import split
 from npuvet.cli.targets import targets
 from npuvet.errors import NpuvetError
@@ -52,7 +54,7 @@ def _printing(command: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
-for command in (ops, case, shrink, inspect, run, check, split, report, targets):
+for command in (ops, case, shrink, inspect, run, check, split, soak, bench, report, targets):
     app.command()(_printing(command))
 compat = typer.Typer(no_args_is_help=True, help="Stand in for a program that npuvet replaces.")
 compat.command(context_settings={"ignore_unknown_options": True})(_printing(teflon))

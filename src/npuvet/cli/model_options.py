@@ -34,6 +34,7 @@ Count = Annotated[
     int | None,
     option("--count", "-n", metavar="N", help="How many inputs to generate, or to take."),
 ]
+Seed = Annotated[int, option(metavar="N", help="Generate other inputs.")]
 Shapes = Annotated[
     list[str] | None,
     option("--shape", metavar="[NAME=]1x128", help="The shape of an input that has free axes."),

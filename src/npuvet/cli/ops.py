@@ -1,7 +1,7 @@
 """`npuvet ops`."""
 
+import functools
 import re
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +9,7 @@ import typer
 
 import npuvet
 from npuvet.cli import options
+from npuvet.cli.ending import see_through
 from npuvet.cli.options import option
 from npuvet.errors import NpuvetError
 
@@ -63,7 +64,6 @@ def ops(
 
     Example: npuvet ops --target delegate:path=libteflon.so -k conv2d/int8
     """
-    from npuvet.jobs.journal import RunInterrupted
     from npuvet.reports.records import run_record
     from npuvet.reports.terminal import TerminalReport, plain_console
 
@@ -88,10 +88,10 @@ def ops(
     named = None if target == _TARGET else target
     repeat = options.to_repeat(named, python, precision, tolerance, timeout)
     report = TerminalReport(plain_console(stderr=as_json), repeat)
-    interruption: KeyboardInterrupt | None = None
-    try:
+
+    def job() -> npuvet.Run:
         with report.following() as progress:
-            run = npuvet.run_ops(
+            return npuvet.run_ops(
                 selection,
                 criteria,
                 target=target,
@@ -107,18 +107,14 @@ def ops(
                 resume=resume,
                 progress=progress,
             )
-    except RunInterrupted as interrupted:
-        run, interruption = interrupted.run, interrupted
 
-    report.conclude(run, out, support=matrix)
-    if as_json:
-        options.print_json(run_record(run))
-    if interruption:
-        raise interruption
-    if run.exit_status == 2:
-        reason = f" For one: {run.results[0].diagnosis}." if run.results else ""
-        raise NpuvetError(f"nothing was tested, since the target ran no case itself.{reason}")
-    sys.exit(run.exit_status)
+    conclude = functools.partial(report.conclude, out=out, support=matrix)
+    see_through(job, conclude, run_record if as_json else None, _untested)
+
+
+def _untested(run: "npuvet.Run") -> str:
+    reason = f" For one: {run.results[0].diagnosis}." if run.results else ""
+    return f"nothing was tested, since the target ran no case itself.{reason}"
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -12,9 +12,7 @@ from npuvet.reports.text import printable
 
 
 def report(
-    folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="The --out folder of `ops` or `check`.")
-    ],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The --out folder of a run.")],
     new: Annotated[
         Path | None, typer.Argument(metavar="[NEW]", help="A later run, to compare with it.")
     ] = None,

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import platform
-from typing import Any, Sequence
+import time
+from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 import numpy as np
 
@@ -12,30 +14,52 @@ from . import batches, wire
 from .target import RefusedError, Session, Target, UnavailableError
 from .targets import TARGETS
 
+if TYPE_CHECKING:
+    from .load.crew import Crew
+    from .load.worker import Worker
+
 
 def serve(requests: int, replies: int) -> None:
     _Agent(requests, replies).serve()
 
 
 class _Agent:
-    """Answers `open`, `trial` and `close`. Each reply says what it is under `event`."""
+    """Answers `open`, `trial`, `close` and its crew's requests, each under the key `event`."""
 
     def __init__(self, requests: int, replies: int) -> None:
         self._requests = os.fdopen(requests, "rb")
         self._replies = os.fdopen(replies, "wb")
         self._target: Target | None = None
+        self._crew: Crew | None = None
 
     def serve(self) -> None:
         self._reply("ready")
         while True:
             request, arrays = wire.decode(self._fill)
-            if request["do"] == "close":
-                self._target = None
+            action = request.pop("do")
+            if action == "close":
+                if self._crew:
+                    self._crew.close()
+                self._target = self._crew = None
                 return
-            if request["do"] == "trial":
-                self._trial(request["runs"], request["regardless"], arrays)
+            if action == "open":
+                self._open(request["target"], request["options"])
+            elif action == "trial":
+                self._start_trial(arrays, **request)
             else:
-                self._open(request["target"], request.get("options"))
+                self._answer(getattr(self._hired(), action), arrays, request)
+
+    def _hired(self) -> Crew:
+        from .load.crew import Crew  # which most agents need not spend time on
+
+        self._crew = self._crew or Crew()
+        return self._crew
+
+    def _answer(self, method: Callable[..., Any], arrays: list[Any], request: Any) -> None:
+        """What the method adds to the arrays goes back."""
+        given = len(arrays)
+        fields = method(arrays, **request)
+        self._reply("done", arrays[given:], **fields)
 
     def _open(self, name: str, options: dict[str, str] | None) -> None:
         """With no options, only look for the runtime."""
@@ -50,39 +74,66 @@ class _Agent:
         versions.update(python=platform.python_version(), numpy=np.__version__)
         self._reply("opened", versions=versions, hardware=_hardware())
 
-    def _trial(self, runs: int, regardless: bool, arrays: list[Any]) -> None:
+    def _start_trial(
+        self, arrays: list[Any], runs: int, worker: int | None, regardless: bool, anew: bool
+    ) -> None:
+        """A `worker` is hired for it, and keeps the session."""
+        assert self._target is not None
+        load = functools.partial(self._target.load, arrays.pop(0).tobytes())
+        trial = functools.partial(self._trial, load, wire.grouped(arrays, runs), regardless, anew)
+        if worker is None:
+            trial(None)
+        else:
+            hired = self._hired().hire(worker, load)
+            hired.thread.submit(trial, hired).result()
+
+    def _trial(
+        self,
+        load: Callable[[], Session],
+        samples: Sequence[Sequence[Any]],
+        regardless: bool,
+        anew: bool,
+        keeper: Worker | None,
+    ) -> None:
         """Load a model, run it on each set of inputs and close it.
 
-        A model of which the device took nothing is run only `regardless`.
+        A model of which the device took nothing is run only `regardless`. With `anew`, it is
+        loaded for each run.
 
         Each step is reported as it ends, a run by a mere beat, so that the host can time it.
         Outputs come last, when the host is ready for them, since a full pipe would hold up the
         next run.
         """
-        assert self._target is not None
-        model, count = arrays.pop(0).tobytes(), len(arrays) // max(runs, 1)
         outputs: list[Any] = []
         session: Session | None = None
+        started, seconds, is_poisoned = time.perf_counter(), [], False
         try:
-            session = self._target.load(model)
-            placement = session.placement()
-            self._reply("loaded", **vars(placement), batch=session.batch)
-            runs = runs if placement.on_device or regardless else 0
-            samples = [arrays[run * count : (run + 1) * count] for run in range(runs)]
-            answers = []
-            for run, inputs in enumerate(batches.joined(samples, session.batch), 1):
-                session.poison(run)
+            session = load()
+            seconds.append(time.perf_counter() - started)
+            placement, batch = session.placement(), session.batch
+            self._reply("loaded", **vars(placement), batch=batch)
+            samples = samples if placement.on_device or regardless else []
+            answers: list[Any] = []
+            for run, inputs in enumerate(batches.joined(samples, batch), 1):
+                if anew and answers:
+                    session.close()
+                    session = None
+                    session = load()
+                is_poisoned, started = session.poison(run), time.perf_counter()
                 answers.append(session.run(inputs))
+                seconds.append(time.perf_counter() - started)
                 self._send([wire.BEAT])
-            outputs = [x for slot in batches.parted(answers, session.batch)[:runs] for x in slot]
+            outputs = [x for slot in batches.parted(answers, batch)[: len(samples)] for x in slot]
             ending, message = "done", ""
+            if keeper:
+                keeper.session, keeper.runs, session = session, len(answers), None
         except RefusedError as error:
             ending, message = "refused", str(error)
         except Exception as error:
             ending, message = "error", str(error) or type(error).__name__
         if session:
             session.close()
-        self._reply(ending, outputs, message=message)
+        self._reply(ending, outputs, message=message, seconds=seconds[:2], is_poisoned=is_poisoned)
 
     def _fill(self, buffer: memoryview) -> None:
         if self._requests.readinto(buffer) < len(buffer):

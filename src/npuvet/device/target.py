@@ -7,6 +7,8 @@ import importlib
 from dataclasses import dataclass
 from typing import Any, ClassVar, Sequence
 
+_POISONS = (0x25, 0x6B)
+
 
 class UnavailableError(Exception):
     """The target cannot start here. The message says what to do about it."""
@@ -27,7 +29,13 @@ def require(module: str, extra: str = "") -> Any:
 
 def poison(dtype: Any, run: int) -> float:
     """What to fill an output with before a run, so that an unwritten element cannot pass twice."""
-    return float("nan") if dtype.kind == "f" else (0x25, 0x6B)[run % 2]
+    return float("nan") if dtype.kind == "f" else _POISONS[run % 2]
+
+
+def is_poison(values: Any) -> bool:
+    if values.dtype.kind == "f":
+        return bool((values != values).all())
+    return any((values == each).all() for each in _POISONS)
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,7 @@ class Target(abc.ABC):
     formats: ClassVar[tuple[str, ...]]  # the first, unless the option `format` says otherwise
     via_float: ClassVar[bool] = False  # whether it may compute quantized ops in floats
     resizes: ClassVar[bool] = True  # whether inputs may have other shapes than the file gives
+    batches: ClassVar[bool] = False  # whether a session's `batch` may be above 1
     threads: ClassVar[bool] = False  # whether sessions in one process can run at the same time
     required: ClassVar[tuple[str, ...]] = ()
     optional: ClassVar[tuple[str, ...] | None] = ()  # None where any other key is passed on

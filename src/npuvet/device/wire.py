@@ -58,5 +58,11 @@ def decode(fill: Callable[[memoryview], None]) -> tuple[dict[str, Any], list[Any
     return header, arrays
 
 
+def grouped(items: Sequence[Any], count: int) -> list[Sequence[Any]]:
+    """So many groups of one size, which a message has one after another."""
+    size = len(items) // max(count, 1)
+    return [items[number * size : (number + 1) * size] for number in range(count)]
+
+
 def _bytes_of(array: Any) -> memoryview:
     return memoryview(array.ravel()).cast("B")

@@ -11,6 +11,7 @@ from npuvet.graph import Graph
 
 FORMATS = ("tflite", "onnx")
 COMPILED = {"xmodel": (".xmodel",), "nbg": (".nb", ".rknn")}  # read only, with their suffixes
+SUFFIXES = (".tflite", ".onnx", *(suffix for each in COMPILED.values() for suffix in each))
 
 
 def write(graph: Graph, format_name: str) -> Model:

@@ -17,6 +17,7 @@ from npuvet.jobs.criteria import Criteria, StrPath
 from npuvet.jobs.standard import Standard
 from npuvet.jobs.watch import DeviceLostError
 from npuvet.judge.expectations import Baseline, Expectations
+from npuvet.judge.load import Load
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import Result
 from npuvet.reports import deqp
@@ -41,11 +42,11 @@ class Journal:
         standard: Standard,
         expectations: Expectations,
         *,
-        resume: bool,
+        resume: bool | None,
     ) -> None:
         """With the criteria, `settings` are all that decides what the results mean.
 
-        Skips and flakes may change on the way.
+        Skips and flakes may change on the way. `resume` is None for a job that has no such thing.
         """
         self._folder: RunFolder | None = None
         self.earlier: list[Result] = []
@@ -112,6 +113,10 @@ class Journal:
         except OSError as error:  # from `progress`, whose terminal has gone
             ended(stopped=f"{error}.")
             raise
+
+    def snapshot(self, run: Load) -> None:
+        if self._folder:
+            self._folder.snapshot(run)
 
     def close(self) -> None:
         if self._folder:

@@ -41,10 +41,13 @@ def parts_of(model: ModelFile, target: str | None) -> Sequence[ModelFile]:
 def sole_part(model: ModelFile, target: str | None) -> ModelFile:
     first, *others = parts = parts_of(model, target)
     if others:
-        choices = (connection_for(part, target, None, 1).target for part in parts[:8])
-        listed = "".join(f"\n  --target {shlex.quote(str(choice))}" for choice in choices)
-        raise NpuvetError(f"the model has {len(parts)} parts for the device. Choose one:{listed}")
+        raise choice_error([connection_for(part, target, None, 1).target for part in parts])
     return first
+
+
+def choice_error(specs: Sequence[TargetSpec]) -> NpuvetError:
+    listed = "".join(f"\n  --target {shlex.quote(str(spec))}" for spec in specs[:8])
+    return NpuvetError(f"the model has {len(specs)} parts for the device. Choose one:{listed}")
 
 
 def require_shapes(spec: TargetSpec, network: Ports, samples: Sequence[Sequence[Array]]) -> None:

@@ -11,6 +11,7 @@ from npuvet.jobs.criteria import StrPath
 from npuvet.jobs.saved import JOURNAL, MANIFEST, SUMMARY, read_run
 from npuvet.judge.changes import changes
 from npuvet.reports.comparison import Comparison
+from npuvet.reports.folder import TRACKS
 from npuvet.reports.page.render import comparison_page, run_page
 from npuvet.reports.saved import SavedRun
 
@@ -44,7 +45,9 @@ def compare_runs(old: StrPath, new: StrPath, *, out: StrPath | None = None) -> C
 
 
 def _write(page: Path, html: str, *runs: SavedRun) -> None:
-    sources = [saved.folder / name for saved in runs for name in (MANIFEST, JOURNAL, SUMMARY)]
+    sources = [
+        saved.folder / name for saved in runs for name in (MANIFEST, JOURNAL, SUMMARY, TRACKS)
+    ]
     if os.path.realpath(page) in map(os.path.realpath, sources):
         raise NpuvetError(f"{page} is one of the run's own files. Name another with --out FILE.")
     try:

@@ -1,4 +1,4 @@
-"""Reads the folder of an `ops` or `check` run, be it finished, killed or still going."""
+"""Reads the folder of a run, be it finished, killed or still going."""
 
 from __future__ import annotations
 
@@ -12,16 +12,18 @@ from typing import Any
 
 from npuvet.errors import NpuvetError
 from npuvet.judge.check import EXPECT, WHOLE, Check
+from npuvet.judge.load import Bench, Soak, Track
 from npuvet.judge.run import Group, Run
 from npuvet.judge.verdict import Result
-from npuvet.reports.folder import FORMAT
+from npuvet.reports.folder import FORMAT, TRACKS
 from npuvet.reports.groups import groups
-from npuvet.reports.records import read_as, read_result
+from npuvet.reports.records import read_as, read_result, read_track
 from npuvet.reports.saved import Manifest, SavedRun
 
 MANIFEST, JOURNAL, SUMMARY = "run.json", "results.jsonl", "summary.json"
 
 _MOST_MEBIBYTES = 512  # for each file: over a million results
+_LOADS = {kind.command: kind for kind in (Soak, Bench)}
 _UNFINISHED = f"it was killed or is still going, as it has no {SUMMARY}."
 
 
@@ -66,9 +68,21 @@ def read_run(folder: Path) -> SavedRun:
         "groups": summary.groups,
         "rounding": summary.rounding,
     }
-    is_check = manifest.command == Check.command
-    run = _check(folder, summary.paths, fields) if is_check else Run(**fields)
+    if manifest.command in _LOADS:
+        tracks = _tracks(folder / TRACKS)
+        fields["results"] = results or [track.result for track in tracks]
+        run: Run = _LOADS[manifest.command](**fields, tracks=tracks)
+    elif manifest.command == Check.command:
+        run = _check(folder, summary.paths, fields)
+    else:
+        run = Run(**fields)
     return SavedRun(folder=folder, manifest=manifest, run=run)
+
+
+def _tracks(path: Path) -> list[Track]:
+    with _reading(path):
+        tracks = _versioned(path).get("tracks") if path.exists() else []
+        return list(map(read_track, read_as(list[Any], tracks)))
 
 
 def _check(folder: Path, paths: Mapping[str, str], fields: Mapping[str, Any]) -> Check:
@@ -84,7 +98,7 @@ def _check(folder: Path, paths: Mapping[str, str], fields: Mapping[str, Any]) ->
 
 
 def _manifest(folder: Path) -> Manifest:
-    advice = "Give the --out folder of `npuvet ops` or `npuvet check`."
+    advice = "Give the --out folder of `npuvet ops`, `check`, `soak` or `bench`."
     if not os.path.isdir(folder):
         problem = "is not a folder" if os.path.exists(folder) else "does not exist"
         raise NpuvetError(f"{folder} {problem}. {advice}")
@@ -94,7 +108,7 @@ def _manifest(folder: Path) -> Manifest:
             raise NpuvetError(f"{folder} is not a run: it has no {MANIFEST}. {advice}")
         record = _versioned(path)
         command = record.get("command")
-        if isinstance(command, str) and command not in (Run.command, Check.command):
+        if isinstance(command, str) and command not in (Run.command, Check.command, *_LOADS):
             raise NpuvetError(
                 f"{folder} is from `npuvet {command[:40]}`, which has no report. {advice}"
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -36,6 +37,12 @@ def broken(outcome: Outcome) -> tuple[Verdict, str] | None:
         return None
     verdict, subject = _VERDICTS[outcome.ending]
     return verdict, f"{subject} {outcome.message}"
+
+
+def left_to_the_cpu(outcome: Outcome) -> str:
+    counted = Counter(outcome.fallen_back).items()
+    kinds = ", ".join(f"{count} {kind}" if count > 1 else kind for kind, count in counted)
+    return f"{kinds} fell back to the CPU" if kinds else ""
 
 
 def judged(

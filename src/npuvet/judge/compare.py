@@ -92,14 +92,14 @@ def cannot_fail(expected: Expected) -> bool:
     return bool(every and max(b.low.max() for b in every) <= min(b.high.min() for b in every))
 
 
-def describe(mismatch: Mismatch) -> str:
+def describe(mismatch: Mismatch, turn: str = "in run") -> str:
     share = mismatch.wrong / mismatch.total
     cure = "no tolerance would pass"
     if mismatch.least_tolerance is not None:
         cure = f"--tolerance {mismatch.least_tolerance:g} would pass"
     allowed = " to ".join(dict.fromkeys(f"{end:.9g}" for end in (mismatch.low, mismatch.high)))
     return (
-        f"output {mismatch.output} at {list(mismatch.index)} in run {mismatch.run} is "
+        f"output {mismatch.output} at {list(mismatch.index)} {turn} {mismatch.run} is "
         f"{mismatch.actual:.9g}: exact {mismatch.exact:.9g}, allowed {allowed}\n"
         f"{mismatch.wrong:,} of {mismatch.total:,} values are wrong ({share * 100:.3g}%); {cure}"
     )
@@ -113,11 +113,23 @@ def excess(array: Array, bounds: Bounds) -> Array:
     """
     low, high = bounds.storable()
     values = array.astype(np.float64)
-    beyond = np.maximum(low - values, values - high)
-    if bounds.tensor.dtype.is_float:
-        last_place = np.spacing(np.abs(low).astype(np.float32))
-        beyond = beyond / np.maximum((high - low) / 2, last_place)
+    beyond = np.maximum(low - values, values - high) / _unit(bounds, low, high)
     return np.where(np.isfinite(array), beyond, np.inf)
+
+
+def widened(bounds: Bounds, tolerance: float) -> tuple[Array, Array]:
+    """The least and greatest values that pass."""
+    low, high = bounds.storable()
+    if not tolerance:
+        return low, high
+    room = np.asarray(tolerance * _unit(bounds, low, high), np.float64)
+    return np.asarray(low - room), np.asarray(high + room)
+
+
+def _unit(bounds: Bounds, low: Array, high: Array) -> Array | float:
+    if not bounds.tensor.dtype.is_float:
+        return 1.0
+    return np.asarray(np.maximum((high - low) / 2, np.spacing(np.abs(low).astype(np.float32))))
 
 
 def _rounded_up(value: float) -> float:

@@ -16,6 +16,7 @@ from npuvet.tensor import Array
 # Healthy kernels reach about 1 times the spread. A kernel that rounds twice with one spare bit
 # moves twice as many values as the noise does, which is the root of 2.
 LEAST_LIMIT = 2
+BLIND = "on these inputs even zeros would pass for its outputs"
 _FALSE_ALARM = 1e-5
 # Where no noisy run moved any value, the chance of it is still not zero. These stand for that: a
 # squared step, or a wrong index, in so many runs over all inputs.
@@ -56,7 +57,7 @@ class Spread:
         """Against the reference, or against `saved` outputs, which have a spread of their own."""
         wanted, errors = saved or self.plain, np.array(self._errors)
         unseen = _UNSEEN_STEP * (1 if self.edge.is_scaled else self._step**2)
-        unseen = _UNSEEN_INDEX if self._is_index else unseen
+        unseen = _UNSEEN_INDEX if self.is_index else unseen
         expected = (self._total + unseen + self._last_places) * (2 if saved else 1)
         limit = _limit(errors, unseen) ** 2 * expected
         error = sum(map(self._squared, actual, wanted))
@@ -71,7 +72,7 @@ class Spread:
         )
 
     @property
-    def _is_index(self) -> bool:
+    def is_index(self) -> bool:
         """Indices and flags are right or wrong; their differences mean nothing."""
         dtype = self.plain[0].dtype
         return dtype.kind == "b" or (
@@ -79,7 +80,7 @@ class Spread:
         )
 
     def _squared(self, actual: Array, wanted: Array) -> float:
-        if self._is_index:
+        if self.is_index:
             return float(np.count_nonzero(actual != wanted))
         with np.errstate(all="ignore"):
             difference = (actual.astype(np.float64) - wanted)[np.isfinite(wanted)]
@@ -89,6 +90,30 @@ class Spread:
     def _signal(self, wanted: Array) -> float:
         zero = self.edge.zero_points[0] if self.edge.is_scaled else 0
         return self._squared(np.full_like(wanted, zero), wanted)
+
+
+def is_in_doubt(agreement: Agreement) -> bool:
+    """Whether more noisy runs could turn the verdict, by sharpening the limit or the spread."""
+    error = math.inf if agreement.error is None else agreement.error
+    return LEAST_LIMIT * agreement.spread < error < 2 * agreement.limit
+
+
+def wrong_form(
+    runs: Sequence[Sequence[Array]],
+    spreads: Sequence[Spread],
+    saved: Sequence[Sequence[Array]] = (),
+) -> str | None:
+    for number, outputs in enumerate(runs):
+        if len(outputs) != len(spreads):
+            return f"it gave {len(outputs)} outputs, and the model has {len(spreads)}"
+        for place, (array, each) in enumerate(zip(outputs, spreads, strict=True)):
+            wanted = (saved[place] if saved else each.plain)[number]
+            if (array.dtype, array.shape) != (wanted.dtype, wanted.shape):
+                return (
+                    f"{each.edge.name} is {array.dtype}{list(array.shape)}, "
+                    f"and should be {wanted.dtype}{list(wanted.shape)}"
+                )
+    return None
 
 
 def _limit(errors: Array, unseen: float) -> float:

@@ -7,10 +7,12 @@ import enum
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from npuvet.device import wire
 from npuvet.errors import NpuvetError
 from npuvet.link import simulator
 from npuvet.link.process import AgentDiedError, AgentProcess
@@ -61,12 +63,17 @@ class Outcome:
     log: str = ""
     batch: int = 1
     """How many inputs the hardware takes at once."""
+    seconds: Sequence[float] = ()
+    """What the load took, and the first run."""
+    is_poisoned: bool = False
 
-    def explain(self, target: TargetSpec) -> None:
-        """Says what the log of a crash means, if the target knows."""
-        if self.ending is Ending.CRASH and (cause := target.kind.cause(self.log)):
-            self.ending = Ending.REFUSED if cause.is_refusal else Ending.CRASH
-            self.message = f"{'as it ' * cause.is_refusal}{self.message}: {cause.message}"
+
+class AgentLostError(Exception):
+    """An agent crashed or hung, and is gone."""
+
+    def __init__(self, ending: Ending, message: str, log: str) -> None:
+        super().__init__(message)
+        self.ending, self.log = ending, log
 
 
 class Device:
@@ -76,6 +83,10 @@ class Device:
         self._connection = connection
         self._agent: AgentProcess | None = None
         self._runs, self._regardless = 0, False
+
+    @property
+    def is_started(self) -> bool:
+        return self._agent is not None
 
     def start(self, *, only_probe: bool = False) -> Environment:
         """Raises NpuvetError if the target cannot start."""
@@ -107,28 +118,30 @@ class Device:
         raise NpuvetError(f"{target.name} cannot start: {problem}.{said}")
 
     def submit(
-        self, model: bytes, runs: Sequence[Sequence[Array]], *, regardless: bool = False
+        self,
+        model: bytes,
+        runs: Sequence[Sequence[Array]],
+        *,
+        regardless: bool = False,
+        anew: bool = False,
+        worker: int | None = None,
     ) -> None:
         """Set the device to work, so that the host can compute the reference meanwhile.
 
-        With `regardless`, the model is run even if all of it falls back.
+        With `regardless`, the model is run even if all of it falls back. With `anew`, it is loaded
+        for each run. A `worker` of that number is hired for it, and keeps the model loaded.
         """
         if self._agent is None:
             self.start()
-        assert self._agent is not None
         self._runs, self._regardless = len(runs), regardless
-        request = {"do": "trial", "runs": len(runs), "regardless": regardless}
         arrays = [np.frombuffer(model, np.uint8), *(x for inputs in runs for x in inputs)]
-        with contextlib.suppress(AgentDiedError, TimeoutError):  # `collect` will meet the same
-            self._agent.send(request, arrays, self._connection.timeout)
+        self.ask("trial", arrays, runs=len(runs), regardless=regardless, anew=anew, worker=worker)
 
     def collect(self) -> Outcome:
         """Wait for the end of what was submitted."""
-        agent, timeout = self._agent, self._connection.timeout
-        assert agent is not None
         outcome, stage, runs = Outcome(), "while loading the model", 0
         try:
-            reply, arrays = agent.receive(timeout)
+            reply, arrays = self.hear(stage)
             if reply["event"] == "loaded":
                 outcome.on_device, outcome.fallen_back = reply["on_device"], reply["fallen_back"]
                 runs = self._runs if outcome.on_device or self._regardless else 0
@@ -136,24 +149,51 @@ class Device:
                 beats = math.ceil(runs / outcome.batch)
                 for run in range(beats + 1):
                     stage = f"in run {run + 1}" if run < beats else "while closing the model"
-                    reply, arrays = agent.receive(timeout)
+                    reply, arrays = self.hear(stage)
                     if reply:  # and not the beat that ends a run
                         break
-            outcome.ending = Ending(reply["event"])
-            outcome.message = f"{stage}: {' '.join(reply['message'].split())}"
-            if outcome.ending is Ending.DONE and runs:
-                count = len(arrays) // runs
-                outcome.runs = [arrays[n * count : (n + 1) * count] for n in range(runs)]
-        except AgentDiedError as error:
-            outcome.ending, outcome.message = Ending.CRASH, f"{error} {stage}"
-        except TimeoutError:
-            outcome.ending, outcome.message = Ending.TIMEOUT, f"no answer in {timeout:g} s {stage}"
-        if outcome.ending in (Ending.CRASH, Ending.TIMEOUT):
-            agent.stop()
-            self._agent = None
-        outcome.log = agent.take_log()
-        outcome.explain(self._connection.target)
+        except AgentLostError as lost:
+            return replace(outcome, ending=lost.ending, message=str(lost), log=lost.log)
+        outcome.ending, outcome.log = Ending(reply["event"]), self.take_log()
+        outcome.message = f"{stage}: {' '.join(reply['message'].split())}"
+        outcome.seconds, outcome.is_poisoned = reply["seconds"], reply["is_poisoned"]
+        if outcome.ending is Ending.DONE:
+            outcome.runs = wire.grouped(arrays, runs)
         return outcome
+
+    def ask(self, action: str, arrays: Sequence[Array] = (), **fields: Any) -> None:
+        assert self._agent is not None
+        with contextlib.suppress(AgentDiedError, TimeoutError):  # `hear` will meet the same
+            self._agent.send({"do": action, **fields}, arrays, self._connection.timeout)
+
+    def hear(self, stage: str, wait: float = 0) -> tuple[dict[str, Any], list[Array]]:
+        """The next reply, which may take `wait` seconds more than the timeout.
+
+        Raises AgentLostError, whose message ends in the `stage`.
+        """
+        agent, timeout = self._agent, self._connection.timeout
+        assert agent is not None
+        try:
+            return agent.receive(timeout + wait)
+        except AgentDiedError as error:
+            raise self.lose(Ending.CRASH, f"{error} {stage}") from None
+        except TimeoutError:
+            raise self.lose(Ending.TIMEOUT, f"no answer in {timeout:g} s {stage}") from None
+
+    def lose(self, ending: Ending, message: str) -> AgentLostError:
+        """Kills the agent. The error says what its last words mean, if the target knows."""
+        agent, self._agent = self._agent, None
+        assert agent is not None
+        agent.stop()
+        log = agent.take_log()
+        if ending is Ending.CRASH and (cause := self._connection.target.kind.cause(log)):
+            if cause.is_refusal:
+                return AgentLostError(Ending.REFUSED, f"by aborting: {cause.message}", log)
+            message += f": {cause.message}"
+        return AgentLostError(ending, message, log)
+
+    def take_log(self) -> str:
+        return self._agent.take_log() if self._agent else ""
 
     def close(self) -> None:
         if self._agent is not None:

@@ -23,7 +23,7 @@ def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[s
         first, *others = sorted(news, key=lambda result: not is_failure(result))
         what = "first wrong op:" if is_failure(first) else "op"
         yield f"{what} {first.op_index} {first.op}, {first.dtype}: {first.verdict}"
-        yield from _details(first)
+        yield from details(first)
         for verdict in Counter(result.verdict for result in others):
             yield f"also {verdict}: {_ops(r for r in others if r.verdict is verdict)}"
     counts = Counter(result.verdict for result in ops)
@@ -41,7 +41,7 @@ def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[s
 
     for result in model.wholes:
         yield f"{'whole model' if result.op == WHOLE else 'saved outputs'}: {result.verdict}"
-        yield from _details(result)
+        yield from details(result)
         shown = sorted(result.agreements, key=lambda each: not each.is_wrong)[:_LISTED]
         yield from (f"  {_agreement(each)}" for each in shown)
     yield from (f"warning: {warning}" for warning in model.warnings)
@@ -59,9 +59,9 @@ def _regressions(model: ModelResult) -> list[Result]:
     return [r for r in model.fallen_back if r.diagnosis.startswith("a regression")][:_LISTED]
 
 
-def _details(result: Result) -> Iterator[str]:
+def details(result: Result) -> Iterator[str]:
     yield from (f"  {line}" for line in result.diagnosis.splitlines())
-    if is_wrong(result) and not result.agreements:
+    if is_wrong(result) and not (result.agreements and result.verdict is Verdict.FAIL):
         said = [line for line in result.log.splitlines() if line.strip()]
         yield from (f"  | {line[:300]}" for line in said[-_LOG_LINES:])
 

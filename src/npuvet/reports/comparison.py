@@ -9,6 +9,9 @@ from typing import Any
 
 from npuvet.judge.changes import REGRESSIONS, Change, Changes, Kind
 from npuvet.judge.check import is_wrong
+from npuvet.judge.load import Load
+from npuvet.judge.run import Run
+from npuvet.reports.load import figure
 from npuvet.reports.saved import Manifest, SavedRun
 
 TITLES = {
@@ -38,8 +41,8 @@ class Comparison:
 
     @property
     def differences(self) -> list[Difference]:
-        """In the target, the criteria, the choice of cases, the versions and the hardware."""
-        old, new = _conditions(self.old.manifest), _conditions(self.new.manifest)
+        """In the target, the criteria, the choice of cases, the versions, hardware and times."""
+        old, new = (_conditions(x.manifest) | _times(x.run) for x in (self.old, self.new))
         pairs = (Difference(what, old.get(what), new.get(what)) for what in old | new)
         return [pair for pair in pairs if pair.old != pair.new]
 
@@ -129,3 +132,8 @@ def _conditions(manifest: Manifest) -> dict[str, str]:
         **{f"version of {name}": version for name, version in manifest.versions.items()},
         **manifest.hardware,
     }
+
+
+def _times(run: Run) -> dict[str, str]:
+    tracks = run.tracks if isinstance(run, Load) else ()
+    return {f"p50 of {x.result.case}": figure(x.latency.p50_ms, "ms") for x in tracks if x.latency}

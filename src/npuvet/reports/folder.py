@@ -12,13 +12,15 @@ from typing import Any
 
 from npuvet.errors import NpuvetError
 from npuvet.judge.expectations import Baseline
+from npuvet.judge.load import Load
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import Result
 from npuvet.reports import deqp
 from npuvet.reports.matrix import markdown
-from npuvet.reports.records import read_result, result_record, summary_record
+from npuvet.reports.records import read_result, result_record, summary_record, track_record
 
 FORMAT = 1
+TRACKS = "tracks.json"
 
 _MANIFEST = "run.json"
 _JOURNAL = "results.jsonl"
@@ -28,15 +30,18 @@ _SUMMARIES = ("summary.json", "results.csv", "failures.csv", "junit.xml", "suppo
 class RunFolder:
     """Holds a lock on the folder until it is closed."""
 
-    def __init__(self, path: Path, settings: Mapping[str, Any], *, resume: bool) -> None:
-        """Refuses another run's folder. `settings` are all that a resumed run must share."""
-        self._path = path
+    def __init__(self, path: Path, settings: Mapping[str, Any], *, resume: bool | None) -> None:
+        """Refuses another run's folder. `settings` are all that a resumed run must share.
+
+        `resume` is None for a job that has no such thing.
+        """
+        self._path, self._can_resume = path, resume is not None
         self._settings = json.loads(json.dumps(settings))
         with self._writing():
             path.mkdir(parents=True, exist_ok=True)
             self._directory = os.open(path, os.O_RDONLY)
         try:
-            self._earlier = self._claim(resume)
+            self._earlier = self._claim(bool(resume))
         except BaseException:
             self.close()
             raise
@@ -68,9 +73,17 @@ class RunFolder:
         with self._writing():
             _write_through(self._path / _JOURNAL, "ab", _lines(results))
 
+    def snapshot(self, run: Load) -> None:
+        """All that a soak or a bench has so far, which is what a power cut leaves of it."""
+        with self._writing():
+            record = {"format": FORMAT, "tracks": list(map(track_record, run.tracks))}
+            self._replace(TRACKS, json.dumps(record).encode() + b"\n")
+
     def finish(self, run: Run, baseline: Baseline) -> None:
         from npuvet.reports.junit import junit_xml  # its library is slow to import
 
+        if isinstance(run, Load):
+            self.snapshot(run)
         contents = [
             json.dumps({"format": FORMAT, **summary_record(run)}, indent=2).encode() + b"\n",
             deqp.results_csv(run.results).encode(),
@@ -95,16 +108,17 @@ class RunFolder:
                 f"another run is writing to {self._path}. Use another --out."
             ) from None
         present = [
-            name for name in (_MANIFEST, _JOURNAL, *_SUMMARIES) if (self._path / name).exists()
+            name
+            for name in (_MANIFEST, _JOURNAL, TRACKS, *_SUMMARIES)
+            if (self._path / name).exists()
         ]
         if not present:
             return None
         if present[0] != _MANIFEST:
             raise NpuvetError(f"{self._path} already holds a {present[0]}. Use another --out.")
         if not resume:
-            raise NpuvetError(
-                f"{self._path} already holds a run. Go on with --resume, or use another --out."
-            )
+            cure = "Go on with --resume, or use" if self._can_resume else "Use"
+            raise NpuvetError(f"{self._path} already holds a run. {cure} another --out.")
         try:
             earlier: dict[str, Any] = json.loads((self._path / _MANIFEST).read_bytes())
             if earlier["format"] > FORMAT:
@@ -143,10 +157,8 @@ class RunFolder:
         try:
             yield
         except OSError as error:
-            raise NpuvetError(
-                f"cannot write to {self._path}: {error.strerror}. "
-                "Mend that and add --resume: finished results are kept."
-            ) from None
+            cure = " Mend that and add --resume: finished results are kept." * self._can_resume
+            raise NpuvetError(f"cannot write to {self._path}: {error.strerror}.{cure}") from None
 
 
 def _write_through(path: Path, mode: str, content: bytes) -> None:

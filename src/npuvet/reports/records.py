@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any, TypeVar
 
 from npuvet.judge.check import Check
+from npuvet.judge.latency import Latency
+from npuvet.judge.load import Bench, Soak, Track
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import Result
 
@@ -94,3 +96,45 @@ def check_record(check: Check) -> dict[str, Any]:
         for model in check.models
     ]
     return {"models": models, **run_record(check)}
+
+
+def track_record(track: Track) -> dict[str, Any]:
+    return asdict(track) | {
+        "result": result_record(track.result),
+        "verdict": track.result.verdict,
+        "runs": track.runs,
+        "mismatches": track.mismatches,
+        "failure_rate_below": track.failure_rate_below,
+    }
+
+
+def read_track(record: object) -> Track:
+    """Raises ValueError with the field that is wrong."""
+    if isinstance(record, dict):
+        record = record | {"result": read_result(record.get("result"))}
+    return read_as(Track, record)
+
+
+def soak_record(soak: Soak) -> dict[str, Any]:
+    return {
+        "verdict": soak.verdict,
+        "runs": soak.runs,
+        "mismatches": soak.mismatches,
+        "runs_per_second": soak.runs_per_second,
+        **run_record(soak),
+        "tracks": list(map(track_record, soak.tracks)),
+    }
+
+
+def bench_record(bench: Bench) -> dict[str, Any]:
+    """The first target's figures stand at the top too."""
+    tracks = [track_record(track) for track in bench.tracks]
+    latency = tracks[0]["latency"] or dict.fromkeys(field.name for field in fields(Latency))
+    figures = {key: value for key, value in latency.items() if key != "runs"}
+    return {
+        "verdict": bench.verdict,
+        **tracks[0]["timing"],
+        **figures,
+        **run_record(bench),
+        "tracks": tracks,
+    }

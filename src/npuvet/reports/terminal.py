@@ -85,7 +85,7 @@ class TerminalReport:
             self._show(group, examples[group.cases[0]], out)
         for group in run.groups[_GROUPS_SHOWN:]:
             self._say(f"{group.verdict.upper()} {group.cases[0]}: {group.condition}")
-        self._close(run, ", ".join(f"{n:,} {verdict}" for verdict, n in run.counts.items() if n))
+        self.close(run, ", ".join(f"{n:,} {verdict}" for verdict, n in run.counts.items() if n))
 
     def conclude_check(self, check: Check) -> None:
         """Among many models, one that passes gets a single line."""
@@ -99,9 +99,9 @@ class TerminalReport:
             path = printable(model.path, one_line=True)
             self._console.print(Text.assemble((model.verdict.upper(), style), f" {path}{body}"))
         counts = Counter(model.verdict for model in check.models)
-        self._close(check, ", ".join(f"{n:,} {verdict}" for verdict, n in counts.items()))
+        self.close(check, ", ".join(f"{n:,} {verdict}" for verdict, n in counts.items()))
 
-    def _close(self, run: Run, counts: str) -> None:
+    def close(self, run: Run, counts: str) -> None:
         if stale := run.stale_baseline:
             more = f"\n  and {len(stale) - _STALE_SHOWN:,} more" * (len(stale) > _STALE_SHOWN)
             names = "".join(f"\n  {name}" for name in stale[:_STALE_SHOWN])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from npuvet.errors import NpuvetError
+from npuvet.ops import LAYERS
 from npuvet.suites import design, teflon
 from npuvet.suites.case import Case, LayerCase
 
@@ -17,6 +18,12 @@ def suite_cases(name: str, seed: int = 0) -> Sequence[Case]:
     if name not in _SUITES:
         raise NpuvetError(f"there is no suite {name!r}. Choose from {', '.join(_SUITES)}.")
     return _SUITES[name](seed)
+
+
+def is_like_an_id(text: str) -> bool:
+    """And not like a file's path."""
+    head, slash, _ = text.strip().lower().partition("/")
+    return bool(slash) and (head in LAYERS or head.endswith(".op"))
 
 
 def find_case(case_id: str) -> Case:

@@ -10,6 +10,7 @@ from npuvet.bounds import Bounds
 from npuvet.graph import Graph
 from npuvet.ops import reference
 from npuvet.precision import Arithmetic
+from npuvet.suites.draw import Draw
 from npuvet.tensor import Array
 
 _BATCH_VALUES = 1 << 19  # past which a batch would only take more memory
@@ -41,6 +42,14 @@ class Problem:
     def exact(self, run: int) -> list[Array]:
         return reference.exact(self.graph, self.runs[run])
 
+    def with_runs(self, count: int, seed: int) -> "Problem":
+        """More runs have the same values in another order, which the scales still fit."""
+        runs = list(self.runs[:count])
+        for number in range(len(runs), count):
+            draw = Draw(f"{seed} {number}")
+            runs.append(tuple(_shuffled(x, draw) for x in self.runs[number % len(self.runs)]))
+        return Problem(self.graph, tuple(runs))
+
     def _runs_make_a_batch(self) -> bool:
         node, *others = self.graph.nodes
         return (
@@ -50,3 +59,8 @@ class Problem:
             and node.outputs[0].dtype.is_quantized
             and self.size <= _BATCH_VALUES
         )
+
+
+def _shuffled(values: Array, draw: Draw) -> Array:
+    order = np.argsort(draw.fractions((values.size,)), kind="stable")
+    return values.ravel()[order].reshape(values.shape)

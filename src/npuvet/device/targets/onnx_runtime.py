@@ -31,6 +31,7 @@ class OnnxRuntime(Target):
     script = "onnx_runtime"
     formats = ("onnx",)
     optional = None
+    threads = True
 
     def __init__(self, options: dict[str, str]) -> None:
         self._runtime = runtime = _runtime()

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from typing import Any, Sequence
 
-from ..target import Placement, RefusedError, Session, Target, UnavailableError, require
+from ..target import Placement, RefusedError, Session, Target, UnavailableError, poison, require
 
 
 def _runtime() -> Any:
@@ -22,6 +22,7 @@ class OpenVino(Target):
     formats = ("onnx", "tflite")
     optional = None
     via_float = True
+    threads = True
 
     def __init__(self, options: dict[str, str]) -> None:
         self._core = _runtime().Core()
@@ -38,6 +39,7 @@ class OpenVino(Target):
             # Or it takes bf16 on the processors that have it, and all cores in every agent.
             defaults = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": "1"}
             self._properties = {**defaults, **self._properties}
+        self._counts = self._properties.get("PERF_COUNT", "").upper() in ("YES", "TRUE")
         try:
             self._core.set_property(self._device, self._properties)
         except RuntimeError as error:
@@ -52,7 +54,7 @@ class OpenVino(Target):
 
     def load(self, model: bytes) -> Session:
         try:
-            return _Session(self._core.compile_model(self._read(model), self._device))
+            return _Session(self._core.compile_model(self._read(model), self._device), self._counts)
         except RuntimeError as error:
             raise RefusedError(str(error)) from None
 
@@ -67,16 +69,28 @@ class OpenVino(Target):
 
 
 class _Session(Session):
-    def __init__(self, compiled: Any) -> None:
-        self._request = compiled.create_infer_request()
+    def __init__(self, compiled: Any, counts: bool) -> None:
+        self._request, self._counts = compiled.create_infer_request(), counts
 
     def placement(self) -> Placement:
         # One device compiles all of a model, or refuses it.
         return Placement(["the model"], [])
 
+    def poison(self, run: int) -> bool:
+        for tensor in self._request.output_tensors:
+            values = tensor.data
+            values[...] = poison(values.dtype, run)
+        return True
+
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         self._request.infer(list(inputs))
         return [tensor.data.copy() for tensor in self._request.output_tensors]
+
+    def counters(self) -> dict[str, float]:
+        if not self._counts:
+            return {}
+        nodes = self._request.profiling_info
+        return {"device_ms": 1000 * sum(node.real_time.total_seconds() for node in nodes)}
 
     def close(self) -> None:
         self._request = None

@@ -18,6 +18,7 @@ from npuvet.tensor import Array
 Runs = Sequence[Sequence[Array]]
 
 NOISY_RUNS = 8
+MORE_NOISY_RUNS = 32  # where the first leave it in doubt
 
 _LONGEST_SHAPE = 64
 

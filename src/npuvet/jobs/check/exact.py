@@ -137,8 +137,7 @@ class _Calculation:
 
 
 def _restored(found: Meaning, output: Tensor, bounds: Bounds) -> Bounds:
-    low, high = found.restore(bounds.low), found.restore(bounds.high)
-    return Bounds(replace(output, shape=low.shape), low, high)
+    return Bounds(output, bounds.low, bounds.high).laid_out(found.restore)
 
 
 def _as_stored(edge: Edge, output: Tensor) -> Tensor:

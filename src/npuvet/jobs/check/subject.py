@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
-from npuvet.formats import FORMATS
-from npuvet.formats.network import Network
+from npuvet.formats import SUFFIXES
+from npuvet.formats.compiled import Compiled
+from npuvet.formats.network import Network, Ports
 from npuvet.formats.steps import Plan, Step
 from npuvet.jobs.check.answer import Answer, Rigour
 from npuvet.jobs.check.oracle import Oracle
@@ -47,6 +48,10 @@ def quoted(text: str) -> str:
     return urllib.parse.quote(os.fsencode(text), safe=":=+@")
 
 
+def part_name(name: str, part: Ports) -> str:
+    return f"{name}:{quoted(part.label)}" if isinstance(part, Compiled) and part.label else name
+
+
 def op_id(name: str, step: Step) -> str:
     return f"{name}/{step.operation.index}/{quoted(step.operation.kind)}"
 
@@ -63,7 +68,7 @@ def find_models(paths: Sequence[StrPath]) -> dict[str, Path]:
         if path.is_dir():
             files = sorted(x for x in path.rglob("*") if _is_model(x.relative_to(path)))
             if not files:
-                raise NpuvetError(f"{path} holds no file that ends in .{' or .'.join(FORMATS)}.")
+                raise NpuvetError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}.")
         for file in files:
             depth = len(file.relative_to(path).parts) or 1
             found.setdefault(Path(os.path.abspath(file)), (file, depth))
@@ -78,7 +83,7 @@ def find_models(paths: Sequence[StrPath]) -> dict[str, Path]:
 
 
 def _is_model(path: Path) -> bool:
-    return path.suffix.lower()[1:] in FORMATS and not any(x[0] == "." for x in path.parts)
+    return path.suffix.lower() in SUFFIXES and not any(x[0] == "." for x in path.parts)
 
 
 def prepare(name: str, network: Network, inputs: Inputs, oracle: Oracle) -> Subject:
@@ -126,7 +131,7 @@ def _is_amiss(answer: Answer) -> bool:
 
 
 def generated_shapes(
-    network: Network, inputs: Inputs, free_size: int = _FREE_SIZES[0]
+    network: Ports, inputs: Inputs, free_size: int = _FREE_SIZES[0]
 ) -> list[Shape]:
     """TFLite has a size for every axis. ONNX's free axes are taken as a batch, or as a length."""
     shapes = []
@@ -146,7 +151,7 @@ def generated_shapes(
     return shapes
 
 
-def fingerprint(network: Network, inputs: Inputs) -> str:
+def fingerprint(network: Ports, inputs: Inputs) -> str:
     """Of all that decides a model's results. It refuses inputs that the model cannot take."""
     digest = hashlib.sha256(network.content)
     if inputs.files:

@@ -87,6 +87,16 @@ class Sweep:
             spread.add(values, [run[number] for run in noisy])
         return spread
 
+    def gather(self, spreads: Sequence[Spread]) -> str:
+        """After the last step, adds to these. Tells why they cannot be trusted, if they cannot."""
+        doubts = [self.doubtful.get(each.edge, "") for each in spreads]
+        for each in spreads:
+            if each.edge in self.values:
+                self.spread(each.edge, each)
+            else:
+                doubts.append(f"the file gives {each.edge.name} no values")
+        return next(filter(None, doubts), "")
+
     def _answer(self, step: Step) -> Answer:
         if lost := [edge for edge in step.inputs if edge not in self.values]:
             return Answer(step=step, operands={}, unjudged=self.doubtful[lost[0]])

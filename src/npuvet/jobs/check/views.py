@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from npuvet.jobs.check import context, culprit
-from npuvet.jobs.check.answer import NOISY_RUNS, Answer
+from npuvet.jobs.check.answer import MORE_NOISY_RUNS, NOISY_RUNS, Answer
 from npuvet.jobs.check.op_trial import OpTrial, op_result
 from npuvet.jobs.check.rig import Rig
 from npuvet.jobs.check.subject import Subject, op_id
@@ -20,19 +19,11 @@ from npuvet.jobs.criteria import StrPath
 from npuvet.jobs.execution import execute
 from npuvet.jobs.inputs import loading
 from npuvet.judge.check import EXPECT, NO_REFERENCE, WHOLE, is_failure
-from npuvet.judge.spread import LEAST_LIMIT, Spread
-from npuvet.judge.verdict import Agreement, Result, Verdict
+from npuvet.judge.spread import Spread, is_in_doubt
+from npuvet.judge.verdict import Result, Verdict
 from npuvet.ops import noise
 from npuvet.suites import stimuli
 from npuvet.tensor import Array
-
-_MORE_NOISY_RUNS = 32  # where the first leave it in doubt
-
-
-def _is_in_doubt(agreement: Agreement) -> bool:
-    """Whether more noisy runs could turn the verdict, by sharpening the limit or the spread."""
-    error = math.inf if agreement.error is None else agreement.error
-    return LEAST_LIMIT * agreement.spread < error < 2 * agreement.limit
 
 
 class Views:
@@ -92,12 +83,8 @@ class Views:
             sweep = Sweep(plan, batch, rig.rigour(noisy_runs), rig.oracle, self._on_the_device)
             for answer in sweep:
                 yield answer, first, first + len(batch) == len(trial.samples)
-            for spread in trial.spreads:
-                trial.doubt = trial.doubt or sweep.doubtful.get(spread.edge, "")
-                if spread.edge in sweep.values:
-                    sweep.spread(spread.edge, spread)
-                else:
-                    trial.doubt = trial.doubt or f"the file gives {spread.edge.name} no values"
+            doubt = sweep.gather(trial.spreads)
+            trial.doubt = trial.doubt or doubt
             first += len(batch)
 
     def _on_the_device(self, content: bytes, runs: Sequence[Sample]) -> Sequence[Sequence[Array]]:
@@ -137,9 +124,9 @@ class Views:
         result = rig.settled(trial)
         if self._has_culprit:
             return result
-        if any(map(_is_in_doubt, result.agreements)):
+        if any(map(is_in_doubt, result.agreements)):
             trial = self.whole = self._whole_trial()
-            for _ in self._swept(trial, _MORE_NOISY_RUNS):
+            for _ in self._swept(trial, MORE_NOISY_RUNS):
                 pass
             result = rig.settled(trial)
         if is_failure(result):

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from npuvet.jobs.check.op_trial import unjudged
 from npuvet.jobs.check.sweep import Sample
 from npuvet.jobs.execution import execute
-from npuvet.jobs.standard import broken
+from npuvet.jobs.standard import broken, left_to_the_cpu
 from npuvet.judge import spread
 from npuvet.judge.verdict import Agreement, Result, Verdict
 from npuvet.link.device import Device, Outcome
@@ -59,12 +58,10 @@ class WholeTrial:
             return *unjudged(outcome, self.doubt), ()
         if ending := broken(outcome):
             return *ending, ()
-        counted = Counter(outcome.fallen_back).items()
-        fallback = ", ".join(f"{n} {kind}" if n > 1 else kind for kind, n in counted)
-        fallback += " fell back to the CPU" * bool(fallback)
+        fallback = left_to_the_cpu(outcome)
         if not outcome.on_device:
             return Verdict.UNSUPPORTED, fallback, ()
-        if problem := self._wrong_form():
+        if problem := spread.wrong_form(outcome.runs, self.spreads, self.saved):
             return Verdict.FAIL, problem, ()
 
         agreements = tuple(map(self._agreement, range(len(self.spreads))))
@@ -76,7 +73,7 @@ class WholeTrial:
         if fallback and self.no_fallback:
             return Verdict.UNSUPPORTED, fallback, agreements
         if all(each.blind for each in agreements):
-            return Verdict.SKIP, "on these inputs even zeros would pass for its outputs", agreements
+            return Verdict.SKIP, spread.BLIND, agreements
         return Verdict.PASS, fallback, agreements
 
     def _agreement(self, number: int) -> Agreement:
@@ -85,16 +82,3 @@ class WholeTrial:
         if self.doubt:
             return spread.closeness(each.edge, actual, saved, self.tolerance)
         return each.agreement(actual, saved)
-
-    def _wrong_form(self) -> str | None:
-        for number, outputs in enumerate(self.outcome.runs):
-            if len(outputs) != len(self.spreads):
-                return f"it gave {len(outputs)} outputs, and the model has {len(self.spreads)}"
-            for place, (array, each) in enumerate(zip(outputs, self.spreads, strict=True)):
-                wanted = (self.saved[place] if self.saved else each.plain)[number]
-                if (array.dtype, array.shape) != (wanted.dtype, wanted.shape):
-                    return (
-                        f"{each.edge.name} is {array.dtype}{list(array.shape)}, "
-                        f"and should be {wanted.dtype}{list(wanted.shape)}"
-                    )
-        return None

@@ -14,18 +14,21 @@ from markupsafe import Markup
 
 from npuvet.judge.changes import outcome
 from npuvet.judge.check import Check
+from npuvet.judge.load import Load
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import UNTESTED, Result, Verdict
 from npuvet.reports.comparison import TITLES, Comparison, commonest_ops
+from npuvet.reports.load import bench_rows, soak_facts
 from npuvet.reports.matrix import Matrix, all_traits, spelled_traits
 from npuvet.reports.page.listing import Row, heat_record, listing
 from npuvet.reports.page.models import cards
+from npuvet.reports.page.plots import plots
 from npuvet.reports.saved import SavedRun
 from npuvet.reports.text import printable
 from npuvet.version import __version__
 
 _PACKAGE = "npuvet.reports.page"
-_SCRIPTS = ("elements.js", "figures.js", "results.js")
+_SCRIPTS = ("elements.js", "figures.js", "plots.js", "results.js")
 _MOST_PARSED = 10_000  # ids: parsing one takes about a quarter of a millisecond
 
 
@@ -38,7 +41,9 @@ def run_page(saved: SavedRun) -> str:
             facets[case]["group"] = label
 
     notes: dict[tuple[str, str], list[str]] = defaultdict(list)
-    if isinstance(run, Check):
+    if isinstance(run, Load):
+        models, results, matrix = [], list(run.results), Matrix([])
+    elif isinstance(run, Check):
         models = cards(run)
         results = [result for model in run.models for result in model.results]
         matrix = Matrix([result for model in run.models for result in model.ops])
@@ -58,6 +63,7 @@ def run_page(saved: SavedRun) -> str:
         **listing(rows),
         "repeat": _repeat(saved),
         "layers": [card.layers for card in models],
+        "plots": plots(run) if isinstance(run, Load) else [],
         "heats": [
             heat_record(found.heat) if each and (found := each.explanation) and found.heat else None
             for each in examples
@@ -71,6 +77,9 @@ def run_page(saved: SavedRun) -> str:
         command=shlex.join(["npuvet", *saved.manifest.arguments]),
         groups=list(zip(labels, run.groups, examples, strict=True)),
         cards=models,
+        has_tracks=isinstance(run, Load) and bool(run.tracks),
+        soak_facts=soak_facts,
+        bench_rows=bench_rows,
         matrix=matrix,
         notes=notes,
         schemes=_by_schemes(run),
@@ -114,7 +123,7 @@ def _by_schemes(run: Run) -> dict[tuple[str, ...], list[str]]:
 
 def _repeat(saved: SavedRun) -> str | None:
     """The options with which `npuvet ops` repeats a case of this run."""
-    if isinstance(saved.run, Check):
+    if saved.run.command != Run.command:
         return None
     settings = saved.manifest.settings
     words = ["--target", saved.run.target]

@@ -1,0 +1,102 @@
+"""`npuvet bench`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import npuvet
+from npuvet.cli import load_options, model_options, options
+from npuvet.cli.ending import see_through
+from npuvet.cli.options import option
+from npuvet.errors import NpuvetError
+
+
+def bench(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A file, or a case id.")],
+    targets: Annotated[
+        list[str] | None,
+        option("--target", "-t", metavar="NAME[:key=value,...]", help="Repeat it to compare."),
+    ] = None,
+    duration: Annotated[
+        str, typer.Option(metavar="TIME", help="For each target's latency.")
+    ] = "3s",
+    warmup: Annotated[str, typer.Option(metavar="TIME", help="Before the timing.")] = "0.5s",
+    threads: Annotated[
+        str, typer.Option(metavar="N[,N...]", help="The numbers of workers, for throughput.")
+    ] = "1,2",
+    processes: load_options.Processes = False,
+    baseline: Annotated[
+        Path | None, option(metavar="DIR", help="Fail if slower than this earlier --out.")
+    ] = None,
+    max_slowdown: Annotated[
+        str, typer.Option(metavar="PERCENT", help="By how much p50 may pass the baseline's.")
+    ] = "10%",
+    nondeterministic: load_options.Nondeterministic = False,
+    files: model_options.Files = None,
+    count: model_options.Count = None,
+    seed: model_options.Seed = 0,
+    shapes: model_options.Shapes = None,
+    mean: model_options.Mean = None,
+    std: model_options.Std = None,
+    no_reference: load_options.NoReference = False,
+    precision: options.Precision = options.PRECISION,
+    tolerance: options.Tolerance = 0,
+    no_fallback: options.NoFallback = False,
+    timeout: options.Timeout = options.TIMEOUT,
+    python: options.Python = None,
+    out: options.Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure load time, latency and throughput, and check the outputs meanwhile.
+
+    Example: npuvet bench model.tflite --target xnnpack --target delegate:path=libteflon.so
+    """
+    from npuvet.reports.load_terminal import LoadReport
+    from npuvet.reports.records import bench_record
+    from npuvet.reports.terminal import plain_console
+
+    inputs = model_options.inputs(files, shapes, mean, std, count, seed)
+    criteria = npuvet.Criteria(
+        precision=precision, tolerance=tolerance, no_fallback=no_fallback, baseline=baseline
+    )
+    schedule = npuvet.Schedule(
+        duration=options.seconds(duration),
+        warmup=options.seconds(warmup),
+        workers=_counts(threads),
+        processes=processes,
+    )
+    report = LoadReport(plain_console(stderr=as_json), out)
+
+    def job() -> npuvet.Bench:
+        with report.following() as progress:
+            return npuvet.bench_model(
+                model,
+                inputs,
+                criteria,
+                schedule,
+                targets=targets or (),
+                max_slowdown=_percent(max_slowdown),
+                nondeterministic=nondeterministic,
+                use_reference=not no_reference,
+                python=python,
+                timeout=timeout,
+                out=out,
+                progress=progress,
+            )
+
+    see_through(job, report.conclude, bench_record if as_json else None, load_options.untested)
+
+
+def _counts(text: str) -> list[int]:
+    if not re.fullmatch(r"\s*[0-9]{1,9}(\s*,\s*[0-9]{1,9})*\s*", text):
+        raise NpuvetError(f"{text!r} is not numbers of workers. Write them as 4, or as 1,2,4.")
+    return list(map(int, text.split(",")))
+
+
+def _percent(text: str) -> float:
+    try:
+        return float(text.strip().removesuffix("%"))
+    except ValueError:
+        raise NpuvetError(f"{text!r} is not a percentage. Write it as 10%.") from None

@@ -1,0 +1,87 @@
+"""`npuvet soak`."""
+
+from typing import Annotated
+
+import typer
+
+import npuvet
+from npuvet.cli import load_options, model_options, options
+from npuvet.cli.ending import see_through
+from npuvet.cli.options import option
+
+
+def soak(
+    models: Annotated[
+        list[str],
+        typer.Argument(metavar="MODEL...", help="Files, folders or case ids, run at once."),
+    ],
+    target: model_options.Target = None,
+    threads: Annotated[int, typer.Option(metavar="N", help="Workers for each model.")] = 2,
+    duration: Annotated[
+        str | None, option(metavar="TIME", help="Such as 90s or 8h. Without --runs, 60s.")
+    ] = None,
+    runs: Annotated[int | None, option(metavar="N", help="Stop after so many of each.")] = None,
+    processes: load_options.Processes = False,
+    lock: Annotated[
+        bool, option("--lock", help="Let one worker into the device at a time.")
+    ] = False,
+    reload: Annotated[int, option(metavar="N", help="Load the model anew every N runs.")] = 0,
+    nondeterministic: load_options.Nondeterministic = False,
+    fail_fast: options.FailFast = False,
+    fail_on_leak: Annotated[
+        bool, option("--fail-on-leak", help="Fail if memory or open files grow steadily.")
+    ] = False,
+    files: model_options.Files = None,
+    count: model_options.Count = None,
+    seed: model_options.Seed = 0,
+    shapes: model_options.Shapes = None,
+    mean: model_options.Mean = None,
+    std: model_options.Std = None,
+    no_reference: load_options.NoReference = False,
+    precision: options.Precision = options.PRECISION,
+    tolerance: options.Tolerance = 0,
+    no_fallback: options.NoFallback = False,
+    timeout: options.Timeout = options.TIMEOUT,
+    python: options.Python = None,
+    out: options.Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Run models on several workers for a long time, and check every output.
+
+    Example: npuvet soak model.tflite --target delegate:path=libteflon.so --threads 4 --duration 8h
+    """
+    from npuvet.reports.load_terminal import LoadReport
+    from npuvet.reports.records import soak_record
+    from npuvet.reports.terminal import plain_console
+
+    inputs = model_options.inputs(files, shapes, mean, std, count, seed)
+    criteria = npuvet.Criteria(precision=precision, tolerance=tolerance, no_fallback=no_fallback)
+    stress = npuvet.Stress(
+        workers=threads,
+        duration=None if duration is None else options.seconds(duration),
+        runs=runs,
+        processes=processes,
+        lock=lock,
+        reload=reload,
+        nondeterministic=nondeterministic,
+        fail_fast=fail_fast,
+        fail_on_leak=fail_on_leak,
+    )
+    report = LoadReport(plain_console(stderr=as_json), out)
+
+    def job() -> npuvet.Soak:
+        with report.following() as progress:
+            return npuvet.soak_models(
+                models,
+                inputs,
+                criteria,
+                stress,
+                use_reference=not no_reference,
+                target=target,
+                python=python,
+                timeout=timeout,
+                out=out,
+                progress=progress,
+            )
+
+    see_through(job, report.conclude, soak_record if as_json else None, load_options.untested)

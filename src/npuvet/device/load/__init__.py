@@ -1,0 +1,1 @@
+"""The loops of `soak` and `bench`, which run here so that the link costs nothing for each run."""

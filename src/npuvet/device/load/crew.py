@@ -1,0 +1,133 @@
+"""An agent's workers. A method that takes `arrays` answers the host's request of its name."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+import threading
+import time
+from typing import Any, Callable, Sequence
+
+from ..target import Session
+from ..wire import grouped
+from . import lock, vitals
+from .answers import Answers, Leeway
+from .worker import Duty, Worker
+
+_MOST_TOLD = 1000  # mismatches of an agent, past which they are only counted
+_URGENT = 10  # mismatches that the host gets at once, since a crash may well follow
+_SENSOR_SECONDS = 1  # reading one can take milliseconds
+
+
+class Crew:
+    def __init__(self) -> None:
+        self._workers: dict[int, Worker] = {}
+        self._answers: dict[int, Answers] = {}
+        self._news = threading.Event()
+        self._mismatches: collections.deque[tuple[dict[str, Any], Sequence[Any]]]
+        self._mismatches = collections.deque()
+        self._told = self._kept = 0
+        self._started = time.perf_counter()
+        self._temperature: float | None = None
+        self._sensed = -math.inf
+
+    def hire(self, number: int, load: Callable[[], Session]) -> Worker:
+        self._workers[number] = Worker(load)
+        return self._workers[number]
+
+    def make_lock(self, arrays: list[Any]) -> dict[str, Any]:
+        return {"paths": lock.new_files()}
+
+    def learn(
+        self,
+        arrays: list[Any],
+        workers: list[int],
+        inputs: int,
+        slots: int,
+        limits: list[list[Any]],
+    ) -> dict[str, Any]:
+        """The arrays are the answers, and then as many lows and highs if there are `limits`."""
+        answers, *ends = grouped(arrays, 3 if limits else 1)
+        leeways = [Leeway(low, high, *limit) for low, high, limit in zip(*ends, limits)]
+        known = Answers(grouped(answers, inputs), slots, grouped(leeways, inputs) if limits else ())
+        self._answers.update(dict.fromkeys(workers, known))
+        return {}
+
+    def assign(
+        self,
+        arrays: list[Any],
+        worker: int,
+        cycle: list[int],
+        own: list[int],
+        reload: int,
+        paths: list[str],
+    ) -> dict[str, Any]:
+        self._workers[worker].duty = Duty(
+            cycle=list(zip(cycle, grouped(arrays, len(cycle)))),
+            own=set(own),
+            answers=self._answers.get(worker),
+            reload=reload,
+            lock=lock.Lock(paths) if paths else None,
+        )
+        return {}
+
+    def go(
+        self, arrays: list[Any], seconds: float, quotas: list[list[Any]], kept: int
+    ) -> dict[str, Any]:
+        """`quotas` pairs each worker that is to run with its number of runs."""
+        self._started, self._kept = time.perf_counter(), kept
+        for number, runs in quotas:
+            worker = self._workers[number]
+            worker.is_running = True
+            witness = functools.partial(self._witness, number)
+            job = worker.thread.submit(worker.loop, self._started + seconds, runs, witness)
+            job.add_done_callback(lambda _: self._news.set())
+        return {}
+
+    def poll(self, arrays: list[Any], wait: float) -> dict[str, Any]:
+        """Waits so long for news. The outputs of any mismatches that are kept go into `arrays`."""
+        workers = self._workers.values()
+        if any(worker.is_running for worker in workers):
+            self._news.wait(wait)
+        self._news.clear()
+        states = [{"number": n, **worker.state()} for n, worker in self._workers.items()]
+        now = time.perf_counter()
+        if now - self._sensed >= _SENSOR_SECONDS:
+            self._temperature, self._sensed = vitals.temperature(), now
+        if not any(state["is_running"] for state in states):
+            now = max([self._started, *(worker.ended for worker in workers)])
+        mismatches = []
+        while self._mismatches:
+            found, outputs = self._mismatches.popleft()
+            mismatches.append({**found, "arrays": len(outputs)})
+            arrays += outputs
+        return {
+            "seconds": now - self._started,
+            "workers": states,
+            "mismatches": mismatches,
+            "vitals": {**vitals.held(), "temperature": self._temperature},
+        }
+
+    def halt(self, arrays: list[Any]) -> dict[str, Any]:
+        for worker in self._workers.values():
+            worker.must_halt = True
+        return {}
+
+    def dismiss(self, arrays: list[Any], worker: int) -> dict[str, Any]:
+        leaving = self._workers.pop(worker)
+        leaving.thread.submit(leaving.close).result()
+        return {}
+
+    def close(self) -> None:
+        self.halt([])
+        for number in list(self._workers):
+            self.dismiss([], number)
+
+    def _witness(self, worker: int, found: dict[str, Any], outputs: Sequence[Any]) -> None:
+        self._told += 1
+        if self._told <= max(_MOST_TOLD, self._kept):
+            record = {**found, "worker": worker, "seconds": time.perf_counter() - self._started}
+            self._mismatches.append((record, outputs if self._told <= self._kept else ()))
+        if self._told <= _URGENT:
+            self._news.set()

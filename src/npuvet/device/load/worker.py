@@ -1,0 +1,141 @@
+"""One session in a thread of its own, run again and again on a cycle of inputs."""
+
+from __future__ import annotations
+
+import array
+import math
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Callable, Collection, Sequence
+
+import numpy as np
+
+from ..target import Session
+from .answers import Answers, Turn
+from .lock import Lock
+
+BINS_PER_E = 1000
+"""A run that takes t seconds counts in the bin round(BINS_PER_E * ln t), which is 0.1% wide."""
+
+Witness = Callable[["dict[str, Any]", Sequence[Any]], None]
+
+
+@dataclass(frozen=True)
+class Duty:
+    cycle: Sequence[tuple[int, Sequence[Any]]]
+    """Each input's number and arrays."""
+    own: Collection[int]
+    answers: Answers | None
+    reload: int
+    """After how many runs the model is loaded anew. 0 is never."""
+    lock: Lock | None
+
+
+class Worker:
+    """Its thread writes its state, and the agent's main thread reads it."""
+
+    def __init__(self, load: Callable[[], Session]) -> None:
+        self.thread = ThreadPoolExecutor(1)
+        self.session: Session | None = None
+        self._load = load
+        self.duty: Duty | None = None
+        self.runs = 0
+        self.is_running = self.must_halt = False
+        self.ended = 0.0
+        self._turns = 0
+        self._since: float | None = None  # when it went into the runtime, while it is there
+        self._stage, self._error = "in", ""
+        self._kinds: Counter[str] = Counter()
+        self._seconds = array.array("f")
+        self._counters: dict[str, float] = {}
+
+    def loop(self, deadline: float, runs: float, witness: Witness) -> None:
+        """Until the deadline has passed, or so many more runs are done."""
+        assert self.duty is not None
+        try:
+            self._loop(self.duty, deadline, self.runs + runs, witness)
+        except Exception as error:
+            self._error = str(error) or type(error).__name__
+        self._since, self.ended = None, time.perf_counter()
+        self.is_running = False
+
+    def _loop(self, duty: Duty, deadline: float, last: float, witness: Witness) -> None:
+        clock, timed, lock, answers = (
+            time.perf_counter,
+            self._seconds.append,
+            duty.lock,
+            duty.answers,
+        )
+        session, cycle, length, reload = self.session, duty.cycle, len(duty.cycle), duty.reload
+        assert session is not None
+        ended = -math.inf
+        while ended < deadline and self.runs < last and not self.must_halt:
+            lap, place = divmod(self._turns, length)
+            number, inputs = cycle[place]
+            if lock:
+                lock.acquire()
+            try:
+                if reload and self.runs and not self.runs % reload:
+                    del session
+                    session = self._reloaded()
+                self._since = clock()
+                # Each input gets the other poison on each lap, so that neither can be its answer.
+                is_poisoned = session.poison(lap + place)
+                started = clock()
+                outputs = session.run(inputs)
+                ended = clock()
+            finally:
+                self._since = None
+                if lock:
+                    lock.release()
+            timed(ended - started)
+            found = None
+            if answers and [output.tobytes() for output in outputs] != answers.bytes[number]:
+                poisoned_as = lap + place if is_poisoned else None
+                turn = Turn(number, cycle[place - 1][0], duty.own, poisoned_as)
+                found = answers.mismatch(outputs, turn)
+            self._turns += 1
+            self.runs += 1
+            if found:
+                self._kinds[found["kind"]] += 1
+                witness({**found, "run": self.runs, "input": number}, outputs)
+        self._since = clock()
+        self._counters = session.counters()
+
+    def _reloaded(self) -> Session:
+        self._stage, self._since = "while reloading the model for", time.perf_counter()
+        assert self.session is not None
+        before = self.session.placement()
+        self.close()
+        self.session = self._load()
+        # A reload that the device no longer takes would go on, on the CPU, and look healthy.
+        if (placement := self.session.placement()) != before:
+            raise RuntimeError(f"{', '.join(placement.fallen_back)} now fell back to the CPU")
+        self._stage = "in"
+        return self.session
+
+    def close(self) -> None:
+        session, self.session = self.session, None
+        if session:
+            session.close()
+
+    def state(self) -> dict[str, Any]:
+        """With the times of the runs since the last call."""
+        is_running, since, runs = self.is_running, self._since, self.runs
+        seconds = np.array(self._seconds[: len(self._seconds)], np.float64)
+        del self._seconds[: len(seconds)]
+        bins, counts = np.unique(
+            np.rint(np.log(np.maximum(seconds, 1e-9)) * BINS_PER_E), return_counts=True
+        )
+        return {
+            "is_running": is_running,
+            "runs": runs,
+            "busy": 0 if since is None else time.perf_counter() - since,
+            "stage": f"{self._stage} run {runs + 1:,}",
+            "error": self._error,
+            "kinds": dict(self._kinds),
+            "bins": list(zip(bins.astype(int).tolist(), counts.tolist())),
+            "counters": self._counters,
+        }

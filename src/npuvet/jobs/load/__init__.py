@@ -1,0 +1,1 @@
+"""`soak` and `bench`: models that run again and again, with every output checked."""

@@ -1,0 +1,92 @@
+"""The `bench` job: how fast targets are, beside whether they are right."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from npuvet.errors import NpuvetError
+from npuvet.jobs.criteria import Criteria, StrPath
+from npuvet.jobs.inputs.options import Inputs
+from npuvet.jobs.load.conduct import KEPT, Conductor
+from npuvet.jobs.load.gate import MAX_SLOWDOWN, Gate
+from npuvet.jobs.load.team import Rules, Team
+from npuvet.jobs.load.timing import Schedule, Stopwatch, timed
+from npuvet.jobs.load.workload import Workshop, sole_candidate
+from npuvet.judge.load import Bench, Track
+from npuvet.link.crew import Crew
+from npuvet.link.device import Connection
+
+_INPUTS = 4
+
+
+def bench_model(
+    model: StrPath,
+    inputs: Inputs | None = None,
+    criteria: Criteria | None = None,
+    schedule: Schedule | None = None,
+    *,
+    targets: Sequence[str] = (),
+    max_slowdown: float = MAX_SLOWDOWN,
+    nondeterministic: bool = False,
+    use_reference: bool = True,
+    python: StrPath | None = None,
+    timeout: float = Connection.timeout,
+    out: StrPath | None = None,
+    progress: Callable[[Bench], None] | None = None,
+) -> Bench:
+    """Time a model or a case id on each target, as `npuvet bench` does.
+
+    The criteria's `baseline` is the folder of an earlier bench, and `max_slowdown` a percentage.
+    Raises NpuvetError for bad input, or a target that cannot start.
+    """
+    criteria, schedule = criteria or Criteria(), schedule or Schedule()
+    if isinstance(targets, str):
+        raise NpuvetError("targets takes a list, not one string.")
+    gate = Gate(Path(criteria.baseline), max_slowdown) if criteria.baseline else None
+    found = [sole_candidate(model, target, python, timeout) for target in [*targets] or [""]]
+    with contextlib.ExitStack() as stack:
+        conductor = stack.enter_context(contextlib.closing(Conductor(criteria, out, python)))
+        with Workshop.open(inputs or Inputs(), criteria, use_reference) as workshop:
+            workloads = [workshop.prepare(each, _INPUTS) for each in found]
+        if gate:
+            gate.match(workloads)
+        teams = []
+        for workload in workloads:
+            crew = stack.enter_context(contextlib.closing(Crew(processes=schedule.processes)))
+            rules = Rules(
+                criteria=criteria,
+                nondeterministic=nondeterministic,
+                compares=not workload.is_stateful,
+                kept=KEPT,
+                keeper=conductor.save,
+            )
+            teams.append(team := Team(workload, crew, crew.start(workload.connection), rules))
+            if workload.is_stateful:
+                team.warnings.append(
+                    "The model has a state, so only its first outputs are checked."
+                )
+        return conductor.conduct(Bench, _Benching(teams, schedule, gate), progress)
+
+
+class _Benching:
+    stopped: str | None = None
+
+    def __init__(self, teams: Sequence[Team], schedule: Schedule, gate: Gate | None) -> None:
+        self.teams, self._schedule, self._gate = teams, schedule, gate
+        self._watches = list(map(Stopwatch, teams))
+
+    def steps(self) -> Iterator[None]:
+        yield from timed(self._watches, self._schedule)
+        for watch in self._watches:
+            watch.finish()
+
+    def tracks(self) -> list[Track]:
+        tracks = []
+        for place, track in enumerate(watch.track() for watch in self._watches):
+            case = track.model + f"@{place + 1}" * bool(place)
+            track = replace(track, result=replace(track.result, case=case))
+            tracks.append(self._gate.passed(place, track) if self._gate else track)
+        return tracks

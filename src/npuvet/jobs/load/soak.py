@@ -1,0 +1,82 @@
+"""The `soak` job: whether a target stays right under load."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+from npuvet.errors import NpuvetError
+from npuvet.jobs.criteria import Criteria, StrPath
+from npuvet.jobs.inputs.options import Inputs
+from npuvet.jobs.load.conduct import KEPT, Conductor
+from npuvet.jobs.load.soaking import Soaking
+from npuvet.jobs.load.stress import Stress
+from npuvet.jobs.load.team import Rules, Team
+from npuvet.jobs.load.workload import Workload, Workshop, candidates
+from npuvet.judge.load import Soak
+from npuvet.link.crew import Crew
+from npuvet.link.device import Connection, Environment
+
+
+def soak_models(
+    models: Sequence[StrPath],
+    inputs: Inputs | None = None,
+    criteria: Criteria | None = None,
+    stress: Stress | None = None,
+    *,
+    use_reference: bool = True,
+    target: str | None = None,
+    python: StrPath | None = None,
+    timeout: float = Connection.timeout,
+    out: StrPath | None = None,
+    progress: Callable[[Soak], None] | None = None,
+) -> Soak:
+    """Run models, folders of them or case ids at once, as `npuvet soak` does.
+
+    Raises NpuvetError for bad input, or a target that cannot start. `progress` gets the soak so
+    far, a few times a second.
+    """
+    criteria, stress = criteria or Criteria(), stress or Stress()
+    if criteria.baseline:
+        raise NpuvetError("a soak takes no baseline.")
+    found = candidates(models, target, python, timeout)
+    with contextlib.ExitStack() as stack:
+        conductor = stack.enter_context(contextlib.closing(Conductor(criteria, out, python)))
+        crew = Crew(processes=stress.processes, lock=stress.lock)
+        stack.callback(crew.close)
+        with Workshop.open(inputs or Inputs(), criteria, use_reference) as workshop:
+            workloads = [workshop.prepare(each, stress.inputs) for each in found]
+        started = start_agents(crew, workloads, stress.workers)
+        teams = [
+            Team(each, crew, started[each.connection], rules_for(each, criteria, stress, conductor))
+            for each in workloads
+        ]
+        return conductor.conduct(Soak, Soaking(teams, crew, stress), progress)
+
+
+def start_agents(
+    crew: Crew, workloads: Sequence[Workload], workers: int
+) -> dict[Connection, Environment]:
+    started: dict[Connection, Environment] = {}
+    for connection in (each.connection for each in workloads for _ in range(workers)):
+        if connection not in started:
+            started[connection] = crew.start(connection)
+        elif not crew.is_threaded(connection):
+            try:
+                crew.start(connection)
+            except NpuvetError as error:
+                raise NpuvetError(f"it starts in one process, but not in more: {error}") from None
+    return started
+
+
+def rules_for(
+    workload: Workload, criteria: Criteria, stress: Stress, conductor: Conductor
+) -> Rules:
+    return Rules(
+        criteria=criteria,
+        nondeterministic=stress.nondeterministic,
+        # A model with a state gives its first answer again only when it is loaded anew.
+        reload=1 if workload.is_stateful else stress.reload,
+        kept=KEPT,
+        keeper=conductor.save,
+    )

@@ -1,0 +1,113 @@
+"""Keeps the workers of a soak running, and watches them."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from npuvet.jobs.load.stress import Stress
+from npuvet.jobs.load.team import Team
+from npuvet.jobs.load.tracks import failed, track_of
+from npuvet.judge.load import Kind, Soak, Track
+from npuvet.judge.timeline import trends
+from npuvet.judge.verdict import Verdict
+from npuvet.link.crew import Crew, Pulse, WorkersLostError
+
+# A poll waits for a share of the time so far: a short run has trends, and a crash loses little.
+_WAIT_SHARE, _SHORTEST_WAIT, _LONGEST_WAIT = 1 / 20, 0.002, 0.25
+_SUSPECT = 10  # times the longest run
+
+
+class Soaking:
+    def __init__(self, teams: Sequence[Team], crew: Crew, stress: Stress) -> None:
+        self.teams, self._crew, self._stress = teams, crew, stress
+        self.stopped: str | None = None
+
+    def steps(self) -> Iterator[None]:
+        try:
+            if ready := self._hired():
+                yield from self._soak(ready)
+            if not any(team.ending for team in ready):
+                self._crew.dismiss()
+        except WorkersLostError as lost:
+            for team in self.teams:
+                team.lose(lost)
+        if len(self.teams) > 1 and self._is_broken:
+            self.stopped = "since one of the models failed."
+
+    def tracks(self) -> list[Track]:
+        return [self._track(team) for team in self.teams]
+
+    @property
+    def _is_broken(self) -> bool:
+        return any(
+            team.is_wrong_from_the_start
+            or (team.ending and team.ending[0] is not Verdict.UNSUPPORTED)
+            for team in self.teams
+        )
+
+    def _hired(self) -> list[Team]:
+        """The teams that are to run."""
+        for team in self.teams:
+            count = len(team.workload.inputs)
+            if 1 < count <= self._stress.workers:
+                team.warnings.append(
+                    f"With {count} inputs no worker has its own, so another worker's answer may "
+                    f"pass for its own. Give {self._stress.inputs}."
+                )
+            team.hire(self._stress.cycles(count))
+            if self._is_broken:
+                return []
+        return [team for team in self.teams if not team.ending and not team.is_fallback]
+
+    def _soak(self, teams: Sequence[Team]) -> Iterator[None]:
+        quotas = {worker: runs for team in teams for worker, runs in self._quotas(team)}
+        self._crew.go(quotas, self._stress.seconds, sum(team.rules.kept for team in teams))
+        running, started = list(teams), time.monotonic()
+        while running:
+            pulses: list[Pulse] = []
+            wait = max((time.monotonic() - started) * _WAIT_SHARE, _SHORTEST_WAIT)
+            try:
+                pulses.extend(self._crew.poll(min(wait, _LONGEST_WAIT)))
+            finally:  # what came before a loss still counts
+                for team in running:
+                    points = team.ledger.timeline.points
+                    if stretch := team.absorb(pulses, points[-1].seconds if points else 0):
+                        team.ledger.keep(stretch)
+            running = [team for team in running if team.ledger.is_running]
+            is_enough = self._stress.fail_fast and any(team.ledger.slips for team in teams)
+            if running and (is_enough or self._is_broken):
+                self.stopped = "at the first mismatch." if is_enough else None
+                self._crew.halt()
+            yield
+
+    def _quotas(self, team: Team) -> Iterator[tuple[int, float]]:
+        ledger, wanted = team.ledger, self._stress.runs
+        for place, (worker, first) in enumerate(
+            zip(ledger.workers, ledger.first_runs, strict=True)
+        ):
+            yield (
+                worker,
+                max((wanted + place) // len(ledger.workers) - first, 1) if wanted else math.inf,
+            )
+
+    def _track(self, team: Team) -> Track:
+        track = track_of(team, Soak.command)
+        processes = 1 if track.is_threaded else len(track.workers)
+        found = [x for x in trends(track.timeline, processes) if x.is_leak or not team.ending]
+        warnings = (*track.result.warnings, *self._doubts(team, track))
+        track = replace(track, trends=found, result=replace(track.result, warnings=warnings))
+        leaks = [trend.message for trend in found if trend.is_leak and self._stress.fail_on_leak]
+        return failed(track, "\n".join(leaks)) if leaks else track
+
+    def _doubts(self, team: Team, track: Track) -> Iterator[str]:
+        longest = track.latency.max_ms / 1000 if track.latency else 0
+        for place, worker in enumerate(() if team.ending else team.ledger.workers):
+            state = team.ledger.states.get(worker)
+            if state and state.busy > max(1, _SUSPECT * longest):
+                yield f"Worker {place} had been {state.stage} for {state.busy:.0f} s: it may hang."
+        slight = track.kinds.get(Kind.FLIPPED, 0) + track.kinds.get(Kind.WRONG, 0)
+        if slight > track.compared_runs / 10 and not self._stress.nondeterministic:
+            yield "If this runtime is not deterministic by design, add --nondeterministic."

@@ -1,0 +1,191 @@
+"""What is to run under load: a model or a case, with its target, inputs and yardstick."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from npuvet import formats
+from npuvet.device import batches
+from npuvet.errors import NpuvetError
+from npuvet.formats import reading
+from npuvet.formats.compiled import Compiled, ModelFile
+from npuvet.formats.model import InexpressibleError
+from npuvet.formats.network import unique_names
+from npuvet.jobs.check import measuring, subject
+from npuvet.jobs.check.measuring import Measure
+from npuvet.jobs.check.oracle import Oracle
+from npuvet.jobs.check.sweep import Sample
+from npuvet.jobs.check.yardstick import Absent
+from npuvet.jobs.computing import computing
+from npuvet.jobs.criteria import Criteria, StrPath, read_precision
+from npuvet.jobs.inputs import loading
+from npuvet.jobs.inputs.options import Inputs, require_plain
+from npuvet.jobs.matching import choice_error, connection_for, parts_of, require_shapes
+from npuvet.jobs.standard import Standard
+from npuvet.link.device import Connection, Device
+from npuvet.link.spec import TargetSpec
+from npuvet.precision import Arithmetic
+from npuvet.suites import stimuli
+from npuvet.suites.case import Case
+from npuvet.suites.catalog import find_case, is_like_an_id
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model that has been read, and matched with its target."""
+
+    name: str
+    model: ModelFile | Case
+    connection: Connection
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    name: str
+    connection: Connection
+    content: bytes
+    measure: Measure
+    dtype: str
+    input_names: Sequence[str]
+    output_names: Sequence[str]
+    is_stateful: bool = False
+    batch: int = 1
+
+    @cached_property
+    def inputs(self) -> list[Sample]:
+        """Those of each run. A hardware's batch has another sample in each slot."""
+        return batches.joined(self.measure.samples, self.batch)
+
+    @cached_property
+    def digest(self) -> str:
+        shapes = sorted({tuple(x.shape for x in sample) for sample in self.measure.samples})
+        return hashlib.sha256(self.content + repr(shapes).encode()).hexdigest()[:16]
+
+
+def candidates(
+    words: Sequence[StrPath], target: str | None, python: StrPath | None, timeout: float
+) -> list[Candidate]:
+    """Each word is a model, a folder of them or a case id."""
+    if isinstance(words, str) or not words:
+        raise NpuvetError("models are given as a list of paths or case ids.")
+    ids = [x for x in map(str, words) if not os.path.exists(x) and is_like_an_id(x)]
+    found = []
+    files = subject.find_models([word for word in words if str(word) not in ids])
+    for name, path in files.items():
+        model = reading.read_any(path)
+        try:
+            for part in parts_of(model, target):
+                require_plain(part)
+                connection = connection_for(part, target, python, timeout)
+                found.append(Candidate(subject.part_name(name, part), part, connection))
+        except NpuvetError as error:
+            raise NpuvetError(f"{path}: {error}") from None
+    for case in {case.id: case for case in map(find_case, ids)}.values():
+        spec = TargetSpec.parse(target) if target else TargetSpec.for_model(None, "tflite")
+        found.append(
+            Candidate(case.id, case, Connection(spec, str(python) if python else None, timeout))
+        )
+    return found
+
+
+def sole_candidate(
+    word: StrPath, target: str | None, python: StrPath | None, timeout: float
+) -> Candidate:
+    if os.path.isdir(word):
+        raise NpuvetError(f"{word} is a folder. Give one model.")
+    first, *others = candidates([word], target, python, timeout)
+    if others:
+        raise choice_error([each.connection.target for each in (first, *others)])
+    return first
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """Turns candidates into workloads."""
+
+    inputs: Inputs
+    criteria: Criteria
+    use_reference: bool
+    oracle: Oracle
+    measures: dict[object, Measure] = field(default_factory=dict)
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, inputs: Inputs, criteria: Criteria, use_reference: bool) -> Iterator[Workshop]:
+        with computing(), contextlib.closing(Oracle()) as oracle:
+            yield cls(inputs, criteria, use_reference, oracle)
+
+    def prepare(self, candidate: Candidate, runs: int) -> Workload:
+        """With inputs for so many different runs, unless the user gave them or their number."""
+        model, spec = candidate.model, candidate.connection.target
+        arithmetic = Arithmetic(read_precision(self.criteria.precision), spec.via_float)
+        standard = Standard(spec.format, arithmetic, self.criteria.tolerance)
+        if not isinstance(model, ModelFile):
+            return self._of_case(candidate, model, standard, self.inputs.count or runs)
+        batch, inputs = _batch(candidate.connection, model), self.inputs
+        if not inputs.files:
+            inputs = replace(inputs, count=(inputs.count or runs) * batch)
+        key = candidate.name, standard, batch  # the targets of a bench share a reference
+        measure = self.measures.get(key) or self._measure(model, inputs, standard)
+        self.measures[key] = measure
+        require_shapes(spec, model, measure.samples)
+        return Workload(
+            name=candidate.name,
+            connection=candidate.connection,
+            content=model.content,
+            measure=measure,
+            dtype=model.outputs[0].type or "unknown",
+            input_names=unique_names(model.inputs, "input"),
+            output_names=unique_names(model.outputs, "output"),
+            is_stateful=model.is_stateful,
+            batch=batch,
+        )
+
+    def _measure(self, model: ModelFile, inputs: Inputs, standard: Standard) -> Measure:
+        if self.use_reference and not isinstance(model, Compiled):
+            return measuring.of_network(model, inputs, standard, self.oracle)
+        if inputs.files:
+            samples = [each.arrays for each in loading.load(model, inputs, unbatch=True)]
+        else:
+            assert inputs.count
+            shapes = subject.generated_shapes(model, inputs)
+            samples = stimuli.generate(model, shapes, inputs.count, inputs.seed, None)
+        return Measure(samples, self._unjudged)
+
+    def _of_case(self, named: Candidate, case: Case, standard: Standard, runs: int) -> Workload:
+        if self.inputs.files or self.inputs.shapes:
+            raise NpuvetError(f"{case.id} is a case, which has inputs of its own.")
+        try:
+            if case.impossible:
+                raise InexpressibleError(case.impossible)
+            problem = case.build().with_runs(runs, self.inputs.seed)
+            model = formats.write(problem.graph, standard.format)
+        except InexpressibleError as error:
+            raise NpuvetError(f"{case.id} has no model: {error}.") from None
+        measure = measuring.of_problem(problem, model, standard)
+        return Workload(
+            name=named.name,
+            connection=named.connection,
+            content=model.content,
+            measure=measure if self.use_reference else replace(measure, yardstick=self._unjudged),
+            dtype=case.recipe.dtype.value,
+            input_names=[tensor.name for tensor in problem.graph.inputs],
+            output_names=[tensor.name for tensor in problem.graph.outputs],
+        )
+
+    @property
+    def _unjudged(self) -> Absent:
+        return Absent(reason="it was turned off", tolerance=self.criteria.tolerance)
+
+
+def _batch(connection: Connection, model: ModelFile) -> int:
+    if not connection.target.kind.batches:
+        return 1
+    with contextlib.closing(Device(connection)) as device:
+        device.submit(model.content, [])
+        return device.collect().batch

@@ -1,0 +1,72 @@
+"""The times of any number of runs, in constant memory, and what can be said of their median."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from npuvet.device.load.worker import BINS_PER_E
+
+CONFIDENCE = 0.95
+FEWEST_ROUNDS = 6  # the least and the greatest of five miss the median once in 16 times
+
+
+@dataclass(frozen=True, kw_only=True)
+class Latency:
+    runs: int
+    p50_ms: float
+    p90_ms: float
+    p99_ms: float
+    max_ms: float
+
+
+class Histogram:
+    def __init__(self, bins: Iterable[tuple[int, int]] = ()) -> None:
+        self._counts = Counter[int]()
+        self.add(bins)
+
+    def add(self, bins: Iterable[tuple[int, int]]) -> None:
+        for place, count in bins:
+            self._counts[place] += count
+
+    def latency(self) -> Latency | None:
+        """Each percentile is the time of a run, to within 0.05%."""
+        if not self._counts:
+            return None
+        places, counts = zip(*sorted(self._counts.items()), strict=True)
+        totals = np.cumsum(counts)
+        runs = int(totals[-1])
+        ranks = [-(-runs * percent // 100) for percent in (50, 90, 99, 100)]
+        p50, p90, p99, most = (
+            float(f"{1000 * math.exp(places[at] / BINS_PER_E):.5g}")
+            for at in np.searchsorted(totals, ranks)
+        )
+        return Latency(runs=runs, p50_ms=p50, p90_ms=p90, p99_ms=p99, max_ms=most)
+
+
+def median_interval(medians: Sequence[float]) -> tuple[float, float] | None:
+    """A 95% confidence interval, from the median of each round.
+
+    Runs that follow each other are slow or quick together, so an interval from single runs would
+    be far too narrow. Each round's median lies below the true one with a chance of a half, whatever
+    the times' distribution, and so the number that do is binomial.
+    """
+    count, dropped, miss = len(medians), -1, 0.0
+    while (miss := miss + 2 * _binomial(count, dropped + 1)) <= 1 - CONFIDENCE:
+        dropped += 1
+    ordered = sorted(medians)
+    return None if dropped < 0 else (ordered[dropped], ordered[-1 - dropped])
+
+
+def _binomial(tosses: int, heads: int) -> float:
+    ways = math.lgamma(tosses + 1) - math.lgamma(heads + 1) - math.lgamma(tosses - heads + 1)
+    return math.exp(ways - tosses * math.log(2))
+
+
+def failure_bound(clean_runs: int) -> float:
+    """The greatest failure rate that would still give so many clean runs once in 20 times."""
+    return -math.expm1(math.log(1 - CONFIDENCE) / clean_runs)

@@ -1,0 +1,92 @@
+"""A soak or a bench in the terminal: live progress, and then each model or target."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from npuvet.judge.load import Bench, Load, Track
+from npuvet.judge.verdict import Verdict
+from npuvet.reports.check import details
+from npuvet.reports.load import bench_rows, progress_line, soak_facts
+from npuvet.reports.terminal import TerminalReport
+from npuvet.reports.text import printable
+
+_FIRST_LINE, _LONGEST_SILENCE = 10, 300  # seconds, in a log; CI runners end a silent job
+
+
+class LoadReport:
+    def __init__(self, console: Console, out: Path | None) -> None:
+        self._console, self._out = console, out
+
+    @contextlib.contextmanager
+    def following(self) -> Iterator[Callable[[Load], None]]:
+        """In a terminal one line changes. A log gets ever fewer, and one at the first mismatch."""
+        console, due, is_clean = self._console, float(_FIRST_LINE), True
+        live = Live(
+            "Preparing the inputs and the reference",
+            console=console,
+            transient=True,
+            auto_refresh=False,
+        )
+
+        def follow(run: Load) -> None:
+            nonlocal due, is_clean
+            line = Text(printable(progress_line(run)))
+            was_clean, is_clean = is_clean, not any(track.mismatches for track in run.tracks)
+            if console.is_terminal:
+                live.update(line, refresh=True)
+            elif run.seconds >= due or (was_clean and not is_clean and not isinstance(run, Bench)):
+                due = run.seconds + min(max(run.seconds / 2, _FIRST_LINE), _LONGEST_SILENCE)
+                console.print(line)
+
+        with live if console.is_terminal else contextlib.nullcontext():
+            yield follow
+
+    def conclude(self, run: Load) -> None:
+        if isinstance(run, Bench):
+            self._console.print(Text(printable(run.tracks[0].model, one_line=True), "bold"))
+            self._console.print(_table(run))
+        for track in run.tracks:
+            lines = list(self._lines(track))
+            if not isinstance(run, Bench):
+                self._show(track, track.model, lines)
+            elif lines:
+                self._show(track, track.target, lines)
+        counts = ", ".join(f"{count:,} {verdict}" for verdict, count in run.counts.items() if count)
+        TerminalReport(self._console, ()).close(run, counts)
+
+    def _lines(self, track: Track) -> Iterator[str]:
+        yield from details(track.result)
+        if not track.timing:
+            yield from (f"  {heading:<12}{text}" for heading, text in soak_facts(track))
+        said = track.result.diagnosis
+        yield from (f"  warning: {x.message}" for x in track.trends if x.message not in said)
+        yield from (f"  warning: {warning}" for warning in track.result.warnings)
+        if saved := [slip.saved for slip in track.slips if slip.saved and self._out]:
+            yield f"  {len(saved)} saved in {(self._out or Path()) / 'mismatches'}"
+        elif track.slips and track.result.verdict is not Verdict.PASS and not self._out:
+            yield "  With --out DIR, the first mismatches are saved."
+
+    def _show(self, track: Track, name: str, lines: list[str]) -> None:
+        style = "bold red" if track.result.unexpected else "bold"
+        body = "\n".join(printable(line, one_line=True) for line in (f" {name}", *lines))
+        self._console.print(Text.assemble((track.result.verdict.upper(), style), body))
+
+
+def _table(bench: Bench) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table.add_column(no_wrap=True)
+    for track in bench.tracks:
+        table.add_column(Text(printable(track.target, one_line=True)), overflow="fold")
+    for heading, *cells in bench_rows(bench.tracks):
+        styles = ("red" * track.result.unexpected for track in bench.tracks)
+        table.add_row(heading, *map(Text, cells, styles))
+    return table
