@@ -13,7 +13,6 @@ from npuvet.formats.xmodel.fixed_point import fix_point_of, fixed, unrounded
 from npuvet.formats.xmodel.nodes import CONSTANTS, MOST_SHIFT, Node
 from npuvet.ops.activation import Activation
 from npuvet.ops.fully_connected import FullyConnected
-from npuvet.ops.window import Pair
 from npuvet.tensor import Array, Tensor
 
 _GATE_FIX_POINT = 7  # of the hard sigmoid inside a hard swish
@@ -96,7 +95,7 @@ def _multiplication(call: Call) -> Tensor:
     operands = call.operands("input", 2, 2)
     pairs = list(zip(call.node.arguments["input"], operands, strict=True))
     for (producer, x), (constant, factor) in (pairs, pairs[::-1]):
-        correction = _correction(producer)
+        correction = None if x.is_scaled else _correction(producer)
         if correction and constant.kind == "const" and factor.values.size == 1:
             if not math.isclose(factor.values.item(), correction, rel_tol=2.0**-20):
                 raise call.unknown(f"scales by {factor.values.item():g}, and not {correction:g}")
@@ -108,13 +107,12 @@ def _correction(node: Node) -> float | None:
     """The ratio of a DPU's result to the mathematical one, for an op that has been computed."""
     if node.kind == "hard-sigmoid":
         return 6 * fixed_point.SIXTH
-    if node.kind not in ("avgpool2d", "reduction_mean") or not node.arguments.get("input"):
+    if node.kind not in ("avgpool2d", "reduction_mean"):
         return None
-    kernel: Pair = (*node.arguments["input"][0].shape, 1, 1, 1)[1:3]  # type: ignore[assignment]
+    _, height, width, _ = node.arguments["input"][0].shape
     if node.kind == "avgpool2d" and not node.attributes.flag("global", False):
         width, height = node.attributes.integers("kernel", 2, 1, windows.MOST_WINDOW)
-        kernel = height, width
-    return math.prod(kernel) * fixed_point.reciprocal(*kernel)
+    return height * width * fixed_point.reciprocal(height, width)
 
 
 def _leaky_relu(call: Call) -> Tensor:

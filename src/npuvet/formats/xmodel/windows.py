@@ -120,6 +120,8 @@ def pool_window(call: Call) -> Window:
 
 def max_pool(call: Call) -> Array:
     window = pool_window(call)
+    if any(pad >= window.kernel[side % 2] for side, pad in enumerate(window.pads)):
+        raise call.unknown("has a window that holds nothing but padding")
     call.note("max pooling whose stride is not its size", window.kernel != window.stride)
     op = MaxPool(kernel=window.kernel, stride=window.stride, pads=window.pads)
     return call.exact(op, [call.operand()])

@@ -1,0 +1,25 @@
+"""The stand-in DPU, as fixtures."""
+
+import pytest
+
+from tests.xmodel import stand_in
+
+
+@pytest.fixture(scope="session")
+def built_stand_in(tmp_path_factory):
+    if not stand_in.is_installed():
+        pytest.skip("Debian's VART packages are not installed; .ci/vart installs them")
+    return stand_in.StandIn.build(tmp_path_factory.mktemp("stand_in"))
+
+
+@pytest.fixture
+def dpu(built_stand_in, tmp_path_factory, monkeypatch):
+    """As in `dpu(batch=3, fault="flip")`. Processes that start after the call find that DPU."""
+
+    def plug_in(**settings):
+        device = built_stand_in.device(tmp_path_factory.mktemp("dpu"), **settings)
+        for name, value in device.environment.items():
+            monkeypatch.setenv(name, value)
+        return device
+
+    return plug_in
