@@ -10,7 +10,7 @@ from tests.xmodel import models
 
 _HERE = Path(__file__).parent
 _FLAGS = {
-    "device": ["-O1", "-lvart-dpu-controller", "-lvart-buffer-object"],
+    "device": ["-lvart-dpu-controller", "-lvart-buffer-object"],
     "shim": ["-lvart-runner", "-lxir", "-lunilog", "-lglog"],
 }
 OTHER_FINGERPRINT = 0x101000016010406
@@ -52,7 +52,7 @@ class StandIn:
     @classmethod
     def build(cls, folder):
         native = _HERE / "native"
-        shared = ["-shared", "-fPIC", "-I", native]
+        shared = ["-O1", "-shared", "-fPIC", "-I", native]
         finish(
             *(
                 compiler(native / f"{name}.cpp", folder / f"lib{name}.so", *shared, *flags)

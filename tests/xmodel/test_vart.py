@@ -117,9 +117,19 @@ def test_the_fingerprints_are_found_in_the_words_of_later_releases():
     assert BOTH.format(0xA1, 0xB2) in cause.message
 
 
-def test_an_abort_of_no_known_kind_counts_against_the_device():
-    assert not Vart.cause("F0101 10:00:00.1 7 a.cpp:2] Check failed: state == 4\n").is_refusal
-    assert Vart.cause("Segmentation fault") is None
+@pytest.mark.parametrize(
+    ("said", "words", "is_refusal"),
+    [
+        ("Check failed: !get_factory_methods().empty()", "finds no DPU", True),
+        ("Check failed: fd_ > 0 (-1 vs. 0) , open(/boot/dpu.xclbin) failed.", "finds no DPU", True),
+        ("[Cannot create runner] cannot open library! lib=x.so", "cannot load its runner", True),
+        ("Check failed: retval == 0 (-1 vs. 0) run dpu failed.", "See dmesg", False),
+        ("Check failed: state == 4", "VART said 'Check failed: state == 4'", False),
+    ],
+)
+def test_only_an_abort_that_is_known_to_be_no_fault_is_a_refusal(said, words, is_refusal):
+    cause = Vart.cause(f"F0101 10:00:00.1 7 a.cpp:2] {said}\n*** Check failure stack trace: ***")
+    assert (words in cause.message, cause.is_refusal) == (True, is_refusal)
 
 
 def test_without_the_fingerprint_check_the_answers_count_and_the_record_says_so(dpu, monkeypatch):

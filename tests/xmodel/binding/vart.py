@@ -28,13 +28,13 @@ class Runner:
         return [xir.Tensor(tensor) for tensor in _shim.listed(_shim.runner_output, self._handle)]
 
     def execute_async(self, inputs, outputs):
-        """Like the real one, it needs writable int8, and looks at no shape or stride."""
+        """Like the real one, it needs writable int8, and looks at no shape."""
         arrays = [*inputs, *outputs]
-        if not all(array.flags.writeable for array in arrays):
-            raise ValueError("buffer source array is read-only")
-        if any(array.dtype.char != "b" for array in arrays):
-            os.abort()
-        addresses = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+        addresses = (ctypes.c_void_p * len(arrays))()
+        for number, array in enumerate(arrays):
+            if array.dtype.char != "b":
+                os.abort()
+            addresses[number] = ctypes.addressof(ctypes.c_char.from_buffer(array))
         job, status = divmod(_shim.runner_execute(self._handle, addresses), 2**32)
         return job, status or _STATUS[0]
 

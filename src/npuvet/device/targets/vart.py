@@ -30,7 +30,7 @@ _SHAMS = {
 }
 _ON_A_BOARD = "Both come with the Vitis AI runtime, so use a board's own Python, with --python"
 _NO_DEVICE = re.compile(
-    r"!the_factory_methods\.empty\(\)|no device is available|No device can use"
+    r"factory_methods(\(\))?\.empty\(\)|no device is available|No device can use"
     r"|no core id is available|open\(.*\.xclbin\) failed"
 )
 
@@ -85,6 +85,8 @@ class Vart(Target):
     def cause(cls, log: str) -> Cause | None:
         if re.search(r"\b(dpu|cu) timeout!", log):
             return Cause("the DPU did not finish in VART's time (XLNX_DPU_TIMEOUT, in ms)")
+        if "run dpu failed" in log:
+            return Cause("the kernel's driver failed a run, most often by a timeout. See dmesg")
         if "fingerprint check failure" in log:
             both = re.search(r"model_fingerprint (0x\w+).*?dpu_fingerprint (0x\w+)", log)
             told = f": the model has {both[1]} and the DPU has {both[2]}" if both else ""
@@ -99,6 +101,8 @@ class Vart(Target):
                 "and see that /etc/vart.conf names its .xclbin",
                 is_refusal=True,
             )
+        if "cannot open library" in log:
+            return Cause("VART cannot load its runner. Install it again", is_refusal=True)
         unread = re.search(r"\[FATAL\]\[(XIR_\w+)\]", log)
         if unread:
             return Cause(
