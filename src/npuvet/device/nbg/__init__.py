@@ -1,0 +1,1 @@
+"""VeriSilicon's Network Binary Graphs: their tables, which the host reads too, and the library."""
