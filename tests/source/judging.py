@@ -1,0 +1,52 @@
+"""Runs a model on its target, and holds it to a source."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+from npuvet.formats import reading
+from npuvet.jobs.check.answer import NOISY_RUNS, Rigour
+from npuvet.jobs.check.oracle import Oracle
+from npuvet.jobs.check.whole_trial import WholeTrial
+from npuvet.jobs.inputs.options import Inputs
+from npuvet.jobs.matching import connection_for
+from npuvet.jobs.source import Source
+from npuvet.judge import compare
+from npuvet.link.device import Device
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    spread: str
+    bounds: str | None
+    notes: Sequence[str]
+
+    @property
+    def both(self):
+        return self.spread, self.bounds
+
+
+def verdict(compiled, source, pairs=None, target=None, **options):
+    """Any model file can stand for the compiled one, since only its edges are looked at."""
+    model, rigour = reading.read_any(compiled), Rigour(noisy_runs=NOISY_RUNS)
+    connection = connection_for(model, target, None, 60)
+    with closing(Oracle()) as oracle, closing(Device(connection)) as device:
+        judge = Source(model, reading.read(source), pairs or {}, oracle, **options)
+        samples = judge.samples(Inputs())
+        spreads, doubt = judge.spreads(samples, rigour)
+        trial = WholeTrial(
+            name="model",
+            content=model.content,
+            samples=samples,
+            stateful=False,
+            spreads=spreads,
+            doubt=doubt,
+        )
+        result, bounds = trial.attempt(device), None
+        if expected := judge.bounds(samples, rigour):
+            runs, plain = trial.outcome.runs, list(zip(*(x.plain for x in spreads), strict=True))
+            assert not compare.wrong_form(runs, expected)
+            bounds = (
+                "fail" if compare.wrong_values(runs, expected, 0, plain.__getitem__) else "pass"
+            )
+    return Verdicts(result.verdict.value, bounds, judge.notes)
