@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from npuvet.jobs.load.soak import soak_models
     from npuvet.jobs.load.stress import Stress
     from npuvet.jobs.load.timing import Schedule
+    from npuvet.jobs.models import Reference
     from npuvet.jobs.ops import run_ops
     from npuvet.jobs.report import compare_runs, write_report
     from npuvet.jobs.run import DeviceError, run_model
@@ -70,6 +71,7 @@ else:
         "Soak": "judge.load",
         "Bench": "judge.load",
         "Track": "judge.load",
+        "Reference": "jobs.models",
     }
 
     def __getattr__(name: str) -> object:
@@ -92,6 +94,7 @@ __all__ = [
     "Mismatch",
     "ModelResult",
     "NpuvetError",
+    "Reference",
     "Result",
     "Run",
     "Schedule",

@@ -15,6 +15,7 @@ def inspect(
         str | None,
         options.option("--target", "-t", metavar="NAME", help="Also show what this target takes."),
     ] = None,
+    source: model_options.Source = None,
     timeout: options.Timeout = options.TIMEOUT,
     python: options.Python = None,
     as_json: options.Json = False,
@@ -26,7 +27,14 @@ def inspect(
     from npuvet.reports.inspection import lines, record
 
     sizes = model_options.read_shapes(shapes)
-    found = npuvet.inspect_model(model, shapes=sizes, target=target, python=python, timeout=timeout)
+    found = npuvet.inspect_model(
+        model,
+        shapes=sizes,
+        reference=model_options.reference(source),
+        target=target,
+        python=python,
+        timeout=timeout,
+    )
     if as_json:
         options.print_json(record(found))
     else:

@@ -13,6 +13,7 @@ import typer
 from npuvet.cli.bench import bench
 from npuvet.cli.case import case
 from npuvet.cli.check import check
+from npuvet.cli.compat.dpu_mt import dpu_mt
 from npuvet.cli.compat.teflon import teflon
 from npuvet.cli.inspect import inspect
 from npuvet.cli.ops import ops
@@ -58,6 +59,7 @@ for command in (ops, case, shrink, inspect, run, check, split, soak, bench, repo
     app.command()(_printing(command))
 compat = typer.Typer(no_args_is_help=True, help="Stand in for a program that npuvet replaces.")
 compat.command(context_settings={"ignore_unknown_options": True})(_printing(teflon))
+compat.command()(_printing(dpu_mt))
 app.add_typer(compat, name="compat")
 
 

@@ -11,14 +11,14 @@ import npuvet
 from npuvet.cli.options import option
 from npuvet.errors import NpuvetError
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A TFLite or ONNX file.")]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model, or a compiled one.")]
 Target = Annotated[
     str | None,
     option(
         "--target",
         "-t",
         metavar="NAME[:key=value,...]",
-        help="What runs it: see `npuvet targets`. By default xnnpack, or onnxruntime.",
+        help="What runs it: see `npuvet targets`. By default the format's own.",
     ),
 ]
 Files = Annotated[
@@ -43,6 +43,31 @@ Mean = Annotated[
     str | None, option(metavar="N[,N...]", help="Subtract this from each value, or by channel.")
 ]
 Std = Annotated[str | None, option(metavar="N[,N...]", help="And then divide by this.")]
+Source = Annotated[
+    Path | None,
+    option("--reference", metavar="SOURCE", help="What a compiled model was made from."),
+]
+Matches = Annotated[
+    list[str] | None,
+    option("--match", metavar="COMPILED=SOURCE", help="Pair two tensors, where that is ambiguous."),
+]
+Bits = Annotated[
+    int | None, option(metavar="N", help="The width to which a float source was quantized.")
+]
+
+
+def reference(
+    source: Path | None, matches: Sequence[str] | None = None, bits: int | None = None
+) -> "npuvet.Reference | None":
+    pairs = {}
+    for word in matches or ():
+        compiled, equals, own = (part.strip() for part in word.partition("="))
+        if not equals or compiled in pairs:
+            raise NpuvetError(f"--match takes COMPILED=SOURCE, once for each, and not {word!r}.")
+        pairs[compiled] = own
+    if source is None and (pairs or bits is not None):
+        raise NpuvetError("--match and --bits need a --reference.")
+    return npuvet.Reference(source, matches=pairs, bits=bits) if source else None
 
 
 def inputs(

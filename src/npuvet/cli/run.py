@@ -30,6 +30,7 @@ def run(
         Path | None, options.option(metavar="DIR", help="Write an .npz here for each input.")
     ] = None,
     text: Annotated[bool, options.option("--text", help="Write text, and not .npz.")] = False,
+    source: model_options.Source = None,
     timeout: options.Timeout = options.TIMEOUT,
     python: options.Python = None,
     as_json: options.Json = False,
@@ -39,6 +40,7 @@ def run(
     Example: npuvet run mobilenet.tflite --input cat.jpg --labels labels.txt
     """
     from npuvet.reports import outputs, scores
+    from npuvet.reports.load import counter
 
     if top is not None and top < 1:
         raise NpuvetError("--top takes a number from 1 up.")
@@ -50,7 +52,13 @@ def run(
     inputs = model_options.inputs(files, shapes, mean, std, count)
     try:
         inference = npuvet.run_model(
-            model, inputs, raw=raw, target=target, python=python, timeout=timeout
+            model,
+            inputs,
+            raw=raw,
+            reference=model_options.reference(source),
+            target=target,
+            python=python,
+            timeout=timeout,
         )
     except npuvet.DeviceError as error:
         print(f"npuvet: {printable(str(error))}", file=sys.stderr)
@@ -61,6 +69,9 @@ def run(
     if inference.fallen_back:
         kinds = ", ".join(Counter(inference.fallen_back))
         print(printable(f"npuvet: {kinds} fell back to the CPU."), file=sys.stderr)
+    if inference.counters and not as_json:
+        said = ", ".join(" ".join(counter(*each)) for each in inference.counters.items())
+        print(printable(f"npuvet: in the last run, {said}"), file=sys.stderr)
     if as_json:
         each = [{"input": name, "outputs": listed} for name, listed in records]
         options.print_json({**vars(inference), "outputs": each, "files": list(map(str, written))})

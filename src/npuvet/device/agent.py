@@ -106,6 +106,7 @@ class _Agent:
         """
         outputs: list[Any] = []
         session: Session | None = None
+        counters: dict[str, float] = {}
         started, seconds, is_poisoned = time.perf_counter(), [], False
         try:
             session = load()
@@ -125,6 +126,7 @@ class _Agent:
                 self._send([wire.BEAT])
             outputs = [x for slot in batches.parted(answers, batch)[: len(samples)] for x in slot]
             ending, message = "done", ""
+            counters = session.counters() if answers else {}
             if keeper:
                 keeper.session, keeper.runs, session = session, len(answers), None
         except RefusedError as error:
@@ -133,7 +135,14 @@ class _Agent:
             ending, message = "error", str(error) or type(error).__name__
         if session:
             session.close()
-        self._reply(ending, outputs, message=message, seconds=seconds[:2], is_poisoned=is_poisoned)
+        self._reply(
+            ending,
+            outputs,
+            message=message,
+            seconds=seconds[:2],
+            is_poisoned=is_poisoned,
+            counters=counters,
+        )
 
     def _fill(self, buffer: memoryview) -> None:
         if self._requests.readinto(buffer) < len(buffer):

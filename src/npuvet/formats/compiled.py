@@ -48,7 +48,7 @@ class Compiled(Ports):
 
     def exact(self, source: Compiled | None) -> Exact:
         """From its own graph, or from that of a `source`. Raises NotExactError."""
-        raise NotExactError("its graph cannot be read")
+        raise NotExactError(f"its graph cannot be read. Give --reference {self.sources}")
 
     @abc.abstractmethod
     def facts(self) -> Mapping[str, Any]:

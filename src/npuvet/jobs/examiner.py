@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from npuvet.formats.model import InexpressibleError
 from npuvet.jobs.detective import Detective
@@ -30,17 +30,19 @@ def examine(
     waiting = deque(cases)
     while waiting:
         yield from (
-            detective.annotated(each, settled(each, watch, expectations))
+            detective.annotated(each, settled(each, watch.attempt, expectations))
             if isinstance(each, Trial)
             else each
             for each in _next_group(waiting, standard, expectations)
         )
 
 
-def settled(trial: Triable, watch: Watch, expectations: Expectations) -> Result:
+def settled(
+    trial: Triable, attempt: Callable[[Triable], Result], expectations: Expectations
+) -> Result:
     """Tries it again if the first result is a surprise."""
-    first = watch.attempt(trial)
-    second = watch.attempt(trial) if expectations.needs_second_try(first) else None
+    first = attempt(trial)
+    second = attempt(trial) if expectations.needs_second_try(first) else None
     return expectations.settle(first, second)
 
 

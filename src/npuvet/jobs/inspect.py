@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from npuvet.formats import reading
 from npuvet.formats.compiled import Compiled
 from npuvet.formats.network import Edge, Network, Ports
 from npuvet.jobs.criteria import StrPath
 from npuvet.jobs.inputs.options import chosen_shapes
 from npuvet.jobs.matching import connection_for, sole_part
+from npuvet.jobs.models import Opener, Reference
 from npuvet.link.device import Connection, Device, Ending
 from npuvet.reports.inspection import Delegation, Inspection, TensorInfo
 from npuvet.tensor import Shape
@@ -24,12 +24,13 @@ def inspect_model(
     path: StrPath,
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    reference: Reference | None = None,
     target: str | None = None,
     python: StrPath | None = None,
     timeout: float = Connection.timeout,
 ) -> Inspection:
     """Describe a model, as `npuvet inspect` does. Only a `target` makes it load a runtime."""
-    model = reading.read_any(Path(path))
+    model = Opener(target, reference, python, timeout).open(Path(path))
     given = chosen_shapes(model, shapes or {})
     if isinstance(model, Compiled):
         inspection = _of_compiled(os.fspath(path), model)

@@ -61,7 +61,7 @@ def run_ops(
     started = time.monotonic()
     selection, criteria = selection or Selection(), criteria or Criteria()
     connection = Connection(
-        TargetSpec.parse(target), os.fspath(python) if python else None, timeout
+        TargetSpec.for_cases(target), os.fspath(python) if python else None, timeout
     )
     _check(jobs, duration, shrink)
     require_folder(out, resume)

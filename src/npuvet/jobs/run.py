@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from npuvet.errors import NpuvetError
-from npuvet.formats import reading
 from npuvet.formats.network import Edge, unique_names
 from npuvet.jobs.criteria import StrPath
 from npuvet.jobs.execution import execute
 from npuvet.jobs.inputs import loading
 from npuvet.jobs.inputs.options import Inputs, require_plain
 from npuvet.jobs.matching import connection_for, require_shapes, sole_part
+from npuvet.jobs.models import Opener, Reference
 from npuvet.link.device import Connection, Device, Ending
 from npuvet.reports.outputs import Inference, Outputs
 from npuvet.tensor import Array
@@ -31,6 +31,7 @@ def run_model(
     inputs: Inputs,
     *,
     raw: bool = False,
+    reference: Reference | None = None,
     target: str | None = None,
     python: StrPath | None = None,
     timeout: float = Connection.timeout,
@@ -39,7 +40,7 @@ def run_model(
 
     Outputs are dequantized unless `raw`. Raises NpuvetError or DeviceError.
     """
-    network = sole_part(reading.read_any(Path(path)), target)
+    network = sole_part(Opener(target, reference, python, timeout).open(Path(path)), target)
     require_plain(network)
     if not inputs.files:
         raise NpuvetError("give the model's inputs with --input. `npuvet inspect` lists them.")
@@ -74,6 +75,7 @@ def run_model(
         versions={"npuvet": __version__, **environment.versions},
         hardware=environment.hardware,
         fallen_back=outcome.fallen_back,
+        counters=outcome.counters,
         outputs=[Outputs(x.name, named(run)) for x, run in zip(loaded, outcome.runs, strict=True)],
     )
 

@@ -65,11 +65,7 @@ def shrink_case(
     given = None if saved else find_case(name)
     if given and given.impossible:
         raise NpuvetError(f"{given.id} has no model: {given.impossible}.")
-    spec = (
-        TargetSpec.for_model(target, saved.format)
-        if saved
-        else TargetSpec.parse(target or "xnnpack")
-    )
+    spec = TargetSpec.for_model(target, saved.format) if saved else TargetSpec.for_cases(target)
     connection = Connection(spec, os.fspath(python) if python else None, timeout)
     arithmetic = Arithmetic(read_precision(criteria.precision), spec.via_float)
     standard = Standard(spec.format, arithmetic, criteria.tolerance)

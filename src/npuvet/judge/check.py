@@ -13,6 +13,7 @@ from npuvet.judge.verdict import FAILURES, UNTESTED, Result, Verdict
 # What a result of a model is about, where it is not about one op.
 WHOLE, EXPECT = "whole", "expect"
 NO_REFERENCE = "none"
+ONE_INPUT = "One input cannot show an output that is stale. Give two or more."
 
 
 def is_failure(result: Result) -> bool:

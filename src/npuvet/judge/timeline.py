@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -49,21 +48,24 @@ class Point:
 
 
 class Timeline:
-    """When it is full, each two points become one."""
+    """When it is full, its points become half as many, and later ones as wide as those."""
 
     def __init__(self) -> None:
         self.points: list[Point] = []
         self._width = 0.0
 
     def add(self, point: Point) -> None:
-        if self.points and self.points[-1].duration < self._width:
-            self.points[-1] = point.after(self.points[-1])
-            return
-        if len(self.points) == MOST_POINTS:
-            pairs = zip(self.points[::2], self.points[1::2], strict=True)
-            self.points = [second.after(first) for first, second in pairs]
-            self._width = statistics.median(each.duration for each in self.points)
-        self.points.append(point)
+        last = self.points[-1] if self.points else None
+        # The rate over a sliver of time, such as that after the last full poll, is noise.
+        if last and (last.duration < self._width or point.duration < last.duration / 8):
+            self.points[-1] = point.after(last)
+        elif len(self.points) < MOST_POINTS:
+            self.points.append(point)
+        else:
+            every, self.points = [*self.points, point], []
+            self._width = max(2 * sum(each.duration for each in every) / MOST_POINTS, 1e-9)
+            for each in every:
+                self.add(each)
 
 
 @dataclass(frozen=True)

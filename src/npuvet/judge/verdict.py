@@ -121,6 +121,6 @@ class Result:
     op_index: int | None = None
     """In a real model, the op's index in the file. For the whole, the first wrong in context."""
     reference: str = ""
-    """The runtime that stood in for exact arithmetic, if one had to."""
+    """The runtime that stood in for exact arithmetic, or what a compiled model was held to."""
     agreements: tuple[Agreement, ...] = ()
     warnings: tuple[str, ...] = ()

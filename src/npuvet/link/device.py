@@ -6,7 +6,7 @@ import contextlib
 import enum
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -66,6 +66,8 @@ class Outcome:
     seconds: Sequence[float] = ()
     """What the load took, and the first run."""
     is_poisoned: bool = False
+    counters: Mapping[str, float] = field(default_factory=dict)
+    """What the device itself measured of the last run."""
 
 
 class AgentLostError(Exception):
@@ -158,6 +160,7 @@ class Device:
         outcome.message = f"{stage}: {' '.join(reply['message'].split())}"
         outcome.seconds, outcome.is_poisoned = reply["seconds"], reply["is_poisoned"]
         if outcome.ending is Ending.DONE:
+            outcome.counters = reply["counters"]
             outcome.runs = wire.grouped(arrays, runs)
         return outcome
 

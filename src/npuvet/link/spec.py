@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from npuvet.device.target import Target
 from npuvet.device.targets import TARGETS
 from npuvet.errors import NpuvetError
+from npuvet.formats import FORMATS
 
 _NATURAL = {"tflite": "xnnpack", "onnx": "onnxruntime", "xmodel": "vart", "nbg": "openvx"}
 
@@ -49,6 +50,16 @@ class TargetSpec:
         """The model format in which it gets its cases."""
         first, *others = self.kind.formats
         return dict(self.options).get("format", first) if others else first
+
+    @classmethod
+    def for_cases(cls, text: str | None) -> TargetSpec:
+        spec = cls.parse(text or _NATURAL["tflite"])
+        if spec.format not in FORMATS:
+            raise NpuvetError(
+                f"{spec.name} runs only models that its vendor's tools have compiled, and no "
+                "generated case. Give one to `npuvet check`, `soak` or `bench`."
+            )
+        return spec
 
     @classmethod
     def for_model(cls, text: str | None, format_name: str) -> TargetSpec:

@@ -27,7 +27,8 @@ def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[s
         for verdict in Counter(result.verdict for result in others):
             yield f"also {verdict}: {_ops(r for r in others if r.verdict is verdict)}"
     counts = Counter(result.verdict for result in ops)
-    yield f"each op alone: {', '.join(f'{n:,} {v}' for v, n in counts.items()) or 'none was tried'}"
+    if ops:
+        yield f"each op alone: {', '.join(f'{count:,} {v}' for v, count in counts.items())}"
     if model.fallen_back:
         yield f"  not run by the device: {_ops(model.fallen_back)}"
         yield from (f"    {r.case}: {r.diagnosis.splitlines()[0]}" for r in _regressions(model))
@@ -40,7 +41,8 @@ def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[s
         yield f"  not judged: {_ops(r for r in skipped if r.diagnosis == reason)}: {reason[:400]}"
 
     for result in model.wholes:
-        yield f"{'whole model' if result.op == WHOLE else 'saved outputs'}: {result.verdict}"
+        held = f", held to {result.reference}" * (result.reference not in ("", NO_REFERENCE))
+        yield f"{'whole model' if result.op == WHOLE else 'saved outputs'}{held}: {result.verdict}"
         yield from details(result)
         shown = sorted(result.agreements, key=lambda each: not each.is_wrong)[:_LISTED]
         yield from (f"  {_agreement(each)}" for each in shown)

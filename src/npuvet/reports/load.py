@@ -19,6 +19,13 @@ def figure(value: float | None, unit: str = "") -> str:
     return f"{value:,.{places}f} {unit}".strip()
 
 
+def counter(name: str, value: float | None) -> tuple[str, str]:
+    heading = name.replace("_ms", "'s own time").replace("_", " ")
+    if name.endswith("_ms") or value is None:
+        return heading, figure(value, "ms")
+    return heading, f"{value:,.0f}"
+
+
 def progress_line(run: Load) -> str:
     if isinstance(run, Bench):
         medians = (figure(x.latency.p50_ms if x.latency else None, "ms") for x in run.tracks)
@@ -120,8 +127,7 @@ def _cells(
     yield "p99", of(lambda x: x.p99_ms)
     yield "max", of(lambda x: x.max_ms)
     for name in counters:
-        unit, value = "ms" * name.endswith("_ms"), timing.counters.get(name)
-        yield name.replace("_ms", "'s own time").replace("_", " "), figure(value, unit)
+        yield counter(name, timing.counters.get(name))
     yield "timed runs", f"{latency.runs:,}" if latency else "-"
     yield "warm-up runs", f"{timing.warmup_runs:,}" if latency else "-"
     yield "frames a run", str(track.batch) if track.batch > 1 else "-"

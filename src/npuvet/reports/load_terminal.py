@@ -13,7 +13,6 @@ from rich.table import Table
 from rich.text import Text
 
 from npuvet.judge.load import Bench, Load, Track
-from npuvet.judge.verdict import Verdict
 from npuvet.reports.check import details
 from npuvet.reports.load import bench_rows, progress_line, soak_facts
 from npuvet.reports.terminal import TerminalReport
@@ -23,8 +22,8 @@ _FIRST_LINE, _LONGEST_SILENCE = 10, 300  # seconds, in a log; CI runners end a s
 
 
 class LoadReport:
-    def __init__(self, console: Console, out: Path | None) -> None:
-        self._console, self._out = console, out
+    def __init__(self, console: Console, out: Path | None, *, offers_out: bool = True) -> None:
+        self._console, self._out, self._offers_out = console, out, offers_out
 
     @contextlib.contextmanager
     def following(self) -> Iterator[Callable[[Load], None]]:
@@ -72,7 +71,7 @@ class LoadReport:
         yield from (f"  warning: {warning}" for warning in track.result.warnings)
         if saved := [slip.saved for slip in track.slips if slip.saved and self._out]:
             yield f"  {len(saved)} saved in {(self._out or Path()) / 'mismatches'}"
-        elif track.slips and track.result.verdict is not Verdict.PASS and not self._out:
+        elif track.slips and self._offers_out and not self._out:
             yield "  With --out DIR, the first mismatches are saved."
 
     def _show(self, track: Track, name: str, lines: list[str]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
@@ -31,6 +31,8 @@ class Inference:
     fallen_back: Sequence[str]
     """The ops that the device left to the CPU."""
     outputs: Sequence[Outputs]
+    counters: Mapping[str, float] = field(default_factory=dict)
+    """What the device itself measured of the last run."""
 
 
 def require_empty(folder: Path) -> None:

@@ -74,7 +74,7 @@ def teflon(
 
     counts = Counter[Verdict]()
     tester = job.Tester(
-        TargetSpec.parse(target) if target else TargetSpec("delegate", (("path", library),)),
+        TargetSpec.for_cases(target) if target else TargetSpec("delegate", (("path", library),)),
         python=python,
         timeout=timeout,
         tolerance=tolerance,

@@ -29,7 +29,7 @@ class Leeway:
 
     @property
     def middle(self) -> Any:
-        return self.low if self.low is self.high else self.low / 2 + self.high / 2
+        return self.low / 2 + self.high / 2
 
     def outside(self, array: Any) -> Any:
         # Where the reference has no number, nothing is wrong.

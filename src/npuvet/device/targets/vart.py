@@ -57,7 +57,7 @@ class Vart(Target):
     summary = "AMD's DPUs, through the Vitis AI runtime"
     formats = ("xmodel",)
     resizes = False
-    threads = True
+    batches = threads = True
     optional = ("subgraph",)
 
     def __init__(self, options: dict[str, str]) -> None:

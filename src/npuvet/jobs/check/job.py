@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -10,19 +11,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
-from npuvet.formats import reading
-from npuvet.formats.steps import Plan
-from npuvet.jobs.check import culprit, subject
+from npuvet.formats.compiled import Compiled
+from npuvet.jobs.check import compiled, culprit, measuring, subject
+from npuvet.jobs.check.entries import list_entries
 from npuvet.jobs.check.rig import Rig
 from npuvet.jobs.check.views import Views
 from npuvet.jobs.computing import computing
 from npuvet.jobs.criteria import Criteria, StrPath, read_precision
-from npuvet.jobs.inputs import sources
-from npuvet.jobs.inputs.options import Inputs, require_plain
+from npuvet.jobs.inputs.options import Inputs
 from npuvet.jobs.journal import Journal, Progress, digest, read_expectations, require_folder
-from npuvet.jobs.matching import connection_for, require_shapes
+from npuvet.jobs.matching import require_shapes
+from npuvet.jobs.models import Opener, Reference
 from npuvet.jobs.standard import Standard
-from npuvet.judge.check import EXPECT, Check
+from npuvet.judge.check import Check
 from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection
 from npuvet.precision import Arithmetic
@@ -35,6 +36,7 @@ def check_models(
     criteria: Criteria | None = None,
     *,
     expect: Sequence[StrPath] = (),
+    reference: Reference | None = None,
     target: str | None = None,
     python: StrPath | None = None,
     timeout: float = Connection.timeout,
@@ -54,23 +56,19 @@ def check_models(
         raise NpuvetError("models and saved outputs are given as lists of paths.")
     if expect and not inputs.files:
         raise NpuvetError("--expect needs the --input files that those outputs came from.")
-    files = subject.find_models(paths)
+    opener = Opener(target, reference, python, timeout)
+    files = subject.find_models(paths, opener.is_model)
 
     # Every file is read before any is run, so that a bad one is refused at once.
-    connections, ids, prints = {}, {}, []
-    for name, path in files.items():
-        network = reading.read(path)
-        try:
-            require_plain(network)
-            connections[name] = connection_for(network, target, python, timeout)
-            prints.append(subject.fingerprint(network, inputs))
-            if expect:
-                list(sources.rows(expect, network.outputs, "output"))
-        except NpuvetError as error:
-            raise NpuvetError(f"{path}: {error}") from None
-        ids[name] = subject.ids(name, Plan(network)) + [f"{name}/{EXPECT}"] * bool(expect)
+    entries = list_entries(files, opener, inputs, expect)
+    connections = {name: entry.connection for name, entry in entries.items()}
+    ids = {name: entry.ids for name, entry in entries.items()}
+    prints = [entry.fingerprint for entry in entries.values()]
+    if reference:
+        source = hashlib.sha256(reference.model.content).hexdigest()
+        prints.append(repr((source, sorted(reference.matches.items()), reference.bits)))
     known = {case for cases in ids.values() for case in cases}
-    others = tuple(f"{name}/" for name in files)
+    others = tuple(f"{name}/" for name in entries)
     expectations, stale = read_expectations(
         criteria, lambda case: case if case in known or not case.startswith(others) else None
     )
@@ -83,7 +81,7 @@ def check_models(
         settings = {
             "target": targets,
             "python": os.fspath(python) if python else None,
-            "models_digest": digest(list(files)),
+            "models_digest": digest(list(entries)),
             "models_or_inputs_digest": digest(prints),
             "expect": [os.fspath(path) for path in expect],
         }
@@ -94,20 +92,26 @@ def check_models(
             arithmetic = Arithmetic(precision, connection.target.via_float)
             own = replace(standard, format=connection.target.format, arithmetic=arithmetic)
             rigs[connection] = Rig.start(connection, own, expectations, stack)
+            if len(rigs) > 1:  # it starts again when its turn comes
+                rigs[connection].device.close()
         earlier = {result.case: result for result in journal.earlier}
         folder = None if out is None else Path(out)
 
-        def results() -> Iterator[list[Result]]:
-            for name, path in files.items():
+        def results() -> Iterator[Result]:
+            for name, entry in entries.items():
                 done = {case: earlier[case] for case in ids[name] if case in earlier}
-                if len(done) < len(ids[name]):
-                    rig = rigs[connections[name]]
-                    read = network if len(files) == 1 else reading.read(path)
-                    model = subject.prepare(name, read, inputs, rig.oracle)
-                    require_shapes(connections[name].target, read, model.samples)
-                    yield from (
-                        [each] for each in Views(model, rig, done, expect, folder).results()
+                if len(done) == len(ids[name]):
+                    continue
+                rig, model = rigs[entry.connection], entry.read()
+                if isinstance(model, Compiled):
+                    measure = measuring.of_compiled(
+                        model, reference, inputs, rig.standard, rig.oracle
                     )
+                    yield from compiled.results(name, model, measure, rig, done, expect)
+                else:
+                    prepared = subject.prepare(name, model, inputs, rig.oracle)
+                    require_shapes(rig.target, model, prepared.samples)
+                    yield from Views(prepared, rig, done, expect, folder).results()
 
         environments = [rig.environment for rig in rigs.values()]
         versions = {key: value for each in environments for key, value in each.versions.items()}
@@ -119,11 +123,11 @@ def check_models(
             results=[],
             seconds=0,
             stale_baseline=stale,
-            paths={name: str(path) for name, path in files.items()},
+            paths={name: entry.path for name, entry in entries.items()},
         )
         check = journal.follow(
             check,
-            results(),
+            ([result] for result in results()),
             started=started,
             hardware=environments[0].hardware,
             baseline={case: each for case, each in expectations.baseline.items() if case in known},
@@ -131,5 +135,5 @@ def check_models(
             fail_fast=fail_fast,
             progress=progress,
         )
-    saved = {name: culprit.folder_for(folder, name) for name in files} if folder else {}
+    saved = {name: culprit.folder_for(folder, name) for name in entries} if folder else {}
     return replace(check, culprits={n: str(x) for n, x in saved.items() if x.is_dir()})

@@ -1,26 +1,36 @@
-"""Makes the inputs and the yardstick for a case, or for a model file that is run whole."""
+"""Makes the inputs and the yardstick for a case, or for a model that is run whole."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
+from npuvet.bounds import Bounds
+from npuvet.formats.compiled import Compiled, NotExactError
 from npuvet.formats.model import Model
-from npuvet.formats.network import Network
+from npuvet.formats.network import Edge, Network, Ports
 from npuvet.jobs.check import subject
 from npuvet.jobs.check.answer import MORE_NOISY_RUNS, NOISY_RUNS, Rigour
 from npuvet.jobs.check.oracle import Oracle
 from npuvet.jobs.check.subject import Subject
 from npuvet.jobs.check.sweep import Sample, Sweep, batches
 from npuvet.jobs.check.yardstick import Absent, Bounded, Pooled, Yardstick
+from npuvet.jobs.inputs import loading
 from npuvet.jobs.inputs.options import Inputs
+from npuvet.jobs.models import Reference
+from npuvet.jobs.source.source import Source
 from npuvet.jobs.standard import Standard
 from npuvet.judge.spread import Spread
 from npuvet.precision import OutOfRangeError
+from npuvet.suites import stimuli
 from npuvet.suites.problem import Problem
+from npuvet.suites.stimuli import Evaluate
+from npuvet.tensor import Array
 
 EXACT, SPREAD = "exact arithmetic", "the spread of sound rounding"
+
+_INPUTS = 8
 
 
 @dataclass(frozen=True)
@@ -48,16 +58,78 @@ def of_problem(problem: Problem, model: Model, standard: Standard) -> Measure:
 
 def of_network(network: Network, inputs: Inputs, standard: Standard, oracle: Oracle) -> Measure:
     prepared = subject.prepare("", network, inputs, oracle)
-    rigour = Rigour(standard.arithmetic, standard.tolerance, NOISY_RUNS)
-    yardstick = _bounded(prepared, rigour, oracle)
-    if yardstick is None:
-        spreads = functools.partial(_spreads, prepared, oracle)
-        found, doubt = spreads(rigour)
-        more = replace(rigour, noisy_runs=MORE_NOISY_RUNS)
-        yardstick = Pooled(name=SPREAD, spreads=found, sharpened=lambda: spreads(more)[0])
-        if doubt:
-            yardstick = Absent(reason=doubt, tolerance=standard.tolerance)
+    rigour, spreads = _rigour(standard), partial(_spreads, prepared, oracle)
+    yardstick = _bounded(prepared, rigour, oracle) or _pooled(SPREAD, spreads, rigour)
     return Measure(prepared.samples, yardstick)
+
+
+def of_compiled(
+    model: Compiled, reference: Reference | None, inputs: Inputs, standard: Standard, oracle: Oracle
+) -> Measure:
+    source = reference.model if reference else None
+    if reference and isinstance(source, Network):
+        return _of_source(
+            Source(model, source, reference.matches, oracle, reference.bits), inputs, standard
+        )
+    assert not isinstance(source, Network)
+    try:
+        exact = model.exact(source)
+    except NotExactError as error:
+        absent = Absent(reason=str(error), tolerance=standard.tolerance)
+        return Measure(samples_for(model, inputs), absent)
+
+    def evaluate(candidates: Sequence[Sample]) -> list[list[Array]]:
+        return [list(map(Edge.real, model.outputs, exact.outputs(each))) for each in candidates]
+
+    samples = samples_for(model, inputs, evaluate)
+    answers = list(map(exact.outputs, samples))
+    unconfirmed = f"No output of the vendor's has confirmed: {'; '.join(exact.unconfirmed)}."
+    yardstick = Bounded(
+        name="its bit-exact answer",
+        notes=[unconfirmed] * bool(exact.unconfirmed),
+        expected=[list(map(Bounds.known, map(Edge.holding, model.outputs, x))) for x in answers],
+        exact=answers.__getitem__,
+        tolerance=standard.tolerance,
+    )
+    return Measure(samples, yardstick)
+
+
+def samples_for(model: Ports, inputs: Inputs, evaluate: Evaluate | None = None) -> list[Sample]:
+    if inputs.files:
+        return [each.arrays for each in loading.load(model, inputs, unbatch=True)]
+    shapes, count = subject.generated_shapes(model, inputs), inputs.count or _INPUTS
+    subject.require_room(count, model)
+    return stimuli.generate(model, shapes, count, inputs.seed, evaluate)
+
+
+def _of_source(source: Source, inputs: Inputs, standard: Standard) -> Measure:
+    samples, rigour = source.samples(inputs), _rigour(standard)
+    yardstick: Yardstick
+    if expected := source.bounds(samples, rigour):
+        yardstick = Bounded(
+            name="the exact arithmetic of its source",
+            expected=expected,
+            exact=lambda run: [bounds.low / 2 + bounds.high / 2 for bounds in expected[run]],
+            tolerance=standard.tolerance,
+        )
+    else:
+        yardstick = _pooled("its source's spread", partial(source.spreads, samples), rigour)
+    yardstick.notes = source.notes
+    return Measure(samples, yardstick)
+
+
+def _rigour(standard: Standard) -> Rigour:
+    return Rigour(standard.arithmetic, standard.tolerance, NOISY_RUNS)
+
+
+def _pooled(
+    name: str, spreads: Callable[[Rigour], tuple[list[Spread], str]], rigour: Rigour
+) -> Yardstick:
+    found, doubt = spreads(rigour)
+    if doubt:
+        return Absent(reason=doubt, tolerance=rigour.tolerance)
+    more = replace(rigour, noisy_runs=MORE_NOISY_RUNS)
+    return Pooled(name=name, spreads=found, sharpened=lambda: spreads(more)[0])
 
 
 def _bounded(prepared: Subject, rigour: Rigour, oracle: Oracle) -> Yardstick | None:

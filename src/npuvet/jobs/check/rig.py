@@ -43,4 +43,4 @@ class Rig:
         return Rigour(self.standard.arithmetic, self.standard.tolerance, noisy_runs)
 
     def settled(self, trial: Triable) -> Result:
-        return settled(trial, self.watch, self.expectations)
+        return settled(trial, self.watch.attempt, self.expectations)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,12 +60,15 @@ def ids(name: str, plan: Plan) -> list[str]:
     return [*(op_id(name, step) for step in plan.steps), f"{name}/{WHOLE}"]
 
 
-def find_models(paths: Sequence[StrPath]) -> dict[str, Path]:
-    """The files by name: their path from the folder given, or as much as tells them apart."""
+def find_models(paths: Sequence[StrPath], is_model: Callable[[Path], bool]) -> dict[str, Path]:
+    """The files by name: their path from the folder given, or as much as tells them apart.
+
+    `is_model` tells a folder that is itself one.
+    """
     found: dict[Path, tuple[Path, int]] = {}
     for path in map(Path, paths):
         files = [path]
-        if path.is_dir():
+        if path.is_dir() and not is_model(path):
             files = sorted(x for x in path.rglob("*") if _is_model(x.relative_to(path)))
             if not files:
                 raise NpuvetError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}.")
@@ -96,8 +99,7 @@ def prepare(name: str, network: Network, inputs: Inputs, oracle: Oracle) -> Subj
     is_quantized = any(edge.is_scaled for step in plan.steps for edge in step.outputs)
     most = _QUANTIZED_INPUTS if is_quantized else _FLOAT_INPUTS
     count = inputs.count or min(max(_WORK // max(work, 1), _FEWEST_INPUTS), most)
-    if count * sum(edge.bytes for edge in plan.network.inputs) > loading.MOST_INPUT_BYTES:
-        raise NpuvetError("the inputs would pass the limit of 4 GiB. Use a lower --count.")
+    require_room(count, plan.network)
 
     def evaluate(candidates: Sequence[Sample]) -> list[list[Array]] | None:
         sweep, outputs = Sweep(plan, candidates, Rigour(), oracle), plan.network.outputs
@@ -106,6 +108,11 @@ def prepare(name: str, network: Network, inputs: Inputs, oracle: Oracle) -> Subj
         return [[x.real(sweep.values[x][0][n]) for x in outputs] for n in range(len(candidates))]
 
     return Subject(name, plan, stimuli.generate(plan.network, shapes, count, inputs.seed, evaluate))
+
+
+def require_room(count: int, model: Ports) -> None:
+    if count * sum(edge.bytes for edge in model.inputs) > loading.MOST_INPUT_BYTES:
+        raise NpuvetError("the inputs would pass the limit of 4 GiB. Use a lower --count.")
 
 
 def _work(plan: Plan) -> int:

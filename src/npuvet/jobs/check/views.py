@@ -18,7 +18,7 @@ from npuvet.jobs.check.whole_trial import WholeTrial
 from npuvet.jobs.criteria import StrPath
 from npuvet.jobs.execution import execute
 from npuvet.jobs.inputs import loading
-from npuvet.judge.check import EXPECT, NO_REFERENCE, WHOLE, is_failure
+from npuvet.judge.check import EXPECT, NO_REFERENCE, ONE_INPUT, WHOLE, is_failure
 from npuvet.judge.spread import Spread, is_in_doubt
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.ops import noise
@@ -186,7 +186,7 @@ class Views:
         ]
         count = len(trial.samples)
         if count == 1:
-            warnings.append("One input cannot show an output that is stale. Give two or more.")
+            warnings.append(ONE_INPUT)
         if trial.doubt:
             return tuple(warnings)
         answers = [[x.edge.real(x.plain[n]) for x in trial.spreads] for n in range(count)]

@@ -15,6 +15,7 @@ from npuvet.jobs.load.gate import MAX_SLOWDOWN, Gate
 from npuvet.jobs.load.team import Rules, Team
 from npuvet.jobs.load.timing import Schedule, Stopwatch, timed
 from npuvet.jobs.load.workload import Workshop, sole_candidate
+from npuvet.jobs.models import Opener, Reference
 from npuvet.judge.load import Bench, Track
 from npuvet.link.crew import Crew
 from npuvet.link.device import Connection
@@ -28,9 +29,10 @@ def bench_model(
     criteria: Criteria | None = None,
     schedule: Schedule | None = None,
     *,
-    targets: Sequence[str] = (),
+    targets: Sequence[str | None] = (),
     max_slowdown: float = MAX_SLOWDOWN,
     nondeterministic: bool = False,
+    reference: Reference | None = None,
     use_reference: bool = True,
     python: StrPath | None = None,
     timeout: float = Connection.timeout,
@@ -46,10 +48,14 @@ def bench_model(
     if isinstance(targets, str):
         raise NpuvetError("targets takes a list, not one string.")
     gate = Gate(Path(criteria.baseline), max_slowdown) if criteria.baseline else None
-    found = [sole_candidate(model, target, python, timeout) for target in [*targets] or [""]]
+    found = [
+        sole_candidate(model, Opener(x, reference, python, timeout)) for x in targets or [None]
+    ]
     with contextlib.ExitStack() as stack:
         conductor = stack.enter_context(contextlib.closing(Conductor(criteria, out, python)))
-        with Workshop.open(inputs or Inputs(), criteria, use_reference) as workshop:
+        with Workshop.open(
+            inputs or Inputs(), criteria, reference, use_reference=use_reference
+        ) as workshop:
             workloads = [workshop.prepare(each, _INPUTS) for each in found]
         if gate:
             gate.match(workloads)

@@ -12,8 +12,10 @@ from npuvet.device.load.answers import Leeway
 from npuvet.device.target import is_poison
 from npuvet.jobs.check.yardstick import Absent
 from npuvet.jobs.load.workload import Workload
+from npuvet.judge.check import ONE_INPUT
 from npuvet.judge.load import Kind, Slip
 from npuvet.judge.verdict import Verdict
+from npuvet.ops import noise
 from npuvet.tensor import Array
 
 
@@ -51,7 +53,7 @@ class Opening:
     @property
     def cannot_fail(self) -> bool:
         """Whether a device that does nothing would give the same."""
-        return not self.reference and self._distinct == 1 < len(self._each)
+        return not self.reference and self._distinct == 1 < len(self.answers)
 
     def leeways(self) -> list[list[Leeway]]:
         each, batch = self._yardstick.leeways(self._each), self._workload.batch
@@ -69,13 +71,13 @@ class Opening:
             return
         if not self.reference:
             yield (
-                f"There is no reference ({self.ruling.diagnosis}). Outputs are held only to the "
-                "first ones, so a device that is always wrong would pass."
+                "There is no reference, so a device that is always wrong would pass: "
+                f"{self.ruling.diagnosis}."
             )
             if not all(np.isfinite(x).all() for outputs in self._each for x in outputs):
                 yield "The first outputs hold NaN or infinity, as an unwritten value does."
-        if count == 1:
-            yield "One input cannot show an output that is stale. Give two or more."
+        if len(self.answers) == 1:
+            yield ONE_INPUT
         elif self._distinct <= count / 2:
             yield (
                 f"The {count:,} inputs give only {self._distinct:,} different answers, so a stale "
@@ -99,7 +101,9 @@ class Opening:
                         worker=0, run=1, seconds=0, input=run, output=output, slot=slot, kind=kind
                     )
         every = self.leeways()
-        yield from (WrongRun(x, [each.middle for each in every[x.input]]) for x in found.values())
+        for slip in found.values():
+            pairs = zip(every[slip.input], self.answers[slip.input], strict=True)
+            yield WrongRun(slip, [noise.stored(x.middle, actual.dtype) for x, actual in pairs])
 
     def _kind(self, number: int, output: int, leeways: Sequence[Sequence[Leeway]]) -> Kind:
         array, batch = self._each[number][output], self._workload.batch

@@ -13,6 +13,7 @@ from npuvet.jobs.load.soaking import Soaking
 from npuvet.jobs.load.stress import Stress
 from npuvet.jobs.load.team import Rules, Team
 from npuvet.jobs.load.workload import Workload, Workshop, candidates
+from npuvet.jobs.models import Opener, Reference
 from npuvet.judge.load import Soak
 from npuvet.link.crew import Crew
 from npuvet.link.device import Connection, Environment
@@ -24,6 +25,7 @@ def soak_models(
     criteria: Criteria | None = None,
     stress: Stress | None = None,
     *,
+    reference: Reference | None = None,
     use_reference: bool = True,
     target: str | None = None,
     python: StrPath | None = None,
@@ -39,12 +41,14 @@ def soak_models(
     criteria, stress = criteria or Criteria(), stress or Stress()
     if criteria.baseline:
         raise NpuvetError("a soak takes no baseline.")
-    found = candidates(models, target, python, timeout)
+    found = candidates(models, Opener(target, reference, python, timeout))
     with contextlib.ExitStack() as stack:
         conductor = stack.enter_context(contextlib.closing(Conductor(criteria, out, python)))
         crew = Crew(processes=stress.processes, lock=stress.lock)
         stack.callback(crew.close)
-        with Workshop.open(inputs or Inputs(), criteria, use_reference) as workshop:
+        with Workshop.open(
+            inputs or Inputs(), criteria, reference, use_reference=use_reference
+        ) as workshop:
             workloads = [workshop.prepare(each, stress.inputs) for each in found]
         started = start_agents(crew, workloads, stress.workers)
         teams = [

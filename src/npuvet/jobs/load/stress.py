@@ -46,7 +46,12 @@ class Stress:
     @property
     def inputs(self) -> int:
         """How many different ones its workers would like."""
-        return _OWN * self.workers + _SHARED
+        return self.inputs_for(_OWN + _SHARED)
+
+    def inputs_for(self, each: int) -> int:
+        """How many it takes for each worker's cycle to be so long."""
+        shared = min(_SHARED, max(each - 1, 1))
+        return (each - shared) * self.workers + shared
 
     def cycles(self, inputs: int) -> list[list[int]]:
         """Each worker's own inputs, which show a result that crosses over, and then the shared

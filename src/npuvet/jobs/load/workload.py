@@ -8,11 +8,11 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from npuvet import formats
 from npuvet.device import batches
 from npuvet.errors import NpuvetError
-from npuvet.formats import reading
 from npuvet.formats.compiled import Compiled, ModelFile
 from npuvet.formats.model import InexpressibleError
 from npuvet.formats.network import unique_names
@@ -23,14 +23,13 @@ from npuvet.jobs.check.sweep import Sample
 from npuvet.jobs.check.yardstick import Absent
 from npuvet.jobs.computing import computing
 from npuvet.jobs.criteria import Criteria, StrPath, read_precision
-from npuvet.jobs.inputs import loading
 from npuvet.jobs.inputs.options import Inputs, require_plain
 from npuvet.jobs.matching import choice_error, connection_for, parts_of, require_shapes
+from npuvet.jobs.models import Opener, Reference
 from npuvet.jobs.standard import Standard
 from npuvet.link.device import Connection, Device
 from npuvet.link.spec import TargetSpec
 from npuvet.precision import Arithmetic
-from npuvet.suites import stimuli
 from npuvet.suites.case import Case
 from npuvet.suites.catalog import find_case, is_like_an_id
 
@@ -67,17 +66,16 @@ class Workload:
         return hashlib.sha256(self.content + repr(shapes).encode()).hexdigest()[:16]
 
 
-def candidates(
-    words: Sequence[StrPath], target: str | None, python: StrPath | None, timeout: float
-) -> list[Candidate]:
+def candidates(words: Sequence[StrPath], opener: Opener) -> list[Candidate]:
     """Each word is a model, a folder of them or a case id."""
     if isinstance(words, str) or not words:
         raise NpuvetError("models are given as a list of paths or case ids.")
+    target, python, timeout = opener.target, opener.python, opener.timeout
     ids = [x for x in map(str, words) if not os.path.exists(x) and is_like_an_id(x)]
+    files = subject.find_models([word for word in words if str(word) not in ids], opener.is_model)
     found = []
-    files = subject.find_models([word for word in words if str(word) not in ids])
     for name, path in files.items():
-        model = reading.read_any(path)
+        model = opener.open(path)
         try:
             for part in parts_of(model, target):
                 require_plain(part)
@@ -86,19 +84,17 @@ def candidates(
         except NpuvetError as error:
             raise NpuvetError(f"{path}: {error}") from None
     for case in {case.id: case for case in map(find_case, ids)}.values():
-        spec = TargetSpec.parse(target) if target else TargetSpec.for_model(None, "tflite")
+        spec = TargetSpec.for_cases(target)
         found.append(
             Candidate(case.id, case, Connection(spec, str(python) if python else None, timeout))
         )
     return found
 
 
-def sole_candidate(
-    word: StrPath, target: str | None, python: StrPath | None, timeout: float
-) -> Candidate:
-    if os.path.isdir(word):
+def sole_candidate(word: StrPath, opener: Opener) -> Candidate:
+    if os.path.isdir(word) and not opener.is_model(Path(word)):
         raise NpuvetError(f"{word} is a folder. Give one model.")
-    first, *others = candidates([word], target, python, timeout)
+    first, *others = candidates([word], opener)
     if others:
         raise choice_error([each.connection.target for each in (first, *others)])
     return first
@@ -110,15 +106,20 @@ class Workshop:
 
     inputs: Inputs
     criteria: Criteria
+    reference: Reference | None
     use_reference: bool
     oracle: Oracle
     measures: dict[object, Measure] = field(default_factory=dict)
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, inputs: Inputs, criteria: Criteria, use_reference: bool) -> Iterator[Workshop]:
+    def open(
+        cls, inputs: Inputs, criteria: Criteria, reference: Reference | None, *, use_reference: bool
+    ) -> Iterator[Workshop]:
+        if reference and not use_reference:
+            raise NpuvetError("--reference and --no-reference cannot go together.")
         with computing(), contextlib.closing(Oracle()) as oracle:
-            yield cls(inputs, criteria, use_reference, oracle)
+            yield cls(inputs, criteria, reference, use_reference, oracle)
 
     def prepare(self, candidate: Candidate, runs: int) -> Workload:
         """With inputs for so many different runs, unless the user gave them or their number."""
@@ -147,15 +148,11 @@ class Workshop:
         )
 
     def _measure(self, model: ModelFile, inputs: Inputs, standard: Standard) -> Measure:
-        if self.use_reference and not isinstance(model, Compiled):
-            return measuring.of_network(model, inputs, standard, self.oracle)
-        if inputs.files:
-            samples = [each.arrays for each in loading.load(model, inputs, unbatch=True)]
-        else:
-            assert inputs.count
-            shapes = subject.generated_shapes(model, inputs)
-            samples = stimuli.generate(model, shapes, inputs.count, inputs.seed, None)
-        return Measure(samples, self._unjudged)
+        if not self.use_reference:
+            return Measure(measuring.samples_for(model, inputs), self._unjudged)
+        if isinstance(model, Compiled):
+            return measuring.of_compiled(model, self.reference, inputs, standard, self.oracle)
+        return measuring.of_network(model, inputs, standard, self.oracle)
 
     def _of_case(self, named: Candidate, case: Case, standard: Standard, runs: int) -> Workload:
         if self.inputs.files or self.inputs.shapes:

@@ -1,0 +1,96 @@
+"""Checks a compiled model, which can be run only whole."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from npuvet.formats.compiled import Compiled
+from npuvet.jobs.check.measuring import Measure
+from npuvet.jobs.check.rig import Rig
+from npuvet.jobs.check.whole_trial import WholeTrial
+from npuvet.jobs.check.yardstick import Pooled, Ruling
+from npuvet.jobs.criteria import StrPath
+from npuvet.jobs.examiner import settled
+from npuvet.jobs.execution import execute
+from npuvet.jobs.inputs import loading
+from npuvet.jobs.standard import broken
+from npuvet.jobs.watch import Triable
+from npuvet.judge.check import EXPECT, NO_REFERENCE, ONE_INPUT, WHOLE
+from npuvet.judge.spread import Spread
+from npuvet.judge.verdict import Result, Verdict
+from npuvet.link.device import Device, Outcome
+
+
+@dataclass
+class _Trial:
+    name: str
+    model: Compiled
+    measure: Measure
+    outcome: Outcome = field(default_factory=Outcome)
+
+    def attempt(self, device: Device) -> Result:
+        started, model, samples = time.monotonic(), self.model, self.measure.samples
+        size, yardstick = sum(edge.bytes for edge in model.outputs), self.measure.yardstick
+        self.outcome = execute(
+            device, model.content, samples, stateful=model.is_stateful, output_bytes=size
+        )
+        ending = broken(self.outcome)
+        ruling = Ruling(*ending) if ending else yardstick.rule(self.outcome.runs)
+        return Result(
+            case=self.name,
+            verdict=ruling.verdict,
+            op=WHOLE,
+            dtype=model.outputs[0].type,
+            seconds=round(time.monotonic() - started, 4),
+            diagnosis=ruling.diagnosis,
+            mismatch=ruling.mismatch,
+            agreements=ruling.agreements,
+            reference=yardstick.name or NO_REFERENCE,
+            log="" if ruling.verdict is Verdict.PASS else self.outcome.log,
+            warnings=(*yardstick.notes, *[ONE_INPUT] * (len(samples) == 1)),
+        )
+
+
+def results(
+    name: str,
+    model: Compiled,
+    measure: Measure,
+    rig: Rig,
+    earlier: Mapping[str, Result],
+    expect: Sequence[StrPath],
+) -> Iterator[Result]:
+    """Those that are not among the earlier ones."""
+    trials: list[Triable] = [_Trial(f"{name}/{WHOLE}", model, measure)]
+    if expect:
+        trials.append(_against_saved(f"{name}/{EXPECT}", model, measure, expect, rig))
+    for trial in (trial for trial in trials if trial.name not in earlier):
+        if reason := rig.expectations.skip_reason(trial.name):
+            view = trial.name.rpartition("/")[2]
+            skipped = Result(case=trial.name, verdict=Verdict.SKIP, op=view, dtype="unknown")
+            yield replace(skipped, diagnosis=reason)
+        else:
+            # No generated case runs on such a device, so nothing can ask whether it still lives.
+            yield settled(trial, lambda each: each.attempt(rig.device), rig.expectations)
+    rig.device.close()
+
+
+def _against_saved(
+    name: str, model: Compiled, measure: Measure, expect: Sequence[StrPath], rig: Rig
+) -> WholeTrial:
+    yardstick, count = measure.yardstick, len(measure.samples)
+    like = [[np.zeros(edge.shape or (), edge.type)] * count for edge in model.outputs]
+    spreads = yardstick.spreads if isinstance(yardstick, Pooled) else []
+    return WholeTrial(
+        name=name,
+        content=model.content,
+        samples=measure.samples,
+        stateful=model.is_stateful,
+        spreads=spreads or list(map(Spread, model.outputs)),
+        doubt="" if spreads else "nothing gives it a spread",
+        saved=loading.saved_outputs(expect, model.outputs, like),
+        tolerance=rig.standard.tolerance,
+    )
