@@ -90,7 +90,7 @@ def test_a_board_and_the_simulator_are_never_taken_for_each_other(
     board, hollow_simulator, monkeypatch
 ):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(board.parent))
-    with device("openvx") as tested, pytest.raises(NpuvetError, match="both .*simulator=yes"):
+    with device("openvx") as tested, pytest.raises(NpuvetError, match=r"both .*simulator=yes"):
         tested.start()
     with device("openvx:simulator=no") as tested:
         assert "simulator" not in tested.start().versions

@@ -50,9 +50,13 @@ class Layout(enum.Enum):
 
 def fitting(compiled: Shape, source: Edge) -> list[Layout]:
     """Those that the shapes allow, axes of 1 aside. Two that move no value differently are one."""
+    shapes = {layout: layout.source_shape(compiled, source) for layout in Layout}
+    # Where the axes of 1 are in place too, they tell more: 1x28x28x1 has only one reading.
+    exact = {
+        layout: shape for layout, shape in shapes.items() if layout.arranged(shape) == compiled
+    }
     found: dict[Shape, Layout] = {}
-    for layout in Layout:
-        shape = layout.source_shape(compiled, source)
+    for layout, shape in (exact or shapes).items():
         if _long(layout.arranged(shape)) == _long(compiled):
             found.setdefault(tuple(x for x in layout.order(shape) if shape[x] > 1), layout)
     own = source.shape or ()

@@ -142,11 +142,8 @@ class Matching:
 
     def _pair(self, own: int, other: int, layout: Layout | None) -> Pair:
         edge, end = self._own[own], self._ends[other]
-        shape, both = (
-            edge.shape or (),
-            f"{self._subject(own)} and the source's {listed([end.edge])}",
-        )
-        layouts = fitting(shape, end.edge)
+        both = f"{self._subject(own)} and the source's {listed([end.edge])}"
+        layouts = fitting(edge.shape or (), end.edge)
         if layout is None and len(layouts) > 1:
             lines = (f"\n  {self._choice(own, other, x)}  {_MEANINGS[x]}" for x in layouts)
             raise NpuvetError(f"{both} fit in more than one layout. Say which:{''.join(lines)}")

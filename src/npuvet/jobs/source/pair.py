@@ -148,9 +148,9 @@ class Pair:
             least = np.where(low <= limits(edge)[0], -np.inf, least)
             most = np.where(high >= limits(edge)[1], np.inf, most)
         lowest, highest = limits(own)
-        room = TWO_ROUNDINGS + MULTIPLIER_ERROR * (highest - lowest)
-        return np.clip(least - room, lowest, highest), np.clip(most + room, lowest, highest)
+        steps = TWO_ROUNDINGS + MULTIPLIER_ERROR * (highest - lowest)
+        return np.clip(least - steps, lowest, highest), np.clip(most + steps, lowest, highest)
 
 
 def _uniform(draw: Draw, shape: Shape, reach: float) -> Array:
-    return (2 * draw.fractions(shape) - 1) * reach
+    return np.asarray((2 * draw.fractions(shape) - 1) * reach)
