@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.nbg.graphs import nbg_add, nbg_conv, simulator_folder  # noqa: F401
 from tests.programs import Delegate
 
 settings.register_profile(

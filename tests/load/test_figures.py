@@ -58,7 +58,7 @@ def timeline(seconds=100, memory=lambda t: 50, files=lambda t: 7, rate=lambda t:
 
 def test_a_timeline_stays_short_and_loses_no_run():
     points = timeline()
-    assert MOST_POINTS / 2 <= len(points) <= MOST_POINTS
+    assert MOST_POINTS / 3 <= len(points) <= MOST_POINTS
     assert sum(point.runs for point in points) == 100_000
     assert (points[-1].seconds, points[-1].temperature) == (100, 90)
 

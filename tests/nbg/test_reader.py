@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npuvet
-from npuvet.cli.compat.nbg_listing import listing
 from npuvet.errors import NpuvetError
 from npuvet.formats.nbg.reader import read
 from npuvet.formats.network import MalformedError
+from npuvet.reports.nbg_listing import listing
 from tests.nbg.writer import Port, signed, write
 
 VERSIONS = pytest.mark.parametrize(

@@ -14,12 +14,14 @@ from npuvet.cli.bench import bench
 from npuvet.cli.case import case
 from npuvet.cli.check import check
 from npuvet.cli.compat.dpu_mt import dpu_mt
+from npuvet.cli.compat.nbg_runner import nbg_runner
 from npuvet.cli.compat.teflon import teflon
 from npuvet.cli.inspect import inspect
 from npuvet.cli.ops import ops
 from npuvet.cli.report import report
 from npuvet.cli.run import run
 from npuvet.cli.shrink import shrink
+from npuvet.cli.simulator import simulator
 from npuvet.cli.soak import soak
 from npuvet.cli.split import split
 from npuvet.cli.targets import targets
@@ -55,11 +57,25 @@ def _printing(command: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
-for command in (ops, case, shrink, inspect, run, check, split, soak, bench, report, targets):
+for command in (
+    ops,
+    case,
+    shrink,
+    inspect,
+    run,
+    check,
+    split,
+    soak,
+    bench,
+    report,
+    targets,
+    simulator,
+):
     app.command()(_printing(command))
 compat = typer.Typer(no_args_is_help=True, help="Stand in for a program that npuvet replaces.")
 compat.command(context_settings={"ignore_unknown_options": True})(_printing(teflon))
-compat.command()(_printing(dpu_mt))
+for command in (dpu_mt, nbg_runner):
+    compat.command()(_printing(command))
 app.add_typer(compat, name="compat")
 
 

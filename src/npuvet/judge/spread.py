@@ -16,7 +16,7 @@ from npuvet.tensor import Array
 # Healthy kernels reach about 1 times the spread. A kernel that rounds twice with one spare bit
 # moves twice as many values as the noise does, which is the root of 2.
 LEAST_LIMIT = 2
-BLIND = "on these inputs even zeros would pass for its outputs"
+BLIND = "on these inputs even a constant would pass for its outputs"
 _FALSE_ALARM = 1e-5
 # Where no noisy run moved any value, the chance of it is still not zero. These stand for that: a
 # squared step, or a wrong index, in so many runs over all inputs.

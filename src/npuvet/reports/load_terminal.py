@@ -53,6 +53,9 @@ class LoadReport:
         if isinstance(run, Bench):
             self._console.print(Text(printable(run.tracks[0].model, one_line=True), "bold"))
             self._console.print(_table(run))
+        self.verdicts(run)
+
+    def verdicts(self, run: Load) -> None:
         for track in run.tracks:
             lines = list(self._lines(track))
             if not isinstance(run, Bench):
@@ -66,6 +69,8 @@ class LoadReport:
         yield from details(track.result)
         if not track.timing:
             yield from (f"  {heading:<12}{text}" for heading, text in soak_facts(track))
+        elif track.is_simulated and track.latency:
+            yield "  These are a simulator's times, which say nothing of a board's."
         said = track.result.diagnosis
         yield from (f"  warning: {x.message}" for x in track.trends if x.message not in said)
         yield from (f"  warning: {warning}" for warning in track.result.warnings)

@@ -28,6 +28,6 @@ class CoarseSpread(Spread):
     def _variation(self) -> float:
         """The error of the best constant answer."""
         values = np.nan_to_num(np.array(self.plain, np.float64), posinf=0, neginf=0)
-        if self._is_index:
+        if self.is_index:
             return math.sqrt(min((values != each).mean() for each in values[:16]))
         return math.sqrt(values.var(axis=0 if len(values) > 1 else None).mean())

@@ -1,4 +1,4 @@
-"""A graph's inputs and outputs, in the lines of TIM-VX's nbg_runner."""
+"""A graph's inputs, outputs and times, in the lines of TIM-VX's nbg_runner."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from npuvet.device.nbg.graph import Port, Scheme
 from npuvet.errors import NpuvetError
 from npuvet.formats.nbg.reader import Nbg
 from npuvet.formats.network import Ports
+from npuvet.judge.load import Track
 
 
 def listing(model: Ports) -> Iterator[str]:
@@ -20,6 +21,14 @@ def listing(model: Ports) -> Iterator[str]:
             yield f" {role}: {number}"
             yield f"\tShape: {{ {''.join(f'{size} ' for size in port.dims)}}}"
             yield f"\tFormat: {port.type.upper()} - {_quantization(port)}"
+
+
+def times(track: Track) -> Iterator[str]:
+    """Those that were measured. The original times the graph's run alone, without its copies."""
+    if track.timing and track.timing.load_ms is not None:
+        yield f"Compile Time: {1000 * track.timing.load_ms:.0f}us"
+    if track.timing and "device_ms" in track.timing.counters:
+        yield f"Run Time: {1000 * track.timing.counters['device_ms']:.0f}us"
 
 
 def _quantization(port: Port) -> str:

@@ -1,0 +1,47 @@
+"""`npuvet compat nbg-runner`: the command line of TIM-VX's `nbg_runner`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import npuvet
+from npuvet.cli import load_options, model_options, options
+from npuvet.cli.ending import see_through
+
+
+def nbg_runner(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A Network Binary Graph.")],
+    target: model_options.Target = None,
+    source: model_options.Source = None,
+    timeout: options.Timeout = options.TIMEOUT,
+    python: options.Python = None,
+) -> None:
+    """Stand in for TIM-VX's nbg_runner. Run Time is the median of warm, checked runs.
+
+    Example: npuvet compat nbg-runner network_binary.nb
+    """
+    from npuvet.formats import reading
+    from npuvet.reports.load_terminal import LoadReport
+    from npuvet.reports.nbg_listing import listing, times
+    from npuvet.reports.terminal import plain_console
+
+    print("\n".join(listing(reading.read_any(file))), flush=True)
+
+    def job() -> npuvet.Bench:
+        return npuvet.bench_model(
+            file,
+            npuvet.Inputs(count=2),
+            schedule=npuvet.Schedule(duration=0.5, warmup=0, workers=[1]),
+            targets=[target],
+            reference=model_options.reference(source),
+            python=python,
+            timeout=timeout,
+        )
+
+    def conclude(bench: npuvet.Bench) -> None:
+        for line in times(bench.tracks[0]):
+            print(line, flush=True)
+        LoadReport(plain_console(stderr=True), None, offers_out=False).verdicts(bench)
+
+    see_through(job, conclude, None, load_options.untested)
