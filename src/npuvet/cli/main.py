@@ -74,8 +74,8 @@ for command in (
     app.command()(_printing(command))
 compat = typer.Typer(no_args_is_help=True, help="Stand in for a program that npuvet replaces.")
 compat.command(context_settings={"ignore_unknown_options": True})(_printing(teflon))
-for command in (dpu_mt, nbg_runner):
-    compat.command()(_printing(command))
+for front in (dpu_mt, nbg_runner):
+    compat.command()(_printing(front))
 app.add_typer(compat, name="compat")
 
 

@@ -46,7 +46,7 @@ def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[s
         yield from details(result)
         shown = sorted(result.agreements, key=lambda each: not each.is_wrong)[:_LISTED]
         yield from (f"  {_agreement(each)}" for each in shown)
-    yield from (f"warning: {warning}" for warning in model.warnings)
+    yield from (f"{'warning' if ops else 'note'}: {each}" for each in model.warnings)
     if options is None:
         return
     if model.culprit:

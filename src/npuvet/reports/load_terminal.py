@@ -73,7 +73,7 @@ class LoadReport:
             yield "  These are a simulator's times, which say nothing of a board's."
         said = track.result.diagnosis
         yield from (f"  warning: {x.message}" for x in track.trends if x.message not in said)
-        yield from (f"  warning: {warning}" for warning in track.result.warnings)
+        yield from (f"  note: {warning}" for warning in track.result.warnings)
         if saved := [slip.saved for slip in track.slips if slip.saved and self._out]:
             yield f"  {len(saved)} saved in {(self._out or Path()) / 'mismatches'}"
         elif track.slips and self._offers_out and not self._out:
