@@ -6,13 +6,13 @@ Usage: python benchmarks/load.py
 import statistics
 import time
 
-from timing import XNNPACK, load
+from timing import XNNPACK, compare, load
 
 import npuvet
 from npuvet import formats
 from npuvet.suites.catalog import find_case
 
-ROUNDS, SECONDS = 15, 2
+SECONDS = 2
 MODELS = {
     "1 ms": ("conv2d/int8/input=1x32x32x64/kernel=3x3/padding=same/filters=64", 0.95),
     "0.1 ms": ("conv2d/int8/input=1x10x10x64/kernel=3x3/padding=same/filters=64", 0.80),
@@ -48,14 +48,6 @@ def bench(case):
     done = npuvet.bench_model(case, schedule=npuvet.Schedule(duration=SECONDS, workers=[1]))
     assert done.ok
     return done.tracks[0].latency.p50_ms
-
-
-def compare(title, ours, theirs, goal):
-    """By turns, since the machine's speed drifts."""
-    pairs = [(ours(), theirs()) for _ in range(ROUNDS)]
-    low, middle, high = statistics.quantiles((a / b for a, b in pairs), n=4)
-    a, b = (statistics.median(side) for side in zip(*pairs, strict=True))
-    print(f"{title}: {a:.5g} and {b:.5g}, ratio {middle:.3f} ({low:.3f} to {high:.3f}); {goal}")
 
 
 def main():

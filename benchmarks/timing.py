@@ -1,7 +1,8 @@
-"""What the benchmarks share: running a model directly, and timing the npuvet command."""
+"""What the benchmarks share: running a model directly, timing npuvet, and comparing by turns."""
 
 import json
 import resource
+import statistics
 import subprocess
 import sys
 import time
@@ -38,3 +39,11 @@ def time_npuvet(*arguments):
 def largest_child_megabytes():
     """The peak memory of the largest process that has been waited for, at any depth."""
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+
+
+def compare(title, ours, theirs, goal, rounds=15):
+    """By turns, since the machine's speed drifts."""
+    pairs = [(ours(), theirs()) for _ in range(rounds)]
+    low, middle, high = statistics.quantiles((a / b for a, b in pairs), n=4)
+    a, b = (statistics.median(side) for side in zip(*pairs, strict=True))
+    print(f"{title}: {a:.5g} and {b:.5g}, ratio {middle:.3f} ({low:.3f} to {high:.3f}); {goal}")

@@ -50,12 +50,12 @@ Resume = Annotated[bool, option("--resume", help="Go on with the run in --out.")
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the results to this folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
-_PART = r"([0-9]+(?:\.[0-9]+)?) ?([smh]|$)"
+_UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_PART = r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+) ?(ms|[smh]|$)"
 
 
 def seconds(text: str) -> float:
-    """Reads `90`, `90s`, `10m` or `1h30m`."""
+    """Reads `90`, `500ms`, `90s`, `10m` or `1h30m`."""
     clean = text.strip().lower()
     if not re.fullmatch(f"(?:{_PART})+", clean):
         raise NpuvetError(f"{text!r} is not a length of time. Write it as 90s, 10m or 1h30m.")

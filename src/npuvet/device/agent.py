@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import platform
+import threading
 import time
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
@@ -31,28 +32,30 @@ class _Agent:
         self._replies = os.fdopen(replies, "wb")
         self._target: Target | None = None
         self._crew: Crew | None = None
+        self._floor = threading.Lock()
 
     def serve(self) -> None:
         self._reply("ready")
-        while True:
-            request, arrays = wire.decode(self._fill)
-            action = request.pop("do")
-            if action == "close":
-                if self._crew:
-                    self._crew.close()
-                self._target = self._crew = None
-                return
-            if action == "open":
-                self._open(request["target"], request["options"])
-            elif action == "trial":
-                self._start_trial(arrays, **request)
-            else:
-                self._answer(getattr(self._hired(), action), arrays, request)
+        while self._requests.peek(1):
+            with self._floor:
+                request, arrays = wire.decode(self._fill)
+                if (action := request.pop("do")) == "close":
+                    break
+                if action == "open":
+                    self._open(request["target"], request["options"])
+                elif action == "trial":
+                    self._start_trial(arrays, **request)
+                else:
+                    self._answer(getattr(self._hired(), action), arrays, request)
+        if self._crew:
+            with self._floor:
+                self._crew.close()
+        self._target = self._crew = None
 
     def _hired(self) -> Crew:
         from .load.crew import Crew  # which most agents need not spend time on
 
-        self._crew = self._crew or Crew()
+        self._crew = self._crew or Crew(self._floor)
         return self._crew
 
     def _answer(self, method: Callable[..., Any], arrays: list[Any], request: Any) -> None:
@@ -84,7 +87,7 @@ class _Agent:
         if worker is None:
             trial(None)
         else:
-            hired = self._hired().hire(worker, load)
+            hired = self._hired().hire(worker, load, not self._target.threads)
             hired.thread.submit(trial, hired).result()
 
     def _trial(

@@ -141,7 +141,8 @@ class Crew:
         for device in agents:
             try:
                 with self._watching(device):
-                    reply, arrays = device.hear("under load", wait)
+                    # A runtime that holds the GIL may cost one run before the wait, and one after.
+                    reply, arrays = device.hear("under load", wait + self._agents[device].timeout)
                     yield (pulse := _pulse(reply, arrays))
                     self._require_progress(device, pulse)
             except WorkersLostError as lost:

@@ -21,7 +21,9 @@ _SENSOR_SECONDS = 1  # reading one can take milliseconds
 
 
 class Crew:
-    def __init__(self) -> None:
+    def __init__(self, floor: threading.Lock) -> None:
+        """The main thread holds the `floor` while it answers a request."""
+        self._floor = floor
         self._workers: dict[int, Worker] = {}
         self._answers: dict[int, Answers] = {}
         self._news = threading.Event()
@@ -32,8 +34,8 @@ class Crew:
         self._temperature: float | None = None
         self._sensed = -math.inf
 
-    def hire(self, number: int, load: Callable[[], Session]) -> Worker:
-        self._workers[number] = Worker(load)
+    def hire(self, number: int, load: Callable[[], Session], holds_gil: bool) -> Worker:
+        self._workers[number] = Worker(load, self._floor, holds_gil)
         return self._workers[number]
 
     def make_lock(self, arrays: list[Any]) -> dict[str, Any]:
@@ -89,7 +91,9 @@ class Crew:
         """Waits so long for news. The outputs of any mismatches that are kept go into `arrays`."""
         workers = self._workers.values()
         if any(worker.is_running for worker in workers):
+            self._floor.release()
             self._news.wait(wait)
+            self._floor.acquire()
         self._news.clear()
         states = [{"number": n, **worker.state()} for n, worker in self._workers.items()]
         now = time.perf_counter()
@@ -116,7 +120,9 @@ class Crew:
 
     def dismiss(self, arrays: list[Any], worker: int) -> dict[str, Any]:
         leaving = self._workers.pop(worker)
+        self._floor.release()  # for a worker that is still on its way out
         leaving.thread.submit(leaving.close).result()
+        self._floor.acquire()
         return {}
 
     def close(self) -> None:

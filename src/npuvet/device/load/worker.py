@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import math
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -36,7 +37,12 @@ class Duty:
 class Worker:
     """Its thread writes its state, and the agent's main thread reads it."""
 
-    def __init__(self, load: Callable[[], Session]) -> None:
+    def __init__(self, load: Callable[[], Session], floor: threading.Lock, holds_gil: bool) -> None:
+        """It waits for the `floor` before any call that may keep the main thread from running.
+
+        Otherwise an answer to the host would lose a whole run at each of its system calls.
+        """
+        self._floor, self._holds_gil = floor, holds_gil
         self.thread = ThreadPoolExecutor(1)
         self.session: Session | None = None
         self._load = load
@@ -74,10 +80,14 @@ class Worker:
         while ended < deadline and self.runs < last and not self.must_halt:
             lap, place = divmod(self._turns, length)
             number, inputs = cycle[place]
+            is_reload = reload and self.runs and not self.runs % reload
             if lock:
                 lock.acquire()
             try:
-                if reload and self.runs and not self.runs % reload:
+                if is_reload or self._holds_gil:
+                    self._floor.acquire()
+                    self._floor.release()
+                if is_reload:
                     del session
                     session = self._reloaded()
                 self._since = clock()

@@ -57,7 +57,7 @@ def check_models(
     if expect and not inputs.files:
         raise NpuvetError("--expect needs the --input files that those outputs came from.")
     opener = Opener(target, reference, python, timeout)
-    files = subject.find_models(paths, opener.is_model)
+    files = subject.find_models(paths, opener)
 
     # Every file is read before any is run, so that a bad one is refused at once.
     entries = list_entries(files, opener, inputs, expect)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import hashlib
 import os
 import urllib.parse
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
-from npuvet.formats import SUFFIXES
+from npuvet.formats import COMPILED, FORMATS
 from npuvet.formats.compiled import Compiled
 from npuvet.formats.network import Network, Ports
 from npuvet.formats.steps import Plan, Step
@@ -20,7 +20,9 @@ from npuvet.jobs.check.sweep import Sample, Sweep
 from npuvet.jobs.criteria import StrPath
 from npuvet.jobs.inputs import loading
 from npuvet.jobs.inputs.options import Inputs, chosen_shapes
+from npuvet.jobs.models import Opener
 from npuvet.judge.check import WHOLE
+from npuvet.link.spec import TargetSpec
 from npuvet.suites import stimuli
 from npuvet.tensor import Array, Shape
 
@@ -60,18 +62,13 @@ def ids(name: str, plan: Plan) -> list[str]:
     return [*(op_id(name, step) for step in plan.steps), f"{name}/{WHOLE}"]
 
 
-def find_models(paths: Sequence[StrPath], is_model: Callable[[Path], bool]) -> dict[str, Path]:
-    """The files by name: their path from the folder given, or as much as tells them apart.
-
-    `is_model` tells a folder that is itself one.
-    """
+def find_models(paths: Sequence[StrPath], opener: Opener) -> dict[str, Path]:
+    """The files by name: their path from the folder given, or as much as tells them apart."""
     found: dict[Path, tuple[Path, int]] = {}
     for path in map(Path, paths):
         files = [path]
-        if path.is_dir() and not is_model(path):
-            files = sorted(x for x in path.rglob("*") if _is_model(x.relative_to(path)))
-            if not files:
-                raise NpuvetError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}.")
+        if path.is_dir() and not opener.is_model(path):
+            files = _models_in(path, opener)
         for file in files:
             depth = len(file.relative_to(path).parts) or 1
             found.setdefault(Path(os.path.abspath(file)), (file, depth))
@@ -85,8 +82,19 @@ def find_models(paths: Sequence[StrPath], is_model: Callable[[Path], bool]) -> d
     return named
 
 
-def _is_model(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and not any(x[0] == "." for x in path.parts)
+def _models_in(folder: Path, opener: Opener) -> list[Path]:
+    """Compiled models lie beside their sources, so only one of the two kinds is taken."""
+    plain = [f".{name}" for name in FORMATS]
+    compiled = [suffix for suffixes in COMPILED.values() for suffix in suffixes]
+    kinds: list[Sequence[str]] = [compiled] if opener.reference else [plain, compiled]
+    if opener.target:
+        kinds = [COMPILED.get(TargetSpec.parse(opener.target).format, plain)]
+    shown = [x for x in folder.rglob("*") if all(p[0] != "." for p in x.relative_to(folder).parts)]
+    for suffixes in kinds:
+        if files := sorted(x for x in shown if x.suffix.lower() in suffixes):
+            return files
+    wanted = " or ".join(suffix for suffixes in kinds for suffix in suffixes)
+    raise NpuvetError(f"{folder} holds no file that ends in {wanted}.")
 
 
 def prepare(name: str, network: Network, inputs: Inputs, oracle: Oracle) -> Subject:

@@ -72,7 +72,7 @@ def candidates(words: Sequence[StrPath], opener: Opener) -> list[Candidate]:
         raise NpuvetError("models are given as a list of paths or case ids.")
     target, python, timeout = opener.target, opener.python, opener.timeout
     ids = [x for x in map(str, words) if not os.path.exists(x) and is_like_an_id(x)]
-    files = subject.find_models([word for word in words if str(word) not in ids], opener.is_model)
+    files = subject.find_models([word for word in words if str(word) not in ids], opener)
     found = []
     for name, path in files.items():
         model = opener.open(path)
