@@ -7,7 +7,9 @@ BIN := .venv/bin
 ops: .venv/installed
 	$(BIN)/npuvet ops $(ARGS)
 
+# The tests start hundreds of processes, and Python may be set to keep no bytecode of its own.
 test: .venv/installed-test
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 lint: .venv/installed-lint

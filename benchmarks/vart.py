@@ -1,6 +1,6 @@
 """Compares a soak with a bare C++ loop over the same VART runner, on a stand-in DPU of 1 ms.
 
-Usage, after .ci/vart: PYTHONPATH=. python benchmarks/vart.py
+Usage, after .ci/apt: PYTHONPATH=. python benchmarks/vart.py
 """
 
 import os

@@ -11,6 +11,9 @@ from hypothesis import HealthCheck, settings
 from tests.nbg.graphs import nbg_add, nbg_conv, simulator_folder  # noqa: F401
 from tests.programs import Delegate
 
+# Or each process that a test starts spends a tenth of a second on threads that it never uses.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )

@@ -41,16 +41,24 @@ def running(*arguments):
     eventually(lambda: not marked_processes(mark))
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def command(delegate):
     target = delegate(wrong_at=7, refuse_at=9, delay_ms=5)
     return ["ops", "-k", "^fully_connected/int8", "--target", target, "--json"]
 
 
-@pytest.fixture
-def unbroken(command, tmp_path):
-    assert npuvet(*command, "--out", tmp_path / "unbroken").returncode == 1
-    return verdicts(tmp_path / "unbroken")
+@pytest.fixture(scope="module")
+def unbroken(command, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    assert npuvet(*command, "--out", folder).returncode == 1
+    return verdicts(folder)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    arguments = ["ops", "--shard", "1/2000", "--out", tmp_path_factory.mktemp("finished")]
+    assert npuvet(*arguments).returncode == 0
+    return arguments
 
 
 def test_a_run_killed_at_random_points_ends_as_an_unbroken_one(command, unbroken, tmp_path):
@@ -118,14 +126,12 @@ def test_a_hung_agent_does_not_outlive_a_killed_run(delegate, tmp_path, hang):
         (["--resume", "--tolerance", "1"], "its tolerance was 0"),
     ],
 )
-def test_another_run_leaves_a_folder_alone(tmp_path, change, complaint):
-    arguments = ["ops", "--shard", "1/2000", "--out", tmp_path]
-    assert npuvet(*arguments).returncode == 0
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    refused = npuvet(*arguments, *change)
+def test_another_run_leaves_a_folder_alone(finished, change, complaint):
+    before = {path: path.read_bytes() for path in finished[-1].iterdir()}
+    refused = npuvet(*finished, *change)
     assert refused.returncode == 2
     assert complaint in refused.stderr
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert {path: path.read_bytes() for path in finished[-1].iterdir()} == before
 
 
 def test_a_rebuilt_delegate_is_another_target(delegate, tmp_path):

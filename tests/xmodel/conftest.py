@@ -8,7 +8,7 @@ from tests.xmodel import stand_in
 @pytest.fixture(scope="session")
 def built_stand_in(tmp_path_factory):
     if not stand_in.is_installed():
-        pytest.skip("Debian's VART packages are not installed; .ci/vart installs them")
+        pytest.skip("Debian's VART packages are not installed; .ci/apt installs them")
     return stand_in.StandIn.build(tmp_path_factory.mktemp("stand_in"))
 
 
