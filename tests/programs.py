@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npuvet.link.device import Connection, Device
+from npuvet.link.site import Site
 from npuvet.link.spec import TargetSpec
 
 NPUVET = [sys.executable, "-m", "npuvet"]
@@ -29,8 +30,8 @@ def dense(units, dtype="int8"):
     return f"fully_connected/{dtype}/input=4x8/units={units}"
 
 
-def device(target, **connection):
-    return closing(Device(Connection(TargetSpec.parse(target), **connection)))
+def device(target, python=None, **connection):
+    return closing(Device(Connection(TargetSpec.parse(target), Site(python), **connection)))
 
 
 def npuvet(*arguments, env=None, **options):

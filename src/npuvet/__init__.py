@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from npuvet.errors import NpuvetError
     from npuvet.jobs.case import write_case
     from npuvet.jobs.check.job import check_models
+    from npuvet.jobs.conform import conform
     from npuvet.jobs.criteria import Criteria
     from npuvet.jobs.inputs.options import Inputs
     from npuvet.jobs.inspect import inspect_model
+    from npuvet.jobs.lab import Lab
     from npuvet.jobs.load.bench import bench_model
     from npuvet.jobs.load.soak import soak_models
     from npuvet.jobs.load.stress import Stress
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
     from npuvet.reports.outputs import Inference
 else:
     _HOMES = {
+        "Lab": "jobs.lab",
+        "conform": "jobs.conform",
         "Criteria": "jobs.criteria",
         "Mismatch": "judge.verdict",
         "NpuvetError": "errors",
@@ -91,6 +95,7 @@ __all__ = [
     "Inference",
     "Inputs",
     "Inspection",
+    "Lab",
     "Mismatch",
     "ModelResult",
     "NpuvetError",
@@ -109,6 +114,7 @@ __all__ = [
     "bench_model",
     "check_models",
     "compare_runs",
+    "conform",
     "inspect_model",
     "list_cases",
     "list_targets",

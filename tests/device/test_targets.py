@@ -11,34 +11,21 @@ import npuvet
 from npuvet import Selection, Verdict
 from npuvet.device.targets import TARGETS
 from npuvet.formats import FORMATS
-from npuvet.jobs.standard import Standard
-from npuvet.jobs.trial import Trial
-from npuvet.link.spec import TargetSpec
-from npuvet.precision import Arithmetic
-from npuvet.suites.catalog import find_case
-from tests.programs import dense, device
+from tests.programs import dense
 
 
-@pytest.mark.parametrize("name", [x for x, kind in TARGETS.items() if kind.formats[0] in FORMATS])
+# The examples' test holds `command` to the same, and the other targets take no generated case.
+@pytest.mark.parametrize(
+    "name", [x for x, kind in TARGETS.items() if kind.formats[0] in FORMATS and x != "command"]
+)
 def test_target_conforms(name, delegate, request):
-    """It starts, places, answers each input on its own, loads model after model, and soaks."""
     if name == "litert-gpu":
         request.getfixturevalue("lavapipe")
-    spec = TargetSpec(name)
-    standard = Standard(spec.format, Arithmetic(via_float=spec.via_float))
-    target = delegate() if name == "delegate" else name
-    with device(target) as tested:
-        assert "python" in tested.start().versions
-        for case_id in (dense(5, "float32"), "add/float32/a=1x2x2x9/b=1x2x2x9/runs=3"):
-            trial = Trial(find_case(case_id), standard)
-            assert trial.attempt(tested).verdict is Verdict.PASS
-            assert len(trial.outcome.on_device) == 1
-            assert len({outputs[0].tobytes() for outputs in trial.outcome.runs}) == len(
-                trial.problem.runs
-            )
-    stress = npuvet.Stress(runs=40, reload=10)
-    soak = npuvet.soak_models([dense(5, "float32")], stress=stress, target=target)
-    assert (soak.verdict, soak.runs) == (Verdict.PASS, 40)
+    found = npuvet.conform(delegate() if name == "delegate" else name)
+    untried = {x for x, result in found.items() if result.verdict is not Verdict.PASS}
+    assert len(found) == 7
+    assert untried == ({"inputs come in order", "outputs come in order"} & untried)
+    assert all(found[x].verdict is Verdict.UNSUPPORTED for x in untried), found
 
 
 def test_what_a_delegate_leaves_is_unsupported_though_xnnpack_could_run_it(delegate):

@@ -49,6 +49,9 @@ def bench(
     no_fallback: options.NoFallback = False,
     timeout: options.Timeout = options.TIMEOUT,
     python: options.Python = None,
+    on: options.On = None,
+    env: options.Env = None,
+    recover: options.Recover = None,
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
@@ -85,6 +88,7 @@ def bench(
                 reference=model_options.reference(source, matches, bits),
                 use_reference=not no_reference,
                 python=python,
+                lab=options.lab(on, env, recover),
                 timeout=timeout,
                 out=out,
                 progress=progress,

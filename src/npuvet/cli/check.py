@@ -39,6 +39,9 @@ def check(
     fail_fast: options.FailFast = False,
     timeout: options.Timeout = options.TIMEOUT,
     python: options.Python = None,
+    on: options.On = None,
+    env: options.Env = None,
+    recover: options.Recover = None,
     out: options.Out = None,
     resume: options.Resume = False,
     as_json: options.Json = False,
@@ -59,7 +62,7 @@ def check(
         skips=skips,
         flakes=flakes,
     )
-    repeat = options.to_repeat(target, python, precision, tolerance, timeout)
+    repeat = options.to_repeat(target, python, env, precision, tolerance, timeout)
     report = TerminalReport(plain_console(stderr=as_json), repeat)
 
     def job() -> npuvet.Check:
@@ -72,6 +75,7 @@ def check(
                 reference=model_options.reference(source, matches, bits),
                 target=target,
                 python=python,
+                lab=options.lab(on, env, recover),
                 timeout=timeout,
                 fail_fast=fail_fast,
                 out=out,

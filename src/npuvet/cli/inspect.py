@@ -18,6 +18,8 @@ def inspect(
     source: model_options.Source = None,
     timeout: options.Timeout = options.TIMEOUT,
     python: options.Python = None,
+    on: options.On = None,
+    env: options.Env = None,
     as_json: options.Json = False,
 ) -> None:
     """Show a model's inputs, outputs, quantization, ops and memory.
@@ -33,6 +35,7 @@ def inspect(
         reference=model_options.reference(source),
         target=target,
         python=python,
+        lab=options.lab(on, env),
         timeout=timeout,
     )
     if as_json:

@@ -16,6 +16,7 @@ from npuvet.cli.check import check
 from npuvet.cli.compat.dpu_mt import dpu_mt
 from npuvet.cli.compat.nbg_runner import nbg_runner
 from npuvet.cli.compat.teflon import teflon
+from npuvet.cli.conform import conform
 from npuvet.cli.inspect import inspect
 from npuvet.cli.ops import ops
 from npuvet.cli.report import report
@@ -69,6 +70,7 @@ for command in (
     bench,
     report,
     targets,
+    conform,
     simulator,
 ):
     app.command()(_printing(command))

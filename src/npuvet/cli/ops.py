@@ -41,7 +41,7 @@ def ops(
     flakes: options.Flakes = None,
     jobs: Annotated[
         int | None,
-        option("--jobs", "-j", metavar="N", help="Agents at a time. One a core, up to 8."),
+        option("--jobs", "-j", metavar="N", help="Agents: one a core up to 8, or one a board."),
     ] = None,
     fail_fast: options.FailFast = False,
     shrink: Annotated[
@@ -49,6 +49,12 @@ def ops(
     ] = "10s",
     timeout: options.Timeout = options.TIMEOUT,
     python: options.Python = None,
+    on: options.On = None,
+    env: options.Env = None,
+    recover: options.Recover = None,
+    cluster: Annotated[
+        str | None, option(metavar="ADDRESS", help="Run the cases on this Dask cluster.")
+    ] = None,
     cache: Annotated[
         Path | None, option(metavar="DIR", help="Keep expected values here, for a slow host.")
     ] = None,
@@ -86,7 +92,7 @@ def ops(
         flakes=flakes,
     )
     named = None if target == _TARGET else target
-    repeat = options.to_repeat(named, python, precision, tolerance, timeout)
+    repeat = options.to_repeat(named, python, env, precision, tolerance, timeout)
     report = TerminalReport(plain_console(stderr=as_json), repeat)
 
     def job() -> npuvet.Run:
@@ -96,7 +102,9 @@ def ops(
                 criteria,
                 target=target,
                 python=python,
+                lab=options.lab(on, env, recover),
                 timeout=timeout,
+                cluster=cluster,
                 jobs=jobs,
                 duration=None if duration is None else options.seconds(duration),
                 fail_fast=fail_fast,

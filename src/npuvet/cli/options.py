@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+import npuvet
 from npuvet.errors import NpuvetError
 
 TIMEOUT, PRECISION = 60.0, "fp32"
@@ -24,6 +25,15 @@ Target = Annotated[
 ]
 Python = Annotated[
     str | None, typer.Option(metavar="PATH", help="The Python that holds the target's runtime.")
+]
+On = Annotated[
+    list[str] | None, option("--on", metavar="ssh://HOST", help="Run the target on this board.")
+]
+Env = Annotated[
+    list[str] | None, option("--env", metavar="NAME=VALUE", help="Set this for the runtime.")
+]
+Recover = Annotated[
+    str | None, option(metavar="COMMAND", help="Power-cycles a hung board, which is {host}.")
 ]
 Timeout = Annotated[
     float, typer.Option(metavar="SECONDS", help="The limit for one load or one inference.")
@@ -62,10 +72,24 @@ def seconds(text: str) -> float:
     return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, clean))
 
 
+def lab(on: list[str] | None, env: list[str] | None, recover: str | None = None) -> "npuvet.Lab":
+    for setting in env or ():
+        if "=" not in setting:
+            raise NpuvetError(f"{setting[:80]!r} has no value. Write --env NAME=VALUE.")
+    variables = dict(setting.split("=", 1) for setting in env or ())
+    return npuvet.Lab(on=on or (), env=variables, recover=recover)
+
+
 def to_repeat(
-    target: str | None, python: str | None, precision: str, tolerance: float, timeout: float
+    target: str | None,
+    python: str | None,
+    env: list[str] | None,
+    precision: str,
+    tolerance: float,
+    timeout: float,
 ) -> list[str]:
-    """The options that are not at their defaults, as words of a command."""
+    """The options that are not at their defaults, as words of a command. Each result has its own
+    board."""
     settings = {
         "--target": (target, None),
         "--python": (python, None),
@@ -74,7 +98,8 @@ def to_repeat(
         "--timeout": (timeout, TIMEOUT),
     }
     changed = {name: value for name, (value, default) in settings.items() if value != default}
-    return [word for name, value in changed.items() for word in (name, str(value))]
+    pairs = [*changed.items(), *(("--env", setting) for setting in env or ())]
+    return [word for name, value in pairs for word in (name, str(value))]
 
 
 def print_json(record: object) -> None:

@@ -33,6 +33,9 @@ def run(
     source: model_options.Source = None,
     timeout: options.Timeout = options.TIMEOUT,
     python: options.Python = None,
+    on: options.On = None,
+    env: options.Env = None,
+    recover: options.Recover = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a model on your files, and show or save its outputs. It judges nothing.
@@ -58,6 +61,7 @@ def run(
             reference=model_options.reference(source),
             target=target,
             python=python,
+            lab=options.lab(on, env, recover),
             timeout=timeout,
         )
     except npuvet.DeviceError as error:

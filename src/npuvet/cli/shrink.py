@@ -23,6 +23,9 @@ def shrink(
     ] = "60s",
     timeout: options.Timeout = options.TIMEOUT,
     python: options.Python = None,
+    on: options.On = None,
+    env: options.Env = None,
+    recover: options.Recover = None,
     out: Annotated[
         Path | None, options.option(metavar="DIR", help="Write a reproducer to this folder.")
     ] = None,
@@ -32,6 +35,7 @@ def shrink(
 
     Example: npuvet shrink conv2d/int8/input=1x9x9x32/kernel=3x3/filters=24 -t litert-gpu
     """
+    from npuvet.reports.notices import on_board
     from npuvet.reports.records import result_record
 
     shrunk = npuvet.shrink_case(
@@ -39,6 +43,7 @@ def shrink(
         npuvet.Criteria(precision=precision, tolerance=tolerance),
         target=target,
         python=python,
+        lab=options.lab(on, env, recover),
         timeout=timeout,
         duration=options.seconds(duration),
         out=out,
@@ -55,8 +60,9 @@ def shrink(
     lines.append(
         f"{shrunk.result.verdict} after {shrunk.tries:,} tries in {shrunk.seconds:.1f} s{ending}"
     )
-    words = options.to_repeat(target, python, precision, tolerance, timeout)
-    lines.append(f"repeat: {shlex.join(['npuvet', 'ops', shrunk.case, *words])}")
+    board = on_board(shrunk.result)
+    words = options.to_repeat(target, python, env, precision, tolerance, timeout)
+    lines.append(f"repeat: {shlex.join(['npuvet', 'ops', shrunk.case, *words, *board])}")
     if out:
         lines.append(f"reproducer: {out}")
     print(printable("\n  ".join([shrunk.case, *lines])))

@@ -46,6 +46,9 @@ def soak(
     no_fallback: options.NoFallback = False,
     timeout: options.Timeout = options.TIMEOUT,
     python: options.Python = None,
+    on: options.On = None,
+    env: options.Env = None,
+    recover: options.Recover = None,
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
@@ -83,6 +86,7 @@ def soak(
                 use_reference=not no_reference,
                 target=target,
                 python=python,
+                lab=options.lab(on, env, recover),
                 timeout=timeout,
                 out=out,
                 progress=progress,

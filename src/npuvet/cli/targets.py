@@ -7,12 +7,17 @@ from npuvet.cli import options
 from npuvet.reports.text import printable
 
 
-def targets(python: options.Python = None, as_json: options.Json = False) -> None:
+def targets(
+    python: options.Python = None,
+    on: options.On = None,
+    env: options.Env = None,
+    as_json: options.Json = False,
+) -> None:
     """List the targets: which can run here, and how to get the rest.
 
     Example: npuvet targets --python /opt/vendor/bin/python3
     """
-    statuses = npuvet.list_targets(python=python)
+    statuses = npuvet.list_targets(python=python, lab=options.lab(on, env))
     if as_json:
         options.print_json({"targets": [dataclasses.asdict(status) for status in statuses]})
         return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import platform
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 import numpy as np
 
-from . import batches, wire
+from . import batches, plugin, wire
 from .target import RefusedError, Session, Target, UnavailableError
 from .targets import TARGETS
 
@@ -42,7 +43,7 @@ class _Agent:
                 if (action := request.pop("do")) == "close":
                     break
                 if action == "open":
-                    self._open(request["target"], request["options"])
+                    self._open(**request)
                 elif action == "trial":
                     self._start_trial(arrays, **request)
                 else:
@@ -64,18 +65,19 @@ class _Agent:
         fields = method(arrays, **request)
         self._reply("done", arrays[given:], **fields)
 
-    def _open(self, name: str, options: dict[str, str] | None) -> None:
-        """With no options, only look for the runtime."""
+    def _open(self, target: str, options: dict[str, str] | None, source: str | None) -> None:
+        """With no options, only look for the runtime. A plug-in comes as its `source`."""
         try:
-            versions = TARGETS[name].versions()
+            kind = TARGETS[target] if source is None else plugin.loaded(target, source)
+            versions = kind.versions()
             if options is not None:
-                self._target = TARGETS[name](options)
+                self._target = kind(options)
                 versions.update(self._target.driver())
         except UnavailableError as error:
             self._reply("unavailable", message=str(error))
             return
         versions.update(python=platform.python_version(), numpy=np.__version__)
-        self._reply("opened", versions=versions, hardware=_hardware())
+        self._reply("opened", versions=versions, hardware=_hardware(), boot=_boot())
 
     def _start_trial(
         self, arrays: list[Any], runs: int, worker: int | None, regardless: bool, anew: bool
@@ -157,6 +159,12 @@ class _Agent:
     def _send(self, pieces: Sequence[Any]) -> None:
         self._replies.writelines(pieces)
         self._replies.flush()
+
+
+def _boot() -> str:
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read()
+    return ""
 
 
 def _hardware() -> dict[str, str]:

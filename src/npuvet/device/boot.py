@@ -7,13 +7,20 @@ import importlib
 import os
 import resource
 import select
+import shutil
 import signal
 import sys
+import tempfile
 import threading
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 PACKAGE = "npuvet_device"
+
+# Over ssh, only these tell the host that the link is whole. A login may print all sorts before the
+# first, and ssh's own exit status may just as well be the agent's.
+GREETING = b"\0npuvet begins\0"
+FAREWELL = b"\0npuvet ends %d\0"
 
 
 class _SourceImporter:
@@ -37,7 +44,7 @@ class _SourceImporter:
         exec(compile(source, name, "exec"), module.__dict__)
 
 
-def main(sources: dict[str, str]) -> None:
+def main(sources: dict[str, str], is_remote: bool) -> None:
     # `python -c` looks for modules in the current folder first, where users keep all sorts.
     sys.path[:] = [entry for entry in sys.path if entry]
     sys.meta_path.insert(0, _SourceImporter(sources))
@@ -49,33 +56,45 @@ def main(sources: dict[str, str]) -> None:
     # Crashes are routine here, and a core dump can take longer than a whole suite.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
 
+    if is_remote:
+        os.write(replies, GREETING)
+    scratch = None
+    with contextlib.suppress(OSError):  # a board may have nowhere to write, and few targets need to
+        scratch = tempfile.tempdir = tempfile.mkdtemp(prefix="npuvet-")
+
     child = os.fork()
     if child:
         os.close(replies)
-        _supervise(child, requests)
+        _supervise(child, requests, scratch, is_remote)
     os.setpgid(0, 0)
     importlib.import_module(f"{PACKAGE}.agent").serve(requests, replies)
 
 
-def _supervise(child: int, requests: int) -> None:
+def _supervise(child: int, requests: int, scratch: str | None, is_remote: bool) -> None:
     """Exit as the child does, and kill it and all it started when the host closes the link.
 
     This is a process of its own because a hung driver can keep every Python thread from running.
     """
 
-    def kill() -> None:
+    def end(status: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(child, signal.SIGKILL)
+        if scratch:
+            shutil.rmtree(scratch, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            os.write(2, FAREWELL % status if is_remote else b"")
 
-    def kill_on_hangup() -> None:
+    def end_on_hangup() -> None:
         link = select.poll()
-        link.register(requests, select.POLLHUP)
+        # An ssh server may give a socket, of which it closes only one direction.
+        link.register(requests, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
         link.poll()
-        kill()
+        end(128 + signal.SIGKILL)  # at once, since a child that is stuck in the kernel never ends
 
     with contextlib.suppress(OSError):  # the child may have got there first
         os.setpgid(child, child)
-    threading.Thread(target=kill_on_hangup, daemon=True).start()
+    threading.Thread(target=end_on_hangup, daemon=True).start()
     status = os.waitpid(child, 0)[1]
-    kill()
-    os._exit(128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
+    status = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+    end(status)
+    os._exit(status)

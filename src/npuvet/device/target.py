@@ -9,6 +9,9 @@ from typing import Any, ClassVar, Sequence
 
 _POISONS = (0x25, 0x6B)
 
+UNKNOWN_PLACEMENT = {"placement": "unknown"}
+"""For the `driver` of a target that cannot tell whether the CPU ran a model."""
+
 
 class UnavailableError(Exception):
     """The target cannot start here. The message says what to do about it."""
@@ -91,6 +94,7 @@ class Target(abc.ABC):
     resizes: ClassVar[bool] = True  # whether inputs may have other shapes than the file gives
     batches: ClassVar[bool] = False  # whether a session's `batch` may be above 1
     threads: ClassVar[bool] = False  # whether sessions in one process can run at the same time
+    needs_ports: ClassVar[bool] = False  # whether a message with the outputs precedes a model
     required: ClassVar[tuple[str, ...]] = ()
     optional: ClassVar[tuple[str, ...] | None] = ()  # None where any other key is passed on
 

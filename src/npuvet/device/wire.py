@@ -12,7 +12,8 @@ import numpy as np
 _PREFIX = struct.Struct("<4sI")
 _MAGIC = b"npv1"
 _LONGEST_HEADER = 1 << 24
-_MOST_BYTES = 1 << 31
+
+MOST_BYTES = 1 << 31
 
 BEAT = _PREFIX.pack(_MAGIC, 0)
 """A message with nothing in it, which costs almost nothing to send or to read."""
@@ -28,7 +29,9 @@ def encode(header: dict[str, Any], arrays: Sequence[Any] = ()) -> list[memoryvie
     return [memoryview(_PREFIX.pack(_MAGIC, len(text)) + text), *map(_bytes_of, arrays)]
 
 
-def decode(fill: Callable[[memoryview], None]) -> tuple[dict[str, Any], list[Any]]:
+def decode(
+    fill: Callable[[memoryview], object], most_bytes: int = MOST_BYTES
+) -> tuple[dict[str, Any], list[Any]]:
     """Read one message through `fill`, which fills a buffer whole or raises."""
     prefix = bytearray(_PREFIX.size)
     fill(memoryview(prefix))
@@ -44,15 +47,17 @@ def decode(fill: Callable[[memoryview], None]) -> tuple[dict[str, Any], list[Any
         header = dict(header)
         arrays, size = [], 0
         for name, shape in listed:
-            dtype = np.dtype(name)
+            dtype = np.dtype(str(name)[:8])
             if dtype.kind not in "biuf":
                 raise ValueError("an array does not hold numbers")
+            if len(shape) > 32 or not all(isinstance(length, int) for length in shape):
+                raise ValueError("an array has no shape")
             size += dtype.itemsize * abs(math.prod(shape))
-            if size > _MOST_BYTES:
-                raise ValueError("its arrays pass 2 GiB")
+            if size > most_bytes:
+                raise ValueError(f"its arrays pass {most_bytes:,} bytes")
             arrays.append(np.empty(shape, dtype))
-    except (TypeError, ValueError) as error:
-        raise GarbledError(f"a message was malformed: {error}") from None
+    except (TypeError, ValueError, SyntaxError, RecursionError, MemoryError) as error:
+        raise GarbledError(f"a message was malformed: {str(error)[:200]}") from None
     for array in arrays:
         fill(_bytes_of(array))
     return header, arrays

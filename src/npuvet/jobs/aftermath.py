@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,8 +17,8 @@ from npuvet.jobs.shrinker import Shrinker
 from npuvet.jobs.standard import Standard
 from npuvet.jobs.watch import DeviceLostError, Watch
 from npuvet.judge.run import Group
-from npuvet.judge.verdict import Verdict
-from npuvet.link.device import Connection, Device
+from npuvet.judge.verdict import Result, Verdict
+from npuvet.link.device import DEADLY, Connection, Device
 from npuvet.suites.catalog import find_case
 
 _FOLDER = "reproducers"
@@ -27,29 +27,39 @@ _LONGEST = 3  # seconds for one group, so that a lone failure does not take the 
 
 def shrunk(
     groups: Sequence[Group],
-    connection: Connection,
+    failures: Sequence[Result],
+    boards: Mapping[str, Connection],
     standard: Standard,
     seconds: float,
     out: Path | None,
 ) -> list[Group]:
-    """The largest groups come first to the time. A hang would take all of it, and gets none."""
-    done = list(groups)
-    places = [n for n, group in enumerate(groups) if group.verdict in (Verdict.FAIL, Verdict.CRASH)]
+    """Each on the board that showed its example. The largest groups come first to the time. A
+    hang would take all of it, and gets none."""
+    done, examples = list(groups), {result.case: result for result in failures}
+    places = [
+        (place, boards[example.board])
+        for place, example in enumerate(examples[group.cases[0]] for group in groups)
+        if example.verdict in (Verdict.FAIL, Verdict.CRASH)
+        and example.board in boards
+        and DEADLY not in example.diagnosis
+    ]
     if out:
         for earlier in (out / _FOLDER).glob(f"*/{reproducer.MANIFEST}"):  # from before a resume
             shutil.rmtree(earlier.parent)
     if not places or not seconds:
         return done
-    brief = replace(connection, timeout=min(connection.timeout, max(seconds, 10)))
-    with (
-        contextlib.closing(Device(brief)) as device,
-        computing(),
-        contextlib.suppress(DeviceLostError, NpuvetError),  # the verdicts stand without this
-    ):
-        environment, watch = device.start(), Watch(device, standard)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(computing())
+        # The verdicts stand without this.
+        stack.enter_context(contextlib.suppress(DeviceLostError, NpuvetError))
+        started = {}
+        for connection in dict.fromkeys(connection for _, connection in places):
+            brief = replace(connection, timeout=min(connection.timeout, max(seconds, 10)))
+            device = stack.enter_context(contextlib.closing(Device(brief)))
+            started[connection] = device.start(), Watch(device, standard)
         deadline = time.monotonic() + seconds
-        for count, place in enumerate(places):
-            left = deadline - time.monotonic()
+        for count, (place, connection) in enumerate(places):
+            left, (environment, watch) = deadline - time.monotonic(), started[connection]
             if left <= 0:
                 break
             share = min(max(left / (len(places) - count), min(left, 1)), max(_LONGEST, seconds / 4))

@@ -48,9 +48,7 @@ def soak_subgraph(
     if not isinstance(whole, Compiled) or whole.format != "xmodel":
         raise NpuvetError(f"{path} is not an .xmodel.")
     (part,) = whole.parts({"subgraph": subgraph})
-    candidate = Candidate(
-        part.label, part, connection_for(part, None, opener.python, opener.timeout)
-    )
+    candidate = Candidate(part.label, part, connection_for(part, None, opener.site, opener.timeout))
     with contextlib.ExitStack() as stack:
         if settings.same_input:
             inputs = _ramp(part, Path(stack.enter_context(tempfile.TemporaryDirectory())))
@@ -70,7 +68,7 @@ def soak_subgraph(
         team = Team(workload, crew, started, rules)
         if settings.saves_inputs:
             stack.callback(files.save_inputs, team, settings.inputs)
-        conductor = stack.enter_context(contextlib.closing(Conductor(criteria, None, None)))
+        conductor = stack.enter_context(contextlib.closing(Conductor(criteria, None, opener.site)))
         return conductor.conduct(Soak, Soaking([team], crew, stress), progress)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from npuvet.formats.model import InexpressibleError
 from npuvet.jobs.detective import Detective
@@ -29,12 +30,16 @@ def examine(
     """Each case's result, in order and as soon as the device has given it."""
     waiting = deque(cases)
     while waiting:
-        yield from (
-            detective.annotated(each, settled(each, watch.attempt, expectations))
-            if isinstance(each, Trial)
-            else each
-            for each in _next_group(waiting, standard, expectations)
-        )
+        for prepared in next_group(waiting, standard, expectations):
+            yield concluded(prepared, watch, expectations, detective)
+
+
+def concluded(
+    prepared: Trial | Result, watch: Watch, expectations: Expectations, detective: Detective
+) -> Result:
+    if isinstance(prepared, Result):
+        return prepared
+    return detective.annotated(prepared, settled(prepared, watch.attempt, expectations))
 
 
 def settled(
@@ -42,11 +47,14 @@ def settled(
 ) -> Result:
     """Tries it again if the first result is a surprise."""
     first = attempt(trial)
-    second = attempt(trial) if expectations.needs_second_try(first) else None
-    return expectations.settle(first, second)
+    if not expectations.needs_second_try(first) or trial.outcome.is_deadly:
+        return expectations.settle(first)
+    second = attempt(trial)
+    incidents = (*first.incidents, *second.incidents)
+    return replace(expectations.settle(first, second), incidents=incidents)
 
 
-def _next_group(
+def next_group(
     waiting: deque[Case], standard: Standard, expectations: Expectations
 ) -> list[Trial | Result]:
     """Take cases and prepare their trials, or the results of those that are skipped.

@@ -13,6 +13,7 @@ from npuvet.formats.compiled import Compiled
 from npuvet.formats.network import Edge, Network, Ports
 from npuvet.jobs.criteria import StrPath
 from npuvet.jobs.inputs.options import chosen_shapes
+from npuvet.jobs.lab import Lab, sole_site
 from npuvet.jobs.matching import connection_for, sole_part
 from npuvet.jobs.models import Opener, Reference
 from npuvet.link.device import Connection, Device, Ending
@@ -27,10 +28,12 @@ def inspect_model(
     reference: Reference | None = None,
     target: str | None = None,
     python: StrPath | None = None,
+    lab: Lab | None = None,
     timeout: float = Connection.timeout,
 ) -> Inspection:
     """Describe a model, as `npuvet inspect` does. Only a `target` makes it load a runtime."""
-    model = Opener(target, reference, python, timeout).open(Path(path))
+    site = sole_site(python, lab)
+    model = Opener(target, reference, site, timeout).open(Path(path))
     given = chosen_shapes(model, shapes or {})
     if isinstance(model, Compiled):
         inspection = _of_compiled(os.fspath(path), model)
@@ -39,7 +42,7 @@ def inspect_model(
     if target is None:
         return inspection
     part = sole_part(model, target)
-    connection = connection_for(part, target, python, timeout)
+    connection = connection_for(part, target, site, timeout)
     return replace(inspection, delegation=_delegation(part, connection))
 
 

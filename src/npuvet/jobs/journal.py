@@ -20,6 +20,7 @@ from npuvet.judge.expectations import Baseline, Expectations
 from npuvet.judge.load import Load
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import Result
+from npuvet.link.device import LinkLostError
 from npuvet.reports import deqp
 from npuvet.reports.folder import RunFolder
 
@@ -108,6 +109,8 @@ class Journal:
             return ended(in_order=True)
         except DeviceLostError as error:
             return ended(stopped=str(error), device_lost=True)
+        except LinkLostError as error:
+            return ended(stopped=str(error), cut_off=True)
         except KeyboardInterrupt:
             raise RunInterrupted(ended(stopped="interrupted.")) from None
         except OSError as error:  # from `progress`, whose terminal has gone

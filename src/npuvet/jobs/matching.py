@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 
 from npuvet.errors import NpuvetError
 from npuvet.formats.compiled import Compiled, ModelFile
 from npuvet.formats.network import Ports
-from npuvet.jobs.criteria import StrPath
 from npuvet.link.device import Connection
+from npuvet.link.site import Site
 from npuvet.link.spec import TargetSpec
 from npuvet.tensor import Array
 
 
-def connection_for(
-    model: Ports, target: str | None, python: StrPath | None, timeout: float
-) -> Connection:
+def connection_for(model: Ports, target: str | None, site: Site, timeout: float) -> Connection:
     spec = TargetSpec.for_model(target, model.format)
     if spec.format != model.format:
         raise NpuvetError(
@@ -25,10 +23,9 @@ def connection_for(
             "Give another --target, or none for the format's own."
         )
     if isinstance(model, Compiled):
-        spec = TargetSpec(
-            spec.name, tuple({**dict(spec.options), **model.target_options()}.items())
-        )
-    return Connection(spec, os.fspath(python) if python else None, timeout)
+        options = {**dict(spec.options), **model.target_options()}
+        spec = replace(spec, options=tuple(options.items()))
+    return Connection(spec, site, timeout)
 
 
 def parts_of(model: ModelFile, target: str | None) -> Sequence[ModelFile]:
@@ -41,7 +38,7 @@ def parts_of(model: ModelFile, target: str | None) -> Sequence[ModelFile]:
 def sole_part(model: ModelFile, target: str | None) -> ModelFile:
     first, *others = parts = parts_of(model, target)
     if others:
-        raise choice_error([connection_for(part, target, None, 1).target for part in parts])
+        raise choice_error([connection_for(part, target, Site(), 1).target for part in parts])
     return first
 
 

@@ -11,6 +11,7 @@ from npuvet.errors import NpuvetError
 from npuvet.formats import reading
 from npuvet.formats.compiled import Compiled, ModelFile
 from npuvet.jobs.criteria import StrPath
+from npuvet.link.site import Site
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Reference:
 class Opener:
     target: str | None
     reference: Reference | None
-    python: StrPath | None
+    site: Site
     timeout: float
 
     def is_model(self, folder: Path) -> bool:

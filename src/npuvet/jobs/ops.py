@@ -7,17 +7,18 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from npuvet import formats
 from npuvet.errors import NpuvetError
-from npuvet.jobs import aftermath
 from npuvet.jobs.cache import DEFAULT_MEGABYTES, Cache
+from npuvet.jobs.cluster import Cluster
 from npuvet.jobs.criteria import Criteria, StrPath, read_precision
 from npuvet.jobs.journal import Journal, digest, read_expectations, require_folder
+from npuvet.jobs.lab import Lab, sites
 from npuvet.jobs.pool import Pool
 from npuvet.jobs.selection import Cases, Selection
 from npuvet.jobs.standard import Standard
@@ -41,6 +42,8 @@ def run_ops(
     *,
     target: str = "xnnpack",
     python: StrPath | None = None,
+    lab: Lab | None = None,
+    cluster: str | None = None,
     timeout: float = Connection.timeout,
     jobs: int | None = None,
     duration: float | None = None,
@@ -60,9 +63,9 @@ def run_ops(
     """
     started = time.monotonic()
     selection, criteria = selection or Selection(), criteria or Criteria()
-    connection = Connection(
-        TargetSpec.for_cases(target), os.fspath(python) if python else None, timeout
-    )
+    spec = TargetSpec.for_cases(target)
+    connections = [Connection(spec, site, timeout) for site in sites(python, lab)]
+    connection = connections[0]
     _check(jobs, duration, shrink)
     require_folder(out, resume)
     if duration and selection.ids:
@@ -74,7 +77,7 @@ def run_ops(
     with contextlib.ExitStack() as stack:
         if store:
             stack.callback(store.trim)
-        pool = Pool(min(jobs or _default_jobs(), len(selection.ids) or MOST_JOBS), connection)
+        pool = _pool(connections, cluster, jobs, len(selection.ids) or MOST_JOBS)
         stack.callback(pool.close)
         formats.writer(standard.format)  # or each case would find that it is not installed
         cases = Cases(selection)
@@ -100,9 +103,9 @@ def run_ops(
         def conclude(ended: Run, may_use_device: bool) -> Run:
             found = groups(ended.results)
             if may_use_device:
-                pool.close()  # some devices take one process at a time
                 folder = None if out is None else Path(out)
-                found = aftermath.shrunk(found, connection, standard, shrink, folder)
+                found = pool.shrunk(found, ended.unexpected, standard, shrink, folder)
+            ended = pool.roster.added_to(ended)
             return replace(ended, groups=found, rounding=rounding.common(ended.results))
 
         done = {result.case for result in earlier}
@@ -117,6 +120,20 @@ def run_ops(
             progress=progress,
             conclude=conclude,
         )
+
+
+def _pool(
+    connections: Sequence[Connection], cluster: str | None, jobs: int | None, cases: int
+) -> Pool | Cluster:
+    site = connections[0].site
+    if cluster is not None:
+        if site.board or jobs:
+            raise NpuvetError("--cluster takes no --on or --jobs: its workers are the boards.")
+        return Cluster(cluster, connections[0])
+    count = min(jobs or (1 if site.board or site.recover else _default_jobs()), cases)
+    if count * len(connections) > MOST_JOBS:
+        raise NpuvetError(f"the jobs of all boards together are at most {MOST_JOBS}.")
+    return Pool(count, connections)
 
 
 def _witness(results: list[Result]) -> str | None:
@@ -143,7 +160,7 @@ def _default_jobs() -> int:
 def _settings(connection: Connection, selection: Selection, cases: Cases) -> dict[str, Any]:
     return {
         "target": str(connection.target),
-        "python": connection.python,
+        **connection.site.settings,
         "suite": cases.suite,
         "pattern": selection.pattern,
         "shard": "{}/{}".format(*selection.shard),

@@ -11,6 +11,7 @@ from npuvet.formats import tensor_files
 from npuvet.jobs.case import write_case_files
 from npuvet.jobs.shrinker import Failure
 from npuvet.jobs.standard import Standard
+from npuvet.link import ports
 from npuvet.link.device import Connection, Environment
 from npuvet.version import __version__
 
@@ -28,7 +29,7 @@ def write(
     """The case's own files, what the device gave, and a script. Settings stay out of its code."""
     trial, target = failure.trial, connection.target
     write_case_files(trial.case, folder, standard.arithmetic, standard.format)
-    manifest = {
+    manifest: dict[str, object] = {
         "format": FORMAT,
         "case": trial.case.id,
         "verdict": failure.result.verdict,
@@ -39,6 +40,8 @@ def write(
         "versions": {"npuvet": __version__, **environment.versions},
         "hardware": environment.hardware,
     }
+    if target.kind.needs_ports:
+        manifest["outputs"] = ports.outputs(trial.model.content, target.format)
     scripts = resources.files("npuvet.device") / "scripts"
     parts = [(scripts / f"{name}.txt").read_text("utf-8") for name in ("main", target.kind.script)]
     names = [tensor.name for tensor in trial.problem.graph.outputs]
@@ -46,6 +49,8 @@ def write(
         for number, outputs in enumerate(trial.outcome.runs, start=1):
             arrays = dict(zip(names, map(trial.model.from_graph, outputs), strict=False))
             tensor_files.write_archive(folder / f"actual-{number}.npz", arrays)
+        if target.plugin:
+            (folder / "target.py").write_text(target.plugin.source, "utf-8")
         (folder / "reproduce.py").write_text(parts[0].replace("# LOAD\n", parts[1]), "utf-8")
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
     except OSError as error:

@@ -14,6 +14,7 @@ from npuvet.jobs.criteria import StrPath
 from npuvet.jobs.execution import execute
 from npuvet.jobs.inputs import loading
 from npuvet.jobs.inputs.options import Inputs, require_plain
+from npuvet.jobs.lab import Lab, sole_site
 from npuvet.jobs.matching import connection_for, require_shapes, sole_part
 from npuvet.jobs.models import Opener, Reference
 from npuvet.link.device import Connection, Device, Ending
@@ -34,17 +35,19 @@ def run_model(
     reference: Reference | None = None,
     target: str | None = None,
     python: StrPath | None = None,
+    lab: Lab | None = None,
     timeout: float = Connection.timeout,
 ) -> Inference:
     """Run a model on files, as `npuvet run` does. It judges nothing.
 
     Outputs are dequantized unless `raw`. Raises NpuvetError or DeviceError.
     """
-    network = sole_part(Opener(target, reference, python, timeout).open(Path(path)), target)
+    site = sole_site(python, lab)
+    network = sole_part(Opener(target, reference, site, timeout).open(Path(path)), target)
     require_plain(network)
     if not inputs.files:
         raise NpuvetError("give the model's inputs with --input. `npuvet inspect` lists them.")
-    connection = connection_for(network, target, python, timeout)
+    connection = connection_for(network, target, site, timeout)
     spec, loaded = connection.target, loading.load(network, inputs)
     samples = [each.arrays for each in loaded]
     require_shapes(spec, network, samples)

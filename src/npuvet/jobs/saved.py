@@ -13,7 +13,7 @@ from typing import Any
 from npuvet.errors import NpuvetError
 from npuvet.judge.check import EXPECT, WHOLE, Check
 from npuvet.judge.load import Bench, Soak, Track
-from npuvet.judge.run import Group, Run
+from npuvet.judge.run import Board, Group, Run
 from npuvet.judge.verdict import Result
 from npuvet.reports.folder import FORMAT, TRACKS
 from npuvet.reports.groups import groups
@@ -33,6 +33,8 @@ class _Summary:
     stopped: str | None
     cases: int = 0
     device_lost: bool = False
+    cut_off: bool = False
+    boards: Sequence[Board] = ()
     stale_baseline: Sequence[str] = ()
     groups: Sequence[Group] = ()
     rounding: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -64,6 +66,8 @@ def read_run(folder: Path) -> SavedRun:
         "seconds": summary.seconds,
         "stopped": summary.stopped,
         "device_lost": summary.device_lost,
+        "cut_off": summary.cut_off,
+        "boards": summary.boards,
         "stale_baseline": summary.stale_baseline,
         "groups": summary.groups,
         "rounding": summary.rounding,

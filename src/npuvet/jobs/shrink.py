@@ -15,6 +15,7 @@ from npuvet.jobs.check import revisiting
 from npuvet.jobs.computing import computing
 from npuvet.jobs.criteria import Criteria, StrPath, read_precision
 from npuvet.jobs.detective import explained
+from npuvet.jobs.lab import Lab, sole_site
 from npuvet.jobs.shrinker import Failure, Shrinker
 from npuvet.jobs.standard import Standard
 from npuvet.jobs.watch import DeviceLostError, Watch
@@ -48,6 +49,7 @@ def shrink_case(
     *,
     target: str | None = None,
     python: StrPath | None = None,
+    lab: Lab | None = None,
     timeout: float = Connection.timeout,
     duration: float = SECONDS,
     out: StrPath | None = None,
@@ -66,7 +68,7 @@ def shrink_case(
     if given and given.impossible:
         raise NpuvetError(f"{given.id} has no model: {given.impossible}.")
     spec = TargetSpec.for_model(target, saved.format) if saved else TargetSpec.for_cases(target)
-    connection = Connection(spec, os.fspath(python) if python else None, timeout)
+    connection = Connection(spec, sole_site(python, lab), timeout)
     arithmetic = Arithmetic(read_precision(criteria.precision), spec.via_float)
     standard = Standard(spec.format, arithmetic, criteria.tolerance)
 

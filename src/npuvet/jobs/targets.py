@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from npuvet.device.targets import TARGETS
 from npuvet.errors import NpuvetError
 from npuvet.jobs.criteria import StrPath
-from npuvet.link.device import Connection, Device
-from npuvet.link.spec import TargetSpec, usage
+from npuvet.jobs.lab import Lab, sole_site
+from npuvet.link.device import Connection, Device, LinkLostError
+from npuvet.link.spec import TargetSpec, names, usage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,26 +26,25 @@ class TargetStatus:
     """Why it is not available, and how to get it."""
 
 
-def list_targets(*, python: StrPath | None = None) -> list[TargetStatus]:
+def list_targets(*, python: StrPath | None = None, lab: Lab | None = None) -> list[TargetStatus]:
     """Look for each target's runtime, in an agent under `python` or else this interpreter."""
+    site = sole_site(python, lab)
 
     def probe(name: str) -> TargetStatus:
-        kind, versions, problem = TARGETS[name], {}, ""
-        connection = Connection(TargetSpec(name), os.fspath(python) if python else None)
-        try:
-            with contextlib.closing(Device(connection)) as device:
-                versions = device.start(only_probe=True).versions
-        except NpuvetError as error:
-            problem = str(error).partition("\n  | ")[0]  # without the runtime's own output
-        return TargetStatus(
-            name=name,
-            usage=usage(kind),
-            summary=kind.summary,
-            formats=kind.formats,
-            available=not problem,
-            versions=versions,
-            problem=problem,
+        status = TargetStatus(
+            name=name, usage=name, summary="", formats=(), available=False, versions={}, problem=""
         )
+        try:
+            kind = (spec := TargetSpec.named(name)).kind
+            status = replace(status, usage=usage(kind), summary=kind.summary, formats=kind.formats)
+            with contextlib.closing(Device(Connection(spec, site))) as device:
+                versions = device.start(only_probe=True).versions
+            return replace(status, available=True, versions=versions)
+        except LinkLostError:
+            raise
+        except NpuvetError as error:  # without the runtime's own output
+            return replace(status, problem=str(error).partition("\n  | ")[0])
 
-    with ThreadPoolExecutor() as threads:
-        return list(threads.map(probe, TARGETS))
+    # An ssh server turns away more than ten logins at a time, and a board has little memory.
+    with ThreadPoolExecutor(2 if site.board else None) as threads:
+        return list(threads.map(probe, names()))

@@ -28,6 +28,7 @@ from npuvet.judge.check import ModelResult
 from npuvet.judge.expectations import Expectations
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.link.device import Connection
+from npuvet.link.site import Site
 from npuvet.link.spec import TargetSpec
 from npuvet.precision import Arithmetic
 from npuvet.reports.check import model_lines
@@ -67,7 +68,7 @@ class Tester:
         self,
         target: TargetSpec,
         *,
-        python: str | None,
+        site: Site,
         timeout: float,
         tolerance: float,
         cache: bool,
@@ -82,7 +83,7 @@ class Tester:
         )
         self._dump = dump
         self._target, self._stack = target, contextlib.ExitStack()
-        connection = Connection(target, python, timeout)
+        connection = Connection(target, site, timeout)
         self._rig = Rig.start(connection, self._standard, Expectations(), self._stack)
         self._stack.enter_context(computing())
 

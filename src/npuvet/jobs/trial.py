@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from functools import cached_property, partial
 from typing import Any
@@ -50,9 +51,9 @@ class Trial:
             model = self.model
         except InexpressibleError as error:
             return result_for(self.case, Verdict.SKIP, str(error))
-        device.submit(
-            model.content, [list(map(model.from_graph, run)) for run in self.problem.runs]
-        )
+        runs = [list(map(model.from_graph, run)) for run in self.problem.runs]
+        each = sum(math.prod(x.shape) * x.dtype.numpy.itemsize for x in self.problem.graph.outputs)
+        device.submit(model.content, runs, output_bytes=each * len(runs))
         expected = self.expected  # computed while the device works
         self.outcome = device.collect()
         self.outcome.runs = [list(map(model.to_graph, run)) for run in self.outcome.runs]

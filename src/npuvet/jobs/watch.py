@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from npuvet.errors import NpuvetError
 from npuvet.jobs.standard import Standard
 from npuvet.jobs.trial import Trial
 from npuvet.judge.verdict import Result, Verdict
-from npuvet.link.device import Device, Ending, Outcome
+from npuvet.link.device import Device, Ending, LinkLostError, Outcome
 from npuvet.suites.catalog import find_case
 
 _BROKEN = (Ending.CRASH, Ending.TIMEOUT, Ending.ERROR)
@@ -52,22 +53,33 @@ class Watch:
         self._broken_tries = 0
 
     def attempt(self, trial: Triable) -> Result:
-        """Raises DeviceLostError in place of a result that the case is not to blame for."""
+        """Raises DeviceLostError or LinkLostError in place of a result that the case is not to
+        blame for."""
+        result, device = self._attempt(trial), self._device
+        incidents, device.incidents = tuple(device.incidents), []
+        board = device.connection.site.board
+        return replace(result, board=board, incidents=incidents) if board or incidents else result
+
+    def _attempt(self, trial: Triable) -> Result:
         try:
             result = self._try(trial)
+        except LinkLostError:
+            raise
         except NpuvetError:  # its agent would not start again
             self._require_alive([self._witness or trial], trial)
             result = self._try(trial)
         if trial.outcome.runs or result.verdict is Verdict.SKIP:
             return result
-        self._broken_tries += trial.outcome.ending in _BROKEN
+        is_broken, was_dead = trial.outcome.ending in _BROKEN, False
+        self._broken_tries += is_broken
         if self._witness:
-            self._require_alive([self._witness], trial)
+            was_dead = self._require_alive([self._witness], trial)
         elif self._broken_tries > _BROKEN_TRIES:
             self._broken_tries = 0
             simplest = [Trial(find_case(name), self._standard) for name in _SIMPLEST]
-            self._require_alive(simplest, trial)
-        return result
+            was_dead = self._require_alive(simplest, trial)
+        # A crash or a hang stands, and gets its second try. A fallback would get none.
+        return self._try(trial) if was_dead and not is_broken else result
 
     def _try(self, trial: Triable) -> Result:
         result = trial.attempt(self._device)
@@ -75,18 +87,33 @@ class Watch:
             self._witness, self._witness_seconds = trial, result.seconds
         return result
 
-    def _require_alive(self, witnesses: Sequence[Triable], last: Triable) -> None:
+    def _require_alive(self, witnesses: Sequence[Triable], last: Triable) -> bool:
+        """Tells whether it was dead, and has been recovered."""
         if self._symptom(witnesses) is None:
-            return
+            return False
         self._device.close()
         time.sleep(_RECOVERY_SECONDS)
-        if (symptom := self._symptom(witnesses)) is not None:
-            tried = "a case that it ran before" if self._witness else "the simplest of cases"
-            raise DeviceLostError(
-                f"the device is dead. Even after a restart it does not run {tried}: {symptom}\n"
-                f"It was lost at {last.name}, which has no verdict.\n"
-                "Reset the device and use --resume. If that case kills it, add it to --skips."
-            )
+        site = self._device.connection.site
+        with site.turn():
+            if (symptom := self._symptom(witnesses)) is None:
+                return False
+            if site.recover and (symptom := self._symptom_after_recovery(witnesses)) is None:
+                return True
+        tried = "a case that it ran before" if self._witness else "the simplest of cases"
+        cure = "--recover" if site.recover else "a restart"
+        raise DeviceLostError(
+            f"the device is dead. Even after {cure} it does not run {tried}: {symptom}\n"
+            f"It was lost at {last.name}, which has no verdict.\n"
+            "Reset the device and use --resume. If that case kills it, add it to --skips."
+        )
+
+    def _symptom_after_recovery(self, witnesses: Sequence[Triable]) -> str | None:
+        try:
+            complaint = self._device.recover()
+        except NpuvetError as error:
+            return str(error)
+        symptom = self._symptom(witnesses)
+        return symptom and f"{symptom}\n{complaint}".strip()
 
     def _symptom(self, witnesses: Sequence[Triable]) -> str | None:
         """What shows that the device is dead, unless it runs one of these."""
@@ -94,6 +121,8 @@ class Watch:
         for trial in witnesses:
             try:
                 result = self._try(trial)
+            except LinkLostError:
+                raise
             except NpuvetError as error:
                 return str(error)
             if trial.outcome.runs:

@@ -10,9 +10,10 @@ from multiprocessing.connection import Connection as Link
 from typing import Any
 
 from npuvet.errors import NpuvetError
+from npuvet.jobs.ahead import Ahead
 from npuvet.jobs.computing import computing
 from npuvet.jobs.detective import Detective
-from npuvet.jobs.examiner import examine
+from npuvet.jobs.examiner import concluded, examine
 from npuvet.jobs.watch import DeviceLostError, Watch
 from npuvet.link.device import Device
 
@@ -35,6 +36,11 @@ def _serve(link: Any) -> None:
         link.send(environment)
         gc.set_threshold(20000)  # a lot of cases is many objects, and next to no cycles
         gc.freeze()  # or each collection would walk all of NumPy and the schema again
+        if device.connection.site.board:
+            ahead = Ahead(link, standard, expectations)
+            device.meanwhile = ahead.prepare
+            for prepared in ahead:
+                link.send(concluded(prepared, watch, expectations, detective))
         while True:
             for result in examine(link.recv(), watch, standard, expectations, detective):
                 link.send_bytes(pickle.dumps(result))  # `send` sets up a pickler each time

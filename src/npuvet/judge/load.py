@@ -130,6 +130,11 @@ class Track:
     timing: Timing | None = None
 
     @property
+    def where(self) -> str:
+        """What follows its model's or its target's name."""
+        return f" on {self.result.board}" * bool(self.result.board)
+
+    @property
     def runs(self) -> int:
         return sum(worker.runs for worker in self.workers)
 
@@ -154,6 +159,8 @@ class Load(Run):
             Verdict.FAIL if r.unexpected and r.verdict is Verdict.UNSUPPORTED else r.verdict
             for r in self.results
         }
+        if self.cut_off:  # a pass on the other boards is not one of the whole
+            verdicts -= {Verdict.PASS}
         return next((verdict for verdict in _GRAVEST if verdict in verdicts), Verdict.SKIP)
 
 

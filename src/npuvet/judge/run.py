@@ -29,6 +29,15 @@ class Group:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Board:
+    name: str
+    versions: Mapping[str, str] = field(default_factory=dict)
+    hardware: Mapping[str, str] = field(default_factory=dict)
+    lost: str = ""
+    """Why it left the run, or never joined it."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Run:
     command: ClassVar[str] = "ops"
 
@@ -41,6 +50,9 @@ class Run:
     stopped: str | None = None
     """Why it ended with cases still to run."""
     device_lost: bool = False
+    cut_off: bool = False
+    """Whether it could not be finished, since boards were out of reach."""
+    boards: Sequence[Board] = ()
     stale_baseline: Sequence[str] = ()
     """Entries of the baseline that name no case."""
     groups: Sequence[Group] = ()
@@ -58,10 +70,11 @@ class Run:
 
     @property
     def exit_status(self) -> int:
-        """0 if all was as expected, 1 if not, and 2 if nothing was tested."""
+        """0 if all was as expected, 1 if not, and 2 if nothing was tested or it was cut off."""
         if self.device_lost or self.unexpected:
             return 1
-        return 2 if all(result.verdict in UNTESTED for result in self.results) else 0
+        is_untested = all(result.verdict in UNTESTED for result in self.results)
+        return 2 if self.cut_off or is_untested else 0
 
     @property
     def ok(self) -> bool:

@@ -124,3 +124,9 @@ class Result:
     """The runtime that stood in for exact arithmetic, or what a compiled model was held to."""
     agreements: tuple[Agreement, ...] = ()
     warnings: tuple[str, ...] = ()
+    board: str = ""
+    """Where it ran, unless that was this machine."""
+    passes_on: str = ""
+    """For a failure, another board on which it was then tried, and passed."""
+    incidents: tuple[str, ...] = ()
+    """What befell the link or the board meanwhile."""

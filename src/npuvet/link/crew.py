@@ -3,31 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from npuvet.device import wire
 from npuvet.device.load.answers import Leeway
-from npuvet.link.device import AgentLostError, Connection, Device, Ending, Environment, Outcome
+from npuvet.link import replies
+from npuvet.link.agent import Agent, AgentLostError
+from npuvet.link.device import Connection, Device, Ending, Environment, LinkLostError, Outcome
+from npuvet.link.replies import Found, State, Vitals
 from npuvet.tensor import Array
 
 Arrays = Sequence[Array]
 
-
-@dataclass(frozen=True, kw_only=True)
-class State:
-    """Of one worker. Counts are since it was hired, and `bins` since the last poll."""
-
-    number: int
-    is_running: bool
-    runs: int
-    busy: float
-    """How long it has been inside the runtime, if it is there."""
-    stage: str
-    error: str
-    kinds: Mapping[str, int]
-    bins: Sequence[tuple[int, int]]
-    counters: Mapping[str, float]
+_STAGE = "under load"
+_STEPS = 3  # of one run, each of which may take the timeout: closing, loading and running
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,9 +30,9 @@ class Pulse:
     seconds: float
     """Since `go`, or from then until its last worker stopped."""
     workers: Sequence[State]
-    mismatches: Sequence[tuple[dict[str, Any], Arrays]]
+    mismatches: Sequence[tuple[Found, Arrays]]
     """Each with its outputs, if it is among those that are kept."""
-    vitals: Mapping[str, Any]
+    vitals: Vitals
 
 
 class WorkersLostError(Exception):
@@ -50,43 +43,71 @@ class WorkersLostError(Exception):
         self.workers, self.ending, self.log = workers, cause.ending, cause.log
 
 
+@dataclass
+class _Worker:
+    device: Device
+    cycle: Collection[int] = ()
+    runs: int = 0
+    last_run: float = math.inf
+
+
+@dataclass
+class _Shift:
+    """From one `go` on."""
+
+    end: float = math.inf
+    advanced: float = field(default_factory=time.monotonic)
+    """When a worker was last seen to have made a run."""
+
+
 class Crew:
-    """Workers share an agent, as threads, unless their target or `processes` says otherwise."""
+    """The workers on one board. They share an agent, as threads, unless their target or
+    `processes` says otherwise. A lost link raises LinkLostError, and then all are gone."""
 
     def __init__(self, *, processes: bool = False, lock: bool = False) -> None:
         self._processes, self._wants_lock = processes, lock
         self._lock_paths: Sequence[str] = ()
-        self._agents: dict[Device, Connection] = {}
-        self._workers: dict[int, Device] = {}
-        self._hired = 0
+        self._devices: list[Device] = []
+        self._workers: dict[int, _Worker] = {}
+        self._hired, self._shift = 0, _Shift()
+        self._cut_off: Device | None = None
 
     def is_threaded(self, connection: Connection) -> bool:
         return connection.target.kind.threads and not self._processes
 
     def start(self, connection: Connection) -> Environment:
         """Starts the agent that the next worker of this target gets. Raises NpuvetError."""
-        self._agents[device := Device(connection)] = connection
-        try:
-            return device.start()
-        except BaseException:
-            del self._agents[device]
-            raise
+        device = Device(connection)
+        environment = device.start()
+        self._devices.append(device)
+        return environment
+
+    def reconnect(self) -> tuple[bool, str]:
+        """After a lost link: whether the board had gone down, and what happened in words."""
+        self.close()
+        device, self._lock_paths = self._cut_off, ()
+        if device is None:
+            raise LinkLostError("the link was lost before any worker had started.")
+        had_gone_down = device.reconnect()
+        self._devices.append(device)
+        return had_gone_down, device.incidents.pop()
 
     def hire(
         self, connection: Connection, model: bytes, runs: Sequence[Arrays], *, anew: bool
     ) -> tuple[int, Outcome]:
         """A new worker loads the model and runs these inputs, while no other is running."""
-        taken = () if self.is_threaded(connection) else self._workers.values()
-        free = [x for x, its in self._agents.items() if its == connection and x not in taken]
+        taken = () if self.is_threaded(connection) else self._by_agent(self._workers)
+        free = [x for x in self._devices if x.connection == connection and x not in taken]
         if not free:
             self.start(connection)
-        device, number = free[0] if free else list(self._agents)[-1], self._hired
+        device, number = free[0] if free else self._devices[-1], self._hired
         self._hired += 1
-        device.submit(model, runs, regardless=True, anew=anew, worker=number)
-        outcome = device.collect()
+        with self._watching(device):
+            device.submit(model, runs, regardless=True, anew=anew, worker=number)
+            outcome = device.collect()
         if outcome.ending is Ending.DONE:
-            self._workers[number] = device
-        elif not device.is_started:
+            self._workers[number] = _Worker(device, runs=math.ceil(len(runs) / outcome.batch))
+        elif not device.agent:
             self._forget(device)
         return number, outcome
 
@@ -103,48 +124,50 @@ class Crew:
         arrays += [*(each.low for each in every), *(each.high for each in every)]
         limits = [(each.most, each.is_index) for each in every]
         for device, own in self._by_agent(workers).items():
-            self._request(
-                device,
-                "learn",
-                arrays,
-                workers=own,
-                inputs=len(answers),
-                slots=slots,
-                limits=limits,
-            )
+            how: dict[str, Any] = {"inputs": len(answers), "slots": slots, "limits": limits}
+            self._request(device, "learn", arrays, workers=own, **how)
 
     def assign(
         self, worker: int, cycle: Mapping[int, Arrays], own: Sequence[int], reload: int
     ) -> None:
         """`cycle` has its inputs by their numbers, and `own` are those that no other has."""
-        device = self._workers[worker]
+        device, self._workers[worker].cycle = self._workers[worker].device, set(cycle)
         if self._wants_lock and not self._lock_paths:
-            self._lock_paths = self._request(device, "make_lock")["paths"]
+            self._lock_paths = self._request(device, "make_lock").paths
         arrays = [x for inputs in cycle.values() for x in inputs]
         how: dict[str, Any] = {"cycle": list(cycle), "own": own, "reload": reload}
         self._request(device, "assign", arrays, worker=worker, paths=self._lock_paths, **how)
 
-    def go(self, quotas: Mapping[int, float], seconds: float, kept: int) -> None:
-        """Each of these workers runs until the time is up, or it has made its number of runs."""
+    def go(self, quotas: Mapping[int, float], seconds: float, kept: int, past: float = 0) -> None:
+        """Each of these workers runs until the time is up, or it has made its number of runs.
+
+        So many of the seconds are `past` already.
+        """
+        for worker, runs in quotas.items():
+            self._workers[worker].last_run = self._workers[worker].runs + runs
         for device, own in self._by_agent(quotas).items():
             pairs = [(worker, quotas[worker]) for worker in own]
-            self._request(device, "go", seconds=seconds, quotas=pairs, kept=kept)
+            self._request(device, "go", seconds=seconds, quotas=pairs, kept=kept, past=past)
+        self._shift = _Shift(time.monotonic() + seconds - past)
 
     def poll(self, wait: float) -> Iterator[Pulse]:
         """Waits that long unless there is news. This is the watchdog too.
 
         Raises WorkersLostError after the pulses of all agents that have one.
         """
-        agents, losses = self._by_agent(self._workers), []
+        agents, losses, pulses = self._by_agent(self._workers), [], {}
         for device in agents:
-            device.ask("poll", wait=wait)
-        for device in agents:
+            _agent(device).ask("poll", wait=wait)
+        for device, own in agents.items():
             try:
                 with self._watching(device):
-                    # A runtime that holds the GIL may cost one run before the wait, and one after.
-                    reply, arrays = device.hear("under load", wait + self._agents[device].timeout)
-                    yield (pulse := _pulse(reply, arrays))
-                    self._require_progress(device, pulse)
+                    pulses[device] = self._pulse(device, own, wait)
+                yield pulses[device]
+            except WorkersLostError as lost:
+                losses.append(lost)
+        for device, pulse in pulses.items():
+            try:
+                self._require_progress(device, pulse)
             except WorkersLostError as lost:
                 losses.append(lost)
         if losses:
@@ -154,39 +177,66 @@ class Crew:
         """Each worker stops after the run that it is in."""
         for device in self._by_agent(self._workers):
             self._request(device, "halt")
+        self._shift.end = min(self._shift.end, time.monotonic())
 
     def dismiss(self) -> None:
         """Closes each session, which a driver can fail at too."""
-        for worker, device in list(self._workers.items()):
-            self._request(device, "dismiss", stage="while closing the model", worker=worker)
-            del self._workers[worker]
+        for number, worker in list(self._workers.items()):
+            self._request(worker.device, "dismiss", stage="while closing the model", worker=number)
+            del self._workers[number]
 
     def take_log(self, worker: int) -> str:
-        return self._workers[worker].take_log() if worker in self._workers else ""
+        return self._workers[worker].device.take_log() if worker in self._workers else ""
 
     def close(self) -> None:
-        while self._agents:
-            self._agents.popitem()[0].close()
+        while self._devices:
+            self._devices.pop().close()
         self._workers.clear()
 
+    def _pulse(self, device: Device, own: Sequence[int], wait: float) -> Pulse:
+        agent = _agent(device)
+        # A runtime that holds the GIL may cost one run before the wait, and one after.
+        reply, arrays = agent.hear(_STAGE, wait + device.connection.timeout, wire.MOST_BYTES)
+        polled = agent.read(replies.Polled, reply, _STAGE)
+        states = [state for state in polled.workers if state.number in own]
+        if (
+            len({state.number for state in states}) != len(own)
+            or any(x.runs > self._workers[x.number].last_run for x in states)
+            or any(x.worker not in own for x in polled.mismatches)
+            or any(x.input not in self._workers[x.worker].cycle for x in polled.mismatches)
+            or sum(x.arrays for x in polled.mismatches) != len(arrays)
+        ):
+            raise agent.garbled(wire.GarbledError("a poll did not fit its workers"), _STAGE)
+        for state in states:
+            if state.runs > (worker := self._workers[state.number]).runs:
+                worker.runs, self._shift.advanced = state.runs, time.monotonic()
+        outputs = iter(arrays)
+        mismatches = [(x, [next(outputs) for _ in range(x.arrays)]) for x in polled.mismatches]
+        return Pulse(
+            seconds=polled.seconds, workers=states, mismatches=mismatches, vitals=polled.vitals
+        )
+
     def _require_progress(self, device: Device, pulse: Pulse) -> None:
-        timeout = self._agents[device].timeout
-        if (stuck := max(pulse.workers, key=lambda state: state.busy)).busy > timeout:
-            self._forget(device)
-            cause = device.lose(Ending.TIMEOUT, f"no answer in {timeout:g} s {stuck.stage}")
-            raise WorkersLostError([stuck.number], cause)
+        """An agent's own word comes first. The host's clock catches one that is broken."""
+        timeout, now, shift = device.connection.timeout, time.monotonic(), self._shift
+        stuck = max(pulse.workers, key=lambda state: (state.busy, state.is_running))
+        patience = _STEPS * timeout + 1
+        is_late = now > min(shift.advanced + patience, shift.end + patience * len(self._workers))
+        if stuck.busy > timeout or (stuck.is_running and is_late):
+            try:
+                with self._watching(device):
+                    message = f"no answer in {timeout:g} s {stuck.stage[:80]}"
+                    raise _agent(device).lose(Ending.TIMEOUT, message)
+            except WorkersLostError as lost:
+                lost.workers = [stuck.number]
+                raise
 
     def _request(
-        self,
-        device: Device,
-        action: str,
-        arrays: Arrays = (),
-        stage: str = "under load",
-        **how: Any,
-    ) -> dict[str, Any]:
+        self, device: Device, action: str, arrays: Arrays = (), stage: str = _STAGE, **how: Any
+    ) -> replies.Done:
         with self._watching(device):
-            device.ask(action, arrays, **how)
-            return device.hear(stage)[0]
+            (agent := _agent(device)).ask(action, arrays, **how)
+            return agent.read(replies.Done, agent.hear(stage)[0], stage)
 
     @contextlib.contextmanager
     def _watching(self, device: Device) -> Iterator[None]:
@@ -194,29 +244,26 @@ class Crew:
             yield
         except AgentLostError as error:
             raise WorkersLostError(self._forget(device), error) from None
+        except LinkLostError:
+            self._forget(device)
+            self._cut_off = device
+            raise
 
     def _forget(self, device: Device) -> list[int]:
         lost = self._by_agent(self._workers).get(device, [])
         for worker in lost:
             del self._workers[worker]
-        del self._agents[device]
+        self._devices.remove(device)
+        device.agent = None
         return lost
 
     def _by_agent(self, workers: Collection[int]) -> dict[Device, list[int]]:
         agents: dict[Device, list[int]] = {}
         for worker in workers:
-            agents.setdefault(self._workers[worker], []).append(worker)
+            agents.setdefault(self._workers[worker].device, []).append(worker)
         return agents
 
 
-def _pulse(reply: Mapping[str, Any], arrays: list[Array]) -> Pulse:
-    outputs = iter(arrays)
-    return Pulse(
-        seconds=reply["seconds"],
-        workers=[State(**state) for state in reply["workers"]],
-        mismatches=[
-            (found, [next(outputs) for _ in range(found.pop("arrays"))])
-            for found in reply["mismatches"]
-        ],
-        vitals=reply["vitals"],
-    )
+def _agent(device: Device) -> Agent:
+    assert device.agent is not None
+    return device.agent

@@ -2,53 +2,33 @@
 
 from __future__ import annotations
 
-import contextlib
-import enum
 import math
-import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from npuvet.device import wire
-from npuvet.errors import NpuvetError
-from npuvet.link import simulator
-from npuvet.link.process import AgentDiedError, AgentProcess
-from npuvet.link.spec import TargetSpec
+from npuvet.link import ports, replies, revival
+from npuvet.link.agent import (
+    Agent,
+    AgentLostError,
+    Connection,
+    Ending,
+    Environment,
+    LinkLostError,
+)
 from npuvet.tensor import Array
 
-# Importing a runtime on a slow board takes long, however quick the user expects a model to be.
-_LEAST_START_SECONDS = 30
-_CLOSE_SECONDS = 2
+__all__ = ["DEADLY", "Connection", "Device", "Ending", "Environment", "LinkLostError", "Outcome"]
 
+DEADLY = "took the whole board down"
 
-@dataclass(frozen=True)
-class Connection:
-    """Which target, under which Python, and how long one load or one inference may take."""
-
-    target: TargetSpec
-    python: str | None = None
-    timeout: float = 60
-
-    def __post_init__(self) -> None:
-        if not self.timeout > 0:
-            raise NpuvetError("a timeout must be above 0 seconds.")
-
-
-@dataclass(frozen=True)
-class Environment:
-    versions: dict[str, str]
-    hardware: dict[str, str]
-
-
-class Ending(enum.Enum):
-    DONE = "done"
-    REFUSED = "refused"
-    ERROR = "error"
-    CRASH = "crash"
-    TIMEOUT = "timeout"
+_MOST_DROPS, _MOST_DOWNS = 4, 2  # in one trial
+_AWAKE_SECONDS = 2  # a board that has been idle for longer may have gone down by itself
+_SLACK_BYTES = 1 << 26
 
 
 @dataclass
@@ -68,56 +48,59 @@ class Outcome:
     is_poisoned: bool = False
     counters: Mapping[str, float] = field(default_factory=dict)
     """What the device itself measured of the last run."""
-
-
-class AgentLostError(Exception):
-    """An agent crashed or hung, and is gone."""
-
-    def __init__(self, ending: Ending, message: str, log: str) -> None:
-        super().__init__(message)
-        self.ending, self.log = ending, log
+    is_deadly: bool = False
+    """Whether it has taken the whole board down, more than once."""
 
 
 class Device:
-    """Starts an agent when one is needed, and so again after a crash or a hang."""
+    """Starts an agent when one is needed, and so again after a crash, a hang or a lost link."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._agent: AgentProcess | None = None
-        self._runs, self._regardless = 0, False
-
-    @property
-    def is_started(self) -> bool:
-        return self._agent is not None
+        self.connection = connection
+        self.agent: Agent | None = None
+        self.meanwhile: Callable[[], None] | None = None
+        """Work for the host, which it does before it waits for each outcome."""
+        self.incidents: list[str] = []
+        """What has befallen the link or the board, for the caller to take and report."""
+        self._boot: str | None = None  # of the machine, once it has been reached
+        self._trial: dict[str, Any] = {}
+        self._arrays: Sequence[Array] = ()
+        self._most_bytes = 0
+        self._heard, self._is_awake = -math.inf, False
 
     def start(self, *, only_probe: bool = False) -> Environment:
         """Raises NpuvetError if the target cannot start."""
         self.close()
-        target, python = self._connection.target, self._connection.python or sys.executable
-        timeout = max(self._connection.timeout, _LEAST_START_SECONDS)
-        agent = AgentProcess(python, timeout, simulator.variables(target))
-        stage = f"{python} (an agent needs Python 3.8 or later, with NumPy)"
         try:
-            agent.receive(timeout)
-            stage = "its runtime"
-            options = None if only_probe else dict(target.options)
-            agent.send({"do": "open", "target": target.name, "options": options}, (), timeout)
-            reply, _ = agent.receive(timeout)
-            if reply["event"] == "opened":
-                agent.take_log()
-                self._agent = agent
-                return Environment(reply["versions"], reply["hardware"])
-            problem = reply["message"]
-        except AgentDiedError as error:
-            problem = f"{stage} {error}"
-        except TimeoutError:
-            problem = f"{stage} gave no answer in {timeout:g} s"
-        agent.stop()
-        lines = agent.take_log().strip().splitlines()
-        if lines and lines[0].startswith("Traceback"):
-            del lines[:-1]
-        said = "".join(f"\n  | {line}" for line in lines[-10:])
-        raise NpuvetError(f"{target.name} cannot start: {problem}.{said}")
+            self._take(Agent(self.connection, only_probe=only_probe))
+        except LinkLostError as error:
+            # A board that never was there is more likely a typing error than worth waiting for.
+            is_known = self._boot is not None or self.connection.site.recover
+            if error.is_refusal or only_probe or not is_known:
+                raise
+            self.reconnect()
+        assert self.agent is not None
+        return self.agent.environment
+
+    def reconnect(self) -> bool:
+        """Tells whether the board had gone down, and not just the link. Raises NpuvetError."""
+        self.close()
+        before, (agent, is_recovered) = self._boot, revival.reconnected(self.connection)
+        self._take(agent)
+        has_rebooted = before not in (None, agent.boot)
+        if is_recovered:
+            self.incidents.append("the board stopped answering, and --recover brought it back")
+        else:
+            self.incidents.append("the board rebooted" if has_rebooted else "the link dropped")
+        return is_recovered or has_rebooted
+
+    def recover(self) -> str:
+        """For a dead device. Returns what went wrong with the command. Raises NpuvetError."""
+        self.close()
+        agent, complaint = revival.recovered(self.connection)
+        self._take(agent)
+        self.incidents.append("the device was dead, and --recover was run")
+        return complaint
 
     def submit(
         self,
@@ -127,78 +110,88 @@ class Device:
         regardless: bool = False,
         anew: bool = False,
         worker: int | None = None,
+        output_bytes: int | None = None,
     ) -> None:
         """Set the device to work, so that the host can compute the reference meanwhile.
 
         With `regardless`, the model is run even if all of it falls back. With `anew`, it is loaded
-        for each run. A `worker` of that number is hired for it, and keeps the model loaded.
+        for each run. A `worker` of that number is hired for it, and keeps the model loaded. A reply
+        is refused if it is far larger than the `output_bytes` of all runs.
         """
-        if self._agent is None:
+        if self.agent is None:
             self.start()
-        self._runs, self._regardless = len(runs), regardless
-        arrays = [np.frombuffer(model, np.uint8), *(x for inputs in runs for x in inputs)]
-        self.ask("trial", arrays, runs=len(runs), regardless=regardless, anew=anew, worker=worker)
+        assert self.agent is not None
+        content = ports.packed(model, self.connection.target)
+        self._arrays = [np.frombuffer(content, np.uint8), *(x for inputs in runs for x in inputs)]
+        self._trial = {"runs": len(runs), "regardless": regardless, "anew": anew, "worker": worker}
+        most = wire.MOST_BYTES if output_bytes is None else 8 * output_bytes + _SLACK_BYTES
+        self._most_bytes = min(most, wire.MOST_BYTES)
+        self._is_awake = time.monotonic() - self._heard < _AWAKE_SECONDS
+        self.agent.ask("trial", self._arrays, **self._trial)
 
     def collect(self) -> Outcome:
-        """Wait for the end of what was submitted."""
-        outcome, stage, runs = Outcome(), "while loading the model", 0
+        """Wait for the end of what was submitted. If the link drops, that is submitted again."""
+        if self.meanwhile:
+            self.meanwhile()
+        downs = 0
+        for _ in range(_MOST_DROPS):
+            try:
+                return self._outcome()
+            except LinkLostError:
+                self.agent = None
+                if self._trial["worker"] is not None:  # its fellows are gone too
+                    raise
+            try:
+                downs += self.reconnect() and self._is_awake
+            except LinkLostError as error:
+                error.was_at_work = self._is_awake
+                raise
+            if downs == _MOST_DOWNS:
+                return Outcome(Ending.CRASH, f"{DEADLY}, twice", is_deadly=True)
+            assert self.agent is not None
+            self._is_awake = True
+            self.agent.ask("trial", self._arrays, **self._trial)
+        self.close()
+        board = self.connection.site.board
+        raise LinkLostError(f"the link to {board} dropped {_MOST_DROPS} times in a row.")
+
+    def take_log(self) -> str:
+        return self.agent.take_log() if self.agent else ""
+
+    def close(self) -> None:
+        agent, self.agent = self.agent, None
+        if agent:
+            agent.close()
+
+    def _take(self, agent: Agent) -> None:
+        self.agent, self._boot, self._heard = agent, agent.boot, time.monotonic()
+
+    def _outcome(self) -> Outcome:
+        agent, outcome, stage, runs = self.agent, Outcome(), "while loading the model", 0
+        assert agent is not None
         try:
-            reply, arrays = self.hear(stage)
-            if reply["event"] == "loaded":
-                outcome.on_device, outcome.fallen_back = reply["on_device"], reply["fallen_back"]
-                runs = self._runs if outcome.on_device or self._regardless else 0
-                outcome.batch = reply["batch"]
+            reply, arrays = agent.hear(stage)
+            self._is_awake = True
+            if reply.get("event") == "loaded":
+                loaded = agent.read(replies.Loaded, reply, stage)
+                outcome.on_device, outcome.fallen_back = loaded.on_device, loaded.fallen_back
+                runs = self._trial["runs"] if loaded.on_device or self._trial["regardless"] else 0
+                outcome.batch = loaded.batch
                 beats = math.ceil(runs / outcome.batch)
                 for run in range(beats + 1):
                     stage = f"in run {run + 1}" if run < beats else "while closing the model"
-                    reply, arrays = self.hear(stage)
+                    reply, arrays = agent.hear(stage, most_bytes=self._most_bytes)
                     if reply:  # and not the beat that ends a run
                         break
+            ended = agent.read(replies.Ended, reply, stage)
         except AgentLostError as lost:
+            self.agent = None
             return replace(outcome, ending=lost.ending, message=str(lost), log=lost.log)
-        outcome.ending, outcome.log = Ending(reply["event"]), self.take_log()
-        outcome.message = f"{stage}: {' '.join(reply['message'].split())}"
-        outcome.seconds, outcome.is_poisoned = reply["seconds"], reply["is_poisoned"]
+        self._heard, self._arrays = time.monotonic(), ()
+        outcome.ending, outcome.log = Ending(ended.event), agent.take_log()
+        outcome.message = f"{stage}: {' '.join(ended.message[:4000].split())}"
+        outcome.seconds, outcome.is_poisoned = ended.seconds[:2], ended.is_poisoned
         if outcome.ending is Ending.DONE:
-            outcome.counters = reply["counters"]
+            outcome.counters = ended.counters
             outcome.runs = wire.grouped(arrays, runs)
         return outcome
-
-    def ask(self, action: str, arrays: Sequence[Array] = (), **fields: Any) -> None:
-        assert self._agent is not None
-        with contextlib.suppress(AgentDiedError, TimeoutError):  # `hear` will meet the same
-            self._agent.send({"do": action, **fields}, arrays, self._connection.timeout)
-
-    def hear(self, stage: str, wait: float = 0) -> tuple[dict[str, Any], list[Array]]:
-        """The next reply, which may take `wait` seconds more than the timeout.
-
-        Raises AgentLostError, whose message ends in the `stage`.
-        """
-        agent, timeout = self._agent, self._connection.timeout
-        assert agent is not None
-        try:
-            return agent.receive(timeout + wait)
-        except AgentDiedError as error:
-            raise self.lose(Ending.CRASH, f"{error} {stage}") from None
-        except TimeoutError:
-            raise self.lose(Ending.TIMEOUT, f"no answer in {timeout:g} s {stage}") from None
-
-    def lose(self, ending: Ending, message: str) -> AgentLostError:
-        """Kills the agent. The error says what its last words mean, if the target knows."""
-        agent, self._agent = self._agent, None
-        assert agent is not None
-        agent.stop()
-        log = agent.take_log()
-        if ending is Ending.CRASH and (cause := self._connection.target.kind.cause(log)):
-            if cause.is_refusal:
-                return AgentLostError(Ending.REFUSED, f"by aborting: {cause.message}", log)
-            message += f": {cause.message}"
-        return AgentLostError(ending, message, log)
-
-    def take_log(self) -> str:
-        return self._agent.take_log() if self._agent else ""
-
-    def close(self) -> None:
-        if self._agent is not None:
-            self._agent.stop(_CLOSE_SECONDS)
-            self._agent = None

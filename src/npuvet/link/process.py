@@ -7,22 +7,27 @@ import fcntl
 import functools
 import io
 import os
+import re
 import select
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from npuvet import device
 from npuvet.device import boot, wire
 from npuvet.errors import NpuvetError
+from npuvet.link.site import Site
 from npuvet.tensor import Array
 
 _LOG_BYTES = 1 << 14  # of a driver's output that are kept for each case: the end of it
 _EXIT_SECONDS = 5
+_LONGEST_BANNER = 1 << 16
+_SSH_FAILED = 255
+_FAREWELL = re.compile(boot.FAREWELL.replace(b"%d", rb"([0-9]{1,3})"))
 
 
 class AgentDiedError(Exception):
@@ -30,7 +35,7 @@ class AgentDiedError(Exception):
 
 
 @functools.cache
-def _program() -> bytes:
+def _program(is_remote: bool) -> bytes:
     root = Path(device.__file__).parent
     sources = {
         ".".join((boot.PACKAGE, *path.relative_to(root).with_suffix("").parts)): path.read_text(
@@ -38,24 +43,25 @@ def _program() -> bytes:
         )
         for path in root.rglob("*.py")
     }
-    return f"{sources.pop(f'{boot.PACKAGE}.boot')}\nmain({sources!r})\n".encode()
+    return f"{sources.pop(f'{boot.PACKAGE}.boot')}\nmain({sources!r}, {is_remote})\n".encode()
 
 
 class AgentProcess:
     """Each wait raises TimeoutError at its deadline, and AgentDiedError if the process is gone."""
 
-    def __init__(self, python: str, timeout: float, variables: Mapping[str, str]) -> None:
-        program = _program()
+    def __init__(self, site: Site, timeout: float, variables: Mapping[str, str]) -> None:
+        self._is_remote = bool(site.board)
+        program = _program(self._is_remote)
         # With -u, C's stdout is unbuffered too, so a driver's last words survive its crash.
-        command = [python, "-u", "-c", f"import sys; exec(sys.stdin.buffer.read({len(program)}))"]
+        arguments = ["-u", "-c", f"import sys; exec(sys.stdin.buffer.read({len(program)}))"]
+        command, environment = site.command(arguments, variables)
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        how = {"bufsize": 0, "start_new_session": True, "env": {**os.environ, **variables}}
+        how = {"bufsize": 0, "start_new_session": True, "env": environment}
         try:
             self._process = subprocess.Popen(command, **how, **pipes)  # type: ignore[call-overload]
         except OSError as error:
-            raise NpuvetError(
-                f"cannot run {python}: {error.strerror}. Give --python a Python interpreter."
-            ) from None
+            cure = "Install an ssh client" if site.board else "Give --python a Python interpreter"
+            raise NpuvetError(f"cannot run {command[0]}: {error.strerror}. {cure}.") from None
         self._requests, self._replies, self._output = (
             getattr(self._process, name).fileno() for name in pipes
         )
@@ -67,22 +73,38 @@ class AgentProcess:
         self._reader = io.BufferedReader(self._process.stdout)
         self._log = bytearray()
         self._output_open = True
+        self._is_greeted = self._is_garbled = False
+        self._farewell: int | None = None
         with contextlib.suppress(AgentDiedError, TimeoutError):  # the first receive will tell
             self._write([memoryview(program)], time.monotonic() + timeout)
+
+    @property
+    def is_link_lost(self) -> bool:
+        """After `stop`: whether it ended because its board could not be reached."""
+        if not self._is_remote or self._is_garbled or self._farewell is not None:
+            return False
+        return self._is_greeted or not 0 <= self._process.returncode < _SSH_FAILED
 
     def send(self, request: dict[str, Any], arrays: Sequence[Array], timeout: float) -> None:
         self._write(wire.encode(request, arrays), time.monotonic() + timeout)
 
-    def receive(self, timeout: float) -> tuple[dict[str, Any], list[Array]]:
+    def receive(self, timeout: float, most_bytes: int = 0) -> tuple[dict[str, Any], list[Array]]:
+        fill = functools.partial(self._fill, time.monotonic() + timeout)
         try:
-            return wire.decode(functools.partial(self._fill, time.monotonic() + timeout))
+            if self._is_remote and not self._is_greeted:
+                self._await_greeting(fill)
+            return wire.decode(fill, most_bytes)
         except wire.GarbledError as error:
-            raise AgentDiedError(f"broke the link ({error})") from None
+            raise self.garbled(error) from None
+
+    def garbled(self, error: wire.GarbledError) -> AgentDiedError:
+        self._is_garbled = True
+        return AgentDiedError(f"broke the link ({error})")
 
     def take_log(self) -> str:
         """What the driver has printed since the last call."""
         self._drain()
-        text = self._log.decode(errors="replace")
+        text = _FAREWELL.sub(b"", self._log).decode(errors="replace") if self._log else ""
         self._log.clear()
         return text
 
@@ -91,19 +113,38 @@ class AgentProcess:
         with contextlib.suppress(AgentDiedError, TimeoutError):
             if grace:
                 self.send({"do": "close"}, (), grace)
-                deadline = time.monotonic() + grace
-                while (left := deadline - time.monotonic()) > 0:  # it may still owe a reply
-                    self.receive(left)
+                self._await_exit(grace)
         self._process.stdin.close()
-        try:
-            self._process.wait(_EXIT_SECONDS)
-        except subprocess.TimeoutExpired:  # stuck in the kernel: there is no more to be done
-            self._process.kill()
+        if self._await_exit(_EXIT_SECONDS) is None:  # stuck in the kernel, or out of reach
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
         self._drain()
         self._output_open = False
         self._reader.close()
         self._process.stderr.close()
+
+    def _await_greeting(self, fill: Callable[[memoryview], None]) -> None:
+        said, byte = bytearray(), bytearray(1)
+        while not said.endswith(boot.GREETING):
+            if len(said) > _LONGEST_BANNER:
+                raise wire.GarbledError(f"it began with {bytes(said[:20])!r}")
+            fill(memoryview(byte))
+            said += byte
+        self._is_greeted = True
+
+    def _await_exit(self, seconds: float) -> int | None:
+        """Its pipes are emptied meanwhile, since ssh does not end before they are."""
+        deadline = time.monotonic() + seconds
+        while self._process.poll() is None and time.monotonic() < deadline:
+            self._drain()
+            with contextlib.suppress(BlockingIOError):
+                if os.read(self._replies, 1 << 20):
+                    continue
+            time.sleep(0.001)
+        self._drain()
+        status: int | None = self._process.returncode
+        return status
 
     def _write(self, pieces: list[memoryview], deadline: float) -> None:
         while pieces:
@@ -147,11 +188,11 @@ class AgentProcess:
                 self._output_open = bool(chunk)
                 self._log += chunk
                 del self._log[:-_LOG_BYTES]
+                if self._is_remote and (found := _FAREWELL.search(self._log)):
+                    self._farewell = int(found[1])
 
     def _died(self) -> AgentDiedError:
-        try:
-            status = self._process.wait(_EXIT_SECONDS)
-        except subprocess.TimeoutExpired:
+        if (status := self._await_exit(_EXIT_SECONDS)) is None:
             return AgentDiedError("closed the link")
         # The agent's supervisor reports a signal as a shell does.
         number = status - 128 if status > 128 else -status

@@ -37,7 +37,7 @@ def is_unpacked() -> bool:
     return all((folder() / name).is_file() for name in FILES)
 
 
-def variables(spec: TargetSpec) -> dict[str, str]:
+def variables(spec: TargetSpec, *, is_remote: bool = False) -> dict[str, str]:
     """What must be in the environment before the agent of this target starts."""
     if spec.name != "openvx":
         return {}
@@ -45,7 +45,11 @@ def variables(spec: TargetSpec) -> dict[str, str]:
     # A board's library ignores the simulator's variables, and any library may be a simulator.
     found = {"DISABLE_IDE_DEBUG": "1", library.PATH_VARIABLE: ""}
     found[_MEMORY_VARIABLE] = os.environ.get(_MEMORY_VARIABLE) or str(_MEMORY_BYTES)
-    if path := _library(options.get("simulator"), options.get("library")):
+    if is_remote:
+        if options.get("simulator") == "yes":
+            raise NpuvetError("simulator=yes is this machine's. With --on, give library=PATH.")
+        found[library.PATH_VARIABLE] = options.get("library", "")
+    elif path := _library(options.get("simulator"), options.get("library")):
         found[library.PATH_VARIABLE] = path
         if beside := os.path.dirname(path):  # the libraries that it needs, and not another's
             found[_SEARCH_VARIABLE] = os.pathsep.join([beside, *_searched()])

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from npuvet.device.target import Target
 from npuvet.device.targets import TARGETS
 from npuvet.errors import NpuvetError
 from npuvet.formats import FORMATS
+from npuvet.link import plugins
 
 _NATURAL = {"tflite": "xnnpack", "onnx": "onnxruntime", "xmodel": "vart", "nbg": "openvx"}
 
@@ -16,22 +19,23 @@ _NATURAL = {"tflite": "xnnpack", "onnx": "onnxruntime", "xmodel": "vart", "nbg":
 class TargetSpec:
     name: str
     options: tuple[tuple[str, str], ...] = ()
+    plugin: plugins.Plugin | None = None
 
     @classmethod
     def parse(cls, text: str) -> TargetSpec:
         name, _, rest = text.partition(":")
-        name = name.strip().lower()
-        if name not in TARGETS:
-            raise NpuvetError(f"there is no target {name!r}. Choose from {', '.join(TARGETS)}.")
-        kind = TARGETS[name]
+        bare = cls.named(name.strip())
+        name, kind = bare.name, bare.kind
         options: dict[str, str] = {}
-        for item in filter(str.strip, rest.split(",")):
+        # A command's own words may hold commas.
+        between = f",(?= *(?:{'|'.join(_keys(kind))}) *=)" if name == "command" else ","
+        for item in filter(str.strip, re.split(between, rest)):
             key, equals, value = (part.strip() for part in item.partition("="))
             if not key or not equals:
                 problem = f"{item!r} is not key=value"
             elif key in options:
                 problem = f"{key} is given twice"
-            elif kind.optional is not None and key not in kind.required + kind.optional:
+            elif kind.optional is not None and key not in _keys(kind):
                 problem = f"{name} has no option {key!r}"
             else:
                 options[key] = value
@@ -40,10 +44,23 @@ class TargetSpec:
         for key in kind.required:
             if not options.get(key):
                 raise NpuvetError(f"{name} needs {key}=. Write the target as {usage(kind)}")
-        spec = cls(name, tuple(options.items()))
+        spec = replace(bare, options=tuple(options.items()))
         if spec.format not in kind.formats:
             raise NpuvetError(f"{name} takes format={' or '.join(kind.formats)}.")
         return spec
+
+    @classmethod
+    def named(cls, name: str) -> TargetSpec:
+        """With no options. A built-in target goes before a package's of the same name."""
+        if name.lower().endswith(".py"):
+            return cls(name, (), plugins.from_file(name, Path(name).expanduser()))
+        if (name := name.lower()) in TARGETS:
+            return cls(name)
+        if name in plugins.installed():
+            return cls(name, (), plugins.from_package(name))
+        raise NpuvetError(
+            f"there is no target {name!r}. Choose from {', '.join(names())}, or give a .py file."
+        )
 
     @property
     def format(self) -> str:
@@ -65,14 +82,14 @@ class TargetSpec:
     def for_model(cls, text: str | None, format_name: str) -> TargetSpec:
         """The target for a model file: the one named, or else the format's own."""
         spec = cls.parse(text or _NATURAL[format_name])
-        formats = TARGETS[spec.name].formats
-        if spec.format != format_name and len(formats) > 1 and "format" not in dict(spec.options):
-            return cls(spec.name, (*spec.options, ("format", format_name)))
+        is_open = format_name in spec.kind.formats and "format" not in dict(spec.options)
+        if spec.format != format_name and is_open:
+            return replace(spec, options=(*spec.options, ("format", format_name)))
         return spec
 
     @property
     def kind(self) -> type[Target]:
-        return TARGETS[self.name]
+        return self.plugin.kind if self.plugin else TARGETS[self.name]
 
     @property
     def via_float(self) -> bool:
@@ -81,6 +98,14 @@ class TargetSpec:
 
     def __str__(self) -> str:
         return ":".join(filter(None, (self.name, ",".join(map("=".join, self.options)))))
+
+
+def names() -> list[str]:
+    return list({**TARGETS, **plugins.installed()})
+
+
+def _keys(kind: type[Target]) -> tuple[str, ...]:
+    return (*kind.required, *(kind.optional or ()))
 
 
 def usage(kind: type[Target]) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from npuvet.judge.check import NO_REFERENCE, WHOLE, ModelResult, is_failure, is_wrong
 from npuvet.judge.spread import short
 from npuvet.judge.verdict import UNTESTED, Agreement, Result, Verdict
+from npuvet.reports.notices import on_board, only_there
 
 _LOG_LINES = 6
 _LISTED = 12  # ops, or outputs
@@ -52,7 +53,8 @@ def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[s
     if model.culprit:
         folder = Path(model.culprit)
         files = [*map(str, folder.glob("model.*")), "--input", str(folder / "inputs")]
-        yield f"repeat: {shlex.join(['npuvet', 'check', *files, *options])}"
+        board = on_board(next(filter(is_wrong, model.results), model.results[0]))
+        yield f"repeat: {shlex.join(['npuvet', 'check', *files, *options, *board])}"
     elif model.first_wrong_op is not None:
         yield "With --out DIR, the culprit is saved as a model of its own, with its inputs."
 
@@ -63,6 +65,8 @@ def _regressions(model: ModelResult) -> list[Result]:
 
 def details(result: Result) -> Iterator[str]:
     yield from (f"  {line}" for line in result.diagnosis.splitlines())
+    if result.passes_on:
+        yield f"  {only_there(result)}"
     if is_wrong(result) and not (result.agreements and result.verdict is Verdict.FAIL):
         said = [line for line in result.log.splitlines() if line.strip()]
         yield from (f"  | {line[:300]}" for line in said[-_LOG_LINES:])

@@ -11,6 +11,7 @@ from npuvet.judge import grouping
 from npuvet.judge.rounding import SCHEMES
 from npuvet.judge.run import Group, Run
 from npuvet.judge.verdict import FAILURES, Result
+from npuvet.reports.notices import on_board, only_there
 from npuvet.suites.catalog import find_case
 from npuvet.suites.features import features
 
@@ -40,7 +41,8 @@ def group_lines(
         yield group.condition
     yield f"for example {example.case}" if count > 1 else example.case
     indent = "  " * (count > 1)
-    lines = example.diagnosis.splitlines()
+    lines = [*example.diagnosis.splitlines(), *filter(None, [only_there(example)])]
+    options = [*options, *on_board(example)]
     yield from (indent + line for line in lines if count == 1 or not line.startswith("cause, "))
     said = [line for line in example.log.splitlines() if line.strip()]
     yield from (

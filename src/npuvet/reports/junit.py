@@ -11,9 +11,10 @@ from npuvet.reports.text import printable
 def junit_xml(run: Run) -> bytes:
     """It is green only if the run ended and all was as expected."""
     cases = [_case(result) for result in sorted(run.results, key=lambda result: result.case)]
-    if run.stopped or run.exit_status == 2:
+    losses = "\n".join(f"{board.name}: {board.lost}" for board in run.boards if board.lost)
+    if run.stopped or run.device_lost or run.exit_status == 2:
         whole = TestCase("the run", "npuvet")
-        whole.result = [Error(printable(run.stopped or "nothing was tested"))]
+        whole.result = [Error(printable(run.stopped or losses or "nothing was tested"))]
         cases.append(whole)
     suite = TestSuite(printable(f"npuvet {run.command} on {run.target}"))
     suite.add_testcases(cases)

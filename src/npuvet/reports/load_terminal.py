@@ -59,9 +59,9 @@ class LoadReport:
         for track in run.tracks:
             lines = list(self._lines(track))
             if not isinstance(run, Bench):
-                self._show(track, track.model, lines)
+                self._show(track, track.model + track.where, lines)
             elif lines:
-                self._show(track, track.target, lines)
+                self._show(track, track.target + track.where, lines)
         counts = ", ".join(f"{count:,} {verdict}" for verdict, count in run.counts.items() if count)
         TerminalReport(self._console, ()).close(run, counts)
 
@@ -89,7 +89,9 @@ def _table(bench: Bench) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     table.add_column(no_wrap=True)
     for track in bench.tracks:
-        table.add_column(Text(printable(track.target, one_line=True)), overflow="fold")
+        table.add_column(
+            Text(printable(track.target + track.where, one_line=True)), overflow="fold"
+        )
     for heading, *cells in bench_rows(bench.tracks):
         styles = ("red" * track.result.unexpected for track in bench.tracks)
         table.add_row(heading, *map(Text, cells, styles))

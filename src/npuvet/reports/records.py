@@ -15,7 +15,7 @@ from npuvet.judge.verdict import Result
 Value = TypeVar("Value")
 
 _NOT_FINITE = ("nan", "inf", "-inf")
-_SUMMARY = ("seconds", "stopped", "device_lost", "stale_baseline", "rounding", "paths")
+_SUMMARY = ("seconds", "stopped", "device_lost", "cut_off", "stale_baseline", "rounding", "paths")
 
 
 def result_record(result: Result) -> dict[str, Any]:
@@ -67,6 +67,7 @@ def run_record(run: Run) -> dict[str, Any]:
         "versions": run.versions,
         "seconds": round(run.seconds, 2),
         "stopped": run.stopped,
+        "boards": list(map(vars, run.boards)),
         "stale_baseline": run.stale_baseline,
         "groups": list(map(vars, run.groups)),
         "rounding": run.rounding,
@@ -78,6 +79,7 @@ def summary_record(run: Run) -> dict[str, Any]:
     """All that a run's journal does not hold."""
     return {key: value for key, value in vars(run).items() if key in _SUMMARY} | {
         "cases": len({result.case for result in run.results}),
+        "boards": list(map(vars, run.boards)),
         "groups": list(map(vars, run.groups)),
     }
 

@@ -16,6 +16,7 @@ class Settings:
     no_fallback: bool = False
     baseline_digest: str | None = None
     python: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
     suite: str | None = None
     pattern: str | None = None
     shard: str | None = None
@@ -45,6 +46,6 @@ class SavedRun:
     def verdict(self) -> str:
         if self.run.exit_status == 1:
             return "failed"
-        if self.run.stopped:
+        if self.run.stopped or self.run.cut_off:
             return "incomplete"
         return "passed" if self.run.ok else "nothing tested"

@@ -19,6 +19,7 @@ from npuvet.judge.verdict import Result, Verdict
 from npuvet.reports.check import model_lines
 from npuvet.reports.groups import group_lines, rounding_lines
 from npuvet.reports.matrix import Cell, Matrix
+from npuvet.reports.notices import notices
 from npuvet.reports.text import printable
 
 _GROUPS_SHOWN = 12  # in full; any more get a line each
@@ -106,14 +107,18 @@ class TerminalReport:
             more = f"\n  and {len(stale) - _STALE_SHOWN:,} more" * (len(stale) > _STALE_SHOWN)
             names = "".join(f"\n  {name}" for name in stale[:_STALE_SHOWN])
             self._say(f"These entries of the baseline name no case of this run:{names}{more}")
+        for notice in notices(run):
+            self._say(notice, "yellow")
         if run.stopped:
             self._say(f"Stopped: {run.stopped}", "yellow")
 
         terms = f"{run.target}, floats at {run.precision}"
         if run.tolerance:
             terms += f", tolerance {run.tolerance:g}"
-        word, style = ("INCOMPLETE", "yellow") if run.stopped else ("PASSED", "green")
-        if run.exit_status:
+        word, style = (
+            ("INCOMPLETE", "yellow") if run.stopped or run.cut_off else ("PASSED", "green")
+        )
+        if run.exit_status == 1 or (run.exit_status and not run.cut_off):
             untested = "NO VERDICT" if isinstance(run, Check) else "NOTHING TESTED"
             word, style = "FAILED" if run.exit_status == 1 else untested, "red"
         self._say(f"{word}: {counts or 'no results'} in {run.seconds:.1f} s on {terms}", style)

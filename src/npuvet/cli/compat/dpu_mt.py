@@ -24,6 +24,9 @@ def dpu_mt(
     source: model_options.Source = None,
     timeout: options.Timeout = options.TIMEOUT,
     python: options.Python = None,
+    on: options.On = None,
+    env: options.Env = None,
+    recover: options.Recover = None,
 ) -> None:
     """Stand in for Vitis AI's test_dpu_runner_mt.
 
@@ -33,6 +36,7 @@ def dpu_mt(
     Example: SLEEP_MS=10000 npuvet compat dpu-mt resnet50.xmodel k_0 4
     """
     from npuvet.jobs import dpu
+    from npuvet.jobs.lab import sole_site
     from npuvet.jobs.models import Opener
     from npuvet.reports.load import progress_line
     from npuvet.reports.load_terminal import LoadReport
@@ -51,7 +55,8 @@ def dpu_mt(
         raise NpuvetError("NUM_OF_REF must be 1 or more.")
     console, is_verbose = plain_console(stderr=True), _is_on("DEBUG_TEST")
     report = LoadReport(console, None, offers_out=False)
-    opener = Opener(None, model_options.reference(source), python, timeout)
+    site = sole_site(python, options.lab(on, env, recover))
+    opener = Opener(None, model_options.reference(source), site, timeout)
 
     def job() -> npuvet.Soak:
         if not settings.compares:

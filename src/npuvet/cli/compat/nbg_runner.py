@@ -16,6 +16,8 @@ def nbg_runner(
     source: model_options.Source = None,
     timeout: options.Timeout = options.TIMEOUT,
     python: options.Python = None,
+    on: options.On = None,
+    env: options.Env = None,
 ) -> None:
     """Stand in for TIM-VX's nbg_runner. Run Time is the median of warm, checked runs.
 
@@ -36,6 +38,7 @@ def nbg_runner(
             targets=[target],
             reference=model_options.reference(source),
             python=python,
+            lab=options.lab(on, env),
             timeout=timeout,
         )
 

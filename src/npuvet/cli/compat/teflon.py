@@ -40,12 +40,16 @@ def teflon(
     tolerance: options.Tolerance = _MESA_TOLERANCE,
     timeout: options.Timeout = _TIMEOUT,
     python: options.Python = None,
+    on: options.On = None,
+    env: options.Env = None,
+    recover: options.Recover = None,
 ) -> None:
     """Stand in for Mesa's test_teflon, by hand or under gtest-runner.
 
     Example: TEFLON_TEST_DELEGATE=libteflon.so npuvet compat teflon --gtest_filter='Conv2D.*'
     """
     from npuvet.jobs import teflon as job
+    from npuvet.jobs.lab import sole_site
     from npuvet.jobs.watch import DeviceLostError
     from npuvet.judge.verdict import UNTESTED, Verdict
     from npuvet.link.spec import TargetSpec
@@ -75,7 +79,7 @@ def teflon(
     counts = Counter[Verdict]()
     tester = job.Tester(
         TargetSpec.for_cases(target) if target else TargetSpec("delegate", (("path", library),)),
-        python=python,
+        site=sole_site(python, options.lab(on, env, recover)),
         timeout=timeout,
         tolerance=tolerance,
         cache="TEFLON_ENABLE_CACHE" in os.environ,

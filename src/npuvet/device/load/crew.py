@@ -75,10 +75,10 @@ class Crew:
         return {}
 
     def go(
-        self, arrays: list[Any], seconds: float, quotas: list[list[Any]], kept: int
+        self, arrays: list[Any], seconds: float, quotas: list[list[Any]], kept: int, past: float
     ) -> dict[str, Any]:
         """`quotas` pairs each worker that is to run with its number of runs."""
-        self._started, self._kept = time.perf_counter(), kept
+        self._started, self._kept = time.perf_counter() - past, kept
         for number, runs in quotas:
             worker = self._workers[number]
             worker.is_running = True

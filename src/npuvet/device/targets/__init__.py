@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..target import Target
+from .command import Command
 from .litert import Delegate, OptimizedKernels, ReferenceKernels, Xnnpack
 from .litert_gpu import LiteRTGpu
 from .onnx_reference import OnnxReference
@@ -24,5 +25,6 @@ _ALL: tuple[type[Target], ...] = (
     OpenVino,
     Vart,
     OpenVX,
+    Command,
 )
 TARGETS = {target.name: target for target in _ALL}

@@ -56,7 +56,7 @@ def list_entries(
                 )
                 entries[name] = Entry(
                     subject.part_name(str(path), part) if len(parts) > 1 else str(path),
-                    connection_for(part, opener.target, opener.python, opener.timeout),
+                    connection_for(part, opener.target, opener.site, opener.timeout),
                     ids + [f"{name}/{EXPECT}"] * bool(expect),
                     subject.fingerprint(part, inputs),
                     functools.partial(read, path, place),

@@ -14,12 +14,13 @@ from npuvet.errors import NpuvetError
 from npuvet.formats.compiled import Compiled
 from npuvet.jobs.check import compiled, culprit, measuring, subject
 from npuvet.jobs.check.entries import list_entries
-from npuvet.jobs.check.rig import Rig
+from npuvet.jobs.check.stations import Station, Stations
 from npuvet.jobs.check.views import Views
 from npuvet.jobs.computing import computing
 from npuvet.jobs.criteria import Criteria, StrPath, read_precision
 from npuvet.jobs.inputs.options import Inputs
 from npuvet.jobs.journal import Journal, Progress, digest, read_expectations, require_folder
+from npuvet.jobs.lab import Lab, sites
 from npuvet.jobs.matching import require_shapes
 from npuvet.jobs.models import Opener, Reference
 from npuvet.jobs.standard import Standard
@@ -39,6 +40,7 @@ def check_models(
     reference: Reference | None = None,
     target: str | None = None,
     python: StrPath | None = None,
+    lab: Lab | None = None,
     timeout: float = Connection.timeout,
     fail_fast: bool = False,
     out: StrPath | None = None,
@@ -56,7 +58,8 @@ def check_models(
         raise NpuvetError("models and saved outputs are given as lists of paths.")
     if expect and not inputs.files:
         raise NpuvetError("--expect needs the --input files that those outputs came from.")
-    opener = Opener(target, reference, python, timeout)
+    boards = sites(python, lab)
+    opener = Opener(target, reference, boards[0], timeout)
     files = subject.find_models(paths, opener)
 
     # Every file is read before any is run, so that a bad one is refused at once.
@@ -80,46 +83,39 @@ def check_models(
         stack.enter_context(computing())
         settings = {
             "target": targets,
-            "python": os.fspath(python) if python else None,
+            **opener.site.settings,
             "models_digest": digest(list(entries)),
             "models_or_inputs_digest": digest(prints),
             "expect": [os.fspath(path) for path in expect],
         }
         journal = Journal(out, settings, standard, expectations, resume=resume)
         stack.callback(journal.close)
-        rigs = {}
-        for connection in dict.fromkeys(connections.values()):
-            arithmetic = Arithmetic(precision, connection.target.via_float)
-            own = replace(standard, format=connection.target.format, arithmetic=arithmetic)
-            rigs[connection] = Rig.start(connection, own, expectations, stack)
-            if len(rigs) > 1:  # it starts again when its turn comes
-                rigs[connection].device.close()
         earlier = {result.case: result for result in journal.earlier}
         folder = None if out is None else Path(out)
 
-        def results() -> Iterator[Result]:
-            for name, entry in entries.items():
-                done = {case: earlier[case] for case in ids[name] if case in earlier}
-                if len(done) == len(ids[name]):
-                    continue
-                rig, model = rigs[entry.connection], entry.read()
-                if isinstance(model, Compiled):
-                    measure = measuring.of_compiled(
-                        model, reference, inputs, rig.standard, rig.oracle
-                    )
-                    yield from compiled.results(name, model, measure, rig, done, expect)
-                else:
-                    prepared = subject.prepare(name, model, inputs, rig.oracle)
-                    require_shapes(rig.target, model, prepared.samples)
-                    yield from Views(prepared, rig, done, expect, folder).results()
+        def results(name: str, station: Station, is_first: bool) -> Iterator[Result]:
+            entry = entries[name]
+            done = {case: earlier[case] for case in ids[name] if case in earlier}
+            rig, model = station.rigs[entry.connection], entry.read()
+            if isinstance(model, Compiled):
+                measure = measuring.of_compiled(model, reference, inputs, rig.standard, rig.oracle)
+                yield from compiled.results(name, model, measure, rig, done, expect)
+            else:
+                prepared = subject.prepare(name, model, inputs, rig.oracle)
+                require_shapes(rig.target, model, prepared.samples)
+                yield from Views(
+                    prepared, rig, done, expect, folder if is_first else None
+                ).results()
 
-        environments = [rig.environment for rig in rigs.values()]
-        versions = {key: value for each in environments for key, value in each.versions.items()}
+        stations = Stations(boards, list(connections.values()), standard, expectations)
+        stack.callback(stations.close)
+        environment = stations.roster.first_environment()
+        names = [name for name in entries if not earlier.keys() >= set(ids[name])]
         check = Check(
             target=targets,
             precision=precision.value,
             tolerance=criteria.tolerance,
-            versions={"npuvet": __version__, **versions},
+            versions={"npuvet": __version__, **environment.versions},
             results=[],
             seconds=0,
             stale_baseline=stale,
@@ -127,13 +123,14 @@ def check_models(
         )
         check = journal.follow(
             check,
-            ([result] for result in results()),
+            stations.results(names, results),
             started=started,
-            hardware=environments[0].hardware,
+            hardware=environment.hardware,
             baseline={case: each for case, each in expectations.baseline.items() if case in known},
             total=len(known),
             fail_fast=fail_fast,
             progress=progress,
+            conclude=lambda run, _: stations.roster.added_to(run),
         )
     saved = {name: culprit.folder_for(folder, name) for name in entries} if folder else {}
     return replace(check, culprits={n: str(x) for n, x in saved.items() if x.is_dir()})

@@ -44,7 +44,7 @@ class Oracle:
     def _device(self, name: str) -> Device | None:
         if name not in self._devices:
             device = self._devices[name] = Device(
-                Connection(TargetSpec.parse(name), None, _TIMEOUT)
+                Connection(TargetSpec.parse(name), timeout=_TIMEOUT)
             )
             try:
                 device.start()

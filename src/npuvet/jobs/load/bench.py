@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
 
 from npuvet.errors import NpuvetError
 from npuvet.jobs.criteria import Criteria, StrPath
 from npuvet.jobs.inputs.options import Inputs
+from npuvet.jobs.lab import Lab, sites
 from npuvet.jobs.load.conduct import KEPT, Conductor
 from npuvet.jobs.load.gate import MAX_SLOWDOWN, Gate
 from npuvet.jobs.load.team import Rules, Team
@@ -35,11 +37,12 @@ def bench_model(
     reference: Reference | None = None,
     use_reference: bool = True,
     python: StrPath | None = None,
+    lab: Lab | None = None,
     timeout: float = Connection.timeout,
     out: StrPath | None = None,
     progress: Callable[[Bench], None] | None = None,
 ) -> Bench:
-    """Time a model or a case id on each target, as `npuvet bench` does.
+    """Time a model or a case id on each target and board, as `npuvet bench` does.
 
     The criteria's `baseline` is the folder of an earlier bench, and `max_slowdown` a percentage.
     Raises NpuvetError for bad input, or a target that cannot start.
@@ -48,15 +51,17 @@ def bench_model(
     if isinstance(targets, str):
         raise NpuvetError("targets takes a list, not one string.")
     gate = Gate(Path(criteria.baseline), max_slowdown) if criteria.baseline else None
+    boards = sites(python, lab)
     found = [
-        sole_candidate(model, Opener(x, reference, python, timeout)) for x in targets or [None]
+        sole_candidate(model, Opener(x, reference, boards[0], timeout)) for x in targets or [None]
     ]
     with contextlib.ExitStack() as stack:
-        conductor = stack.enter_context(contextlib.closing(Conductor(criteria, out, python)))
+        conductor = stack.enter_context(contextlib.closing(Conductor(criteria, out, boards[0])))
         with Workshop.open(
             inputs or Inputs(), criteria, reference, use_reference=use_reference
         ) as workshop:
             workloads = [workshop.prepare(each, _INPUTS) for each in found]
+        workloads = [each.on(site) for site in boards for each in workloads]
         if gate:
             gate.match(workloads)
         teams = []
@@ -79,6 +84,7 @@ def bench_model(
 
 class _Benching:
     stopped: str | None = None
+    losses: Mapping[str, str] = MappingProxyType({})
 
     def __init__(self, teams: Sequence[Team], schedule: Schedule, gate: Gate | None) -> None:
         self.teams, self._schedule, self._gate = teams, schedule, gate

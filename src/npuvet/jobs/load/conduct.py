@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -19,7 +19,10 @@ from npuvet.jobs.load.workload import Workload
 from npuvet.jobs.standard import Standard
 from npuvet.judge.expectations import Expectations
 from npuvet.judge.load import Load, Slip, Track
+from npuvet.judge.run import Board
 from npuvet.judge.verdict import Result
+from npuvet.link.device import LinkLostError
+from npuvet.link.site import Site
 from npuvet.precision import Arithmetic
 from npuvet.tensor import Array
 from npuvet.version import __version__
@@ -34,6 +37,8 @@ _PROGRESS_SECONDS, _SAVING_SECONDS = 0.2, 10
 class Drive(Protocol):
     teams: Sequence[Team]
     stopped: str | None
+    losses: Mapping[str, str]
+    """Why each board that is out of reach is so."""
 
     def steps(self) -> Iterator[None]:
         """Does the work, and pauses wherever there may be news."""
@@ -42,7 +47,7 @@ class Drive(Protocol):
 
 
 class Conductor:
-    def __init__(self, criteria: Criteria, out: StrPath | None, python: StrPath | None) -> None:
+    def __init__(self, criteria: Criteria, out: StrPath | None, site: Site) -> None:
         """Claims the folder, so that a bad one is refused before any work."""
         if criteria.skips or criteria.flakes:
             raise NpuvetError("skips and flakes are for `ops` and `check`.")
@@ -50,8 +55,7 @@ class Conductor:
         arithmetic = Arithmetic(read_precision(criteria.precision))
         self._standard = Standard(arithmetic=arithmetic, tolerance=criteria.tolerance)
         expectations = Expectations(no_fallback=criteria.no_fallback)
-        settings = {"python": python and str(python)}
-        self._journal = Journal(out, settings, self._standard, expectations, resume=None)
+        self._journal = Journal(out, site.settings, self._standard, expectations, resume=None)
         self._saved = 0
 
     def save(
@@ -91,6 +95,12 @@ class Conductor:
         def now(run: AnyLoad) -> AnyLoad:
             tracks, seconds = drive.tracks(), time.monotonic() - self._started
             results, stopped = [track.result for track in tracks], run.stopped or drive.stopped
+            boards = [
+                Board(name=name, **vars(environment), lost=drive.losses.get(name, ""))
+                for name, environment in {team.board: team.environment for team in teams}.items()
+                if name
+            ]
+            run = replace(run, boards=boards, cut_off=run.cut_off or bool(drive.losses))
             return replace(run, tracks=tracks, results=results, seconds=seconds, stopped=stopped)
 
         def results() -> Iterator[Sequence[Result]]:
@@ -106,7 +116,7 @@ class Conductor:
                         with contextlib.suppress(NpuvetError):  # the end will tell, if it lasts
                             self._journal.snapshot(now(empty))
                         saved, news = clock, slips
-            except (KeyboardInterrupt, OSError):
+            except (KeyboardInterrupt, OSError, LinkLostError):
                 yield now(empty).results
                 raise
             yield now(empty).results

@@ -35,13 +35,16 @@ class Gate:
         self._matched: list[_Old] = []
 
     def match(self, workloads: Sequence[Workload]) -> None:
-        """By target. One target is held to a baseline's only one, as a new driver is to the old."""
+        """By target, and by board if the baseline has it. One target is held to a
+        baseline's only one, as a new driver is to the old."""
         for workload in workloads:
             target, is_sole = (
                 str(workload.connection.target),
                 len(workloads) == len(self._tracks) == 1,
             )
-            old = next((track for track in self._tracks if is_sole or track.target == target), None)
+            alike = [track for track in self._tracks if is_sole or track.target == target]
+            board = workload.connection.site.board
+            old = min(alike, key=lambda track: track.result.board != board, default=None)
             if old is None:
                 others = ", ".join(track.target for track in self._tracks) or "none"
                 problem = f"has no times for {target}. It has {others}"

@@ -6,10 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import msgspec
+
 from npuvet.judge.latency import Histogram
 from npuvet.judge.load import Kind, Slip, Tally
 from npuvet.judge.timeline import Point, Timeline
-from npuvet.link.crew import Pulse, State
+from npuvet.link.crew import Pulse
+from npuvet.link.replies import State
 from npuvet.tensor import Array
 
 # Saves a mismatch with what the run gave and should have given, and tells the file's name.
@@ -44,6 +47,11 @@ class Ledger:
         self.workers.append(worker)
         self.first_runs.append(first_runs)
 
+    def retire(self) -> None:
+        """Its workers so far are gone, and what they did still counts."""
+        for state in self.states.values():
+            state.is_running, state.busy = False, 0
+
     def count_first(self, place: int, kind: Kind) -> None:
         """A first output that the reference finds wrong."""
         self._wrong_firsts[place, kind] += 1
@@ -67,9 +75,9 @@ class Ledger:
         states = [state for x in pulses for state in x.workers if state.number in self.workers]
         self.states.update((state.number, state) for state in states)
         for found, outputs in (each for pulse in pulses for each in pulse.mismatches):
-            if found["worker"] in self.workers:
-                slip = Slip(**found)
-                slip = replace(slip, worker=self.workers.index(slip.worker), kind=Kind(slip.kind))
+            if found.worker in self.workers:
+                slip = msgspec.convert(found, Slip, from_attributes=True)
+                slip = replace(slip, worker=self.workers.index(slip.worker))
                 self.record(slip, outputs, answers[slip.input])
 
         bins = [each for state in states for each in state.bins]
@@ -82,10 +90,10 @@ class Ledger:
             mismatches=self._before[1] - before[1],
             p50_ms=latency.p50_ms if latency else None,
             p99_ms=latency.p99_ms if latency else None,
-            memory_mb=sum(pulse.vitals["memory_mb"] for pulse in pulses),
-            mapped_mb=sum(pulse.vitals["mapped_mb"] for pulse in pulses),
-            open_files=sum(pulse.vitals["open_files"] for pulse in pulses),
-            temperature=max(filter(None, (x.vitals["temperature"] for x in pulses)), default=None),
+            memory_mb=sum(pulse.vitals.memory_mb for pulse in pulses),
+            mapped_mb=sum(pulse.vitals.mapped_mb for pulse in pulses),
+            open_files=sum(pulse.vitals.open_files for pulse in pulses),
+            temperature=max(filter(None, (x.vitals.temperature for x in pulses)), default=None),
         )
         return Stretch(point, bins)
 

@@ -8,7 +8,9 @@ from collections.abc import Callable, Sequence
 from npuvet.errors import NpuvetError
 from npuvet.jobs.criteria import Criteria, StrPath
 from npuvet.jobs.inputs.options import Inputs
+from npuvet.jobs.lab import Lab, sites
 from npuvet.jobs.load.conduct import KEPT, Conductor
+from npuvet.jobs.load.everywhere import Everywhere
 from npuvet.jobs.load.soaking import Soaking
 from npuvet.jobs.load.stress import Stress
 from npuvet.jobs.load.team import Rules, Team
@@ -29,6 +31,7 @@ def soak_models(
     use_reference: bool = True,
     target: str | None = None,
     python: StrPath | None = None,
+    lab: Lab | None = None,
     timeout: float = Connection.timeout,
     out: StrPath | None = None,
     progress: Callable[[Soak], None] | None = None,
@@ -41,21 +44,28 @@ def soak_models(
     criteria, stress = criteria or Criteria(), stress or Stress()
     if criteria.baseline:
         raise NpuvetError("a soak takes no baseline.")
-    found = candidates(models, Opener(target, reference, python, timeout))
+    boards = sites(python, lab)
+    found = candidates(models, Opener(target, reference, boards[0], timeout))
     with contextlib.ExitStack() as stack:
-        conductor = stack.enter_context(contextlib.closing(Conductor(criteria, out, python)))
-        crew = Crew(processes=stress.processes, lock=stress.lock)
-        stack.callback(crew.close)
+        conductor = stack.enter_context(contextlib.closing(Conductor(criteria, out, boards[0])))
         with Workshop.open(
             inputs or Inputs(), criteria, reference, use_reference=use_reference
         ) as workshop:
             workloads = [workshop.prepare(each, stress.inputs) for each in found]
-        started = start_agents(crew, workloads, stress.workers)
-        teams = [
-            Team(each, crew, started[each.connection], rules_for(each, criteria, stress, conductor))
-            for each in workloads
-        ]
-        return conductor.conduct(Soak, Soaking(teams, crew, stress), progress)
+        soakings = []
+        for site in boards:
+            crew = Crew(processes=stress.processes, lock=stress.lock)
+            stack.callback(crew.close)
+            own = [each.on(site) for each in workloads]
+            started = start_agents(crew, own, stress.workers)
+            teams = [
+                Team(x, crew, started[x.connection], rules_for(x, criteria, stress, conductor))
+                for x in own
+            ]
+            soakings.append(Soaking(teams, crew, stress, boards=len(boards)))
+        if len(boards) > 1:
+            return conductor.conduct(Soak, Everywhere(soakings, stress.fail_fast), progress)
+        return conductor.conduct(Soak, soakings[0], progress)
 
 
 def start_agents(

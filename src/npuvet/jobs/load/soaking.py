@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from npuvet.errors import NpuvetError
 from npuvet.jobs.load.stress import Stress
 from npuvet.jobs.load.team import Team
 from npuvet.jobs.load.tracks import failed, track_of
@@ -14,28 +15,44 @@ from npuvet.judge.load import Kind, Soak, Track
 from npuvet.judge.timeline import trends
 from npuvet.judge.verdict import Verdict
 from npuvet.link.crew import Crew, Pulse, WorkersLostError
+from npuvet.link.device import LinkLostError
 
 # A poll waits for a share of the time so far: a short run has trends, and a crash loses little.
 _WAIT_SHARE, _SHORTEST_WAIT, _LONGEST_WAIT = 1 / 20, 0.002, 0.25
+_MOST_DROPS = 4
 _SUSPECT = 10  # times the longest run
 
 
 class Soaking:
-    def __init__(self, teams: Sequence[Team], crew: Crew, stress: Stress) -> None:
-        self.teams, self._crew, self._stress = teams, crew, stress
+    """Of one board, among so many `boards` that take turns at the host's attention."""
+
+    def __init__(self, teams: Sequence[Team], crew: Crew, stress: Stress, boards: int = 1) -> None:
+        self.teams, self._crew, self._stress, self._boards = teams, crew, stress, boards
         self.stopped: str | None = None
+        self.losses: Mapping[str, str] = {}
+        self._must_halt = False
 
     def steps(self) -> Iterator[None]:
-        try:
-            if ready := self._hired():
-                yield from self._soak(ready)
-            if not any(team.ending for team in ready):
-                self._crew.dismiss()
-        except WorkersLostError as lost:
-            for team in self.teams:
-                team.lose(lost)
+        """After a dropped link, new workers go on where the others stopped."""
+        drops, runs = 0, 0
+        while True:
+            try:
+                yield from self._shift()
+                break
+            except WorkersLostError as lost:
+                for team in self.teams:
+                    team.lose(lost)
+                break
+            except LinkLostError:
+                before, runs = runs, sum(team.ledger.later_runs for team in self.teams)
+                drops = 1 if runs > before else drops + 1
+            if not self._is_back(drops):
+                return
         if len(self.teams) > 1 and self._is_broken:
             self.stopped = "since one of the models failed."
+
+    def halt(self) -> None:
+        self._must_halt = True
 
     def tracks(self) -> list[Track]:
         return [self._track(team) for team in self.teams]
@@ -48,29 +65,54 @@ class Soaking:
             for team in self.teams
         )
 
+    def _shift(self) -> Iterator[None]:
+        if ready := self._hired():
+            yield from self._soak(ready)
+        if not any(team.ending for team in ready):
+            self._crew.dismiss()
+
+    def _is_back(self, drops: int) -> bool:
+        """A board that went down under load is what a soak is for. A lost link tells nothing."""
+        ending = None
+        try:
+            if drops == _MOST_DROPS:
+                raise LinkLostError(f"the link dropped {drops} times with no run in between.")
+            had_gone_down, incident = self._crew.reconnect()
+            if had_gone_down:
+                ending = Verdict.CRASH, f"under load, {incident}"
+        except NpuvetError as error:
+            self.losses = {self.teams[0].board: str(error)}
+            ending = Verdict.SKIP, "the board was lost under load: it, or the link, may have failed"
+        for team in self.teams:
+            team.ledger.retire()
+            team.ending = team.ending or ending
+            team.incidents += [] if ending else [incident]
+        return not any(team.ending for team in self.teams)
+
     def _hired(self) -> list[Team]:
         """The teams that are to run."""
         for team in self.teams:
             count = len(team.workload.inputs)
-            if 1 < count <= self._stress.workers:
+            if 1 < count <= self._stress.workers and not team.incidents:
                 team.warnings.append(
                     f"With {count} inputs no worker has its own, so another worker's answer may "
                     f"pass for its own. Give {self._stress.inputs}."
                 )
-            team.hire(self._stress.cycles(count))
+            team.hire(self._stress.cycles(count), alone=True)
             if self._is_broken:
                 return []
         return [team for team in self.teams if not team.ending and not team.is_fallback]
 
     def _soak(self, teams: Sequence[Team]) -> Iterator[None]:
         quotas = {worker: runs for team in teams for worker, runs in self._quotas(team)}
-        self._crew.go(quotas, self._stress.seconds, sum(team.rules.kept for team in teams))
+        past = max((x.seconds for team in teams for x in team.ledger.timeline.points), default=0)
+        self._crew.go(quotas, self._stress.seconds, sum(team.rules.kept for team in teams), past)
         running, started = list(teams), time.monotonic()
         while running:
             pulses: list[Pulse] = []
             wait = max((time.monotonic() - started) * _WAIT_SHARE, _SHORTEST_WAIT)
             try:
-                pulses.extend(self._crew.poll(min(wait, _LONGEST_WAIT)))
+                pulses.extend(self._crew.poll(min(wait, _LONGEST_WAIT) / self._boards))
             finally:  # what came before a loss still counts
                 for team in running:
                     points = team.ledger.timeline.points
@@ -78,24 +120,21 @@ class Soaking:
                         team.ledger.keep(stretch)
             running = [team for team in running if team.ledger.is_running]
             is_enough = self._stress.fail_fast and any(team.ledger.slips for team in teams)
-            if running and (is_enough or self._is_broken):
+            if running and (is_enough or self._is_broken or self._must_halt):
                 self.stopped = "at the first mismatch." if is_enough else None
                 self._crew.halt()
             yield
 
     def _quotas(self, team: Team) -> Iterator[tuple[int, float]]:
-        ledger, wanted = team.ledger, self._stress.runs
-        for place, (worker, first) in enumerate(
-            zip(ledger.workers, ledger.first_runs, strict=True)
-        ):
-            yield (
-                worker,
-                max((wanted + place) // len(ledger.workers) - first, 1) if wanted else math.inf,
-            )
+        ledger, wanted, count = team.ledger, self._stress.runs, self._stress.workers
+        left = (wanted or 0) - sum(tally.runs for tally in ledger.tallies()[:-count])
+        newest = zip(ledger.workers[-count:], ledger.first_runs[-count:], strict=True)
+        for place, (worker, first) in enumerate(newest):
+            yield worker, max((left + place) // count - first, 1) if wanted else math.inf
 
     def _track(self, team: Team) -> Track:
         track = track_of(team, Soak.command)
-        processes = 1 if track.is_threaded else len(track.workers)
+        processes = 1 if track.is_threaded else self._stress.workers
         found = [x for x in trends(track.timeline, processes) if x.is_leak or not team.ending]
         warnings = (*track.result.warnings, *self._doubts(team, track))
         track = replace(track, trends=found, result=replace(track.result, warnings=warnings))

@@ -44,6 +44,8 @@ class Team:
         """What has stopped it, and the reason."""
         self.warnings: list[str] = []
         self.log = ""
+        self.board = workload.connection.site.board
+        self.incidents: list[str] = []
         self._firsts: dict[int, tuple[int, int, Sequence[Array]]] = {}  # worker, run and outputs
 
     @property
@@ -56,8 +58,11 @@ class Team:
         first = self.first
         return not first.on_device or bool(first.fallen_back and self.rules.criteria.no_fallback)
 
-    def hire(self, cycles: Sequence[Sequence[int]]) -> None:
-        """A worker for each cycle of inputs, which the first cycles must cover between them."""
+    def hire(self, cycles: Sequence[Sequence[int]], *, alone: bool = False) -> None:
+        """A worker for each cycle of inputs, which the first cycles must cover between them.
+
+        They are `alone` if no earlier worker is still there.
+        """
         before = len(self.ledger.workers)
         for cycle in cycles:
             if not self.ending:
@@ -72,7 +77,7 @@ class Team:
         users = Counter(number for cycle in cycles for number in cycle)
         for worker, cycle in zip(hired, cycles, strict=True):
             inputs = {number: self.workload.inputs[number] for number in cycle}
-            own = [number for number in cycle if users[number] == 1 and not before]
+            own = [number for number in cycle if users[number] == 1 and (alone or not before)]
             self.crew.assign(worker, inputs, own, self.rules.reload)
 
     def absorb(self, pulses: Sequence[Pulse], start: float) -> Stretch | None:

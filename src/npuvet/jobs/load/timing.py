@@ -17,6 +17,7 @@ from npuvet.jobs.load.tracks import track_of
 from npuvet.judge.latency import FEWEST_ROUNDS, median_interval
 from npuvet.judge.load import Bench, Timing, Track
 from npuvet.link.crew import Pulse, WorkersLostError
+from npuvet.link.device import LinkLostError
 
 _ROUNDS, _THROUGHPUT_ROUNDS = 20, 5
 _LONGEST_ROUND = 2  # seconds; a long bench has more of them
@@ -58,7 +59,7 @@ class Stopwatch:
         except WorkersLostError as lost:
             team.lose(lost)
         except NpuvetError as error:
-            if not team.ledger.workers:
+            if not team.ledger.workers or isinstance(error, LinkLostError):
                 raise
             team.warnings.append(f"It was not timed with {workers} workers: {error}")
             return False
@@ -127,7 +128,7 @@ class Stopwatch:
                 assert stretch is not None
                 whole = stretch.after(whole) if whole else stretch
                 if len(ledger.workers) == 1:
-                    self._peak_mb = pulses[0].vitals["peak_mb"]
+                    self._peak_mb = pulses[0].vitals.peak_mb
         except WorkersLostError as lost:
             team.lose(lost)
         return None if team.ending else whole

@@ -26,6 +26,8 @@ def track_of(team: Team, command: str) -> Track:
         agreements=opening.ruling.agreements if opening else (),
         log=team.log,
         warnings=tuple(team.warnings),
+        board=team.board,
+        incidents=tuple(team.incidents),
     )
     track = Track(
         model=workload.name,
@@ -75,7 +77,7 @@ def _verdict(team: Team, track: Track) -> tuple[Verdict, str]:
         kinds = ", ".join(f"{kind.words} ({count:,})" for kind, count in track.kinds.items())
         said.append(f"{track.mismatches:,} of {track.runs:,} runs mismatch: {kinds}")
         said += [slip.describe(track.slots) for slip in track.slips[:_SLIPS_SHOWN]]
-    if team.ending:
+    if team.ending and not (team.ending[0] is Verdict.SKIP and track.mismatches):
         return team.ending[0], "\n".join([team.ending[1], *said])
     if track.mismatches:
         return Verdict.FAIL, "\n".join([*said, left]).strip()

@@ -28,6 +28,7 @@ from npuvet.jobs.matching import choice_error, connection_for, parts_of, require
 from npuvet.jobs.models import Opener, Reference
 from npuvet.jobs.standard import Standard
 from npuvet.link.device import Connection, Device
+from npuvet.link.site import Site
 from npuvet.link.spec import TargetSpec
 from npuvet.precision import Arithmetic
 from npuvet.suites.case import Case
@@ -55,6 +56,9 @@ class Workload:
     is_stateful: bool = False
     batch: int = 1
 
+    def on(self, site: Site) -> Workload:
+        return replace(self, connection=replace(self.connection, site=site))
+
     @cached_property
     def inputs(self) -> list[Sample]:
         """Those of each run. A hardware's batch has another sample in each slot."""
@@ -70,7 +74,7 @@ def candidates(words: Sequence[StrPath], opener: Opener) -> list[Candidate]:
     """Each word is a model, a folder of them or a case id."""
     if isinstance(words, str) or not words:
         raise NpuvetError("models are given as a list of paths or case ids.")
-    target, python, timeout = opener.target, opener.python, opener.timeout
+    target, site, timeout = opener.target, opener.site, opener.timeout
     ids = [x for x in map(str, words) if not os.path.exists(x) and is_like_an_id(x)]
     files = subject.find_models([word for word in words if str(word) not in ids], opener)
     found = []
@@ -79,15 +83,13 @@ def candidates(words: Sequence[StrPath], opener: Opener) -> list[Candidate]:
         try:
             for part in parts_of(model, target):
                 require_plain(part)
-                connection = connection_for(part, target, python, timeout)
+                connection = connection_for(part, target, site, timeout)
                 found.append(Candidate(subject.part_name(name, part), part, connection))
         except NpuvetError as error:
             raise NpuvetError(f"{path}: {error}") from None
     for case in {case.id: case for case in map(find_case, ids)}.values():
         spec = TargetSpec.for_cases(target)
-        found.append(
-            Candidate(case.id, case, Connection(spec, str(python) if python else None, timeout))
-        )
+        found.append(Candidate(case.id, case, Connection(spec, site, timeout)))
     return found
 
 

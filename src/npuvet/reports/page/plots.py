@@ -24,7 +24,7 @@ _PLOTS: Sequence[tuple[str, Sequence[tuple[str, Reading]]]] = (
 def plots(run: Load) -> list[list[dict[str, Any]]]:
     """A set for each model of a soak. The targets of a bench share one, a colour each."""
     if isinstance(run, Bench):
-        return [_plots([(track.target, track) for track in run.tracks])]
+        return [_plots([(track.target + track.where, track) for track in run.tracks])]
     return [_plots([("", track)]) for track in run.tracks]
 
 

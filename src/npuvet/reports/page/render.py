@@ -20,6 +20,7 @@ from npuvet.judge.verdict import UNTESTED, Result, Verdict
 from npuvet.reports.comparison import TITLES, Comparison, commonest_ops
 from npuvet.reports.load import bench_rows, soak_facts
 from npuvet.reports.matrix import Matrix, all_traits, spelled_traits
+from npuvet.reports.notices import notices
 from npuvet.reports.page.listing import Row, heat_record, listing
 from npuvet.reports.page.models import cards
 from npuvet.reports.page.plots import plots
@@ -76,6 +77,7 @@ def run_page(saved: SavedRun) -> str:
         run=run,
         command=shlex.join(["npuvet", *saved.manifest.arguments]),
         groups=list(zip(labels, run.groups, examples, strict=True)),
+        notices=list(notices(run)),
         cards=models,
         has_tracks=isinstance(run, Load) and bool(run.tracks),
         soak_facts=soak_facts,
@@ -128,6 +130,7 @@ def _repeat(saved: SavedRun) -> str | None:
     settings = saved.manifest.settings
     words = ["--target", saved.run.target]
     words += ["--python", settings.python] if settings.python else []
+    words += [word for item in settings.env.items() for word in ("--env", "=".join(item))]
     words += ["--precision", settings.precision] if settings.precision != "fp32" else []
     words += ["--tolerance", str(settings.tolerance)] if settings.tolerance else []
     return printable(shlex.join(words))

@@ -12,6 +12,9 @@ const FIELDS = {
   rounding: "rounding",
   reference: "reference",
   warnings: "warnings",
+  board: "board",
+  passes_on: "but it passes on",
+  incidents: "meanwhile",
   before: "in the old run",
 };
 const SEARCHED = [...Object.keys(FIELDS), "log"];
@@ -117,7 +120,8 @@ function resultBody(row) {
   const log = detail("log", row);
   if (log) pairs.push(["driver log", html("pre", { tabindex: 0 }, log)]);
   if (data.repeat && !SETTLED.includes(facet("verdict", row))) {
-    pairs.push(["repeat", html("code", {}, `npuvet ops ${shellWord(data.cases[row])} ${data.repeat}`)]);
+    const board = /^ssh:/i.test(detail("board", row)) ? ` --on ${shellWord(detail("board", row))}` : "";
+    pairs.push(["repeat", html("code", {}, `npuvet ops ${shellWord(data.cases[row])} ${data.repeat}${board}`)]);
   }
   const entries = pairs
     .filter(([, value]) => value)

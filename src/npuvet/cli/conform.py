@@ -1,0 +1,44 @@
+"""`npuvet conform`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import npuvet
+from npuvet.cli import options
+from npuvet.reports.text import printable
+
+
+def conform(
+    target: Annotated[
+        str, typer.Argument(metavar="TARGET", help="As --target takes it: a name or a .py file.")
+    ],
+    precision: options.Precision = options.PRECISION,
+    tolerance: options.Tolerance = 0,
+    timeout: options.Timeout = options.TIMEOUT,
+    python: options.Python = None,
+    on: options.On = None,
+    env: options.Env = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check that a target of your own does what npuvet counts on.
+
+    Example: npuvet conform my_target.py
+    """
+    from npuvet.judge.verdict import FAILURES
+    from npuvet.reports.check import details
+    from npuvet.reports.records import result_record
+
+    found = npuvet.conform(
+        target,
+        npuvet.Criteria(precision=precision, tolerance=tolerance),
+        python=python,
+        lab=options.lab(on, env),
+        timeout=timeout,
+    )
+    if as_json:
+        options.print_json({"promises": {key: result_record(x) for key, x in found.items()}})
+    for promise, result in () if as_json else found.items():
+        print(printable("\n".join([f"{result.verdict.upper()} {promise}", *details(result)])))
+    sys.exit(int(any(result.verdict in FAILURES for result in found.values())))

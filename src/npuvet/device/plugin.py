@@ -1,0 +1,109 @@
+"""Makes a target of a user's Python file, which needs nothing of npuvet."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import linecache
+import sys
+import traceback
+from types import ModuleType
+from typing import Any, ClassVar, Iterator, Sequence
+
+import numpy as np
+
+from .target import UNKNOWN_PLACEMENT, Placement, RefusedError, Session, Target, UnavailableError
+
+_MODULE = "npuvet_plugin"
+
+
+class Plugged(Target):
+    """The host's subclass has what it read in the file, and the agent's has the module."""
+
+    script = "plugin"
+    optional = None
+    module: ClassVar[Any]
+    digest: ClassVar[str]
+
+    def __init__(self, options: dict[str, str]) -> None:
+        self._options = options
+        with _starting(self.name):
+            getattr(self.module, "start", dict)(dict(options))
+
+    @classmethod
+    def versions(cls) -> dict[str, str]:
+        with _starting(cls.name):
+            return {str(k): str(v) for k, v in getattr(cls.module, "versions", dict)().items()}
+
+    def driver(self) -> dict[str, str]:
+        placement = {} if hasattr(self.module.Model, "placement") else UNKNOWN_PLACEMENT
+        return {"plugin_sha256": self.digest, **placement}
+
+    def load(self, model: bytes) -> Session:
+        with _calling():
+            return _Session(self.module.Model(model, dict(self._options)))
+
+
+def loaded(name: str, source: str) -> type[Target]:
+    module = sys.modules[_MODULE] = ModuleType(_MODULE)
+    linecache.cache[name] = (len(source), None, source.splitlines(True), name)  # for tracebacks
+    with _starting(name):
+        exec(compile(source, name, "exec", dont_inherit=True), module.__dict__)
+    if not hasattr(getattr(module, "Model", None), "run"):
+        raise UnavailableError("it needs a class Model, with a method run(self, inputs)")
+    digest = hashlib.sha256(source.encode()).hexdigest()
+    known = {"name": name, "module": module, "digest": digest}
+    return type("Plugin", (Plugged,), {**known, "threads": getattr(module, "THREADS", False)})
+
+
+class _Session(Session):
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def placement(self) -> Placement:
+        if not hasattr(self._model, "placement"):
+            return Placement(["the model"], [])
+        with _calling():
+            on_device, fallen_back = self._model.placement()
+            return Placement(list(map(str, on_device)), list(map(str, fallen_back)))
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        with _calling():
+            # Both ways they are copied: a runtime may work in place, or keep its buffers.
+            outputs = self._model.run([array.copy() for array in inputs])
+            if not isinstance(outputs, (list, tuple)):
+                raise TypeError(f"run must return a list of arrays, not {type(outputs).__name__}")
+            arrays = [np.array(output, order="C") for output in outputs]
+            if any(array.dtype.kind not in "biuf" for array in arrays):
+                raise TypeError("run must return arrays of numbers")
+            return arrays
+
+    def counters(self) -> dict[str, float]:
+        with _calling():
+            return {str(k): float(v) for k, v in getattr(self._model, "counters", dict)().items()}
+
+    def close(self) -> None:
+        model, self._model = self._model, None
+        if hasattr(model, "close"):
+            model.close()
+
+
+@contextlib.contextmanager
+def _starting(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        lines = [x.lineno for x in traceback.extract_tb(error.__traceback__) if x.filename == name]
+        place = f"line {lines[-1]}: " if lines else ""
+        raise UnavailableError(f"{place}{type(error).__name__}: {error}") from None
+
+
+@contextlib.contextmanager
+def _calling() -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError as error:
+        raise RefusedError(str(error) or "it is not implemented") from None
+    except Exception:
+        traceback.print_exc()  # into the case's log
+        raise

@@ -1,0 +1,182 @@
+"""Runs cases on a Dask cluster, which places them and repeats those of a worker that dies."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from npuvet.errors import NpuvetError
+from npuvet.jobs import cluster_tasks
+from npuvet.jobs.cluster_tasks import Delivery, Order
+from npuvet.jobs.rota import Roster, Rota
+from npuvet.jobs.standard import Standard
+from npuvet.jobs.trial import result_for
+from npuvet.jobs.watch import DeviceLostError
+from npuvet.judge.expectations import Expectations
+from npuvet.judge.run import Group
+from npuvet.judge.verdict import Result, Verdict
+from npuvet.link.device import Connection, Environment, LinkLostError
+from npuvet.suites.case import Case
+from npuvet.version import __version__
+
+_LOT_SECONDS, _LARGEST_LOT = 0.5, 64  # a task costs milliseconds, and a lost one its results
+_AHEAD = 3  # tasks for each thread
+_LOOK_SECONDS = 1
+_CONNECT_SECONDS = 10
+
+
+class Cluster:
+    """It serves as a Pool does."""
+
+    def __init__(self, address: str, connection: Connection) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise NpuvetError(
+                "--cluster needs Dask. In npuvet's folder, run: pip install '.[cluster]'"
+            ) from None
+        if not address.strip():  # Dask would start a cluster of its own
+            raise NpuvetError("--cluster takes a scheduler's address, such as tcp://HOST:8786.")
+        self._dask: Any = distributed
+        self._address, self._connection, self.roster = address.strip(), connection, Roster(())
+        seconds = min(connection.timeout, _CONNECT_SECONDS)
+        try:
+            self._client = self._dask.Client(self._address, timeout=seconds, set_as_default=False)
+        except (OSError, ValueError, RuntimeError, TypeError) as error:
+            raise NpuvetError(f"cannot reach the cluster at {address}: {error}") from None
+        self._order: Order | None = None
+        self._expectations = Expectations()
+        self._lots: dict[Any, list[Case]] = {}
+        self._threads: dict[str, int] = {}
+        self._looked, self._staffed = -math.inf, time.monotonic()
+
+    def start(
+        self, standard: Standard, expectations: Expectations, witness: str | None
+    ) -> Environment:
+        """Returns when the target is up on one worker."""
+        self._order = Order(uuid.uuid4().hex, __version__, self._connection, standard, witness)
+        self._expectations = expectations
+        with self._reaching():
+            while not self.roster.live:
+                if not self._usable() and self._threads:
+                    break
+                if not self._lots:
+                    self._submit([])
+                for delivery, _ in self._deliveries():
+                    if delivery.loss:
+                        self.roster.losses[delivery.worker] = delivery.loss
+        return self.roster.first_environment()
+
+    def results(self, cases: Iterator[Case]) -> Iterator[list[Result]]:
+        rota, size = Rota(self.roster, cases, lambda case: case.id, self._condemn), 1
+        with self._reaching():
+            while True:
+                threads = max(sum(self._usable().values()), 1)
+                while len(self._lots) < _AHEAD * threads and (lot := rota.take("", size)):
+                    self._submit(lot)
+                if not self._lots:
+                    return
+                for delivery, lot in self._deliveries():
+                    results = delivery.results
+                    if seconds := sum(result.seconds for result in results):
+                        paced = int(len(results) * _LOT_SECONDS / seconds)
+                        size = max(min(paced, 2 * size, _LARGEST_LOT), 1)
+                    if delivery.loss:
+                        left = lot[len(results) :]
+                        loss = self.roster.losses.get(delivery.worker)
+                        at_hand = None if loss else next(iter(left), None)
+                        results += rota.lose(delivery.worker, loss or delivery.loss, left, at_hand)
+                    yield results
+                if not self._usable() and self._threads:  # those that are there cannot run cases
+                    self.roster.require_one()
+
+    def shrunk(
+        self,
+        groups: Sequence[Group],
+        failures: Sequence[Result],
+        standard: Standard,
+        seconds: float,
+        out: Path | None,
+    ) -> list[Group]:
+        """On the worker of the first example. A reproducer would stay there, so none is written."""
+        firsts = {group.cases[0] for group in groups}
+        examples = [result for result in failures if result.case in firsts]
+        if examples and seconds:
+            with contextlib.suppress(NpuvetError), self._reaching():  # the verdicts stand anyway
+                self._release()
+                task = cluster_tasks.shrink, self._order, groups, examples, seconds
+                where = {"workers": [examples[0].board], "allow_other_workers": True}
+                future = self._client.submit(*task, pure=False, **where)
+                return list(future.result(seconds + self._connection.timeout))
+        return list(groups)
+
+    def close(self) -> None:
+        with contextlib.suppress(NpuvetError), self._reaching():
+            self._release()
+        with contextlib.suppress(NpuvetError), self._reaching():
+            self._client.close(timeout=_CONNECT_SECONDS)
+
+    def _submit(self, lot: list[Case]) -> None:
+        ids, baseline = [case.id for case in lot], self._expectations.baseline
+        own = replace(self._expectations, baseline={x: baseline[x] for x in ids if x in baseline})
+        # As a wish and not a rule, or the task would wait for ever if those workers left.
+        where = {"workers": list(self._usable()), "allow_other_workers": True}
+        task = cluster_tasks.examine_lot, self._order, tuple(ids), own
+        key = f"npuvet-{uuid.uuid4().hex}"
+        is_picky = self.roster.losses and where["workers"]
+        self._lots[self._client.submit(*task, key=key, **(where if is_picky else {}))] = lot
+
+    def _deliveries(self) -> Iterator[tuple[Delivery, list[Case]]]:
+        """Those that come within a second or so."""
+        with contextlib.suppress(self._dask.TimeoutError):
+            ready = self._dask.wait(list(self._lots), _LOOK_SECONDS, "FIRST_COMPLETED").done
+            for future in ready:
+                # If its worker has died since, Dask computes it again, and it comes later.
+                delivery: Delivery = future.result(_CONNECT_SECONDS)
+                self.roster.add(delivery.worker, delivery.environment)
+                yield delivery, self._lots.pop(future)
+
+    def _usable(self) -> dict[str, int]:
+        """Each worker's threads. Raises LinkLostError if there has been none for the timeout."""
+        if (now := time.monotonic()) - self._looked >= _LOOK_SECONDS:
+            if self._client.status != "running":
+                raise LinkLostError(f"the cluster at {self._address} is lost.")
+            self._threads, self._looked = self._client.nthreads(), now
+            for gone in set(self.roster.live) - set(self._threads):
+                self.roster.losses[gone] = LinkLostError("it left the cluster.")
+        usable = {x: count for x, count in self._threads.items() if x not in self.roster.losses}
+        self._staffed = now if usable else self._staffed
+        if now - self._staffed > self._connection.timeout:
+            raise LinkLostError(
+                f"the cluster at {self._address} has had no worker that can run cases for "
+                f"{self._connection.timeout:g} s."
+            )
+        return usable
+
+    def _release(self) -> None:
+        if self._order and self._client.status == "running":
+            lots, self._lots = list(self._lots), {}
+            self._client.cancel(lots)
+            how = {"on_error": "ignore", "callback_timeout": _CONNECT_SECONDS}
+            self._client.run(cluster_tasks.release, self._order.token, **how)
+
+    def _condemn(self, case: Case, reason: str) -> Result:
+        return self._expectations.settle(result_for(case, Verdict.CRASH, reason))
+
+    @contextlib.contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (NpuvetError, DeviceLostError):
+            raise
+        except Exception as error:  # Dask's errors, and its workers', have no common base
+            raise LinkLostError(
+                f"the cluster at {self._address} failed: {type(error).__name__}: "
+                f"{str(error)[:500]}\nIts scheduler and workers need this release of npuvet."
+            ) from None

@@ -1,0 +1,169 @@
+"""A started agent: its replies, each in its form and in time, or else how it was lost."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from npuvet.device import wire
+from npuvet.errors import NpuvetError
+from npuvet.link import replies, simulator
+from npuvet.link.process import AgentDiedError, AgentProcess
+from npuvet.link.site import Site
+from npuvet.link.spec import TargetSpec
+from npuvet.tensor import Array
+
+# Importing a runtime on a slow board takes long, however quick the user expects a model to be.
+_LEAST_START_SECONDS = 30
+_CLOSE_SECONDS = 2
+_LOGIN_REFUSED = re.compile("Permission denied|Host key verification failed|Bad configuration")
+
+
+@dataclass(frozen=True)
+class Connection:
+    """Which target, where, and how long one load or one inference may take."""
+
+    target: TargetSpec
+    site: Site = field(default_factory=Site)
+    timeout: float = 60
+
+    def __post_init__(self) -> None:
+        if not self.timeout > 0:
+            raise NpuvetError("a timeout must be above 0 seconds.")
+
+
+@dataclass(frozen=True)
+class Environment:
+    versions: dict[str, str]
+    hardware: dict[str, str]
+
+
+class Ending(enum.Enum):
+    DONE = "done"
+    REFUSED = "refused"
+    ERROR = "error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+
+
+class AgentLostError(Exception):
+    """An agent crashed or hung, and is gone."""
+
+    def __init__(self, ending: Ending, message: str, log: str) -> None:
+        super().__init__(message)
+        self.ending, self.log = ending, log
+
+
+class LinkLostError(NpuvetError):
+    """A board is out of reach, which says nothing of its device."""
+
+    is_refusal = False
+    """Whether ssh would not log in, which no waiting mends."""
+    was_at_work = False
+    """Whether the board had a model at the time, and was known to be up just before."""
+
+
+class Agent:
+    def __init__(self, connection: Connection, *, only_probe: bool = False) -> None:
+        """Raises NpuvetError if the target cannot start."""
+        self._connection = connection
+        target, site = connection.target, connection.site
+        timeout = max(connection.timeout, _LEAST_START_SECONDS)
+        variables = simulator.variables(target, is_remote=bool(site.board))
+        process = self._process = AgentProcess(site, timeout, variables)
+        request = {
+            "target": target.name,
+            "options": None if only_probe else dict(target.options),
+            "source": target.plugin and target.plugin.source,
+        }
+        stage = f"{site.interpreter} (an agent needs Python 3.8 or later, with NumPy)"
+        try:
+            process.receive(timeout)
+            stage = "its runtime"
+            process.send({"do": "open", **request}, (), timeout)
+            reply = replies.read(replies.Opened, process.receive(timeout)[0])
+            if reply.event == "opened":
+                process.take_log()
+                self.environment, self.boot = (
+                    Environment(reply.versions, reply.hardware),
+                    reply.boot,
+                )
+                return
+            problem = reply.message
+        except wire.GarbledError as error:
+            problem = f"{stage} {process.garbled(error)}"
+        except AgentDiedError as error:
+            problem = f"{stage} {error}"
+        except TimeoutError:
+            problem = f"{stage} gave no answer in {timeout:g} s"
+        except BaseException:
+            process.stop()
+            raise
+        process.stop()
+        raise self._unstarted(problem, process.take_log())
+
+    def ask(self, action: str, arrays: Sequence[Array] = (), **fields: Any) -> None:
+        with contextlib.suppress(AgentDiedError, TimeoutError):  # `hear` will meet the same
+            self._process.send({"do": action, **fields}, arrays, self._connection.timeout)
+
+    def hear(
+        self, stage: str, wait: float = 0, most_bytes: int = 0
+    ) -> tuple[dict[str, Any], list[Array]]:
+        """The next reply, which may take `wait` seconds more than the timeout.
+
+        Raises what `lose` gives, with a message that ends in the `stage`.
+        """
+        timeout = self._connection.timeout
+        try:
+            return self._process.receive(timeout + wait, most_bytes)
+        except AgentDiedError as error:
+            raise self.lose(Ending.CRASH, f"{error} {stage}") from None
+        except TimeoutError:
+            raise self.lose(Ending.TIMEOUT, f"no answer in {timeout:g} s {stage}") from None
+
+    def read(self, kind: type[replies.Reply], reply: object, stage: str) -> replies.Reply:
+        try:
+            return replies.read(kind, reply)
+        except wire.GarbledError as error:
+            raise self.garbled(error, stage) from None
+
+    def garbled(self, error: wire.GarbledError, stage: str) -> AgentLostError | LinkLostError:
+        return self.lose(Ending.CRASH, f"{self._process.garbled(error)} {stage}")
+
+    def lose(self, ending: Ending, message: str) -> AgentLostError | LinkLostError:
+        """Kills the agent. The error says what its last words mean, if the target knows."""
+        self._process.stop()
+        log = self._process.take_log()
+        if self._process.is_link_lost:
+            return LinkLostError(f"the link to {self._connection.site.board} was lost")
+        if ending is Ending.CRASH and (cause := self._connection.target.kind.cause(log)):
+            if cause.is_refusal:
+                return AgentLostError(Ending.REFUSED, f"by aborting: {cause.message}", log)
+            message += f": {cause.message}"
+        return AgentLostError(ending, message, log)
+
+    def take_log(self) -> str:
+        return self._process.take_log()
+
+    def close(self) -> None:
+        self._process.stop(_CLOSE_SECONDS)
+
+    def _unstarted(self, problem: str, log: str) -> NpuvetError:
+        lines, board = log.strip().splitlines(), self._connection.site.board
+        if lines and lines[0].startswith("Traceback"):
+            del lines[:-1]
+        said = "".join(f"\n  | {line[:300]}" for line in lines[-10:])
+        if not self._process.is_link_lost:
+            where = f" on {board}" * bool(board)
+            return NpuvetError(
+                f"{self._connection.target.name} cannot start{where}: {problem[:2000]}.{said}"
+            )
+        is_refusal = bool(_LOGIN_REFUSED.search(log))
+        cure = " npuvet answers no prompt: see that ssh logs in without one." * is_refusal
+        error = LinkLostError(f"cannot reach {board}.{cure}{said}")
+        error.is_refusal = is_refusal
+        return error

@@ -1,0 +1,99 @@
+"""The form of each reply. An agent may be broken, so nothing is taken from it unchecked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+
+from npuvet.device.load.worker import BINS_PER_E
+from npuvet.device.wire import GarbledError
+
+Reply = TypeVar("Reply", bound=msgspec.Struct)
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
+Finite = Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)]
+Bin = Annotated[int, msgspec.Meta(ge=-25 * BINS_PER_E, le=25 * BINS_PER_E)]
+Kind = Literal["flipped", "stale", "crossed", "slot", "unwritten", "form", "wrong"]
+
+
+class Opened(msgspec.Struct):
+    event: Literal["opened", "unavailable"]
+    message: str = ""
+    versions: dict[str, str] = {}
+    hardware: dict[str, str] = {}
+    boot: str = ""
+    """Changes when the machine starts again."""
+
+
+class Loaded(msgspec.Struct):
+    on_device: list[str]
+    fallen_back: list[str]
+    batch: Annotated[int, msgspec.Meta(ge=1, le=1 << 16)]
+
+
+class Ended(msgspec.Struct):
+    event: Literal["done", "refused", "error"]
+    message: str
+    seconds: list[Finite]
+    is_poisoned: bool
+    counters: dict[str, Finite]
+
+
+class Done(msgspec.Struct):
+    event: Literal["done"]
+    paths: Sequence[str] = ()
+
+
+class State(msgspec.Struct):
+    """Of one worker. Counts are since it was hired, and `bins` since the last poll."""
+
+    number: int
+    is_running: bool
+    runs: Count
+    busy: Finite
+    """How long it has been inside the runtime, if it is there."""
+    stage: str
+    error: str
+    kinds: Mapping[Kind, Count]
+    bins: Sequence[tuple[Bin, Count]]
+    counters: Mapping[str, Finite]
+
+
+class Found(msgspec.Struct):
+    """A mismatch, whose outputs are so many of the reply's `arrays`."""
+
+    worker: int
+    run: Count
+    seconds: Finite
+    input: Count
+    output: Count
+    kind: Kind
+    arrays: Count
+    slot: Count = 0
+    values: Count = 0
+    bits: Count = 0
+    source: Count | None = None
+
+
+class Vitals(msgspec.Struct):
+    memory_mb: Finite
+    peak_mb: Finite
+    mapped_mb: Finite
+    open_files: Count
+    temperature: Finite | None
+
+
+class Polled(msgspec.Struct):
+    seconds: Finite
+    workers: list[State]
+    mismatches: list[Found]
+    vitals: Vitals
+
+
+def read(kind: type[Reply], reply: object) -> Reply:
+    try:
+        return msgspec.convert(reply, kind)
+    except msgspec.ValidationError as error:
+        raise GarbledError(f"a reply was malformed: {str(error)[:200]}") from None

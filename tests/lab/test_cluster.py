@@ -1,0 +1,88 @@
+"""A Dask cluster on loopback."""
+
+import os
+import signal
+
+import pytest
+
+import npuvet
+from npuvet import NpuvetError, Selection, Verdict
+from tests import programs
+from tests.lab.boards import STAND_IN
+from tests.programs import dense, eventually, marked_processes
+
+CASES = [dense(units) for units in range(2, 62)]
+SLOW = f"{STAND_IN}:sleep=0.01"
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    distributed = pytest.importorskip("distributed")
+    place = {"host": "127.0.0.1", "local_directory": tmp_path_factory.mktemp("dask")}
+    pages = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with (
+        distributed.LocalCluster(n_workers=3, threads_per_worker=1, **place, **pages) as made,
+        made.get_client() as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def homes(cluster, tmp_path):
+    """The stand-in's folder and the process, of each worker."""
+    cluster.wait_for_workers(3)
+    found = {}
+    for number, (worker, pid) in enumerate(cluster.run(os.getpid).items()):
+        (home := tmp_path / str(number)).mkdir()
+        cluster.run(lambda x: os.environ.update(STAND_IN_HOME=x), str(home), workers=[worker])
+        found[worker] = home, pid
+    return found
+
+
+def run_on(cluster, ids=CASES, **options):
+    address = cluster.scheduler.address
+    return npuvet.run_ops(Selection(ids=ids), target=SLOW, cluster=address, **options)
+
+
+def test_failures_are_shrunk_on_the_cluster_and_no_agent_stays(cluster, homes, tmp_path):
+    for home, _ in homes.values():
+        (home / "wrong").touch()
+    run = run_on(cluster, CASES[20:24], shrink=0.5)
+    assert run.counts[Verdict.FAIL] == 4
+    assert run.groups[0].shrunk
+    eventually(lambda: not marked_processes(f"STAND_IN_HOME={tmp_path}"), 5)
+
+
+def test_a_dead_device_s_cases_go_to_the_other_workers(cluster, homes):
+    worker, (home, _) = next(iter(homes.items()))
+
+    def kill(result, *_):
+        if result.board == worker:
+            (home / "dead").touch()
+
+    run = run_on(cluster, progress=kill)
+    assert sorted(programs.verdicts(run).items()) == sorted((case, "pass") for case in CASES)
+    assert [board.name for board in run.boards if "dead" in board.lost] == [worker]
+    assert run.exit_status == 1
+
+
+def test_a_target_that_starts_on_no_worker_is_an_error(cluster):
+    with pytest.raises(NpuvetError, match="delegate cannot start"):
+        npuvet.run_ops(
+            Selection(ids=CASES), target="delegate:path=none.so", cluster=cluster.scheduler.address
+        )
+
+
+def test_killing_a_worker_loses_and_repeats_no_result(cluster, homes, tmp_path):
+    killed = []
+
+    def kill(result, done, total):
+        if done >= 10 and not killed:
+            killed.append(result.board)
+            os.kill(homes[result.board][1], signal.SIGKILL)
+
+    run = run_on(cluster, progress=kill, out=tmp_path / "out")
+    assert run.ok, run.stopped
+    lines = programs.journal(tmp_path / "out")
+    assert sorted(line["case"] for line in lines) == sorted(CASES)
+    assert len({line["board"] for line in lines} - set(killed)) >= 2
