@@ -1,12 +1,13 @@
 """A Dask cluster on loopback."""
 
+import json
 import os
 import signal
 
 import pytest
 
 import npuvet
-from npuvet import NpuvetError, Selection, Verdict
+from npuvet import NpuvetError, Selection
 from tests import programs
 from tests.lab.boards import STAND_IN
 from tests.programs import dense, eventually, marked_processes
@@ -47,9 +48,11 @@ def run_on(cluster, ids=CASES, **options):
 def test_failures_are_shrunk_on_the_cluster_and_no_agent_stays(cluster, homes, tmp_path):
     for home, _ in homes.values():
         (home / "wrong").touch()
-    run = run_on(cluster, CASES[20:24], shrink=0.5)
-    assert run.counts[Verdict.FAIL] == 4
-    assert run.groups[0].shrunk
+    options = ["-t", SLOW, "--shrink", "0.5s", "--cluster", cluster.scheduler.address, "--json"]
+    done = programs.npuvet("ops", *CASES[20:24], *options)
+    run = json.loads(done.stdout)
+    assert (done.returncode, run["counts"]["fail"]) == (1, 4)
+    assert run["groups"][0]["shrunk"]
     eventually(lambda: not marked_processes(f"STAND_IN_HOME={tmp_path}"), 5)
 
 

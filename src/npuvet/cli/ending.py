@@ -33,7 +33,5 @@ def see_through(
     if interruption:
         raise interruption
     if run.exit_status == 2:
-        raise NpuvetError(
-            "the run is not whole: a board was lost." if run.cut_off else untested(run)
-        )
+        raise NpuvetError("the run was cut off from its devices." if run.cut_off else untested(run))
     sys.exit(run.exit_status)

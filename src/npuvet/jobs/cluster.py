@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import queue
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -41,8 +42,12 @@ class Cluster:
             raise NpuvetError(
                 "--cluster needs Dask. In npuvet's folder, run: pip install '.[cluster]'"
             ) from None
-        if not address.strip():  # Dask would start a cluster of its own
-            raise NpuvetError("--cluster takes a scheduler's address, such as tcp://HOST:8786.")
+        try:  # Dask would start a cluster of its own for no address, and hang on a bad one
+            distributed.comm.get_address_host_port(address.strip())
+        except (ValueError, TypeError, NotImplementedError):
+            raise NpuvetError(
+                f"{address[:200]!r} is not a scheduler's address. Write it as tcp://HOST:8786."
+            ) from None
         self._dask: Any = distributed
         self._address, self._connection, self.roster = address.strip(), connection, Roster(())
         seconds = min(connection.timeout, _CONNECT_SECONDS)
@@ -53,6 +58,7 @@ class Cluster:
         self._order: Order | None = None
         self._expectations = Expectations()
         self._lots: dict[Any, list[Case]] = {}
+        self._finished = queue.SimpleQueue[Any]()
         self._threads: dict[str, int] = {}
         self._looked, self._staffed = -math.inf, time.monotonic()
 
@@ -130,17 +136,22 @@ class Cluster:
         task = cluster_tasks.examine_lot, self._order, tuple(ids), own
         key = f"npuvet-{uuid.uuid4().hex}"
         is_picky = self.roster.losses and where["workers"]
-        self._lots[self._client.submit(*task, key=key, **(where if is_picky else {}))] = lot
+        future = self._client.submit(*task, key=key, **(where if is_picky else {}))
+        self._lots[future] = lot
+        future.add_done_callback(self._finished.put)  # `distributed.wait` needs a default client
 
     def _deliveries(self) -> Iterator[tuple[Delivery, list[Case]]]:
-        """Those that come within a second or so."""
-        with contextlib.suppress(self._dask.TimeoutError):
-            ready = self._dask.wait(list(self._lots), _LOOK_SECONDS, "FIRST_COMPLETED").done
-            for future in ready:
-                # If its worker has died since, Dask computes it again, and it comes later.
-                delivery: Delivery = future.result(_CONNECT_SECONDS)
-                self.roster.add(delivery.worker, delivery.environment)
-                yield delivery, self._lots.pop(future)
+        """The next, if one comes within a second or so."""
+        try:
+            future = self._finished.get(timeout=_LOOK_SECONDS)
+            delivery: Delivery = future.result(_CONNECT_SECONDS)
+        except queue.Empty:
+            return
+        except self._dask.TimeoutError:  # its worker has died since, and Dask computes it again
+            self._finished.put(future)
+            return
+        self.roster.add(delivery.worker, delivery.environment)
+        yield delivery, self._lots.pop(future)
 
     def _usable(self) -> dict[str, int]:
         """Each worker's threads. Raises LinkLostError if there has been none for the timeout."""
@@ -176,7 +187,7 @@ class Cluster:
         except (NpuvetError, DeviceLostError):
             raise
         except Exception as error:  # Dask's errors, and its workers', have no common base
-            raise LinkLostError(
-                f"the cluster at {self._address} failed: {type(error).__name__}: "
-                f"{str(error)[:500]}\nIts scheduler and workers need this release of npuvet."
-            ) from None
+            said = f"{type(error).__name__}: {str(error)[:500]}"
+            if not isinstance(error, OSError):
+                said += "\nIts scheduler and workers need this release of npuvet."
+            raise LinkLostError(f"the cluster at {self._address} failed: {said}") from None
