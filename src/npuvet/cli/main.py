@@ -15,6 +15,7 @@ from npuvet.cli.case import case
 from npuvet.cli.check import check
 from npuvet.cli.compat.dpu_mt import dpu_mt
 from npuvet.cli.compat.nbg_runner import nbg_runner
+from npuvet.cli.compat.stm32 import stm32
 from npuvet.cli.compat.teflon import teflon
 from npuvet.cli.conform import conform
 from npuvet.cli.inspect import inspect
@@ -76,7 +77,7 @@ for command in (
     app.command()(_printing(command))
 compat = typer.Typer(no_args_is_help=True, help="Stand in for a program that npuvet replaces.")
 compat.command(context_settings={"ignore_unknown_options": True})(_printing(teflon))
-for front in (dpu_mt, nbg_runner):
+for front in (dpu_mt, nbg_runner, stm32):
     compat.command()(_printing(front))
 app.add_typer(compat, name="compat")
 

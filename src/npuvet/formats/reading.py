@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 
 from npuvet import formats
@@ -35,6 +36,15 @@ def read_any(path: Path) -> ModelFile:
     return model
 
 
+def is_library(path: Path) -> bool:
+    """Whether it is an ELF file, as a network in C is once it has been built."""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(4) == b"\x7fELF"
+    return False
+
+
 def format_of(path: Path) -> str:
     size = path.stat().st_size
     if not path.is_file():
@@ -53,6 +63,8 @@ def format_of(path: Path) -> str:
         return "nbg"
     if head[0] == 0x08:  # ONNX has no mark, but its first field is the number of its version
         return "onnx"
+    if path.suffix in (".c", ".h"):
+        raise MalformedError("it is one file of C. Give the folder that holds the network")
     # An .xmodel has no mark either, and a reader can best say what else bears its suffix.
     for name, suffixes in formats.COMPILED.items():
         if path.suffix.lower() in suffixes:

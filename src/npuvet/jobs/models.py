@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
 from npuvet.formats import reading
+from npuvet.formats.c.network import CNetwork
 from npuvet.formats.compiled import Compiled, ModelFile
 from npuvet.jobs.criteria import StrPath
+from npuvet.link.device import Connection
 from npuvet.link.site import Site
+from npuvet.link.spec import TargetSpec
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,26 @@ class Opener:
 
     def is_model(self, folder: Path) -> bool:
         """Whether a folder is one model, and not a folder of models."""
-        return False
+        if self.target:
+            return TargetSpec.parse(self.target).format == "c"
+        return any(folder.glob("*.c"))
 
     def open(self, path: Path) -> ModelFile:
+        if self.is_model(path) if path.is_dir() else reading.is_library(path):
+            return self.open_c(path)
         model = reading.read_any(path)
         if self.reference and not isinstance(model, Compiled):
             raise NpuvetError(f"{path} is its own reference. --reference is for a compiled model.")
         return model
+
+    def open_c(self, path: Path, includes: Sequence[Path] = ()) -> CNetwork:
+        """Builds a folder of C sources, or a shared library, for the target."""
+        from npuvet.jobs.c.opening import open_network  # which other models need not wait for
+
+        spec = TargetSpec.for_model(self.target, "c")
+        if spec.format != "c":
+            raise NpuvetError(f"{spec.name} cannot run C. Give --target c or cortex-m.")
+        if not path.is_dir() and not reading.is_library(path):
+            raise NpuvetError(f"{path} is neither a folder of C sources nor a shared library.")
+        source = self.reference.model if self.reference else None
+        return open_network(path, Connection(spec, self.site, self.timeout), source, includes)

@@ -12,7 +12,7 @@ from npuvet.errors import NpuvetError
 from npuvet.formats import FORMATS
 from npuvet.link import plugins
 
-_NATURAL = {"tflite": "xnnpack", "onnx": "onnxruntime", "xmodel": "vart", "nbg": "openvx"}
+_NATURAL = {"tflite": "xnnpack", "onnx": "onnxruntime", "xmodel": "vart", "nbg": "openvx", "c": "c"}
 
 
 @dataclass(frozen=True)

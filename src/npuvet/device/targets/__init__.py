@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from ..target import Target
+from .c_host import CHost
 from .command import Command
+from .cortex_m import CortexM
 from .litert import Delegate, OptimizedKernels, ReferenceKernels, Xnnpack
 from .litert_gpu import LiteRTGpu
 from .onnx_reference import OnnxReference
@@ -26,5 +28,7 @@ _ALL: tuple[type[Target], ...] = (
     Vart,
     OpenVX,
     Command,
+    CHost,
+    CortexM,
 )
 TARGETS = {target.name: target for target in _ALL}

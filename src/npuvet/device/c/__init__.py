@@ -1,0 +1,1 @@
+"""Talks to a program that was built around a network in C."""

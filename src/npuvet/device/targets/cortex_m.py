@@ -1,0 +1,94 @@
+"""A network in C on a Cortex-M that QEMU emulates."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from typing import Sequence
+
+from ..c import endings
+from ..c.bundle import Bundle, Chip
+from ..c.program import Request
+from ..c.session import Network
+from ..target import Cause, RefusedError, Session, Target, UnavailableError
+
+_QEMU = "qemu-system-arm"
+ICOUNT_SHIFT = 7
+"""An instruction takes 2 ** 7 ns of QEMU's time, so even a 25 MHz clock tells each one apart."""
+_KNOWN_LOOP = 20_001  # instructions, in the start-up code
+
+
+class CortexM(Target):
+    name = "cortex-m"
+    summary = "a network in C, built with arm-none-eabi-gcc and run under QEMU"
+    formats = ("c",)
+    resizes = False
+    threads = True
+    optional = ("entry", "name", "cc", "cflags", "skip", "machine", "flash", "ram")
+
+    def __init__(self, options: dict[str, str]) -> None:
+        """The options are all for the host, which builds."""
+
+    @classmethod
+    def versions(cls) -> dict[str, str]:
+        try:
+            said = subprocess.run([_QEMU, "--version"], capture_output=True, check=True).stdout
+        except (OSError, subprocess.CalledProcessError):
+            raise UnavailableError(
+                f"{_QEMU} does not run. Install it, as with `apt-get install {_QEMU}`"
+            ) from None
+        version = re.search(rb"version (\S+)", said)
+        return {"qemu": version[1].decode() if version else "unknown"}
+
+    def driver(self) -> dict[str, str]:
+        return {"simulator": "QEMU"}
+
+    @classmethod
+    def cause(cls, log: str) -> Cause | None:
+        if "unsupported machine type" in log:
+            return Cause("this QEMU lacks the machine. Install a newer one", is_refusal=True)
+        return endings.cause(log)
+
+    def load(self, model: bytes) -> Session:
+        bundle = Bundle.unpacked(model)
+        assert bundle.chip is not None
+        return _Emulation(bundle, bundle.chip)
+
+
+class _Emulation(Network):
+    def __init__(self, bundle: Bundle, chip: Chip) -> None:
+        self._chip = chip
+        super().__init__(bundle, self._command)
+        self._overhead = self._instructions(self.program.greeting[:4])
+        counted = self._instructions(self.program.greeting[4:]) - self._overhead
+        if counted != _KNOWN_LOOP:
+            self.program.end()
+            raise RefusedError(
+                f"this QEMU's {chip.machine} counts {counted:,} instructions in a loop of "
+                f"{_KNOWN_LOOP:,}. Try another machine="
+            )
+
+    def _command(self, image: str, requests: int, replies: int) -> Sequence[str]:
+        pipes = f"arg=/dev/fd/{requests},arg=/dev/fd/{replies}"
+        return [
+            *(_QEMU, "-machine", self._chip.machine, "-kernel", image, "-no-reboot"),
+            *("-display", "none", "-monitor", "none", "-serial", "none", "-nic", "none"),
+            *("-semihosting-config", f"enable=on,target=native,{pipes}"),
+            *("-icount", f"shift={ICOUNT_SHIFT},sleep=off"),
+        ]
+
+    def _instructions(self, clocks: Sequence[int]) -> int:
+        fine, coarse = ((end - start) % 2**32 for start, end in zip(clocks[:2], clocks[2:]))
+        wraps = round((coarse * self._chip.ticks_per_coarse_tick - fine) / 2**32)
+        return round((fine + wraps * 2**32) / self._chip.ticks_per_instruction)
+
+    def counters(self) -> dict[str, float]:
+        if not self.clocks or not self.program.is_alive:
+            return {}
+        heap, stack = self.program.ask(Request.MEMORY).values
+        return {
+            "instructions": self._instructions(self.clocks) - self._overhead,
+            "flash_bytes": self._chip.flash_bytes,
+            "ram_bytes": self._chip.static_bytes + heap + stack,
+            "peak_stack_bytes": stack,
+        }
