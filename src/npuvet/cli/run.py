@@ -75,7 +75,7 @@ def run(
         print(printable(f"npuvet: {kinds} fell back to the CPU."), file=sys.stderr)
     if inference.counters and not as_json:
         said = ", ".join(" ".join(counter(*each)) for each in inference.counters.items())
-        print(printable(f"npuvet: in the last run, {said}"), file=sys.stderr)
+        print(printable(f"npuvet: measured: {said}"), file=sys.stderr)
     if as_json:
         each = [{"input": name, "outputs": listed} for name, listed in records]
         options.print_json({**vars(inference), "outputs": each, "files": list(map(str, written))})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import struct
 from typing import Any, Sequence
 
@@ -26,8 +27,6 @@ def _poisoned(output: Buffer, run: int) -> bytes:
 class Network(Session):
     def __init__(self, bundle: Bundle, command: Command) -> None:
         self.bundle, self.program = bundle, Program(bundle, command)
-        self.clocks: Sequence[int] = ()
-        """The board's two counters before the last run, and then after it."""
         self._poisons = [b"".join(_poisoned(x, run) for x in bundle.outputs) for run in (0, 1)]
         self._poison = self._poisons[0]
         self._forms = [(np.dtype(x.dtype), tuple(x.shape)) for x in bundle.inputs]
@@ -36,6 +35,10 @@ class Network(Session):
         if self._is_open:
             groups = (bundle.inputs, bundle.outputs, bundle.activations, bundle.states)
             self.program.ask(Request.OPEN, *map(_sizes, groups))
+
+    @abc.abstractmethod
+    def timed(self, clocks: Sequence[int]) -> None:
+        """Hears the board's two counters before a run, and then after it."""
 
     def placement(self) -> Placement:
         return Placement([self.bundle.label], [])
@@ -65,7 +68,7 @@ class Network(Session):
             )
             raise RefusedError(f"the network takes {taken}, and was given {given}")
         sent = [x.tobytes() for x in inputs]
-        self.clocks = self.program.ask(Request.RUN, self._poison, *sent).values
+        self.timed(self.program.ask(Request.RUN, self._poison, *sent).values)
         read = self.program.read
         outputs = [
             np.frombuffer(read(n), dtype).reshape(shape) for n, dtype, shape in self._outputs

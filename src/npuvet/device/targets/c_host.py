@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Sequence
+
 from ..c import endings
 from ..c.bundle import Bundle
 from ..c.session import Network
@@ -32,8 +34,11 @@ class CHost(Target):
 
 
 class _Process(Network):
+    _milliseconds: float | None = None
+
+    def timed(self, clocks: Sequence[int]) -> None:
+        seconds, nanoseconds, end_seconds, end_nanoseconds = clocks
+        self._milliseconds = (end_seconds - seconds) * 1e3 + (end_nanoseconds - nanoseconds) / 1e6
+
     def counters(self) -> dict[str, float]:
-        if not self.clocks:
-            return {}
-        seconds, nanoseconds, end_seconds, end_nanoseconds = self.clocks
-        return {"device_ms": (end_seconds - seconds) * 1e3 + (end_nanoseconds - nanoseconds) / 1e6}
+        return {} if self._milliseconds is None else {"device_ms": self._milliseconds}

@@ -57,7 +57,7 @@ class CortexM(Target):
 
 class _Emulation(Network):
     def __init__(self, bundle: Bundle, chip: Chip) -> None:
-        self._chip = chip
+        self._chip, self._most_instructions = chip, 0
         super().__init__(bundle, self._command)
         self._overhead = self._instructions(self.program.greeting[:4])
         counted = self._instructions(self.program.greeting[4:]) - self._overhead
@@ -82,12 +82,17 @@ class _Emulation(Network):
         wraps = round((coarse * self._chip.ticks_per_coarse_tick - fine) / 2**32)
         return round((fine + wraps * 2**32) / self._chip.ticks_per_instruction)
 
+    def timed(self, clocks: Sequence[int]) -> None:
+        counted = self._instructions(clocks) - self._overhead
+        self._most_instructions = max(self._most_instructions, counted)
+
     def counters(self) -> dict[str, float]:
-        if not self.clocks or not self.program.is_alive:
+        """The most of any run so far: branches follow the data, and any input may come last."""
+        if not self._most_instructions or not self.program.is_alive:
             return {}
         heap, stack = self.program.ask(Request.MEMORY).values
         return {
-            "instructions": self._instructions(self.clocks) - self._overhead,
+            "instructions": self._most_instructions,
             "flash_bytes": self._chip.flash_bytes,
             "ram_bytes": self._chip.static_bytes + heap + stack,
             "peak_stack_bytes": stack,

@@ -45,9 +45,9 @@ def without_comments(text: str) -> str:
     return re.sub(r'("(?:\\.|[^"\\\n])*")|/\*.*?\*/|//[^\n]*', r"\1 ", text, flags=re.DOTALL)
 
 
-def prototype(text: str, function: str) -> Prototype | None:
-    """Of its definition, unless conditions leave more than one."""
-    pattern = rf"\b(\w+)\s+{function}\s*\(([^(){{}};#]*)\)\s*{{"
+def prototype(text: str, function: str, end: str = "{") -> Prototype | None:
+    """Of its definition, or with `;` of its declaration, unless conditions leave more than one."""
+    pattern = rf"\b(?!return|else)(\w+)\s+{function}\s*\(([^(){{}};#]*)\)\s*[{end}]"
     found = re.findall(pattern, without_comments(text))
     if len(found) != 1:
         return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from npuvet.errors import NpuvetError
@@ -36,8 +36,8 @@ class Entry:
 class Call:
     glue: str
     """The file in harness/ that makes it."""
-    names: str
-    """The text of the names.h that the glue includes."""
+    macros: Mapping[str, str]
+    """What the glue needs to have defined."""
     description: Description | None
     """None where only the built program can tell."""
 
@@ -77,20 +77,20 @@ def find(code: Code, function: str, name: str) -> Entry:
 
 
 def call_of(entry: Entry, code: Code, source: Ports | None) -> Call:
-    named = f"#define NPUVET_ENTRY {entry.symbol}\n"
+    named = {"NPUVET_ENTRY": entry.symbol}
     if entry.interface is Interface.TVM_STM32:
         return Call("tvm_stm32.c", named, None)
     if entry.interface is Interface.STAI:
         header = next((x for x in code.header_texts() if stai.is_header(x, entry.name)), None)
         told = stai.read(header, entry.name) if header else _of_source(entry, source)
-        return Call("stai.c", f"#define STAI(step) stai_{entry.name}_##step\n", told)
+        return Call("stai.c", {"STAI(step)": f"stai_{entry.name}_##step"}, told)
 
     told, prototype = _of_source(entry, source), _prototype(entry, code)
     if entry.interface is Interface.TVM_AOT:
         if prototype and len(prototype.parameters) != 2:
             raise NpuvetError(
                 f"{entry.symbol} takes more than its inputs and outputs. Generate it with "
-                "--executor-aot-interface-api c, and with no memory pools or devices of the caller's."
+                "--executor-aot-interface-api c, and with no pools or devices as arguments."
             )
         arguments = [
             _row(entry, code, "inputs", told.inputs),
@@ -103,12 +103,12 @@ def call_of(entry: Entry, code: Code, source: Ports | None) -> Call:
         arguments += [f"OUT({n})" for n in range(len(told.outputs))]
         has_status = bool(prototype and prototype.has_status)
         constant = _constant_inputs(entry, prototype, told) if prototype else []
-    named += (
-        f"#define NPUVET_HAS_STATUS {has_status:d}\n"
-        f"#define NPUVET_RESULT {'int32_t' if has_status else 'void'}\n"
-        f"#define NPUVET_PARAMETERS {', '.join(['void *'] * len(arguments))}\n"
-        f"#define NPUVET_ARGUMENTS {', '.join(arguments)}\n"
-    )
+    named |= {
+        "NPUVET_HAS_STATUS": f"{has_status:d}",
+        "NPUVET_RESULT": "int32_t" if has_status else "void",
+        "NPUVET_PARAMETERS": ", ".join(["void *"] * len(arguments)),
+        "NPUVET_ARGUMENTS": ", ".join(arguments),
+    }
     return Call("function.c", named, replace(told, constant_inputs=constant))
 
 
@@ -131,9 +131,10 @@ def _of_source(entry: Entry, source: Ports | None) -> Description:
 
 def _prototype(entry: Entry, code: Code) -> Prototype | None:
     home = code.home(entry.symbol)
-    if not home or not home.source:
-        return None
-    return declarations.prototype(home.source.read_text(errors="replace"), entry.symbol)
+    if home and home.source:
+        return declarations.prototype(home.source.read_text(errors="replace"), entry.symbol)
+    declared = (declarations.prototype(text, entry.symbol, ";") for text in code.header_texts())
+    return next(filter(None, declared), None)
 
 
 def _require_weights(entry: Entry, code: Code) -> None:

@@ -32,15 +32,17 @@ class Linker:
     def prepare(
         cls, code: Code, call: Call, toolchain: Toolchain, scratch: Path, *, for_chip: bool
     ) -> Linker:
-        (scratch / "names.h").write_text(call.names)
         # The user's flags fix the ABI, and must not make the harness's own style an error.
-        flags = [f"-I{scratch}", *toolchain.flags, "-w", "-std=gnu11", "-fno-lto", "-g0"]
+        flags = [*toolchain.flags, "-w", "-std=gnu11", "-fno-lto", "-g0"]
         flags += _CHIP if for_chip else _HOST
         flags += ["-DNPUVET_ADDRESS_SANITIZER"] * toolchain.checks_addresses
-        names = ("harness.c", "guards.c", "tvm_hooks.c", call.glue, _board(for_chip))
+        board = "cortex_m.c" if for_chip else "host.c"
+        names = ("harness.c", "guards.c", "tvm_hooks.c", call.glue, board)
+        macros = [f"-D{name}={value}" for name, value in call.macros.items()]
 
         def compiled(name: str) -> Path:
-            return objects.compile_to(scratch / f"{name}.o", _HARNESS / name, toolchain, flags)
+            own = [*flags, *macros] if name == call.glue else flags
+            return objects.compile_to(scratch / f"{name}.o", _HARNESS / name, toolchain, own)
 
         with ThreadPoolExecutor() as threads:
             return cls(code, toolchain, list(threads.map(compiled, names)), scratch)
@@ -101,10 +103,6 @@ class Linker:
             said = error.said.replace(f"{self.scratch}/", "")
             raise link_error(ToolError(error.task, said)) from None
         return made
-
-
-def _board(for_chip: bool) -> str:
-    return "cortex_m.c" if for_chip else "host.c"
 
 
 def _power(size: int) -> int:

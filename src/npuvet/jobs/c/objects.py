@@ -15,6 +15,7 @@ from npuvet.jobs.c.toolchain import Toolchain
 
 _SUFFIX = ".npuvet-object"  # nothing else in the folder is ever touched
 _LIMIT = 512 << 20
+_READING = ("@", "-fprofile-use", "-fplugin")  # flags that name a file which shapes the object
 
 
 def compile_to(made: Path, source: Path, toolchain: Toolchain, flags: Sequence[str]) -> Path:
@@ -23,6 +24,8 @@ def compile_to(made: Path, source: Path, toolchain: Toolchain, flags: Sequence[s
     has_paths = any(flag.startswith(("-g", "-fsanitize")) for flag in flags)
 
     def key() -> str | None:
+        if any(flag.startswith(_READING) for flag in flags):
+            return None
         text = toolchain.call(task, *flags, "-E", source)
         if b".incbin" in text:  # it takes in a file that the text does not show
             return None

@@ -1,6 +1,5 @@
 /* One function: a plain one takes a pointer to each tensor, and TVM's AOT two rows of them. */
 #include "harness.h"
-#include "names.h"
 
 #define IN(i) npuvet_groups[INPUTS].data[i]
 #define OUT(i) npuvet_groups[OUTPUTS].data[i]

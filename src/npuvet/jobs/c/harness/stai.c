@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "harness.h"
-#include "names.h"
 
 #define SYNCHRONOUS 1
 
