@@ -34,6 +34,8 @@ class Compiled(Ports):
     activation_bytes: int | None = None
     is_source: bool = False
     """Whether it is the uncompiled form in the same format, which only a reference can use."""
+    is_from_source: bool = False
+    """Whether it does not describe its inputs and outputs, so that they are its source's."""
 
     sources: ClassVar[str]
     """What `--reference` takes for it, as in "the .tflite that it was compiled from"."""

@@ -63,11 +63,14 @@ def record(inspection: Inspection) -> dict[str, Any]:
 
 def lines(inspection: Inspection) -> Iterator[str]:
     count = sum(inspection.ops.values())
-    yield f"{inspection.path}: {inspection.format}, {count:,} op{'s' * (count != 1)}"
+    tells_ops = bool(count or not inspection.rows)  # a compiled model may not
+    counted = f", {count:,} op{'s' * (count != 1)}" * tells_ops
+    yield f"{inspection.path}: {inspection.format}{counted}"
     for role, tensors in (("input", inspection.inputs), ("output", inspection.outputs)):
         yield from (f"{role:<12}{_tensor(tensor)}" for tensor in tensors)
     at_least = "at least " * bool(inspection.uncounted_ops)
-    yield f"ops         {_counted(inspection.ops)}"
+    if tells_ops:
+        yield f"ops         {_counted(inspection.ops)}"
     if inspection.macs is not None:
         yield f"MACs        {at_least}{inspection.macs:,}"
     if inspection.parameter_bytes is not None:

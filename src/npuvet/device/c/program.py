@@ -12,6 +12,7 @@ import threading
 from dataclasses import dataclass
 from typing import Callable, NoReturn, Sequence
 
+from ..load import vitals
 from . import endings
 from .bundle import PROGRAM, Bundle
 from .replies import Kind, Reply
@@ -65,6 +66,8 @@ class Program:
         finally:
             os.close(hears)
             os.close(tells)
+        if not self._bundle.chip:  # an emulator's memory says nothing of the network's
+            vitals.CHILDREN.add(self._process.pid)
 
     @property
     def is_alive(self) -> bool:
@@ -86,6 +89,7 @@ class Program:
         return data
 
     def end(self) -> None:
+        vitals.CHILDREN.discard(self._process.pid)
         self._process.kill()
         self._process.wait()
         self._replies.close()

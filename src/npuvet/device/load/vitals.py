@@ -10,17 +10,30 @@ import resource
 _SENSORS = ("thermal/thermal_zone*/temp", "hwmon/hwmon*/temp*_input")
 _HOTTEST = 200  # degrees; a sensor that is not wired up reads far more, or below zero
 
+CHILDREN: set[int] = set()
+"""The processes in which sessions run their models. What they hold counts as the agent's."""
+
 
 def held() -> dict[str, float]:
-    with open("/proc/self/statm") as file:
-        mapped, resident = (int(n) * resource.getpagesize() for n in file.read().split()[:2])
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    mapped, resident, files = _held_by("self")
+    peak = max(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, resident)
+    for child in tuple(CHILDREN):
+        with contextlib.suppress(OSError):  # it has just ended
+            # Not its mapped memory: a reserved stack that comes and goes would look like a trend.
+            _, its_resident, its_files = _held_by(str(child))
+            resident, peak, files = resident + its_resident, peak + its_resident, files + its_files
     return {
         "memory_mb": resident / 1e6,
-        "peak_mb": max(peak, resident) / 1e6,
+        "peak_mb": peak / 1e6,
         "mapped_mb": mapped / 1e6,
-        "open_files": len(os.listdir("/proc/self/fd")),
+        "open_files": files,
     }
+
+
+def _held_by(process: str) -> tuple[int, int, int]:
+    with open(f"/proc/{process}/statm") as file:
+        mapped, resident = (int(n) * resource.getpagesize() for n in file.read().split()[:2])
+    return mapped, resident, len(os.listdir(f"/proc/{process}/fd"))
 
 
 def temperature(root: str = "/sys/class") -> float | None:

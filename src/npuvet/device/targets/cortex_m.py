@@ -15,7 +15,7 @@ from ..target import Cause, RefusedError, Session, Target, UnavailableError
 _QEMU = "qemu-system-arm"
 ICOUNT_SHIFT = 7
 """An instruction takes 2 ** 7 ns of QEMU's time, so even a 25 MHz clock tells each one apart."""
-_KNOWN_LOOP = 20_001  # instructions, in the start-up code
+_KNOWN_LOOP = 20_482  # instructions, in the start-up code
 
 
 class CortexM(Target):

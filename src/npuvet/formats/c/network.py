@@ -84,8 +84,8 @@ class CNetwork(Compiled):
         self.description, self._bundle, self._footprint = description, bundle, footprint
         self._interface, self._compiler = interface, compiler
         self.inputs, self.outputs = description.inputs, description.outputs
-        self.is_stateful = description.is_stateful
-        self.ops = {"nodes": description.nodes} if description.nodes else {}
+        self.is_stateful, self.is_from_source = description.is_stateful, description.is_from_source
+        self.ops = {}
         self.macs, self.parameter_bytes = description.macs, description.parameter_bytes
         self.activation_bytes = sum(description.arenas) if description.arenas else None
 
@@ -113,8 +113,10 @@ class CNetwork(Compiled):
     def rows(self) -> Sequence[tuple[str, str]]:
         headings = {"tool_version": "tool", "api_version": "API"}
         rows = [(headings.get(key, key), text) for key, text in self.description.texts.items()]
-        rows.append(("interface", f"{self._interface}: {self._bundle.label}"))
-        if self.description.is_from_source:
+        if self.description.nodes is not None:
+            rows.append(("nodes", f"{self.description.nodes:,}"))
+        rows.append(("interface", self._interface))
+        if self.is_from_source:
             rows.append(("", "It does not describe its tensors: those above are the source's"))
         rows.append(("compiler", self._compiler))
         if used := self._footprint:

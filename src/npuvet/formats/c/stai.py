@@ -74,7 +74,7 @@ def read(header: str, name: str) -> Description:
         return found
 
     texts = {key: macros.word(macro, r'"(.*)"') for key, macro in _TEXTS.items()}
-    texts["date"] = "".join(re.findall(r"@date\s+(.*\S)", header)[:1])
+    texts["date"] = "".join(re.findall(r"@date[ \t]+(.*?)\s*(?:\*/|\n)", header)[:1])
     states = macros.sizes("STATE")
     return Description(
         inputs=edges("IN", "input"),

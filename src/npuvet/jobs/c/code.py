@@ -82,7 +82,11 @@ def of_folder(
         # A main() of its own gets another name, and the linker then drops it.
         own = [*flags, f"-Dmain=npuvet_unused_main_{number}"]
         built = objects.compile_to(scratch / f"{number}.{source.stem}.o", source, toolchain, own)
-        return Unit(source, built, toolchain.symbols(built, "-g"))
+        readable = built
+        if any(flag.startswith("-flto") for flag in own):  # nm cannot size what is not yet code
+            readable = scratch / f"{number}.plain"
+            objects.compile_to(readable, source, toolchain, [*own, "-fno-lto"])
+        return Unit(source, built, toolchain.symbols(readable, "-g"))
 
     threads = ThreadPoolExecutor(os.cpu_count())
     try:

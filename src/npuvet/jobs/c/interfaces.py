@@ -115,7 +115,7 @@ def call_of(entry: Entry, code: Code, source: Ports | None) -> Call:
 def _of_source(entry: Entry, source: Ports | None) -> Description:
     if source is None:
         raise NpuvetError(
-            f"nothing tells the types and shapes of the tensors of {entry.symbol}. "
+            f"nothing tells the types and shapes of the tensors of {entry.name}. "
             f"Give --reference {CNetwork.sources}."
         )
     for edge in (*source.inputs, *source.outputs):

@@ -74,7 +74,10 @@ class Linker:
         script = self.scratch / "image.ld"
         defined = "".join(f"npuvet_{name} = {value:#x};\n" for name, value in values.items())
         script.write_text(defined + (_HARNESS / "cortex_m.ld").read_text())
-        image = self._link("-nostartfiles", "--specs=nosys.specs", "-T", str(script))
+        own = (*self.toolchain.flags, *self.toolchain.link_flags)
+        stubs = ["--specs=nosys.specs"] * (not any("nosys.specs" in flag for flag in own))
+        image = self._link("-nostartfiles", *stubs, "-T", str(script))
+        machine.require_runs(self.toolchain.tool("readelf", "read the image", "-A", image))
         symbols = self.toolchain.symbols(image)
         at = {symbol.name: symbol.address for symbol in symbols}
         return {PROGRAM: image.read_bytes()}, Chip(

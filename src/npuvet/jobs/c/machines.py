@@ -38,6 +38,21 @@ class Machine:
     ram: Memory
     clocks: Clocks
 
+    def require_runs(self, attributes: str) -> None:
+        """By what `readelf -A` says of an image, which would fault through no fault of its own."""
+        tags = dict(re.findall(r"Tag_(\w+): (.*)", attributes))
+        cpu, fpu = tags.get("CPU_arch", "v7"), tags.get("FP_arch", "VFPv4-D16")
+        has_doubles = "FP_arch" in tags and tags.get("ABI_HardFP_use") != "SP only"
+        if cpu not in ("v6-M", "v6S-M", "v7", "v7E-M"):
+            raise NpuvetError(
+                f"it is built for ARM {cpu}, and the machines run up to v7E-M. "
+                f"Give -mcpu={self.cpu}, or no -mcpu."
+            )
+        if self.cpu == "cortex-m4" and (has_doubles or "FPv5" in fpu):
+            raise NpuvetError(
+                f"it is built for an FPU that a {self.cpu} lacks. Give machine={_AN500.name}."
+            )
+
 
 _STM32_TIMERS = Clocks(  # TIM2 and TIM5
     fine=0x4000_0024,

@@ -64,15 +64,13 @@ class Toolchain:
                 f"the compiler {compiler[0]} is not there. Install it, as with {cure}, "
                 "or name another with cc= in --target."
             )
-        flags = ["-O2", *_SECTIONS]
-        if machine:
-            flags += [f"-mcpu={machine.cpu}", "-mthumb", "-mfloat-abi=hard", f"-mfpu={machine.fpu}"]
-            flags += ["--specs=nano.specs"]
+        own = _words("CFLAGS", variables.get("CFLAGS", ""))
+        own += _words("cflags", options.get("cflags", ""))
+        flags = ["-O2", *_SECTIONS, *(_chip_flags(machine, own) if machine else ())]
         asked = options.get("sanitize", "")
         if sanitizers := _SANITIZERS.get(asked, asked).replace("+", ","):
             flags += [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-g"]
-        flags += _words("CFLAGS", variables.get("CFLAGS", ""))
-        flags += _words("cflags", options.get("cflags", ""))
+        flags += own
         return cls(
             compiler=compiler,
             flags=flags,
@@ -102,6 +100,16 @@ class Toolchain:
             Symbol(name.partition("@")[0], kind, *(int(x, 16) for x in [*rest, "0", "0"][:2]))
             for name, kind, *rest in rows
         ]
+
+
+def _chip_flags(machine: Machine, own: Sequence[str]) -> list[str]:
+    """None that the user gives too: with both, gcc links a C library for another CPU."""
+    given = {flag.partition("=")[0] for flag in own}
+    usual = {"-mcpu": machine.cpu, "-mfloat-abi": "hard", "-mfpu": machine.fpu}
+    if given & {"-mcpu", "-march"}:
+        usual = {}
+    flags = ["-mthumb", *(f"{key}={value}" for key, value in usual.items() if key not in given)]
+    return flags + ["--specs=nano.specs"] * (not any("nano.specs" in flag for flag in own))
 
 
 def _words(what: str, text: str) -> list[str]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from npuvet.errors import NpuvetError
+from npuvet.formats.compiled import Compiled
 from npuvet.formats.network import Edge, Ports
 from npuvet.jobs.inputs.options import listed
 from npuvet.jobs.source.layout import Layout, fitting
@@ -58,6 +59,11 @@ def wishes(compiled: Ports, source: Ports, pairs: Mapping[str, str]) -> dict[str
         if own in found[role] or any(wish.place == other for wish in found[role].values()):
             raise NpuvetError(f"--match {key}={text} names an {role} that is already matched.")
         found[role][own] = Wish(other, layout)
+    if isinstance(compiled, Compiled) and compiled.is_from_source:
+        for role, wished in found.items():
+            taken = {*wished, *(wish.place for wish in wished.values())}
+            places = set(range(len(edges_of(compiled, role)))) - taken
+            wished.update({place: Wish(place, Layout.SAME) for place in places})
     return found
 
 

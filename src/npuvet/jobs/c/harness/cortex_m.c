@@ -131,9 +131,9 @@ static void protect_memory(void) {
 
 __attribute__((naked)) static int32_t idle(void) { __asm__("bx lr"); }
 
-/* 20,001 instructions more than `idle`. */
+/* 20,482 instructions more than `idle`, of those that every Cortex-M has. */
 __attribute__((naked)) static int32_t known_loop(void) {
-  __asm__("movw r0, #10000\n 1: subs r0, #1\n bne 1b\n bx lr");
+  __asm__(".syntax unified\n movs r0, #10\n lsls r0, #10\n 1: subs r0, #1\n bne 1b\n bx lr");
 }
 
 __attribute__((noinline)) static void greet(void) {
@@ -158,7 +158,7 @@ __attribute__((used)) static void npuvet_start(void) {
 void npuvet_reset(void) {
   CPACR |= 0xF << 20; /* the FPU */
   for (volatile uint32_t *word = npuvet_stack_start; word < npuvet_stack_end; word++) *word = PAINT;
-  __asm__ volatile("msr psp, %0\n msr control, %1\n isb\n b npuvet_start"
+  __asm__ volatile("msr psp, %0\n msr control, %1\n isb\n bl npuvet_start"
                    :
                    : "r"(npuvet_stack_end), "r"(2)
                    : "memory");

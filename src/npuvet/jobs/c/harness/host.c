@@ -12,8 +12,9 @@
 
 static FILE *requests, *replies;
 
-/* The leak checker stops the process with ptrace, which many containers forbid. */
-const char *__asan_default_options(void) { return "detect_leaks=0"; }
+/* The leak checker stops the process with ptrace, which many containers forbid. Freed memory that
+   is held back for long would look like a leak to a soak. */
+const char *__asan_default_options(void) { return "detect_leaks=0:quarantine_size_mb=1"; }
 
 void npuvet_board_send(const void *data, size_t bytes) {
   if (bytes) fwrite(data, 1, bytes, replies);
