@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from tests.c import folders
+from tests.programs import device
 
 
 @pytest.fixture(scope="session")
@@ -30,6 +31,15 @@ def target(request):
     return request.getfixturevalue("cortex_m") if request.param == "cortex-m" else "c"
 
 
-@pytest.fixture
-def source(tmp_path):
-    return folders.source(tmp_path)
+@pytest.fixture(scope="session")
+def source(tmp_path_factory):
+    return folders.source(tmp_path_factory.mktemp("source"))
+
+
+@pytest.fixture(scope="module")
+def trial():
+    """Runs a model in an agent that the tests share, since starting one takes longer than a run."""
+    with device("c") as host, device("cortex-m") as chip:
+        yield lambda model, target, *starts: folders.run_on(
+            chip if target.startswith("cortex-m") else host, model, *starts
+        )

@@ -1,7 +1,6 @@
 """Hand-written networks of one dense layer, and the model that they compute."""
 
 import shutil
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +9,6 @@ import onnx
 import npuvet
 from npuvet.jobs.execution import execute
 from npuvet.jobs.models import Opener
-from npuvet.link.device import Connection, Device
-from npuvet.link.spec import TargetSpec
 
 SOURCES = Path(__file__).with_name("sources")
 WEIGHTS = np.float32((np.arange(160) * 37 % 23 - 11).reshape(16, 10) / 32)
@@ -52,8 +49,7 @@ def opened(path, target=None, source=None):
     return Opener(target, source, None, 60).open(path)
 
 
-def trial(model, target, *first_values, timeout=60):
-    """One run on an input that starts with these values."""
-    x = np.float32([*first_values, *[1] * 16][:16]).reshape(1, 4, 4, 1)
-    with closing(Device(Connection(TargetSpec.parse(target), timeout=timeout))) as device:
-        return execute(device, model.content, [[x]], stateful=False)
+def run_on(device, model, *starts):
+    """A run for each of the `starts`, on an input that starts with its values."""
+    runs = [[np.float32([*values, *[1] * 16][:16]).reshape(1, 4, 4, 1)] for values in starts]
+    return execute(device, model.content, runs, stateful=False)

@@ -9,7 +9,7 @@ from npuvet import NpuvetError
 from npuvet.jobs.c import machines, objects
 from npuvet.jobs.c.toolchain import Toolchain
 from npuvet.jobs.models import Opener
-from tests.c.folders import WEIGHTS, network, opened, trial, write_weights
+from tests.c.folders import WEIGHTS, network, opened, write_weights
 
 
 def test_the_cache_goes_by_content(tmp_path, monkeypatch):
@@ -34,14 +34,13 @@ def test_the_cache_goes_by_content(tmp_path, monkeypatch):
     assert build(1) == (first, 4)
 
 
-def test_a_changed_header_changes_the_network(source, tmp_path):
+def test_a_changed_header_changes_the_network(source, trial, tmp_path):
     folder = network(tmp_path, "function")
     before = opened(folder, None, source)
     assert opened(folder, None, source).content == before.content
     write_weights(folder, WEIGHTS * 2)
-    assert trial(opened(folder, None, source), "c").runs[0][0].tolist() == [
-        list(WEIGHTS.sum(0) * 2)
-    ]
+    outcome = trial(opened(folder, None, source), "c", [])
+    assert outcome.runs[0][0].tolist() == [list(WEIGHTS.sum(0) * 2)]
 
 
 def test_a_compilers_error_is_shown_and_its_file_can_be_skipped(source, tmp_path, monkeypatch):
@@ -99,6 +98,25 @@ def test_the_hosts_compiler_and_flags_are_not_used_for_a_chip(cortex_m, monkeypa
 def test_a_chip_that_cannot_be_is_refused(options, problem):
     with pytest.raises(NpuvetError, match=problem):
         machines.chosen(options)
+
+
+def test_a_firmwares_own_flags_replace_the_usual_ones(cortex_m, trial, tmp_path):
+    model = opened(network(tmp_path, "tvm_stm32"), f"{cortex_m}:cflags=-mcpu=cortex-m0 -flto")
+    assert trial(model, cortex_m, []).runs[0][0].tolist() == [list(WEIGHTS.sum(0))]
+    flags = Toolchain.chosen({"cflags": "-mfloat-abi=soft"}, machines.chosen({})).flags
+    assert {"-mcpu=cortex-m4", "-mfloat-abi=hard"} & set(flags) == {"-mcpu=cortex-m4"}
+
+
+@pytest.mark.parametrize(
+    ("attributes", "problem"),
+    [
+        ("Tag_CPU_arch: v8-M.mainline", "built for ARM v8-M.mainline"),
+        ("Tag_FP_arch: FPv5/FP-D16 for ARMv8\nTag_ABI_HardFP_use: SP only", "machine=mps2-an500"),
+    ],
+)
+def test_code_for_a_newer_cpu_is_refused_and_not_blamed(attributes, problem):
+    with pytest.raises(NpuvetError, match=problem):
+        machines.chosen({}).require_runs(attributes)
 
 
 def test_a_folder_is_c_by_its_target_or_its_own_files(tmp_path):

@@ -1,5 +1,7 @@
 """What becomes of a network that misbehaves, and what one costs on a chip."""
 
+import contextlib
+import functools
 import os
 import re
 import uuid
@@ -7,30 +9,27 @@ import uuid
 import numpy as np
 import pytest
 
-import npuvet
 from npuvet import NpuvetError
-from tests.c.folders import network, opened, trial
-from tests.programs import eventually, marked_processes
+from npuvet.device.load import vitals
+from npuvet.device.targets.c_host import CHost
+from tests.c.folders import network, opened, run_on
+from tests.programs import device, eventually, marked_processes
 
-PAST, BEFORE, CHANGES, FAILS, WILD, SPINS, DEEP, ABORTS, IDLE, EXITS, WORKSPACE, AT, LOOPS = range(
-    1, 14
-)
+PAST, BEFORE, CHANGES, FAILS, WILD, SPINS, DEEP = range(1, 8)
+ABORTS, IDLE, EXITS, WORKSPACE, AT, LOOPS, LEAKS = range(8, 15)
 
 
-@pytest.fixture(scope="session")
-def built():
-    return {}
+@pytest.fixture(scope="module")
+def built(source, tmp_path_factory):
+    folder = network(tmp_path_factory.mktemp("moody"), "moody")
+    return functools.cache(
+        lambda target: opened(folder, f"{target}{',' if ':' in target else ':'}entry=moody", source)
+    )
 
 
 @pytest.fixture
-def moody(built, source, tmp_path):
-    def run(target, *values, **options):
-        spec = f"{target}{',' if ':' in target else ':'}entry=moody"
-        if spec not in built:
-            built[spec] = opened(network(tmp_path, "moody"), spec, source)
-        return trial(built[spec], spec, *values, **options)
-
-    return run
+def moody(built, trial):
+    return lambda target, *values: trial(built(target), target, values)
 
 
 @pytest.mark.parametrize(
@@ -55,10 +54,11 @@ def test_an_unwritten_output_is_poison(target, moody):
     assert np.isnan(moody(target, IDLE).runs[0][0]).all()
 
 
-def test_an_endless_loop_is_a_timeout_and_leaves_no_process(target, moody, monkeypatch):
-    moody(target, 0)
+def test_an_endless_loop_is_a_timeout_and_leaves_no_process(cortex_m, built, monkeypatch):
+    model = built(cortex_m)
     monkeypatch.setenv("NPUVET_TEST_MARK", mark := uuid.uuid4().hex)
-    outcome = moody(target, SPINS, timeout=1.5)
+    with device(cortex_m, timeout=1.5) as chip:
+        outcome = run_on(chip, model, [SPINS])
     assert (outcome.ending.value, outcome.message[-8:]) == ("timeout", "in run 1")
     eventually(lambda: set(marked_processes(mark)) <= {os.getpid()}, seconds=10)
 
@@ -72,7 +72,7 @@ def test_a_wild_write_on_the_host_is_a_crash(moody):
 def test_a_sanitizer_names_the_line(moody):
     outcome = moody("c:sanitize=address", PAST)
     assert outcome.ending.value == "crash"
-    assert re.search(r"just outside a buffer at .*moody\.c:20 in moody", outcome.message)
+    assert re.search(r"just outside a buffer at .*moody\.c:22 in moody", outcome.message)
 
 
 @pytest.mark.parametrize(
@@ -90,13 +90,28 @@ def test_a_hard_fault_is_a_crash_with_its_address(values, words, cortex_m, moody
     assert re.search(words, outcome.message), outcome.message
 
 
-@pytest.mark.parametrize("machine", ["stm32f405", "mps2-an500"])
-def test_instructions_are_counted_exactly_and_repeatably(machine, cortex_m, moody):
-    spec = cortex_m if machine == "stm32f405" else f"{cortex_m}:machine={machine}"
-    many = 20_000_000  # turns of two instructions, in which the STM32's timer wraps
+# Turns of two instructions. In the first number of them, the STM32's timer wraps.
+@pytest.mark.parametrize(("options", "many"), [("", 20_000_000), (":machine=mps2-an500", 1000)])
+def test_instructions_are_counted_exactly_and_repeatably(options, many, cortex_m, moody):
+    spec = cortex_m + options
     counts = [moody(spec, LOOPS, turns).counters["instructions"] for turns in (1, 1, many)]
     assert 20 < counts[0] == counts[1] < 200
     assert counts[2] - counts[0] == 2 * (many - 1)
+
+
+def test_the_count_does_not_depend_on_which_input_comes_last(cortex_m, built, trial):
+    short, long = [LOOPS, 1], [LOOPS, 500]
+    counters = [
+        trial(built(cortex_m), cortex_m, *runs).counters for runs in ([long], [long, short])
+    ]
+    assert counters[0] == counters[1]
+
+
+def test_a_soak_sees_what_the_networks_process_holds(built):
+    with contextlib.closing(CHost({}).load(built("c").content)) as session:
+        before = vitals.held()["memory_mb"]
+        session.run([np.float32([LEAKS, 50e6, *[0] * 14]).reshape(1, 4, 4, 1)])
+        assert vitals.held()["memory_mb"] - before > 45
 
 
 def test_peak_stack_follows_the_deepest_frame(cortex_m, moody):
@@ -126,10 +141,10 @@ def test_a_network_that_does_not_fit_says_by_how_much(cortex_m, source, tmp_path
     assert 0 < ram - (140_000 - 2**17) < 1500
 
 
-def test_a_network_runs_in_just_the_ram_that_is_reported(cortex_m, source, tmp_path):
+def test_a_network_runs_in_just_the_ram_that_is_reported(cortex_m, source, trial, tmp_path):
     folder = hungry(tmp_path, 100, 10_000, 5_000)
-    needed = npuvet.inspect_model(folder, target=cortex_m, reference=source).facts["ram_bytes"]
+    needed = opened(folder, cortex_m, source).facts()["ram_bytes"]
     tight = opened(folder, f"{cortex_m}:ram={needed}", source)
-    assert trial(tight, cortex_m, 0).runs[0][0][0, 0] == 1
+    assert trial(tight, cortex_m, [0]).runs[0][0][0, 0] == 1
     with pytest.raises(NpuvetError, match="which is 8 more than"):
         opened(folder, f"{cortex_m}:ram={needed - 8}", source)

@@ -17,10 +17,10 @@ from npuvet.tensor import DType
 from tests.c.folders import opened
 
 
-def generate(source, folder, weight_threshold=0):
+def generate(source, folder):
     generator = pytest.importorskip("emx_onnx_cgen.cli", reason="the test extra installs it")
     folder.mkdir()
-    options = ["--model-name", "net", "--large-weight-threshold", str(weight_threshold)]
+    options = ["--model-name", "net", "--large-weight-threshold", "0"]
     assert generator.main(["compile", str(source), str(folder / "net.c"), *options]) == 0
     return folder
 
@@ -60,8 +60,10 @@ def with_one_weight_negated(folder, copy):
 def test_a_cnn_passes_and_fails_with_a_changed_weight(dtype, target, generated, tmp_path):
     folder, source = generated(dtype)
     folders = [folder, with_one_weight_negated(folder, tmp_path / "changed")]
-    check = npuvet.check_models(folders, target=f"{target}:entry=net", reference=source)
-    assert [model.verdict for model in check.models] == [Verdict.PASS, Verdict.FAIL]
+    checks = (
+        npuvet.check_models([x], target=f"{target}:entry=net", reference=source) for x in folders
+    )
+    assert [check.models[0].verdict for check in checks] == [Verdict.PASS, Verdict.FAIL]
 
 
 def test_the_source_of_another_network_is_refused(generated):
@@ -70,6 +72,9 @@ def test_the_source_of_another_network_is_refused(generated):
 
 
 def test_weights_that_are_left_in_a_file_are_not_taken_for_zeros(source, tmp_path):
-    folder = generate(source.source, tmp_path / "c", weight_threshold=8)
+    (tmp_path / "net.c").write_text(
+        '#include <stdio.h>\n int net_load(const char *path) { return !!fopen(path, "rb"); }'
+        "void net(const float *x, float *y) {}"
+    )
     with pytest.raises(NpuvetError, match="--large-weight-threshold 0"):
-        opened(folder, "c:entry=net", source)
+        opened(tmp_path, "c:entry=net", source)

@@ -10,16 +10,17 @@ from npuvet import NpuvetError, Verdict
 from npuvet.formats.c import declarations, stai
 from npuvet.formats.network import MalformedError
 from npuvet.reports.inspection import lines, record
-from tests.c.folders import SOURCES, WEIGHTS, network, opened, trial
+from tests.c.folders import SOURCES, WEIGHTS, network, opened, run_on
 from tests.networks import onnx_model
+from tests.programs import device
 
 X = np.arange(16) - 5.0
 
 
 @pytest.mark.parametrize("name", ["tvm_stm32", "tvm_aot", "stai"])
-def test_it_computes_its_layer(name, target, source, tmp_path):
+def test_it_computes_its_layer(name, target, source, trial, tmp_path):
     model = opened(network(tmp_path, name), target, source if name == "tvm_aot" else None)
-    outcome = trial(model, target, *X)
+    outcome = trial(model, target, X)
     assert outcome.ending.value == "done", outcome.message
     assert outcome.runs[0][0].tolist() == [(X @ WEIGHTS).tolist()]
 
@@ -31,6 +32,20 @@ def test_a_shared_library_passes_check(source, tmp_path):
     assert npuvet.check_models([library], reference=source).models[0].verdict is Verdict.PASS
 
 
+def test_a_header_beside_a_library_tells_that_it_returns_a_status(source, trial, tmp_path):
+    (tmp_path / "net.h").write_text("int entry(const float *x, float *y);")
+    (tmp_path / "net.c").write_text("int entry(const float *x, float *y) { return 3; }")
+    subprocess.run(["cc", "-shared", "net.c", "-o", "net.so"], cwd=tmp_path, check=True)
+    outcome = trial(opened(tmp_path / "net.so", None, source), "c", X)
+    assert "returned status 3" in outcome.message
+
+
+def test_a_boards_python_runs_it(board_python, source, tmp_path):
+    with device("c", python=board_python) as board:
+        outcome = run_on(board, opened(network(tmp_path, "function"), None, source), X)
+    assert outcome.runs[0][0].tolist() == [(X @ WEIGHTS).tolist()]
+
+
 def test_inspect_shows_what_the_network_says_of_itself(tmp_path):
     scales = {"IN_SCALE": "0.5f", "IN_ZERO": -3, "OUT_SCALE": "0.25f", "OUT_ZERO": 7}
     found = npuvet.inspect_model(network(tmp_path, "tvm_stm32", ELEMENT="int8_t", **scales))
@@ -38,6 +53,7 @@ def test_inspect_shows_what_the_network_says_of_itself(tmp_path):
     said = [told[key] for key in ("name", "date", "revision", "tool_version", "api_version")]
     assert said == ["digits", "02/03/2024 04:05:06", "v1", "0.18.0", "1.0.0.0"]
     assert (told["nodes"], told["peak_activation_bytes"], told["parameter_bytes"]) == (3, 128, 640)
+    assert [x for x in lines(found) if x.startswith(("ops", "nodes"))] == ["nodes       3"]
     assert "input       input0  int8[1, 4, 4, 1]  scale 0.5, zero point -3" in lines(found)
     assert "output      output0  int8[1, 10]  scale 0.25, zero point 7" in lines(found)
 
@@ -69,12 +85,14 @@ def test_a_function_must_be_named(tmp_path):
 
 
 def test_aot_inputs_go_by_the_names_of_the_structs_fields(tmp_path):
-    text = '<ir_version: 7, opset_import: ["" : 13]> g (float[4] a, float[4] b) => (float[4] y)'
+    """A cube would also fit in another layout, but these tensors are the source's own."""
+    cube = "float[1, 2, 2, 2]"
+    text = f'<ir_version: 7, opset_import: ["" : 13]> g ({cube} a, {cube} b) => ({cube} y)'
     source = npuvet.Reference(onnx_model(tmp_path / "sub.onnx", text + "{ y = Sub(a, b) }"))
     (tmp_path / "net.h").write_text("struct tvmgen_n_inputs { void* b; void* a; };")
     (tmp_path / "net.c").write_text(
         '#include "net.h"\n int tvmgen_n_run(struct tvmgen_n_inputs *in, float **out) {'
-        "for (int i = 0; i < 4; i++) (*out)[i] = ((float *)in->a)[i] - ((float *)in->b)[i];"
+        "for (int i = 0; i < 8; i++) (*out)[i] = ((float *)in->a)[i] - ((float *)in->b)[i];"
         "return 0; }"
     )
     assert npuvet.check_models([tmp_path], reference=source).models[0].verdict is Verdict.PASS
@@ -91,6 +109,7 @@ def test_both_spellings_of_stais_quantization_are_read(macros):
     (edge,) = told.inputs
     assert (edge.describe(), edge.scales, edge.zero_points) == ("int8[1, 4, 4, 1]", (0.5,), (-128,))
     assert (told.rooms[edge], told.arenas, told.macs) == (64, [128], 160)
+    assert told.texts == {"name": "digits", "date": "2025-01-02T03:04:05"}
 
 
 @pytest.mark.parametrize(

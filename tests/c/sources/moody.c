@@ -1,7 +1,9 @@
 /* A function whose first input value picks what it does, and whose second tells how much. */
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
+void *volatile lost;
 void TVMPlatformAbort(int code);
 void *TVMBackendAllocWorkspace(int device, int number, uint64_t bytes, int code, int bits);
 
@@ -31,6 +33,8 @@ int moody(const float *x, float *y) {
     case 12: *(volatile int *)(intptr_t)amount = 1; break;
 #ifdef __arm__
     case 13: __asm__ volatile("1: subs %0, #1\n bne 1b" : "+r"(spins) : : "cc"); break;
+#else
+    case 14: lost = memset(malloc(amount), 1, amount); break;
 #endif
   }
   for (int i = 0; i < 10; i++) out[i] = x[i];

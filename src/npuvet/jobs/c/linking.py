@@ -42,7 +42,9 @@ class Linker:
 
         def compiled(name: str) -> Path:
             own = [*flags, *macros] if name == call.glue else flags
-            return objects.compile_to(scratch / f"{name}.o", _HARNESS / name, toolchain, own)
+            source = _HARNESS / name
+            whole = (_HARNESS / "harness.h").read_bytes() + source.read_bytes()
+            return objects.compile_to(scratch / f"{name}.o", source, toolchain, own, whole)
 
         with ThreadPoolExecutor() as threads:
             return cls(code, toolchain, list(threads.map(compiled, names)), scratch)
@@ -96,11 +98,10 @@ class Linker:
         """Never cached, since flags can name libraries whose content npuvet does not see."""
         made, toolchain = self.scratch / PROGRAM, self.toolchain
         own = [unit.built for unit in self.code.units if unit.source]
+        flags = [*words, *toolchain.flags, *toolchain.link_flags]
         try:
             toolchain.call(
-                f"link {self.code.path}",
-                *(*self.harness, *own, *words, *toolchain.flags, *toolchain.link_flags),
-                *(_LINKING, "-lm", "-o", made),
+                f"link {self.code.path}", *self.harness, *own, *flags, _LINKING, "-lm", "-o", made
             )
         except ToolError as error:
             said = error.said.replace(f"{self.scratch}/", "")

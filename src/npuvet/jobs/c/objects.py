@@ -18,15 +18,20 @@ _LIMIT = 512 << 20
 _READING = ("@", "-fprofile-use", "-fplugin")  # flags that name a file which shapes the object
 
 
-def compile_to(made: Path, source: Path, toolchain: Toolchain, flags: Sequence[str]) -> Path:
-    """The key is the preprocessed text, so it covers every header, wherever that was found."""
+def compile_to(
+    made: Path, source: Path, toolchain: Toolchain, flags: Sequence[str], whole: bytes = b""
+) -> Path:
+    """The key is the preprocessed text, so it covers every header, wherever that was found.
+
+    Preprocessing is spared if the `whole` text is known, but for the system's headers.
+    """
     task = f"compile {source}"
     has_paths = any(flag.startswith(("-g", "-fsanitize")) for flag in flags)
 
     def key() -> str | None:
         if any(flag.startswith(_READING) for flag in flags):
             return None
-        text = toolchain.call(task, *flags, "-E", source)
+        text = whole or toolchain.call(task, *flags, "-E", source)
         if b".incbin" in text:  # it takes in a file that the text does not show
             return None
         # What folders of headers decide is in the text already.
