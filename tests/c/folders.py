@@ -9,6 +9,7 @@ import onnx
 import npuvet
 from npuvet.jobs.execution import execute
 from npuvet.jobs.models import Opener
+from npuvet.link.site import Site
 
 SOURCES = Path(__file__).with_name("sources")
 WEIGHTS = np.float32((np.arange(160) * 37 % 23 - 11).reshape(16, 10) / 32)
@@ -46,7 +47,7 @@ def write_weights(folder, weights, **macros):
 
 
 def opened(path, target=None, source=None):
-    return Opener(target, source, None, 60).open(path)
+    return Opener(target, source, Site(), 60).open(path)
 
 
 def run_on(device, model, *starts):

@@ -9,6 +9,7 @@ from npuvet import NpuvetError
 from npuvet.jobs.c import machines, objects
 from npuvet.jobs.c.toolchain import Toolchain
 from npuvet.jobs.models import Opener
+from npuvet.link.site import Site
 from tests.c.folders import WEIGHTS, network, opened, write_weights
 
 
@@ -76,7 +77,7 @@ def test_a_missing_qemu_is_named(cortex_m, tmp_path):
     (python := tmp_path / "python").write_text(f'#!/bin/sh\nPATH= exec {sys.executable} "$@"\n')
     python.chmod(0o755)
     with pytest.raises(NpuvetError, match="apt-get install qemu-system-arm"):
-        Opener(cortex_m, None, python, 60).open(network(tmp_path, "stai"))
+        Opener(cortex_m, None, Site(str(python)), 60).open(network(tmp_path, "stai"))
 
 
 def test_the_hosts_compiler_and_flags_are_not_used_for_a_chip(cortex_m, monkeypatch):
@@ -122,5 +123,5 @@ def test_code_for_a_newer_cpu_is_refused_and_not_blamed(attributes, problem):
 def test_a_folder_is_c_by_its_target_or_its_own_files(tmp_path):
     folder = network(tmp_path, "stai")
     cases = [(None, folder), (None, tmp_path), ("cortex-m", tmp_path), ("xnnpack", folder)]
-    told = [Opener(target, None, None, 1).is_model(path) for target, path in cases]
+    told = [Opener(target, None, Site(), 1).is_model(path) for target, path in cases]
     assert told == [True, False, True, False]

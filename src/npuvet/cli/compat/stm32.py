@@ -28,12 +28,15 @@ def stm32(
     source: model_options.Source = None,
     timeout: options.Timeout = options.TIMEOUT,
     python: options.Python = None,
+    on: options.On = None,
+    env: options.Env = None,
 ) -> None:
     """Stand in for TVM's STM32 test program and its Makefile. It judges nothing.
 
     Example: IMAGE_PATH=images BUILD_PATH=build npuvet compat stm32 mnist_gen
     """
     from npuvet.jobs import stm32 as job
+    from npuvet.jobs.lab import sole_site
     from npuvet.jobs.matching import connection_for
     from npuvet.jobs.models import Opener
 
@@ -46,14 +49,13 @@ def stm32(
         print(printable(line, one_line=True), flush=True)
 
     job.clear(build)
-    opener = Opener(target, model_options.reference(source), python, timeout)
+    site = sole_site(python, options.lab(on, env))
+    opener = Opener(target, model_options.reference(source), site, timeout)
     network = opener.open_c(model, job.header_folders(tvm))
     for line in job.listing(network):
         say(line)
     try:
-        job.run_images(
-            network, connection_for(network, target, python, timeout), images, build, say
-        )
+        job.run_images(network, connection_for(network, target, site, timeout), images, build, say)
     except npuvet.DeviceError as error:
         say(f"E: AI error: ai_run - {error}")
         say("Error running.")
