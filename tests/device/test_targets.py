@@ -24,7 +24,7 @@ def test_target_conforms(name, delegate, request):
     found = npuvet.conform(delegate() if name == "delegate" else name)
     untried = {x for x, result in found.items() if result.verdict is not Verdict.PASS}
     assert len(found) == 7
-    assert untried == ({"inputs come in order", "outputs come in order"} & untried)
+    assert untried <= {"inputs come in order", "outputs come in order"}
     assert all(found[x].verdict is Verdict.UNSUPPORTED for x in untried), found
 
 

@@ -76,7 +76,7 @@ class Session(abc.ABC):
         """The outputs, in arrays that later runs leave alone."""
 
     def counters(self) -> dict[str, float]:
-        """What the device itself measured of the last run, such as `device_ms`."""
+        """What the device itself measured of a run, such as `device_ms`."""
         return {}
 
     @abc.abstractmethod

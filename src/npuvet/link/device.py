@@ -47,7 +47,7 @@ class Outcome:
     """What the load took, and the first run."""
     is_poisoned: bool = False
     counters: Mapping[str, float] = field(default_factory=dict)
-    """What the device itself measured of the last run."""
+    """What the device itself measured of a run."""
     is_deadly: bool = False
     """Whether it has taken the whole board down, more than once."""
 

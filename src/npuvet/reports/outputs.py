@@ -32,7 +32,7 @@ class Inference:
     """The ops that the device left to the CPU."""
     outputs: Sequence[Outputs]
     counters: Mapping[str, float] = field(default_factory=dict)
-    """What the device itself measured of the last run."""
+    """What the device itself measured of a run."""
 
 
 def require_empty(folder: Path) -> None:
