@@ -74,11 +74,12 @@ class Device:
         try:
             self._take(Agent(self.connection, only_probe=only_probe))
         except LinkLostError as error:
-            # A board that never was there is more likely a typing error than worth waiting for.
-            is_known = self._boot is not None or self.connection.site.recover
-            if error.is_refusal or only_probe or not is_known:
+            if error.is_refusal or only_probe:
                 raise
-            self.reconnect()
+            if self._boot is None and not self.connection.site.recover:
+                self._take(revival.first_contact(self.connection))
+            else:
+                self.reconnect()
         assert self.agent is not None
         return self.agent.environment
 

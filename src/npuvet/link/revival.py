@@ -7,7 +7,12 @@ import time
 from npuvet.errors import NpuvetError
 from npuvet.link.agent import Agent, Connection, LinkLostError
 
-_BOOT_PATIENCE = 12  # times that for a link
+_FIRST_PATIENCE, _BOOT_PATIENCE = 1 / 5, 12  # times that for a link
+
+
+def first_contact(connection: Connection) -> Agent:
+    """A busy sshd turns logins away, but a board that never was there is likely a typing error."""
+    return _patiently(connection, connection.site.patience * _FIRST_PATIENCE)
 
 
 def reconnected(connection: Connection) -> tuple[Agent, bool]:
