@@ -4,6 +4,8 @@ import signal
 import sys
 import threading
 
+import pytest
+
 import npuvet
 from npuvet import Lab, Selection, Stress, Verdict
 from npuvet.reports.notices import notices
@@ -57,6 +59,12 @@ def test_a_failure_of_one_board_is_pointed_out_and_a_missing_board_named(boards,
         assert said in done.stdout
     npuvet.write_report(tmp_path)
     assert "ONLY THIS BOARD" in (tmp_path / "report.html").read_text()
+
+
+def test_a_board_that_is_up_but_cannot_start_the_target_is_an_error(boards):
+    lab = Lab(on=[boards[0].address, f"{boards[1].address}/no/python"])
+    with pytest.raises(npuvet.NpuvetError, match="cannot start on ssh://b"):
+        npuvet.run_ops(Selection(ids=CASES), python=sys.executable, lab=lab)
 
 
 def test_a_failure_of_all_boards_is_no_one_board_s(boards):

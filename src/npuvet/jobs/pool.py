@@ -109,7 +109,7 @@ class Pool:
                 if worker in self._workers:
                     self.roster.add(worker.board, worker.receive())
             except NpuvetError as error:
-                self.roster.losses[worker.board] = error
+                self.roster.miss(worker.board, error)
                 self._dismiss(worker.board)
         self._started = True
         return self.roster.first_environment()

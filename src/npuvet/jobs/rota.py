@@ -41,6 +41,12 @@ class Roster:
         if name not in self._names:
             self._names.append(name)
 
+    def miss(self, name: str, error: NpuvetError) -> None:
+        """A run starts without a board that is down. Anything else is a mistake to mend first."""
+        if not isinstance(error, LinkLostError) or error.is_refusal:
+            raise error
+        self.losses[name] = error
+
     def first_environment(self) -> Environment:
         """Raises NpuvetError if no board has started."""
         if not self.live:

@@ -33,7 +33,7 @@ class Plugin:
 
 def from_file(name: str, path: Path) -> Plugin:
     try:
-        if not path.is_file() or path.stat().st_size > _MOST_BYTES:
+        if path.stat().st_size > _MOST_BYTES or not path.is_file():
             raise NpuvetError(f"the target {path} is not a Python file of up to 1 MiB.")
         plugin = Plugin(name, importlib.util.decode_source(path.read_bytes()))
         _ = plugin.kind

@@ -68,10 +68,13 @@ class Stations:
                 self._idle.append(station := Station(site, connections, standard, expectations))
                 self.roster.add(site.board, station.environment)
             except NpuvetError as error:
-                self.roster.losses[site.board] = error
+                self.roster.miss(site.board, error)
 
-        with ThreadPoolExecutor(len(sites)) as threads:
-            list((threads.map if len(sites) > 1 else map)(start, sites))
+        with contextlib.ExitStack() as unless_started:
+            unless_started.callback(self.close)
+            with ThreadPoolExecutor(len(sites)) as threads:
+                list((threads.map if len(sites) > 1 else map)(start, sites))
+            unless_started.pop_all()
 
     def results(self, names: Sequence[str], work: Work) -> Iterator[Sequence[Result]]:
         """From one board they come one by one, and from several a model at a time."""
