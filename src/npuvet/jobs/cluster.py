@@ -42,13 +42,13 @@ class Cluster:
             raise NpuvetError(
                 "--cluster needs Dask. In npuvet's folder, run: pip install '.[cluster]'"
             ) from None
+        self._dask: Any = distributed
         try:  # Dask would start a cluster of its own for no address, and hang on a bad one
-            distributed.comm.get_address_host_port(address.strip())
+            self._dask.comm.get_address_host_port(address.strip())
         except (ValueError, TypeError, NotImplementedError):
             raise NpuvetError(
                 f"{address[:200]!r} is not a scheduler's address. Write it as tcp://HOST:8786."
             ) from None
-        self._dask: Any = distributed
         self._address, self._connection, self.roster = address.strip(), connection, Roster(())
         seconds = min(connection.timeout, _CONNECT_SECONDS)
         try:
