@@ -9,7 +9,7 @@ from pathlib import Path
 from npuvet.device.target import Target
 from npuvet.device.targets import TARGETS
 from npuvet.errors import NpuvetError
-from npuvet.formats import FORMATS
+from npuvet.formats import WRITTEN
 from npuvet.link import plugins
 
 _NATURAL = {"tflite": "xnnpack", "onnx": "onnxruntime", "xmodel": "vart", "nbg": "openvx", "c": "c"}
@@ -71,7 +71,7 @@ class TargetSpec:
     @classmethod
     def for_cases(cls, text: str | None) -> TargetSpec:
         spec = cls.parse(text or _NATURAL["tflite"])
-        if spec.format not in FORMATS:
+        if spec.format not in WRITTEN:
             raise NpuvetError(
                 f"{spec.name} runs only models that its vendor's tools have compiled, and no "
                 "generated case. Give one to `npuvet check`, `soak` or `bench`."

@@ -25,14 +25,19 @@ _NETWORK_FOOTPRINT = 1 << 21
 
 
 def quick(seed: int) -> list[LayerCase]:
-    return _mixed(seed, [case for plan in _plans(seed, thorough=False) for case in plan.small()])
+    return mixed(seed, [case for plan in _plans(seed, thorough=False) for case in plan.small()])
 
 
 def full(seed: int) -> list[LayerCase]:
     """The plan of `quick` several times over, and layers of the sizes networks have."""
     seeds = range(seed * _FULL_ROUNDS, (seed + 1) * _FULL_ROUNDS)
     plans = [plan for each in seeds for plan in _plans(each, thorough=True)]
-    return _mixed(seed, [case for plan in plans for case in (*plan.small(), *plan.network())])
+    return mixed(seed, [case for plan in plans for case in (*plan.small(), *plan.network())])
+
+
+def of_op(kind: type[Layer], dtype: DType, seed: int) -> list[LayerCase]:
+    """One op's cases of `quick`, in one type."""
+    return list(_Plan(kind, kind.space(), dtype, seed, thorough=False).small())
 
 
 def _plans(seed: int, *, thorough: bool) -> Iterator[_Plan]:
@@ -41,7 +46,7 @@ def _plans(seed: int, *, thorough: bool) -> Iterator[_Plan]:
         yield from (_Plan(kind, space, dtype, seed, thorough) for dtype in kind.types)
 
 
-def _mixed(seed: int, cases: Sequence[LayerCase]) -> list[LayerCase]:
+def mixed(seed: int, cases: Sequence[LayerCase]) -> list[LayerCase]:
     """Shuffled, so that any part of a suite is a fair sample of it and a fault shows early."""
     return Draw(f"order {seed}").shuffled(list(dict.fromkeys(cases)))
 

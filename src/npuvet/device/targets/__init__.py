@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..opencl.target import OpenCL
 from ..target import Target
 from .c_host import CHost
 from .command import Command
@@ -30,5 +31,6 @@ _ALL: tuple[type[Target], ...] = (
     Command,
     CHost,
     CortexM,
+    OpenCL,
 )
 TARGETS = {target.name: target for target in _ALL}

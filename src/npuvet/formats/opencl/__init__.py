@@ -1,0 +1,1 @@
+"""A Graph as launches of OpenCL kernels."""
