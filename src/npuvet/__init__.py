@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from npuvet.jobs.criteria import Criteria
     from npuvet.jobs.inputs.options import Inputs
     from npuvet.jobs.inspect import inspect_model
+    from npuvet.jobs.kernel.starter import write_kernel_spec
     from npuvet.jobs.lab import Lab
     from npuvet.jobs.load.bench import bench_model
     from npuvet.jobs.load.soak import soak_models
@@ -76,6 +77,7 @@ else:
         "Bench": "judge.load",
         "Track": "judge.load",
         "Reference": "jobs.models",
+        "write_kernel_spec": "jobs.kernel.starter",
     }
 
     def __getattr__(name: str) -> object:
@@ -124,5 +126,6 @@ __all__ = [
     "soak_models",
     "split_model",
     "write_case",
+    "write_kernel_spec",
     "write_report",
 ]

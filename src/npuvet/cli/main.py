@@ -19,6 +19,7 @@ from npuvet.cli.compat.stm32 import stm32
 from npuvet.cli.compat.teflon import teflon
 from npuvet.cli.conform import conform
 from npuvet.cli.inspect import inspect
+from npuvet.cli.kernel import kernel
 from npuvet.cli.ops import ops
 from npuvet.cli.report import report
 from npuvet.cli.run import run
@@ -69,6 +70,7 @@ for command in (
     split,
     soak,
     bench,
+    kernel,
     report,
     targets,
     conform,

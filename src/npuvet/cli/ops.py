@@ -22,7 +22,7 @@ def ops(
     ] = None,
     target: options.Target = _TARGET,
     suite: Annotated[
-        str | None, option(metavar="NAME", help="quick (the default), full or teflon.")
+        str | None, option(metavar="NAME", help="quick (the default), full, teflon or opencl.")
     ] = None,
     pattern: Annotated[
         str | None, option("-k", metavar="REGEX", help="Only the cases whose id has a match.")
@@ -77,7 +77,7 @@ def ops(
         ids=ids or (), suite=suite, pattern=pattern, shard=_shard(shard), seed=seed
     )
     if list_only:
-        listed = npuvet.list_cases(selection)
+        listed = npuvet.list_cases(selection, target=target)
         if as_json:
             options.print_json({"cases": listed})
         else:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from npuvet import formats
 from npuvet.errors import NpuvetError
 from npuvet.formats import tensor_files
 from npuvet.formats.model import InexpressibleError
 from npuvet.jobs.criteria import StrPath, read_precision
+from npuvet.jobs.standard import Standard
 from npuvet.precision import Arithmetic, OutOfRangeError
 from npuvet.suites.case import Case
 from npuvet.suites.catalog import find_case
@@ -24,17 +24,18 @@ def write_case(
 ) -> list[Path]:
     """Write a case into a folder, and return the files. It overwrites none."""
     arithmetic = Arithmetic(read_precision(precision), via_float=format.lower() == "onnx")
-    return write_case_files(find_case(case_id), Path(out), arithmetic, format.lower())
+    return write_case_files(find_case(case_id), Path(out), Standard(format.lower(), arithmetic))
 
 
-def write_case_files(case: Case, folder: Path, arithmetic: Arithmetic, format: str) -> list[Path]:
+def write_case_files(case: Case, folder: Path, standard: Standard) -> list[Path]:
+    arithmetic = standard.arithmetic
     precision = arithmetic.precision.value
     if case.impossible:
         raise NpuvetError(f"{case.id} has no model: {case.impossible}.")
-    problem = case.build()
+    problem = standard.problem(case)
     graph = problem.graph
     try:
-        model = formats.write(graph, format)
+        model = standard.model(case, graph)
     except InexpressibleError as error:
         raise NpuvetError(f"{case.id} has no model: {error}.") from None
 
@@ -67,7 +68,7 @@ def write_case_files(case: Case, folder: Path, arithmetic: Arithmetic, format: s
     }
     files = {
         "case.json": json.dumps(manifest, indent=2).encode() + b"\n",
-        f"model.{format}": model.content,
+        f"model.{standard.format}": model.content,
     }
 
     paths = [folder / name for name in (*files, *archives)]

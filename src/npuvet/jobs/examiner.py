@@ -39,7 +39,9 @@ def concluded(
 ) -> Result:
     if isinstance(prepared, Result):
         return prepared
-    return detective.annotated(prepared, settled(prepared, watch.attempt, expectations))
+    result = settled(prepared, watch.attempt, expectations)
+    prepared.require_sound_spec()
+    return detective.annotated(prepared, result)
 
 
 def settled(
@@ -66,7 +68,7 @@ def next_group(
     small, values = [], 0
     while waiting and values < _GROUP_VALUES:
         case = waiting.popleft()
-        if reason := case.impossible or expectations.skip_reason(case.id):
+        if reason := standard.exclusion(case) or expectations.skip_reason(case.id):
             group.append(result_for(case, Verdict.SKIP, reason))
             continue
         group.append(trial := Trial(case, standard))

@@ -16,7 +16,7 @@ from npuvet import formats
 from npuvet.errors import NpuvetError
 from npuvet.jobs.cache import DEFAULT_MEGABYTES, Cache
 from npuvet.jobs.cluster import Cluster
-from npuvet.jobs.criteria import Criteria, StrPath, read_precision
+from npuvet.jobs.criteria import Criteria, StrPath
 from npuvet.jobs.journal import Journal, digest, read_expectations, require_folder
 from npuvet.jobs.lab import Lab, sites
 from npuvet.jobs.pool import Pool
@@ -27,7 +27,6 @@ from npuvet.judge.run import Run
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.link.device import Connection
 from npuvet.link.spec import TargetSpec
-from npuvet.precision import Arithmetic
 from npuvet.reports.groups import groups
 from npuvet.version import __version__
 
@@ -71,8 +70,7 @@ def run_ops(
     if duration and selection.ids:
         raise NpuvetError("a time budget draws from a suite, and so takes no case ids.")
     store = None if cache is None else Cache(Path(cache), cache_megabytes)
-    arithmetic = Arithmetic(read_precision(criteria.precision), connection.target.via_float)
-    standard = Standard(connection.target.format, arithmetic, criteria.tolerance, store)
+    standard = Standard.for_cases(connection.target, criteria, store)
 
     with contextlib.ExitStack() as stack:
         if store:
@@ -80,7 +78,7 @@ def run_ops(
         pool = _pool(connections, cluster, jobs, len(selection.ids) or MOST_JOBS)
         stack.callback(pool.close)
         formats.writer(standard.format)  # or each case would find that it is not installed
-        cases = Cases(selection)
+        cases = Cases(selection, standard)
         expectations, stale = read_expectations(criteria, cases.canonical)
         total = None if duration else len(cases.chosen)
         stream = cases.until(started + duration) if duration else iter(cases.chosen)
@@ -166,4 +164,5 @@ def _settings(connection: Connection, selection: Selection, cases: Cases) -> dic
         "shard": "{}/{}".format(*selection.shard),
         "seed": selection.seed,
         "cases_digest": digest([case.id for case in cases.chosen]),
+        **({"spec_digest": cases.spec.digest} if cases.spec else {}),
     }

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import json
+import shutil
 from importlib import resources
 from pathlib import Path
 
+from npuvet import device
+from npuvet.device.opencl.plan import Plan
 from npuvet.errors import NpuvetError
 from npuvet.formats import tensor_files
 from npuvet.jobs.case import write_case_files
@@ -28,7 +31,7 @@ def write(
 ) -> None:
     """The case's own files, what the device gave, and a script. Settings stay out of its code."""
     trial, target = failure.trial, connection.target
-    write_case_files(trial.case, folder, standard.arithmetic, standard.format)
+    write_case_files(trial.case, folder, standard)
     manifest: dict[str, object] = {
         "format": FORMAT,
         "case": trial.case.id,
@@ -51,7 +54,19 @@ def write(
             tensor_files.write_archive(folder / f"actual-{number}.npz", arrays)
         if target.plugin:
             (folder / "target.py").write_text(target.plugin.source, "utf-8")
+        if standard.format == "opencl":
+            _add_runner(folder, trial.model.content)
         (folder / "reproduce.py").write_text(parts[0].replace("# LOAD\n", parts[1]), "utf-8")
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
     except OSError as error:
         raise NpuvetError(f"cannot write to {folder}: {error.strerror}.") from None
+
+
+def _add_runner(folder: Path, model: bytes) -> None:
+    """OpenCL has no runtime that loads a model, so npuvet's own code for that goes along."""
+    (folder / "kernel.cl").write_text(Plan.decode(model).source, "utf-8")
+    root, runner = Path(device.__file__).parent, folder / "runner"
+    (runner / "opencl").mkdir(parents=True, exist_ok=True)
+    for name in ("__init__.py", "target.py", "wire.py", "opencl/*.py"):
+        for path in root.glob(name):
+            shutil.copyfile(path, runner / path.relative_to(root))

@@ -9,11 +9,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from npuvet.errors import NpuvetError
+from npuvet.jobs.criteria import Criteria
+from npuvet.jobs.standard import Standard
 from npuvet.judge.expectations import Baseline, id_pattern
+from npuvet.link.spec import TargetSpec
 from npuvet.suites.case import Case
 from npuvet.suites.catalog import find_case, suite_cases
 
 DEFAULT_SUITE = "quick"
+_SWEEP = "sweep"  # a kernel spec's own cases
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +26,7 @@ class Selection:
 
     ids: Sequence[str] = ()
     suite: str | None = None
-    """`quick`, which is the default, `full` or `teflon`."""
+    """`quick`, `full`, `teflon` or `opencl`. The default is `quick`, unless OpenCL is tested."""
     pattern: str | None = None
     """A regular expression that is searched for in each id."""
     shard: tuple[int, int] = (1, 1)
@@ -44,15 +48,17 @@ class Selection:
 class Cases:
     """The cases of a selection. Raises NpuvetError if there are none."""
 
-    def __init__(self, selection: Selection) -> None:
-        self._selection = selection
-        self.suite = None if selection.ids else (selection.suite or DEFAULT_SUITE).lower()
+    def __init__(self, selection: Selection, standard: Standard | None = None) -> None:
+        self._selection, self.spec = selection, standard.spec if standard else None
+        usual = "opencl" if standard and standard.format == "opencl" else DEFAULT_SUITE
+        usual = _SWEEP if self.spec else usual
+        self.suite = None if selection.ids else (selection.suite or usual).lower()
         try:
             self._pattern = id_pattern(selection.pattern or "")
         except ValueError as error:
             raise NpuvetError(f"{error}.") from None
         if self.suite:
-            self._all = suite_cases(self.suite, selection.seed)
+            self._all = self._drawn(selection.seed)
         else:
             self._all = list({case.id: case for case in map(find_case, selection.ids)}.values())
         self.chosen = self._narrowed(self._all)
@@ -65,14 +71,13 @@ class Cases:
 
     def until(self, deadline: float) -> Iterator[Case]:
         """The chosen cases and then those of each later seed, until this monotonic time."""
-        assert self.suite is not None
         yield self.chosen[0]
         cases = self.chosen[1:]
         for seed in itertools.count(self._selection.seed + 1):
             yield from itertools.takewhile(lambda _: time.monotonic() < deadline, cases)
             if time.monotonic() >= deadline:
                 return
-            cases = self._narrowed(suite_cases(self.suite, seed))
+            cases = self._narrowed(self._drawn(seed))
 
     def among(self, baseline: Baseline) -> Baseline:
         """The baseline's entries for the chosen cases."""
@@ -89,6 +94,12 @@ class Cases:
         other_seed = case.recipe.seed != self._selection.seed
         return case.id if case.id in self._ids or self.suite is None or other_seed else None
 
+    def _drawn(self, seed: int) -> Sequence[Case]:
+        assert self.suite is not None
+        if self.spec and self.suite == _SWEEP:
+            return self.spec.cases(seed)
+        return suite_cases(self.suite, seed)
+
     @cached_property
     def _ids(self) -> set[str]:
         return {case.id for case in self._all}
@@ -103,6 +114,7 @@ class Cases:
         return list(matching)[part - 1 :: parts]
 
 
-def list_cases(selection: Selection | None = None) -> list[str]:
+def list_cases(selection: Selection | None = None, *, target: str | None = None) -> list[str]:
     """The ids of the selected cases, in the order in which they start."""
-    return [case.id for case in Cases(selection or Selection()).chosen]
+    standard = Standard.for_cases(TargetSpec.for_cases(target), Criteria())
+    return [case.id for case in Cases(selection or Selection(), standard).chosen]

@@ -13,7 +13,7 @@ from npuvet.errors import NpuvetError
 from npuvet.jobs import reproducer
 from npuvet.jobs.check import revisiting
 from npuvet.jobs.computing import computing
-from npuvet.jobs.criteria import Criteria, StrPath, read_precision
+from npuvet.jobs.criteria import Criteria, StrPath
 from npuvet.jobs.detective import explained
 from npuvet.jobs.lab import Lab, sole_site
 from npuvet.jobs.shrinker import Failure, Shrinker
@@ -23,7 +23,6 @@ from npuvet.judge.diagnosis import explain
 from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection, Device
 from npuvet.link.spec import TargetSpec
-from npuvet.precision import Arithmetic
 from npuvet.reports.outputs import require_empty
 from npuvet.suites.catalog import find_case
 
@@ -65,12 +64,11 @@ def shrink_case(
         require_empty(Path(out))
     saved = revisiting.load(Path(name)) if os.path.exists(name) else None
     given = None if saved else find_case(name)
-    if given and given.impossible:
-        raise NpuvetError(f"{given.id} has no model: {given.impossible}.")
     spec = TargetSpec.for_model(target, saved.format) if saved else TargetSpec.for_cases(target)
     connection = Connection(spec, sole_site(python, lab), timeout)
-    arithmetic = Arithmetic(read_precision(criteria.precision), spec.via_float)
-    standard = Standard(spec.format, arithmetic, criteria.tolerance)
+    standard = Standard.for_cases(spec, criteria)
+    if given and (reason := standard.exclusion(given)):
+        raise NpuvetError(f"{given.id} has no model: {reason}.")
 
     with contextlib.closing(Device(connection)) as device, computing():
         environment = device.start()

@@ -44,6 +44,8 @@ class Shrinker:
         self._tried.add(case.id)
         trial = Trial(case, self._standard)
         result = self._watch.attempt(trial)
+        if not like:
+            trial.require_sound_spec()
         if result.verdict not in FAILURES:
             return None
         if like and (result.verdict, symptom(result)) != (like.verdict, symptom(like)):
@@ -63,7 +65,9 @@ class Shrinker:
             if time.monotonic() > self._deadline:
                 self.is_finished = False
                 return None
-            if case.id not in self._tried and (found := self.failure(case, like)):
+            if case.id in self._tried or self._standard.exclusion(case):
+                continue
+            if found := self.failure(case, like):
                 return found
         return None
 

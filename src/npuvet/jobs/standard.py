@@ -5,13 +5,27 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from npuvet import formats
+from npuvet.formats.model import Model
+from npuvet.graph import Graph
 from npuvet.jobs.cache import Cache
+from npuvet.jobs.criteria import Criteria, read_precision
 from npuvet.judge import compare
 from npuvet.judge.verdict import Mismatch, Verdict
 from npuvet.link.device import Ending, Outcome
+from npuvet.link.spec import TargetSpec
 from npuvet.precision import Arithmetic, Precision
+from npuvet.suites.case import Case
+from npuvet.suites.problem import Problem
 from npuvet.tensor import Array
+
+if TYPE_CHECKING:
+    from npuvet.jobs.kernel.spec import Spec
+
+COMMA = "%2C"  # in the path of a spec, since a target's option cannot hold one
 
 _VERDICTS = {
     Ending.REFUSED: (Verdict.UNSUPPORTED, "the runtime refused it"),
@@ -29,6 +43,41 @@ class Standard:
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
     tolerance: float = 0
     cache: Cache | None = None
+    spec: Spec | None = None
+    """The user's kernels, which then run the cases."""
+
+    @classmethod
+    def for_cases(
+        cls, target: TargetSpec, criteria: Criteria, cache: Cache | None = None
+    ) -> Standard:
+        """A spec's precision stands in for the default."""
+        spec, precision = spec_of(target), read_precision(criteria.precision)
+        if spec and precision is Precision.FP32:
+            precision = spec.precision
+        arithmetic = Arithmetic(precision, target.via_float)
+        return cls(target.format, arithmetic, criteria.tolerance, cache, spec)
+
+    def exclusion(self, case: Case) -> str | None:
+        """Why a case cannot be tried, if that is known before it is built."""
+        return case.impossible or (self.spec.exclusion(case) if self.spec else None)
+
+    def problem(self, case: Case) -> Problem:
+        return self.spec.problem(case, self.arithmetic.precision) if self.spec else case.build()
+
+    def model(self, case: Case, graph: Graph) -> Model:
+        """Raises InexpressibleError if the target has no way to be given it."""
+        if self.spec:
+            return self.spec.model(case, graph, self.arithmetic.precision)
+        return formats.write(graph, self.format, self.arithmetic.precision)
+
+
+def spec_of(target: TargetSpec) -> Spec | None:
+    path = dict(target.options).get("spec") if target.format == "opencl" else None
+    if path is None:
+        return None
+    from npuvet.jobs.kernel.spec import Spec  # which most runs need not spend time on
+
+    return Spec(Path(path.replace(COMMA, ",")))
 
 
 def broken(outcome: Outcome) -> tuple[Verdict, str] | None:

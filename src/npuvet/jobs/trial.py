@@ -7,7 +7,9 @@ import time
 from functools import cached_property, partial
 from typing import Any
 
-from npuvet import formats
+from npuvet.device.opencl.oclgrind import UNCHECKED
+from npuvet.device.opencl.plan import MISTAKE
+from npuvet.errors import NpuvetError
 from npuvet.formats.model import InexpressibleError, Model
 from npuvet.jobs.standard import Standard, judged
 from npuvet.judge import compare
@@ -33,7 +35,7 @@ class Trial:
     def __init__(self, case: Case, standard: Standard) -> None:
         started = time.monotonic()
         self.case, self.name, self._standard = case, case.id, standard
-        self.problem: Problem = case.build()
+        self.problem: Problem = standard.problem(case)
         self.outcome = Outcome()
         self.mismatch: Mismatch | None = None  # of its last attempt
         self._preparing_seconds = time.monotonic() - started
@@ -41,7 +43,7 @@ class Trial:
     @cached_property
     def model(self) -> Model:
         started = time.monotonic()
-        model = formats.write(self.problem.graph, self._standard.format)
+        model = self._standard.model(self.case, self.problem.graph)
         self._preparing_seconds += time.monotonic() - started
         return model
 
@@ -63,6 +65,10 @@ class Trial:
         self.mismatch = mismatch
         if verdict is Verdict.PASS and compare.cannot_fail(expected):
             verdict, diagnosis = Verdict.SKIP, "even a constant would pass it"
+        counters = self.outcome.counters if self._standard.format == "opencl" else {}
+        if verdict is Verdict.PASS and counters.get("oclgrind") == 0:
+            reason = self.outcome.log.rpartition(UNCHECKED)[2].partition("\n")[0]
+            verdict, diagnosis = Verdict.SKIP, f"its values are right, but {UNCHECKED}{reason}"
         return result_for(
             self.case,
             verdict,
@@ -70,7 +76,15 @@ class Trial:
             seconds=round(time.monotonic() - started, 4),
             mismatch=mismatch,
             log="" if verdict is Verdict.PASS else self.outcome.log,
+            counters={name: float(f"{value:.4g}") for name, value in counters.items()},
         )
+
+    def require_sound_spec(self) -> None:
+        """Raises NpuvetError if its last attempt showed a mistake in a spec or in its source."""
+        _, found, mistake = self.outcome.message.partition(MISTAKE)
+        if found and (spec := self._standard.spec):
+            said = "".join(f"\n  | {line}" for line in self.outcome.log.splitlines())
+            raise NpuvetError(f"{spec.path}: {mistake}.{said}")
 
     def evidence(self) -> Evidence:
         """Of a last attempt that gave wrong values."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 
 class Verdict(str, enum.Enum):
@@ -130,3 +131,5 @@ class Result:
     """For a failure, another board on which it was then tried, and passed."""
     incidents: tuple[str, ...] = ()
     """What befell the link or the board meanwhile."""
+    counters: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """What an OpenCL device measured of the last run, such as `device_ms` and `gflops`."""

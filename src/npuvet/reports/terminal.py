@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rich import box
@@ -79,7 +79,7 @@ class TerminalReport:
         elif matrix.ops:
             self._console.print(_table(matrix, _counts))
             self._say("Each cell is passed/failed/unsupported.", "dim")
-        for line in rounding_lines(run):
+        for line in (*rounding_lines(run), *_kernel_lines(run)):
             self._say(line)
         examples = {result.case: result for result in run.unexpected}
         for group in run.groups[:_GROUPS_SHOWN]:
@@ -147,3 +147,22 @@ def _table(matrix: Matrix, content: Callable[[Cell], str]) -> Table:
 
 def _counts(cell: Cell) -> str:
     return f"{len(cell.right)}/{len(cell.wrong)}/{len(cell.refused)}" if cell.word else ""
+
+
+def _kernel_lines(run: Run) -> Iterator[str]:
+    """For each op, the speed of an OpenCL device on the largest case that it passed."""
+    timed = [r for r in run.results if r.verdict is Verdict.PASS and "device_ms" in r.counters]
+    for op in sorted({result.op for result in timed}):
+        largest = max((r for r in timed if r.op == op), key=lambda r: _weight(r.counters))
+        times = largest.counters
+        rate = f", {times['gflops']:.3g} GFLOP/s" if "gflops" in times else ""
+        yield f"Largest pass: {largest.case}"
+        apart = f"apart from its build and {times['transfer_ms']:.3g} ms of transfers"
+        yield f"  kernel time {times['device_ms']:.3g} ms{rate}, {apart}"
+    if unchecked := sum(result.counters.get("oclgrind") == 0 for result in run.results):
+        yield f"Oclgrind did not check {unchecked:,} of the cases. Those that are right are skips."
+
+
+def _weight(counters: Mapping[str, float]) -> float:
+    """The count of operations, or where that is unknown the time."""
+    return counters["device_ms"] * counters.get("gflops", 1)

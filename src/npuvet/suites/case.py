@@ -10,6 +10,7 @@ from typing import Protocol
 
 from npuvet.ops import LAYERS
 from npuvet.ops.blocks import Block
+from npuvet.ops.function import FunctionLayer
 from npuvet.ops.layer import MOST_ACTIVATIONS, Layer
 from npuvet.suites import words
 from npuvet.suites.builder import build
@@ -60,12 +61,12 @@ class LayerCase:
     def parse(cls, text: str) -> LayerCase:
         """Raises ValueError with the reason. Words may come in any order and letter case."""
         op, dtype, *pairs = [*text.lower().rstrip("/").split("/"), ""]
-        if op not in LAYERS:
+        kind = FunctionLayer if op == FunctionLayer.name else LAYERS.get(op)
+        if kind is None:
             raise ValueError(f"it must start with one of {', '.join(LAYERS)}")
-        types = [option.value for option in LAYERS[op].types]
+        types = [option.value for option in kind.types]
         if dtype not in types:
             raise ValueError(f"after the op comes one of {', '.join(types)}")
-        kind = LAYERS[op]
         keys = [field.name for field in dataclasses.fields(kind) + dataclasses.fields(Recipe)]
         keys.remove("dtype")
         given = {"dtype": dtype}

@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 
 from npuvet.errors import NpuvetError
 from npuvet.ops import LAYERS
-from npuvet.suites import design, teflon
+from npuvet.ops.function import FunctionLayer
+from npuvet.suites import design, opencl, teflon
 from npuvet.suites.case import Case, LayerCase
 
 _SUITES: dict[str, Callable[[int], Sequence[Case]]] = {
     "quick": design.quick,
     "full": design.full,
     "teflon": teflon.cases,
+    "opencl": opencl.cases,
 }
 
 
@@ -23,7 +25,7 @@ def suite_cases(name: str, seed: int = 0) -> Sequence[Case]:
 def is_like_an_id(text: str) -> bool:
     """And not like a file's path."""
     head, slash, _ = text.strip().lower().partition("/")
-    return bool(slash) and (head in LAYERS or head.endswith(".op"))
+    return bool(slash) and (head in (*LAYERS, FunctionLayer.name) or head.endswith(".op"))
 
 
 def find_case(case_id: str) -> Case:

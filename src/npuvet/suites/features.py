@@ -7,7 +7,9 @@ import enum
 import math
 from collections.abc import Sequence
 
+from npuvet.ops.function import FunctionLayer
 from npuvet.ops.layer import Layer
+from npuvet.ops.window import Slide
 from npuvet.suites import words
 from npuvet.suites.recipe import Recipe
 
@@ -32,6 +34,8 @@ def features(op: str, layer: Layer, recipe: Recipe) -> Features:
                 found[field.name] = value
     del found["dtype"]
 
+    if isinstance(layer, FunctionLayer):
+        return found | {f"size {n}": size for n, size in enumerate(layer.sizes, 1)}
     output = layer.output
     found |= {"rank": len(output), "terms of a sum": layer.terms, "outputs": math.prod(output)}
     if len(output) > 1:
@@ -48,6 +52,14 @@ def features(op: str, layer: Layer, recipe: Recipe) -> Features:
     return found | _window(layer) | _operands(layer)
 
 
+def slides(layer: Layer) -> Sequence[Slide]:
+    """Its window's paths down and across, if it has a window."""
+    if not hasattr(op := getattr(layer, "op", None), "slides"):
+        return ()
+    shapes = [getattr(layer, name) for name in ("input", "weights") if hasattr(layer, name)]
+    return tuple(op.slides(*shapes))  # type: ignore[union-attr]
+
+
 def _window(layer: Layer) -> Features:
     found: Features = {}
     for name in _PAIRS:
@@ -58,9 +70,7 @@ def _window(layer: Layer) -> Features:
             found[f"{name} shape"] = (
                 "square" if down == across else "tall" if down > across else "wide"
             )
-    if hasattr(op := getattr(layer, "op", None), "slides"):
-        shapes = [getattr(layer, name) for name in ("input", "weights") if hasattr(layer, name)]
-        pads = [slide.pads for slide in op.slides(*shapes)]  # type: ignore[union-attr]
+    if pads := [slide.pads for slide in slides(layer)]:
         is_even = all(before == after for before, after in pads)
         found["pads"] = "none" if not any(map(any, pads)) else "even" if is_even else "uneven"
     return found

@@ -30,10 +30,20 @@ def read(kind: Any, words: Mapping[str, str]) -> dict[str, Any]:
     values = {}
     for field in dataclasses.fields(kind):
         if field.name in words:
-            values[field.name] = _read(field.name, _hints(kind)[field.name], words[field.name])
+            values[field.name] = read_one(kind, field.name, words[field.name])
         elif field.default is dataclasses.MISSING:
             raise ValueError(f"it needs {field.name}=")
     return values
+
+
+def read_one(kind: Any, key: str, text: str) -> Any:
+    return _read(key, _hints(kind)[key], text)
+
+
+def holds_sizes(kind: Any, key: str) -> bool:
+    """Whether a field is one whole number, or a tuple of them."""
+    hint = _hints(kind)[key]
+    return hint in (int, Index) or typing.get_origin(hint) is tuple
 
 
 @functools.lru_cache

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from npuvet import formats
 from npuvet.device import batches
 from npuvet.errors import NpuvetError
 from npuvet.formats.compiled import Compiled, ModelFile
@@ -22,7 +21,7 @@ from npuvet.jobs.check.oracle import Oracle
 from npuvet.jobs.check.sweep import Sample
 from npuvet.jobs.check.yardstick import Absent
 from npuvet.jobs.computing import computing
-from npuvet.jobs.criteria import Criteria, StrPath, read_precision
+from npuvet.jobs.criteria import Criteria, StrPath
 from npuvet.jobs.inputs.options import Inputs, require_plain
 from npuvet.jobs.matching import choice_error, connection_for, parts_of, require_shapes
 from npuvet.jobs.models import Opener, Reference
@@ -30,7 +29,6 @@ from npuvet.jobs.standard import Standard
 from npuvet.link.device import Connection, Device
 from npuvet.link.site import Site
 from npuvet.link.spec import TargetSpec
-from npuvet.precision import Arithmetic
 from npuvet.suites.case import Case
 from npuvet.suites.catalog import find_case, is_like_an_id
 
@@ -126,8 +124,7 @@ class Workshop:
     def prepare(self, candidate: Candidate, runs: int) -> Workload:
         """With inputs for so many different runs, unless the user gave them or their number."""
         model, spec = candidate.model, candidate.connection.target
-        arithmetic = Arithmetic(read_precision(self.criteria.precision), spec.via_float)
-        standard = Standard(spec.format, arithmetic, self.criteria.tolerance)
+        standard = Standard.for_cases(spec, self.criteria)
         if not isinstance(model, ModelFile):
             return self._of_case(candidate, model, standard, self.inputs.count or runs)
         batch, inputs = _batch(candidate.connection, model), self.inputs
@@ -160,10 +157,10 @@ class Workshop:
         if self.inputs.files or self.inputs.shapes:
             raise NpuvetError(f"{case.id} is a case, which has inputs of its own.")
         try:
-            if case.impossible:
-                raise InexpressibleError(case.impossible)
-            problem = case.build().with_runs(runs, self.inputs.seed)
-            model = formats.write(problem.graph, standard.format)
+            if reason := standard.exclusion(case):
+                raise InexpressibleError(reason)
+            problem = standard.problem(case).with_runs(runs, self.inputs.seed)
+            model = standard.model(case, problem.graph)
         except InexpressibleError as error:
             raise NpuvetError(f"{case.id} has no model: {error}.") from None
         measure = measuring.of_problem(problem, model, standard)

@@ -102,6 +102,9 @@ def bias_is_wrong(replay: Replay) -> Forms:
                 replay.given(2, np.append(bias[:stop], bias[:length])),
             )
             yield f"{tail} get no bias", replay.given(2, np.append(bias[:stop], bias[stop:] * 0))
+            if length > 1:
+                same = np.append(bias[:stop], bias[stop].repeat(length))
+                yield f"{tail} all get the bias of the first of them", replay.given(2, same)
 
 
 @fault((Convolution, TransposedConv2D))

@@ -1,0 +1,1 @@
+"""The user's own OpenCL kernels: their spec, their cases and their launches."""

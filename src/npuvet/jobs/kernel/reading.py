@@ -1,0 +1,68 @@
+"""Reads a spec's files, and says which key is at fault."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from npuvet.errors import NpuvetError
+
+Value = TypeVar("Value")
+
+MOST_BYTES = 4 << 20  # of each file, and of a source with all that it includes
+
+
+class SpecError(NpuvetError, ValueError):
+    """Its message starts with the key. It is a ValueError so that a diagnosis can pass it over."""
+
+
+@contextlib.contextmanager
+def at(key: str) -> Iterator[None]:
+    """Puts the key before the message of any ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise SpecError(f"{key}: {str(error).rstrip('.')}.") from None
+
+
+def text_of(path: Path, *, errors: str = "strict") -> str:
+    try:
+        if path.exists() and not path.is_file():
+            raise ValueError(f"{path} is not a plain file")
+        if path.stat().st_size > MOST_BYTES:
+            raise ValueError(f"{path} is past the limit of {MOST_BYTES >> 20} MiB")
+        text = path.read_text("utf-8-sig", errors)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8")
+    return text
+
+
+def converted(kind: type[Value], value: Any, key: str = "") -> Value:
+    """TOML's values as a Struct, with the library's complaint put in a spec's words."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$")
+    path = key + path.rstrip("`")
+    if field := re.fullmatch(r"Object (missing|contains) \w+ field `(.*)`", problem, re.DOTALL):
+        path += f".{field[2]}"
+        problem = "it is missing" if field[1] == "missing" else "there is no such key"
+        if field[1] == "contains" and path == f"{key}.{field[2]}":
+            known = msgspec.structs.fields(kind)  # type: ignore[arg-type]
+            problem += f". Choose from {', '.join(each.encode_name for each in known)}"
+    problem = problem.replace("object", "table").replace(" | null", "")
+    raise SpecError(f"{path.lstrip('.')}: {problem[0].lower()}{problem[1:]}.")
+
+
+def listed(value: Value | list[Value]) -> list[Value]:
+    """Wherever a spec takes a list, one item may stand alone."""
+    return value if isinstance(value, list) else [value]
