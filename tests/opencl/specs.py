@@ -1,0 +1,58 @@
+"""Writes specs for the tests' kernels, and tries one case of a spec."""
+
+import json
+from pathlib import Path
+
+from npuvet import Criteria
+from npuvet.jobs.detective import Detective
+from npuvet.jobs.standard import Standard
+from npuvet.jobs.trial import Trial
+from npuvet.link.spec import TargetSpec
+from npuvet.suites.catalog import find_case
+
+HERE = Path(__file__).parent
+EXAMPLES = HERE.parents[1] / "examples"
+DENSE = """\
+format = 1
+source = {source}
+op = "fully_connected"
+case = {{ input = ["M", "K"], units = "N" }}
+
+[[kernel]]
+name = "{name}"
+global = ["M", "N"]
+local = ["M", 1]
+args = {{ x = "input", w = "weights", bias = "bias", y = "output", N = "N", K = "K" }}
+"""
+
+
+def written(folder, text, *changes):
+    """Each change is a text that the spec has, and what replaces it."""
+    for old, new in changes:
+        assert old in text
+        text = text.replace(old, new, 1)
+    path = folder / "spec.toml"
+    path.write_text(text)
+    return path
+
+
+def faulty(folder, name, *changes):
+    source = json.dumps(str(HERE / "faulty.cl"))
+    return written(folder, DENSE.format(source=source, name=name), *changes)
+
+
+def shape(m, k, n, more=""):
+    return f"fully_connected/float32/input={m}x{k}/units={n}{more}"
+
+
+def standard_of(spec, **criteria):
+    target = f"opencl:spec={spec}" if spec else "opencl"
+    return Standard.for_cases(TargetSpec.parse(target), Criteria(**criteria))
+
+
+def tried(device, spec, case, **criteria):
+    """The result, with its diagnosis. With no spec, of npuvet's own kernels."""
+    trial = Trial(find_case(case), standard_of(spec, **criteria))
+    result = trial.attempt(device)
+    trial.require_sound_spec()
+    return Detective().annotated(trial, result)
