@@ -3,3 +3,7 @@
 
 class NpuvetError(Exception):
     """Bad usage, bad input or a target that cannot start; the message names the next step."""
+
+
+class SpecError(NpuvetError, ValueError):
+    """A mistake in a kernel's spec, with its key. As a ValueError, a diagnosis passes it over."""

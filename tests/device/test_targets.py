@@ -14,7 +14,8 @@ from npuvet.formats import FORMATS
 from tests.programs import dense
 
 
-# The examples' test holds `command` to the same, and the other targets take no generated case.
+# The examples' test holds `command` to the same, and tests/opencl its target. The others take no
+# generated case.
 @pytest.mark.parametrize(
     "name", [x for x, kind in TARGETS.items() if kind.formats[0] in FORMATS and x != "command"]
 )

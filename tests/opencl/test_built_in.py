@@ -67,6 +67,13 @@ def test_fp16_is_computed_in_half_or_refused(pocl):
         assert "cl_khr_fp16" in result.diagnosis
 
 
+def test_the_target_conforms(opencl):
+    found = npuvet.conform("opencl:platform=portable")
+    untried = {promise for promise, result in found.items() if result.verdict is not Verdict.PASS}
+    assert len(found) == 7
+    assert untried == {"inputs come in order", "outputs come in order"}  # ops that it has not
+
+
 def test_another_op_is_a_skip(pocl):
     assert tried(pocl, None, "relu/float32/input=4").verdict is Verdict.SKIP
 

@@ -9,6 +9,8 @@ import pytest
 
 import npuvet
 from npuvet import NpuvetError, Selection, Verdict
+from npuvet.jobs.shrinker import Shrinker
+from npuvet.jobs.watch import Watch
 from npuvet.suites.catalog import find_case
 from tests import programs
 from tests.opencl.specs import EXAMPLES, HERE, faulty, shape, standard_of, tried, written
@@ -215,6 +217,12 @@ def test_the_command_groups_shrinks_reproduces_and_keeps_a_baseline(opencl, tmp_
     spec.write_text(spec.read_text().replace("wrong_bias_in_the_tail", "sound"))
     with pytest.raises(NpuvetError, match="its spec changed"):
         npuvet.run_ops(Selection(), target=record["target"], jobs=1, out=out, resume=True)
+
+
+def test_shrinking_passes_over_sizes_for_which_a_spec_makes_no_sense(pocl, tmp_path):
+    spec = faulty(tmp_path, "ignores_the_bias", ('K = "K"', 'K = "K if K > 2 else 1 / 0"'))
+    shrinker = Shrinker(Watch(pocl, standard := standard_of(spec)), standard, 60)
+    assert shrinker.shrunk(shrinker.failure(find_case(CASE))).trial.case.layer.input == (1, 3)
 
 
 def test_soak_runs_the_specs_kernel(opencl, tmp_path):

@@ -1,7 +1,8 @@
 """`npuvet kernel`."""
 
+import inspect
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,9 +18,6 @@ def kernel(
     spec: Annotated[
         Path, typer.Argument(metavar="SPEC", help="A .toml file, or with --init a .cl file.")
     ],
-    ids: Annotated[
-        list[str] | None, typer.Argument(metavar="ID", help="Cases to run, in place of the sweep.")
-    ] = None,
     init: Annotated[bool, option("--init", help="Write a first spec, and run nothing.")] = False,
     op: Annotated[
         str, typer.Option(metavar="NAME", help="With --init, the op that the kernels compute.")
@@ -30,50 +28,38 @@ def kernel(
     oclgrind: Annotated[
         bool, option("--oclgrind", help="Look for stray reads and races too, in Oclgrind.")
     ] = False,
-    pattern: Annotated[
-        str | None, option("-k", metavar="REGEX", help="Only the cases whose id has a match.")
-    ] = None,
-    seed: Annotated[int, option(metavar="N", help="Draw other cases from the sweep.")] = 0,
-    list_only: Annotated[bool, option("--list", help="Print the ids and run nothing.")] = False,
-    precision: options.Precision = options.PRECISION,
-    tolerance: options.Tolerance = 0,
-    no_fallback: options.NoFallback = False,
-    baseline: options.Baseline = None,
-    skips: options.Skips = None,
-    flakes: options.Flakes = None,
-    jobs: Annotated[
-        int | None, option("--jobs", "-j", metavar="N", help="Agents at a time.")
-    ] = None,
-    fail_fast: options.FailFast = False,
-    shrink: Annotated[str, typer.Option(metavar="TIME", help="For the smallest cases.")] = "10s",
-    timeout: options.Timeout = options.TIMEOUT,
-    python: options.Python = None,
-    on: options.On = None,
-    env: options.Env = None,
-    recover: options.Recover = None,
     out: Annotated[
         Path | None, option(metavar="DIR", help="For the results, or with --init the spec's file.")
     ] = None,
-    resume: options.Resume = False,
-    as_json: options.Json = False,
+    **others: Any,
 ) -> None:
     """Test your own OpenCL kernel, as its spec describes it.
 
-    This is `npuvet ops --target opencl:spec=SPEC`, which has a few more options.
+    This is `npuvet ops --target opencl:spec=SPEC`, whose suite is the spec's sweep.
 
     Example: npuvet kernel examples/dense.toml --oclgrind
     """
-    given = dict(locals())
     if init:
         written = str(npuvet.write_kernel_spec(spec, op=op, out=out))
-        if as_json:
+        if others["as_json"]:
             options.print_json({"files": [written]})
         else:
             print(printable(f"Wrote {written}. Fill in each TODO, and give it to `npuvet kernel`."))
         return
-    own = ("spec", "init", "op", "oclgrind", "target")
-    passed_on = {name: value for name, value in given.items() if name not in own}
-    ops(target=_with_spec(target, spec, oclgrind), **passed_on)
+    ops(target=_with_spec(target, spec, oclgrind), out=out, **others)
+
+
+def _take_the_options_of_ops() -> None:
+    """Typer reads a command's options from its signature."""
+    *own, _ = inspect.signature(kernel).parameters.values()
+    shared = (
+        x for x in inspect.signature(ops).parameters.values() if x.name not in ("target", "out")
+    )
+    kernel.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    kernel.__annotations__ = ops.__annotations__ | kernel.__annotations__
+
+
+_take_the_options_of_ops()
 
 
 def _with_spec(target: str, spec: Path, oclgrind: bool) -> str:

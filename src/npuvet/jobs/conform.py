@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator
 
 from npuvet.errors import NpuvetError
-from npuvet.jobs.criteria import Criteria, StrPath, read_precision
+from npuvet.jobs.criteria import Criteria, StrPath
 from npuvet.jobs.lab import Lab, sole_site
 from npuvet.jobs.load.soak import soak_models
 from npuvet.jobs.load.stress import Stress
@@ -16,7 +16,6 @@ from npuvet.jobs.trial import Trial
 from npuvet.judge.verdict import FAILURES, UNTESTED, Result, Verdict
 from npuvet.link.device import Connection, Device
 from npuvet.link.spec import TargetSpec
-from npuvet.precision import Arithmetic
 from npuvet.suites.catalog import find_case
 
 _TYPES = ("float32", "int8", "uint8")
@@ -45,8 +44,7 @@ def conform(
     Raises NpuvetError if the target cannot start, or runs none of the simplest cases.
     """
     criteria, spec = criteria or Criteria(), TargetSpec.for_cases(target)
-    arithmetic = Arithmetic(read_precision(criteria.precision), spec.via_float)
-    standard = Standard(spec.format, arithmetic, criteria.tolerance)
+    standard = Standard.for_cases(spec, criteria)
     with contextlib.closing(Device(Connection(spec, sole_site(python, lab), timeout))) as device:
         found = dict(_promises(device, standard))
     first = next(iter(found.values()))

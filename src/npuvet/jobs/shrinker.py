@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from npuvet.errors import SpecError
 from npuvet.jobs.detective import explained
 from npuvet.jobs.standard import Standard
 from npuvet.jobs.trial import Trial
@@ -65,10 +67,11 @@ class Shrinker:
             if time.monotonic() > self._deadline:
                 self.is_finished = False
                 return None
-            if case.id in self._tried or self._standard.exclusion(case):
-                continue
-            if found := self.failure(case, like):
-                return found
+            # A spec need not make sense for sizes that it does not sweep.
+            with contextlib.suppress(SpecError):
+                is_new = case.id not in self._tried and not self._standard.exclusion(case)
+                if is_new and (found := self.failure(case, like)):
+                    return found
         return None
 
     def shrunk(self, start: Failure) -> Failure:

@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection, Mapping
 from fractions import Fraction
 from typing import Any
 
-from npuvet.jobs.kernel.reading import SpecError, at
+from npuvet.errors import SpecError
+from npuvet.jobs.kernel.reading import at
 
 Scope = Mapping[str, Any]
 

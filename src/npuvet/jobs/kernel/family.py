@@ -7,8 +7,9 @@ import enum
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from npuvet.errors import SpecError
 from npuvet.jobs.kernel.expression import RESERVED, Expression, Scope
-from npuvet.jobs.kernel.reading import SpecError, at, listed
+from npuvet.jobs.kernel.reading import at, listed
 from npuvet.ops.activation import Activation
 from npuvet.ops.layer import Layer
 from npuvet.suites import words

@@ -13,8 +13,9 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
+from npuvet.errors import SpecError
 from npuvet.jobs.kernel.expression import Expression, Scope
-from npuvet.jobs.kernel.reading import SpecError, at, converted, text_of
+from npuvet.jobs.kernel.reading import at, converted, text_of
 from npuvet.ops.function import Function
 from npuvet.ops.layer import MOST_ACTIVATIONS
 from npuvet.precision import Precision

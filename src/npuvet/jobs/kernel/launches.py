@@ -11,10 +11,11 @@ import msgspec
 import numpy as np
 
 from npuvet.device.opencl.plan import ADDRESSING, TYPES, Argument, Operand, Stage
+from npuvet.errors import SpecError
 from npuvet.formats.opencl.layout import Pattern
 from npuvet.formats.opencl.operands import Operands
 from npuvet.jobs.kernel.expression import Expression, Scope
-from npuvet.jobs.kernel.reading import SpecError, at, converted, listed
+from npuvet.jobs.kernel.reading import at, converted, listed
 from npuvet.tensor import Tensor
 
 _MOST_ITEMS, _MOST_SCRATCH = 1 << 31, 1 << 27

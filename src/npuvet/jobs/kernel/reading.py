@@ -10,15 +10,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from npuvet.errors import NpuvetError
+from npuvet.errors import SpecError
 
 Value = TypeVar("Value")
 
 MOST_BYTES = 4 << 20  # of each file, and of a source with all that it includes
-
-
-class SpecError(NpuvetError, ValueError):
-    """Its message starts with the key. It is a ValueError so that a diagnosis can pass it over."""
 
 
 @contextlib.contextmanager

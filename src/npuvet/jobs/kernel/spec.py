@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
+from npuvet.errors import SpecError
 from npuvet.formats.model import InexpressibleError, Model
 from npuvet.formats.opencl.operands import Operands
 from npuvet.graph import Graph
@@ -19,7 +20,7 @@ from npuvet.jobs.kernel.expression import Scope
 from npuvet.jobs.kernel.family import Family
 from npuvet.jobs.kernel.function import UserFunction
 from npuvet.jobs.kernel.launches import Launch, Options, require_outputs
-from npuvet.jobs.kernel.reading import SpecError, at, converted, listed, text_of
+from npuvet.jobs.kernel.reading import at, converted, listed, text_of
 from npuvet.jobs.kernel.sweep import sweep
 from npuvet.ops import LAYERS
 from npuvet.ops.blocks import Block

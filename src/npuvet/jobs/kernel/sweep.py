@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from npuvet.errors import SpecError
 from npuvet.jobs.kernel.family import Family, Row
-from npuvet.jobs.kernel.reading import SpecError
 from npuvet.ops.space import Data, edges
 from npuvet.suites.case import LayerCase
 from npuvet.suites.draw import Draw
