@@ -6,6 +6,8 @@ import math
 import time
 from typing import Any, Callable, Sequence
 
+import numpy as np
+
 from ..target import Placement, RefusedError, Session
 from . import signature
 from .driver import Driver
@@ -77,7 +79,7 @@ class Launch(Session):
             if (source := operand.source) is None or operand.result is not None:
                 raise signature.mistake(stage, parameter, f"it cannot take {operand.name}")
             return lambda given: signature.by_value(stage, parameter, given[source])
-        value = None
+        value: Any = np.zeros(1, np.uintp)  # NULL, as which not every pyopencl takes None
         if argument.kind == "operand":
             value = self._memory(stage, parameter, argument.value).handle
         elif argument.kind == "value":
