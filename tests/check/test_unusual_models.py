@@ -42,7 +42,7 @@ def altered(monkeypatch):
 
         def changed(device):
             outcome = collect(device)
-            if str(device._connection.target) == "onnxruntime":
+            if str(device.connection.target) == "onnxruntime":
                 outcome.runs = [[change(first), *rest] for first, *rest in outcome.runs]
             return outcome
 
@@ -187,7 +187,7 @@ def test_a_runtime_that_the_evaluator_disputes_does_not_pass_on_its_own_word(mod
 
     def scaled(device):
         outcome = collect(device)
-        if str(device._connection.target).startswith("onnxruntime"):
+        if str(device.connection.target).startswith("onnxruntime"):
             outcome.runs = [[y * np.float32(factor)] for (y,) in outcome.runs]
         return outcome
 

@@ -13,6 +13,7 @@ from npuvet.jobs.matching import connection_for
 from npuvet.jobs.source import Source
 from npuvet.judge import compare
 from npuvet.link.device import Device
+from npuvet.link.site import Site
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Verdicts:
 def verdict(compiled, source, pairs=None, target=None, **options):
     """Any model file can stand for the compiled one, since only its edges are looked at."""
     model, rigour = reading.read_any(compiled), Rigour(noisy_runs=NOISY_RUNS)
-    connection = connection_for(model, target, None, 60)
+    connection = connection_for(model, target, Site(), 60)
     with closing(Oracle()) as oracle, closing(Device(connection)) as device:
         judge = Source(model, reading.read(source), pairs or {}, oracle, **options)
         samples = judge.samples(Inputs())

@@ -7,15 +7,18 @@ import enum
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from npuvet.device import wire
 from npuvet.errors import NpuvetError
-from npuvet.link import replies, simulator
+from npuvet.link import simulator
 from npuvet.link.process import AgentDiedError, AgentProcess
 from npuvet.link.site import Site
 from npuvet.link.spec import TargetSpec
 from npuvet.tensor import Array
+
+if TYPE_CHECKING:
+    from npuvet.link.replies import Reply
 
 # Importing a runtime on a slow board takes long, however quick the user expects a model to be.
 _LEAST_START_SECONDS = 30
@@ -70,7 +73,9 @@ class LinkLostError(NpuvetError):
 class Agent:
     def __init__(self, connection: Connection, *, only_probe: bool = False) -> None:
         """Raises NpuvetError if the target cannot start."""
-        self._connection = connection
+        from npuvet.link import replies  # slow to import, and many processes start no agent
+
+        self._connection, self._read = connection, replies.read
         target, site = connection.target, connection.site
         timeout = max(connection.timeout, _LEAST_START_SECONDS)
         variables = simulator.variables(target, is_remote=bool(site.board))
@@ -125,9 +130,9 @@ class Agent:
         except TimeoutError:
             raise self.lose(Ending.TIMEOUT, f"no answer in {timeout:g} s {stage}") from None
 
-    def read(self, kind: type[replies.Reply], reply: object, stage: str) -> replies.Reply:
+    def read(self, kind: type[Reply], reply: object, stage: str) -> Reply:
         try:
-            return replies.read(kind, reply)
+            return self._read(kind, reply)
         except wire.GarbledError as error:
             raise self.garbled(error, stage) from None
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from npuvet.device import wire
-from npuvet.link import ports, replies, revival
+from npuvet.link import ports, revival
 from npuvet.link.agent import (
     Agent,
     AgentLostError,
@@ -168,6 +168,8 @@ class Device:
         self.agent, self._boot, self._heard = agent, agent.boot, time.monotonic()
 
     def _outcome(self) -> Outcome:
+        from npuvet.link import replies  # which the agent has imported by now
+
         agent, outcome, stage, runs = self.agent, Outcome(), "while loading the model", 0
         assert agent is not None
         try:

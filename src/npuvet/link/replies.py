@@ -7,14 +7,13 @@ from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
-from npuvet.device.load.worker import BINS_PER_E
 from npuvet.device.wire import GarbledError
 
 Reply = TypeVar("Reply", bound=msgspec.Struct)
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 Finite = Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)]
-Bin = Annotated[int, msgspec.Meta(ge=-25 * BINS_PER_E, le=25 * BINS_PER_E)]
+Bin = Annotated[int, msgspec.Meta(ge=-25_000, le=25_000)]  # of a time: from picoseconds to ages
 Kind = Literal["flipped", "stale", "crossed", "slot", "unwritten", "form", "wrong"]
 
 
