@@ -8,9 +8,10 @@ ops: .venv/installed
 	$(BIN)/npuvet ops $(ARGS)
 
 # The tests start hundreds of processes, and Python may be set to keep no bytecode of its own.
+# Many wait for a hang or a link, so three at a time keep two cores busy.
 test: .venv/installed-test
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile $(ARGS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

@@ -114,7 +114,8 @@ def test_a_package_s_target_is_found_and_never_imported_on_the_host(tmp_path):
 )
 def test_a_program_s_trouble_gets_its_verdict_and_leaves_no_files(tmp_path, script, verdict, said):
     target = f"command:refused=3,run=sh -c {shlex.quote(script)} {{model}} {{outputs}} a,b"
-    result = result_of(target, timeout=0.5, lab=npuvet.Lab(env={"TMPDIR": str(tmp_path)}), jobs=1)
+    lab, timeout = npuvet.Lab(env={"TMPDIR": str(tmp_path)}), 0.5 if verdict == "timeout" else 30
+    result = result_of(target, timeout=timeout, lab=lab)
     assert (result.verdict.value, said in result.diagnosis) == (verdict, True), result.diagnosis
     assert not any(tmp_path.iterdir())
 

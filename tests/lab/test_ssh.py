@@ -101,7 +101,7 @@ def test_a_board_without_that_python_says_so(boards):
 
 
 def test_a_crash_a_hang_and_ssh_s_own_exit_status_are_the_device_s(boards, delegate, tmp_path):
-    run = run_on(boards[0], delegate(crash_at=4, hang_at=5), CASES[:4], timeout=1)
+    run = run_on(boards[0], delegate(crash_at=4, hang_at=5), CASES[:4], timeout=2)
     assert list(programs.verdicts(run).values()) == ["pass", "crash", "timeout", "pass"]
     assert "died of SIGSEGV" in run.results[1].diagnosis
     assert "npuvet" not in run.results[1].log
@@ -117,7 +117,7 @@ def test_a_crash_a_hang_and_ssh_s_own_exit_status_are_the_device_s(boards, deleg
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["closed", "silent"])
 def test_a_dropped_link_is_no_wrong_answer(boards, how):
     when_stalled(boards[0], lambda: cut(boards[0], how))
-    run = run_on(boards[0], timeout=1.5)
+    run = run_on(boards[0], timeout=2)
     assert run.ok
     assert [result.case for result in run.results] == CASES
     assert [x.incidents for x in run.results if x.incidents] == [("the link dropped",)]

@@ -19,6 +19,7 @@ from npuvet.suites.catalog import find_case
 from tests.programs import dense, device, marked_processes
 
 ROGUE = shlex.join([sys.executable, str(Path(__file__).with_name("rogue_agent.py"))])
+TIMEOUTS = {"crash": 30, "timeout": 0.5}
 BREAKING = ("garbage", "huge reply", "huge header", "objects", "nesting", "wrong form", "beats")
 
 
@@ -32,7 +33,7 @@ def test_it_costs_one_case(tmp_path, monkeypatch, behaviour, verdict):
     monkeypatch.setenv("ROGUE", behaviour)
     monkeypatch.setattr(process, "_EXIT_SECONDS", 0.1)
     trial = Trial(find_case(dense(4)), Standard())
-    with device("xnnpack", python=str(python), timeout=0.3) as tested:
+    with device("xnnpack", python=str(python), timeout=TIMEOUTS[verdict]) as tested:
         tracemalloc.start()
         result, peak = trial.attempt(tested), tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
@@ -52,7 +53,9 @@ def test_a_soak_ends_though_its_agent_lies(tmp_path, lie, verdict):
         + f"Worker.state = lambda self, true=Worker.state: dict(true(self), {lie})\n"
     )
     stress = npuvet.Stress(workers=1, runs=20)
-    soak = npuvet.soak_models([dense(4)], stress=stress, target=str(target), timeout=0.3)
+    soak = npuvet.soak_models(
+        [dense(4)], stress=stress, target=str(target), timeout=TIMEOUTS[verdict]
+    )
     assert soak.verdict.value == verdict
 
 
