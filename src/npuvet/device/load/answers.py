@@ -61,7 +61,16 @@ class Answers:
     ) -> None:
         """For each input, each output. Without `leeways`, every bit counts."""
         self._outputs, self._slots, self._leeways = outputs, slots, leeways
-        self.bytes = [[array.tobytes() for array in arrays] for arrays in outputs]
+        self._exact = [[(x.shape, x.dtype, bytearray(x.tobytes())) for x in y] for y in outputs]
+
+    def is_exact(self, actual: Sequence[Any], number: int) -> bool:
+        """The quick test of every run. Where it says no, `mismatch` has the last word."""
+        wanted = self._exact[number]
+        for array, (shape, dtype, content) in zip(actual, wanted):
+            # Unlike bytes, a bytearray compares itself with any contiguous buffer, in place.
+            if content.__eq__(array) is not True or array.shape != shape or array.dtype != dtype:
+                return False
+        return len(actual) == len(wanted)
 
     def mismatch(self, actual: Sequence[Any], turn: Turn) -> dict[str, Any] | None:
         """Of the first output that is wrong, in its first batch slot that is."""

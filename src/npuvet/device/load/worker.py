@@ -102,7 +102,7 @@ class Worker:
                     lock.release()
             timed(ended - started)
             found = None
-            if answers and [output.tobytes() for output in outputs] != answers.bytes[number]:
+            if answers and not answers.is_exact(outputs, number):
                 poisoned_as = lap + place if is_poisoned else None
                 turn = Turn(number, cycle[place - 1][0], duty.own, poisoned_as)
                 found = answers.mismatch(outputs, turn)

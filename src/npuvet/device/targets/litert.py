@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import importlib.util
+import math
 import os
 from typing import Any, ClassVar, NamedTuple, Sequence
 
@@ -13,6 +14,10 @@ import numpy as np
 from ..target import Placement, RefusedError, Session, Target, UnavailableError, poison, require
 
 _PACKAGES = ("ai_edge_litert", "tflite_runtime")
+
+# A run pushes the caller's code out of the processor's caches. So up to this many bytes, an output
+# is poisoned most quickly by the very code that then sets the inputs.
+_SMALL = 1 << 17
 
 
 def _package() -> str:
@@ -155,7 +160,10 @@ class _Session(Session):
         for node in self._nodes:
             if node.name not in ("SHAPE", "RANK", "DELEGATE") and not live.isdisjoint(node.inputs):
                 live.update(node.outputs)
-        self._rewritten = [interpreter.tensor(x) for x in self._outputs if x in live]
+        rewritten = [x for x in interpreter.get_output_details() if x["index"] in live]
+        small = [x for x in rewritten if _is_small(x)]
+        self._fills = [[(x["index"], _fill(x, run)) for x in small] for run in (0, 1)]
+        self._unfilled = [x["index"] for x in rewritten if not _is_small(x)]
 
     def placement(self) -> Placement:
         # The model's own nodes stay listed, followed by one DELEGATE node for each partition.
@@ -169,24 +177,40 @@ class _Session(Session):
 
     def poison(self, run: int) -> bool:
         self._run = run
-        for view in self._rewritten:
-            _poison(view, run)
+        for index, fill in self._fills[run % 2]:
+            try:
+                self._interpreter.set_tensor(index, fill)
+            except ValueError:  # it has another shape by now
+                _poison(self._interpreter, index, run)
+        for index in self._unfilled:
+            _poison(self._interpreter, index, run)
         return True
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        if (shapes := [array.shape for array in inputs]) != self._shapes:
-            for index, shape in zip(self._inputs, shapes):
-                self._interpreter.resize_tensor_input(index, shape)
-            self._interpreter.allocate_tensors()
-            self._shapes = shapes
-            self.poison(self._run)
-        for index, array in zip(self._inputs, inputs):
-            self._interpreter.set_tensor(index, array)
-        self._interpreter.invoke()
-        return [self._interpreter.get_tensor(index) for index in self._outputs]
+        interpreter = self._interpreter
+        try:
+            for index, array in zip(self._inputs, inputs):
+                interpreter.set_tensor(index, array)
+        except ValueError:
+            if [array.shape for array in inputs] == self._shapes:
+                raise
+            self._resize([array.shape for array in inputs])
+            return self.run(inputs)
+        interpreter.invoke()
+        outputs = []
+        for index in self._outputs:
+            outputs.append(interpreter.get_tensor(index))
+        return outputs
+
+    def _resize(self, shapes: list[tuple[int, ...]]) -> None:
+        for index, shape in zip(self._inputs, shapes):
+            self._interpreter.resize_tensor_input(index, shape)
+        self._interpreter.allocate_tensors()
+        self._shapes = shapes
+        self.poison(self._run)
 
     def close(self) -> None:
-        self._interpreter, self._rewritten = None, []
+        self._interpreter = None
 
 
 class _Node(NamedTuple):
@@ -221,9 +245,19 @@ def _taken(nodes: list[_Node], partitions: list[_Node]) -> set[int]:
     return taken
 
 
-def _poison(view: Any, run: int) -> None:
+def _is_small(detail: dict[str, Any]) -> bool:
+    dtype = np.dtype(detail["dtype"])
+    return dtype.kind in "biuf" and math.prod(detail["shape"].tolist()) * dtype.itemsize <= _SMALL
+
+
+def _fill(detail: dict[str, Any], run: int) -> Any:
+    dtype = np.dtype(detail["dtype"])
+    return np.full(detail["shape"], poison(dtype, run), dtype)
+
+
+def _poison(interpreter: Any, index: int, run: int) -> None:
     try:
-        output = view()
+        output = interpreter.tensor(index)()
     except ValueError:  # an output whose size is found while running has no memory yet
         return
     if isinstance(output, np.ndarray):  # a scalar comes as a copy

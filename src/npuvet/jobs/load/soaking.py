@@ -17,8 +17,8 @@ from npuvet.judge.verdict import Verdict
 from npuvet.link.crew import Crew, Pulse, WorkersLostError
 from npuvet.link.device import LinkLostError
 
-# A poll waits for a share of the time so far: a short run has trends, and a crash loses little.
-_WAIT_SHARE, _SHORTEST_WAIT, _LONGEST_WAIT = 1 / 20, 0.002, 0.25
+_POLLS = 24  # in a short run: three for each of the parts in which trends are sought
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.002, 0.25
 _MOST_DROPS = 4
 _SUSPECT = 10  # times the longest run
 
@@ -110,9 +110,9 @@ class Soaking:
         running, started = list(teams), time.monotonic()
         while running:
             pulses: list[Pulse] = []
-            wait = max((time.monotonic() - started) * _WAIT_SHARE, _SHORTEST_WAIT)
+            wait = self._wait(time.monotonic() - started)
             try:
-                pulses.extend(self._crew.poll(min(wait, _LONGEST_WAIT) / self._boards))
+                pulses.extend(self._crew.poll(wait / self._boards))
             finally:  # what came before a loss still counts
                 for team in running:
                     points = team.ledger.timeline.points
@@ -124,6 +124,12 @@ class Soaking:
                 self.stopped = "at the first mismatch." if is_enough else None
                 self._crew.halt()
             yield
+
+    def _wait(self, elapsed: float) -> float:
+        """A poll holds the workers up, so there are no more than trends need. None waits longer
+        than the run has lasted, so that an early crash loses little."""
+        shortest_run = elapsed if self._stress.runs else self._stress.seconds
+        return max(min(shortest_run / _POLLS, elapsed, _LONGEST_WAIT), _SHORTEST_WAIT)
 
     def _quotas(self, team: Team) -> Iterator[tuple[int, float]]:
         ledger, wanted, count = team.ledger, self._stress.runs, self._stress.workers
