@@ -34,6 +34,11 @@ KIND(Kernel, vxImportKernelFromURL)
 KIND(Node, vxCreateGenericNode)
 KIND(Tensor, vxCreateTensor2)
 
+int vxRemoveKernel(Handle *kernel) {
+  if (!status(__func__)) printf("released Kernel\nremoved Kernel\n");
+  return status(__func__);
+}
+
 int vxGetStatus(Handle *handle) { return handle->status; }
 int vxSetParameterByIndex() { return status(__func__); }
 int vxVerifyGraph() { return status(__func__); }

@@ -67,6 +67,14 @@ def test_every_handle_is_released_whichever_call_fails(failing, ending, board, m
     assert made["Tensor"] == (0 if ending is Ending.REFUSED else 2)
 
 
+@pytest.mark.parametrize(("failing", "removed"), [("", 1), ("vxRemoveKernel", 0)])
+def test_a_kernel_leaves_its_context_if_the_driver_lets_it(failing, removed, board, monkeypatch):
+    monkeypatch.setenv("FAIL_AT", failing)
+    with device(f"openvx:library={board}") as tested:
+        log = tried(tested, write(0x1001E)).log
+    assert (log.count("removed Kernel"), log.count("released Kernel")) == (removed, 1)
+
+
 def test_outputs_that_are_never_written_differ_from_run_to_run(board):
     with device(f"openvx:library={board}") as tested:
         (first,), (second,) = tried(tested, write(0x1001E), [INPUT, INPUT]).runs

@@ -77,8 +77,14 @@ class Library:
         handle = c_void_p(getattr(self._loaded, function)(*arguments))
         if status := self._loaded.vxGetStatus(handle) if handle else -1:
             raise CallError(function, status)
-        owner.callback(getattr(self._loaded, f"vxRelease{kind}"), ctypes.byref(handle))
+        owner.callback(self._release, kind, handle)
         return handle
+
+    def _release(self, kind: str, handle: c_void_p) -> None:
+        """A kernel that is only released stays in its context. Removing one releases it too."""
+        can_remove = kind == "Kernel" and hasattr(self._loaded, "vxRemoveKernel")
+        if not can_remove or self._loaded.vxRemoveKernel(handle):
+            getattr(self._loaded, f"vxRelease{kind}")(ctypes.byref(handle))
 
     def chip(self, context: Any) -> int | None:
         """Unless the driver is too old to tell. It takes only its own size of the record."""
