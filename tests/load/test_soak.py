@@ -119,6 +119,12 @@ def test_with_no_reference_a_dead_device_is_no_pass(soak, model, fault, verdict)
     assert track.result.verdict is verdict
 
 
+def test_one_input_that_leaves_only_poison_is_no_pass_either(soak):
+    device, call = {"fault": "unwritten_output"}, {"use_reference": False}
+    track = soak(FLOATS, device=device, inputs=Inputs(count=1), call=call)
+    assert track.result.verdict is Verdict.SKIP
+
+
 @pytest.mark.parametrize("processes", [False, True])
 def test_a_hang_after_200_runs_is_a_timeout(soak, processes):
     track = soak(device={"hang_after": 200}, processes=processes, call={"timeout": 0.5})

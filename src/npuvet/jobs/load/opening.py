@@ -53,7 +53,9 @@ class Opening:
     @property
     def cannot_fail(self) -> bool:
         """Whether a device that does nothing would give the same."""
-        return not self.reference and self._distinct == 1 < len(self.answers)
+        arrays = (x for outputs in self._each for x in outputs)
+        is_blank = all(x.dtype.kind == "f" and is_poison(x) for x in arrays)
+        return not self.reference and (is_blank or self._distinct == 1 < len(self.answers))
 
     def leeways(self) -> list[list[Leeway]]:
         each, batch = self._yardstick.leeways(self._each), self._workload.batch
@@ -79,9 +81,13 @@ class Opening:
         if len(self.answers) == 1:
             yield ONE_INPUT
         elif self._distinct <= count / 2:
+            answers = (
+                f"{self._distinct:,} different answers" if self._distinct > 1 else "one answer"
+            )
+            cure = "Give varied, real inputs with --input"
             yield (
-                f"The {count:,} inputs give only {self._distinct:,} different answers, so a stale "
-                "output may not show. Give varied, real inputs with --input."
+                f"The {count:,} inputs give only {answers}, so a stale output may not show. "
+                f"{'Use a larger case' if self._workload.is_case else cure}."
             )
 
     def wrong(self) -> Iterator[WrongRun]:
@@ -100,6 +106,10 @@ class Opening:
                     found[run] = Slip(
                         worker=0, run=1, seconds=0, input=run, output=output, slot=slot, kind=kind
                     )
+        # A classifier has few answers, so within a spread a wrong one may be another's by chance.
+        borrowed = [x for x in found.values() if x.kind in (Kind.STALE, Kind.SLOT)]
+        if self.ruling.agreements and len(borrowed) < len(self.answers) / 2:
+            found.update({x.input: replace(x, kind=Kind.FIRST) for x in borrowed})
         every = self.leeways()
         for slip in found.values():
             pairs = zip(every[slip.input], self.answers[slip.input], strict=True)
@@ -118,4 +128,4 @@ class Opening:
         start = number - number % batch
         if fits(range(start, start + batch)):
             return Kind.SLOT
-        return Kind.STALE if fits(range(start)) else Kind.FIRST
+        return Kind.STALE if fits(range(len(leeways))) else Kind.FIRST

@@ -32,6 +32,8 @@ from npuvet.link.spec import TargetSpec
 from npuvet.suites.case import Case
 from npuvet.suites.catalog import find_case, is_like_an_id
 
+_FEWEST_POOLED = 8  # inputs. A spread over fewer is so coarse that gross faults get through.
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -51,6 +53,7 @@ class Workload:
     dtype: str
     input_names: Sequence[str]
     output_names: Sequence[str]
+    is_case: bool = False
     is_stateful: bool = False
     batch: int = 1
 
@@ -129,6 +132,8 @@ class Workshop:
             return self._of_case(candidate, model, standard, self.inputs.count or runs)
         batch, inputs = _batch(candidate.connection, model), self.inputs
         if not inputs.files:
+            has_spread = self.reference or (self.use_reference and not isinstance(model, Compiled))
+            runs = max(runs, _FEWEST_POOLED) if has_spread else runs
             inputs = replace(inputs, count=(inputs.count or runs) * batch)
         key = candidate.name, standard, batch  # the targets of a bench share a reference
         measure = self.measures.get(key) or self._measure(model, inputs, standard)
@@ -172,6 +177,7 @@ class Workshop:
             dtype=case.recipe.dtype.value,
             input_names=[tensor.name for tensor in problem.graph.inputs],
             output_names=[tensor.name for tensor in problem.graph.outputs],
+            is_case=True,
         )
 
     @property
