@@ -37,6 +37,10 @@ def test_no_tolerance_passes_nan_or_infinity(value):
     assert (mismatch.index, mismatch.least_tolerance) == ((1,), None)
 
 
+def test_no_tolerance_is_suggested_for_missing_an_exact_zero():
+    assert compare.describe(judge(DType.FLOAT32, [1], [0], [0])).endswith("no tolerance helps")
+
+
 @given(st.floats(2, 2.0**100, width=32), st.sampled_from([0, 1e-6, 0.5]))
 def test_the_least_tolerance_passes_and_a_little_less_does_not(actual, allowance):
     case = DType.FLOAT32, [actual], [1 - allowance], [1 + allowance]

@@ -15,6 +15,10 @@ from npuvet.tensor import Array
 Outputs = Sequence[Sequence[Array]]
 Expected = Sequence[Sequence[Bounds]]
 
+# Even the narrowest float32 allowance, a last place, then spans its whole value. It takes this
+# much and far more to move away from an exact 0.
+_SENSELESS_TOLERANCE = 2**24
+
 
 def wrong_form(actual: Outputs, expected: Expected) -> str | None:
     """What is wrong with the number, types or shapes of the outputs, if anything."""
@@ -94,9 +98,9 @@ def cannot_fail(expected: Expected) -> bool:
 
 def describe(mismatch: Mismatch, turn: str = "in run") -> str:
     share = mismatch.wrong / mismatch.total
-    cure = "no tolerance would pass"
-    if mismatch.least_tolerance is not None:
-        cure = f"--tolerance {mismatch.least_tolerance:g} would pass"
+    cure, least = "no tolerance helps", mismatch.least_tolerance
+    if least is not None and least < _SENSELESS_TOLERANCE:
+        cure = f"--tolerance {least:g} would pass"
     allowed = " to ".join(dict.fromkeys(f"{end:.9g}" for end in (mismatch.low, mismatch.high)))
     return (
         f"output {mismatch.output} at {list(mismatch.index)} {turn} {mismatch.run} is "
