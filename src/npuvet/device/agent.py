@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence
 import numpy as np
 
 from . import batches, plugin, wire
-from .target import RefusedError, Session, Target, UnavailableError
+from .target import MisconductError, RefusedError, Session, Target, UnavailableError
 from .targets import TARGETS
 
 if TYPE_CHECKING:
@@ -136,6 +136,8 @@ class _Agent:
                 keeper.session, keeper.runs, session = session, len(answers), None
         except RefusedError as error:
             ending, message = "refused", str(error)
+        except MisconductError as error:
+            ending, message = "misconduct", str(error)
         except Exception as error:
             ending, message = "error", str(error) or type(error).__name__
         if session:

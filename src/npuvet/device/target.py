@@ -21,6 +21,10 @@ class RefusedError(Exception):
     """The runtime does not take this model. Any other exception counts against the device."""
 
 
+class MisconductError(Exception):
+    """npuvet itself saw the code under test touch memory that was not its own to touch."""
+
+
 def require(module: str, extra: str = "") -> Any:
     """Import a runtime, or raise UnavailableError with the extra of npuvet that installs it."""
     try:
@@ -48,6 +52,8 @@ class Cause:
     message: str
     is_refusal: bool = False
     """Whether that is its way of saying no to a model, and so no fault of the device."""
+    is_whole: bool = False
+    """Whether the agent died only to pass this on, so that its own signal says nothing."""
 
 
 @dataclass(frozen=True)

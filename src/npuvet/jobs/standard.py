@@ -30,7 +30,7 @@ COMMA = "%2C"  # in the path of a spec, since a target's option cannot hold one
 _VERDICTS = {
     Ending.REFUSED: (Verdict.UNSUPPORTED, "the runtime refused it"),
     Ending.ERROR: (Verdict.FAIL, "the device reported an error"),
-    Ending.CRASH: (Verdict.CRASH, "the agent"),
+    Ending.CRASH: (Verdict.CRASH, ""),
     Ending.TIMEOUT: (Verdict.TIMEOUT, "the device gave"),
 }
 
@@ -85,7 +85,7 @@ def broken(outcome: Outcome) -> tuple[Verdict, str] | None:
     if outcome.ending is Ending.DONE:
         return None
     verdict, subject = _VERDICTS[outcome.ending]
-    return verdict, f"{subject} {outcome.message}"
+    return verdict, f"{'' if outcome.is_misconduct else subject} {outcome.message}".lstrip()
 
 
 def left_to_the_cpu(outcome: Outcome) -> str:

@@ -77,7 +77,7 @@ def run_images(
     if outcome.ending is Ending.REFUSED:
         raise NpuvetError(f"{connection.target.name} refused the network {outcome.message}")
     if outcome.ending is not Ending.DONE:
-        raise DeviceError(f"{outcome.ending.value} {outcome.message}")
+        raise DeviceError(f"{outcome.ending.value}: {outcome.message}")
     for path in paths:
         say(f"Loading input image {path} ... ")
         say("Running the network")

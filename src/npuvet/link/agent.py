@@ -126,7 +126,7 @@ class Agent:
         try:
             return self._process.receive(timeout + wait, most_bytes)
         except AgentDiedError as error:
-            raise self.lose(Ending.CRASH, f"{error} {stage}") from None
+            raise self.lose(Ending.CRASH, f"the agent {error} {stage}", stage) from None
         except TimeoutError:
             raise self.lose(Ending.TIMEOUT, f"no answer in {timeout:g} s {stage}") from None
 
@@ -137,9 +137,9 @@ class Agent:
             raise self.garbled(error, stage) from None
 
     def garbled(self, error: wire.GarbledError, stage: str) -> AgentLostError | LinkLostError:
-        return self.lose(Ending.CRASH, f"{self._process.garbled(error)} {stage}")
+        return self.lose(Ending.CRASH, f"the agent {self._process.garbled(error)} {stage}", stage)
 
-    def lose(self, ending: Ending, message: str) -> AgentLostError | LinkLostError:
+    def lose(self, ending: Ending, message: str, stage: str = "") -> AgentLostError | LinkLostError:
         """Kills the agent. The error says what its last words mean, if the target knows."""
         self._process.stop()
         log = self._process.take_log()
@@ -148,7 +148,7 @@ class Agent:
         if ending is Ending.CRASH and (cause := self._connection.target.kind.cause(log)):
             if cause.is_refusal:
                 return AgentLostError(Ending.REFUSED, f"by aborting: {cause.message}", log)
-            message += f": {cause.message}"
+            message = f"{stage if cause.is_whole else message}: {cause.message}"
         return AgentLostError(ending, message, log)
 
     def take_log(self) -> str:

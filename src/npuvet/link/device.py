@@ -50,6 +50,8 @@ class Outcome:
     """What the device itself measured of a run."""
     is_deadly: bool = False
     """Whether it has taken the whole board down, more than once."""
+    is_misconduct: bool = False
+    """Whether its error is what npuvet's own guards found, and not what the device reported."""
 
 
 class Device:
@@ -148,7 +150,7 @@ class Device:
                 error.was_at_work = self._is_awake
                 raise
             if downs == _MOST_DOWNS:
-                return Outcome(Ending.CRASH, f"{DEADLY}, twice", is_deadly=True)
+                return Outcome(Ending.CRASH, f"it {DEADLY}, twice", is_deadly=True)
             assert self.agent is not None
             self._is_awake = True
             self.agent.ask("trial", self._arrays, **self._trial)
@@ -191,7 +193,9 @@ class Device:
             self.agent = None
             return replace(outcome, ending=lost.ending, message=str(lost), log=lost.log)
         self._heard, self._arrays = time.monotonic(), ()
-        outcome.ending, outcome.log = Ending(ended.event), agent.take_log()
+        outcome.is_misconduct = ended.event == "misconduct"
+        outcome.ending = Ending.ERROR if outcome.is_misconduct else Ending(ended.event)
+        outcome.log = agent.take_log()
         outcome.message = f"{stage}: {' '.join(ended.message[:4000].split())}"
         outcome.seconds, outcome.is_poisoned = ended.seconds[:2], ended.is_poisoned
         if outcome.ending is Ending.DONE:

@@ -7,7 +7,7 @@ import re
 import signal
 from typing import NoReturn, Sequence
 
-from ..target import Cause, RefusedError
+from ..target import Cause, MisconductError, RefusedError
 from .bundle import Bundle, Chip
 from .replies import Kind, Reply
 
@@ -48,7 +48,7 @@ def cause(log: str) -> Cause | None:
         found = re.findall(pattern, log, re.MULTILINE)
         if found:
             words = found[-1].replace("use-after-poison", "an access just outside a buffer at")
-            return Cause(words.strip()[:400])
+            return Cause(words.strip()[:400], is_whole=True)
     return None
 
 
@@ -66,9 +66,10 @@ def died(status: int, bundle: Bundle) -> NoReturn:
         crash(f"QEMU ended with status {status}, as after a reset or a lock-up of the chip")
     if status >= 0:
         crash(f"the network's process exited with status {status}")
-    words = f"the network's process got signal {-status}"
+    name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
+    words = f"the network died of {name}"
     if -status in (signal.SIGSEGV, signal.SIGBUS):
-        words = "the network touched memory that is not its own. sanitize=address can tell where"
+        words += ": it touched memory that is not its own. sanitize=address can tell where"
     crash(words, -status if -status in _PASSED_ON else signal.SIGABRT)
 
 
@@ -87,7 +88,9 @@ def stopped(reply: Reply, records: Sequence[Reply], bundle: Bundle) -> NoReturn:
     if reply.kind in (Kind.OVERRUN, Kind.UNDERRUN):
         side = "past the end" if reply.kind is Kind.OVERRUN else "before the start"
         where = _buffer(reply.text, first, bundle)
-        raise RuntimeError(f"the network wrote {side} of {where}, as far as byte {second} outside")
+        raise MisconductError(
+            f"the network wrote {side} of {where}, as far as byte {second} outside"
+        )
     if reply.kind is Kind.NO_MEMORY:
         crash(f"the heap ran out when {first:,} more bytes were wanted")
     if reply.kind is Kind.EXITED:

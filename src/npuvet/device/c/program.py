@@ -74,7 +74,7 @@ class Program:
         return not self._replies.closed
 
     def ask(self, request: Request, *pieces: bytes) -> Answer:
-        """Raises RuntimeError if the network reports or does wrong. Ends the agent if it dies."""
+        """Raises RuntimeError or MisconductError. Ends the agent if the network dies."""
         if not self.is_alive:
             raise RuntimeError("the network has already failed")
         with contextlib.suppress(BrokenPipeError):  # its last reply will say why

@@ -8,7 +8,7 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from ..target import Placement, RefusedError, Session, poison
+from ..target import MisconductError, Placement, RefusedError, Session, poison
 from . import endings
 from .bundle import Buffer, Bundle
 from .program import Command, Program, Request
@@ -79,7 +79,7 @@ class Network(Session):
             if buffer.is_constant and read(len(before)) != before
         ]
         if changed:
-            raise RuntimeError(f"the network changed {changed[0]}, which it should only read")
+            raise MisconductError(f"the network changed {changed[0]}, which it should only read")
         return outputs
 
     def close(self) -> None:
@@ -88,6 +88,6 @@ class Network(Session):
         try:
             if self._is_open:
                 self.program.ask(Request.CLOSE)
-        except RuntimeError as error:  # closing has no other way to count against a device
+        except (RuntimeError, MisconductError) as error:  # closing has no other way to fail
             endings.crash(str(error))
         self.program.end()

@@ -8,10 +8,10 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 
-from ..target import Placement, RefusedError, Session
+from ..target import MisconductError, Placement, RefusedError, Session
 from . import signature
 from .driver import Driver
-from .memory import Buffer, Image, Memory, MisconductError
+from .memory import Buffer, Image, Memory
 from .plan import Argument, Plan, Stage
 from .signature import Parameter
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..target import RefusedError, poison
+from ..target import MisconductError, RefusedError, poison
 from .driver import Driver
 from .plan import Operand
 
@@ -16,10 +16,6 @@ from .plan import Operand
 _SHORTEST_GUARD, _LONGEST_GUARD = 1 << 14, 1 << 20
 _CHANNEL_ORDERS = {1: "R", 2: "RG", 4: "RGBA"}
 _CHANNEL_TYPES = {"float16": "HALF_FLOAT", "float32": "FLOAT"}
-
-
-class MisconductError(Exception):
-    """A kernel touched memory that was not its own to touch."""
 
 
 class Memory(abc.ABC):

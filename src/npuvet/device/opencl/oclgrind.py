@@ -13,10 +13,9 @@ import signal
 import tempfile
 from typing import Any, Sequence
 
-from ..target import UnavailableError
+from ..target import MisconductError, UnavailableError
 from . import driver
 from .launch import Launch
-from .memory import MisconductError
 from .plan import Plan
 
 UNCHECKED = "Oclgrind did not check it: "

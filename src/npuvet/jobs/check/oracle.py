@@ -33,7 +33,7 @@ class Oracle:
                 outcome = execute(device, content, runs, stateful=stateful)
                 if outcome.runs:
                     return outcome.runs, name
-                reasons.append(f"{name} failed {outcome.message[:300]}")
+                reasons.append(f"{name} failed: {outcome.message[:300]}")
                 error = RejectedError if outcome.ending is Ending.ERROR else error
         raise error("; ".join(reasons) or "no reference runtime starts")
 
