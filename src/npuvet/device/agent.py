@@ -21,14 +21,15 @@ if TYPE_CHECKING:
     from .load.worker import Worker
 
 
-def serve(requests: int, replies: int) -> None:
-    _Agent(requests, replies).serve()
+def serve(requests: int, replies: int, end_log: Callable[[], int] | None) -> None:
+    _Agent(requests, replies, end_log).serve()
 
 
 class _Agent:
     """Answers `open`, `trial`, `close` and its crew's requests, each under the key `event`."""
 
-    def __init__(self, requests: int, replies: int) -> None:
+    def __init__(self, requests: int, replies: int, end_log: Callable[[], int] | None) -> None:
+        self._end_log = end_log
         self._requests = os.fdopen(requests, "rb")
         self._replies = os.fdopen(replies, "wb")
         self._target: Target | None = None
@@ -142,6 +143,8 @@ class _Agent:
             ending, message = "error", str(error) or type(error).__name__
         if session:
             session.close()
+        if self._end_log:
+            self._end_log()
         self._reply(
             ending,
             outputs,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import os
 import resource
@@ -21,6 +22,9 @@ PACKAGE = "npuvet_device"
 # first, and ssh's own exit status may just as well be the agent's.
 GREETING = b"\0npuvet begins\0"
 FAREWELL = b"\0npuvet ends %d\0"
+# ssh carries the driver's output apart from the replies, so a reply can overtake it. This ends a
+# trial's share of it.
+FULL_STOP = b"\0npuvet has said all\0"
 
 
 class _SourceImporter:
@@ -67,7 +71,9 @@ def main(sources: dict[str, str], is_remote: bool) -> None:
         os.close(replies)
         _supervise(child, requests, scratch, is_remote)
     os.setpgid(0, 0)
-    importlib.import_module(f"{PACKAGE}.agent").serve(requests, replies)
+    log = os.dup(2)  # which a driver cannot close or redirect
+    end_log = functools.partial(os.write, log, FULL_STOP) if is_remote else None
+    importlib.import_module(f"{PACKAGE}.agent").serve(requests, replies, end_log)
 
 
 def _supervise(child: int, requests: int, scratch: str | None, is_remote: bool) -> None:

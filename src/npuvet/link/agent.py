@@ -151,7 +151,9 @@ class Agent:
             message = f"{stage if cause.is_whole else message}: {cause.message}"
         return AgentLostError(ending, message, log)
 
-    def take_log(self) -> str:
+    def take_log(self, *, after_trial: bool = False) -> str:
+        if after_trial:
+            self._process.await_log()
         return self._process.take_log()
 
     def close(self) -> None:

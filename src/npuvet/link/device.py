@@ -195,7 +195,7 @@ class Device:
         self._heard, self._arrays = time.monotonic(), ()
         outcome.is_misconduct = ended.event == "misconduct"
         outcome.ending = Ending.ERROR if outcome.is_misconduct else Ending(ended.event)
-        outcome.log = agent.take_log()
+        outcome.log = agent.take_log(after_trial=True)
         outcome.message = f"{stage}: {' '.join(ended.message[:4000].split())}"
         outcome.seconds, outcome.is_poisoned = ended.seconds[:2], ended.is_poisoned
         if outcome.ending is Ending.DONE:

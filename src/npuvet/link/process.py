@@ -25,9 +25,11 @@ from npuvet.tensor import Array
 
 _LOG_BYTES = 1 << 14  # of a driver's output that are kept for each case: the end of it
 _EXIT_SECONDS = 5
+_LOG_SECONDS = 2
 _LONGEST_BANNER = 1 << 16
 _SSH_FAILED = 255
 _FAREWELL = re.compile(boot.FAREWELL.replace(b"%d", rb"([0-9]{1,3})"))
+_MARKS = re.compile(_FAREWELL.pattern + b"|" + boot.FULL_STOP)
 
 
 class AgentDiedError(Exception):
@@ -101,10 +103,17 @@ class AgentProcess:
         self._is_garbled = True
         return AgentDiedError(f"broke the link ({error})")
 
+    def await_log(self) -> None:
+        """After a trial's last reply, until all that the driver printed in it has come too."""
+        deadline = time.monotonic() + _LOG_SECONDS
+        with contextlib.suppress(TimeoutError):
+            while self._is_remote and self._output_open and boot.FULL_STOP not in self._log:
+                self._wait(self._output, select.POLLIN, deadline)
+
     def take_log(self) -> str:
         """What the driver has printed since the last call."""
         self._drain()
-        text = _FAREWELL.sub(b"", self._log).decode(errors="replace") if self._log else ""
+        text = _MARKS.sub(b"", self._log).decode(errors="replace") if self._log else ""
         self._log.clear()
         return text
 
