@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from npuvet.errors import NpuvetError
+from npuvet.errors import NpuvetError, SpecError
 from npuvet.jobs import cluster_tasks
 from npuvet.jobs.cluster_tasks import Delivery, Order
 from npuvet.jobs.rota import Roster, Rota
@@ -89,6 +89,8 @@ class Cluster:
                 if not self._lots:
                     return
                 for delivery, lot in self._deliveries():
+                    if isinstance(delivery.loss, SpecError):  # no other worker would do better
+                        raise delivery.loss
                     results = delivery.results
                     if seconds := sum(result.seconds for result in results):
                         paced = int(len(results) * _LOT_SECONDS / seconds)

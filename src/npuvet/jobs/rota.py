@@ -50,7 +50,7 @@ class Roster:
     def first_environment(self) -> Environment:
         """Raises NpuvetError if no board has started."""
         if not self.live:
-            raise NpuvetError("\n".join(map(str, self.losses.values())))
+            raise NpuvetError("\n".join(dict.fromkeys(map(str, self.losses.values()))))
         return self.environments[self.live[0]]
 
     def require_one(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from npuvet.device.opencl.oclgrind import UNCHECKED
 from npuvet.device.opencl.plan import MISTAKE
-from npuvet.errors import NpuvetError
+from npuvet.errors import SpecError
 from npuvet.formats.model import InexpressibleError, Model
 from npuvet.jobs.standard import Standard, judged
 from npuvet.judge import compare
@@ -80,11 +80,11 @@ class Trial:
         )
 
     def require_sound_spec(self) -> None:
-        """Raises NpuvetError if its last attempt showed a mistake in a spec or in its source."""
+        """Raises SpecError if its last attempt showed a mistake in a spec or in its source."""
         _, found, mistake = self.outcome.message.partition(MISTAKE)
         if found and (spec := self._standard.spec):
             said = "".join(f"\n  | {line}" for line in self.outcome.log.splitlines())
-            raise NpuvetError(f"{spec.path}: {mistake}.{said}")
+            raise SpecError(f"{spec.path}: {mistake}.{said}")
 
     def evidence(self) -> Evidence:
         """Of a last attempt that gave wrong values."""

@@ -55,7 +55,11 @@ class Watch:
     def attempt(self, trial: Triable) -> Result:
         """Raises DeviceLostError or LinkLostError in place of a result that the case is not to
         blame for."""
-        result, device = self._attempt(trial), self._device
+        return self.signed(self._attempt(trial))
+
+    def signed(self, result: Result) -> Result:
+        """With its board, and what has befallen that since the last result."""
+        device = self._device
         incidents, device.incidents = tuple(device.incidents), []
         board = device.connection.site.board
         return replace(result, board=board, incidents=incidents) if board or incidents else result

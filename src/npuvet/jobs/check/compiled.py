@@ -67,14 +67,18 @@ def results(
     trials: list[Triable] = [_Trial(f"{name}/{WHOLE}", model, measure)]
     if expect:
         trials.append(_against_saved(f"{name}/{EXPECT}", model, measure, expect, rig))
+
+    def attempt(trial: Triable) -> Result:
+        """No generated case runs on such a device, so nothing can ask whether it still lives."""
+        return rig.watch.signed(trial.attempt(rig.device))
+
     for trial in (trial for trial in trials if trial.name not in earlier):
         if reason := rig.expectations.skip_reason(trial.name):
             view = trial.name.rpartition("/")[2]
             skipped = Result(case=trial.name, verdict=Verdict.SKIP, op=view, dtype="unknown")
             yield replace(skipped, diagnosis=reason)
         else:
-            # No generated case runs on such a device, so nothing can ask whether it still lives.
-            yield settled(trial, lambda each: each.attempt(rig.device), rig.expectations)
+            yield settled(trial, attempt, rig.expectations)
     rig.device.close()
 
 
