@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,14 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from npuvet.formats.compiled import Compiled
-from npuvet.formats.network import Edge, Network, Ports
+from npuvet.formats.network import Edge, Network
 from npuvet.jobs.criteria import StrPath
 from npuvet.jobs.inputs.options import chosen_shapes
 from npuvet.jobs.lab import Lab, sole_site
-from npuvet.jobs.matching import connection_for, sole_part
 from npuvet.jobs.models import Opener, Reference
-from npuvet.link.device import Connection, Device, Ending
-from npuvet.reports.inspection import Delegation, Inspection, TensorInfo
+from npuvet.link.site import TIMEOUT
+from npuvet.reports.inspection import Inspection, TensorInfo
 from npuvet.tensor import Shape
 
 
@@ -29,7 +27,7 @@ def inspect_model(
     target: str | None = None,
     python: StrPath | None = None,
     lab: Lab | None = None,
-    timeout: float = Connection.timeout,
+    timeout: float = TIMEOUT,
 ) -> Inspection:
     """Describe a model, as `npuvet inspect` does. Only a `target` makes it load a runtime."""
     site = sole_site(python, lab)
@@ -41,9 +39,9 @@ def inspect_model(
         inspection = _of_network(os.fspath(path), model, given)
     if target is None:
         return inspection
-    part = sole_part(model, target)
-    connection = connection_for(part, target, site, timeout)
-    return replace(inspection, delegation=_delegation(part, connection))
+    from npuvet.jobs.delegation import delegation  # the link takes as long to import as NumPy
+
+    return replace(inspection, delegation=delegation(model, target, site, timeout))
 
 
 def _of_compiled(path: str, model: Compiled) -> Inspection:
@@ -102,17 +100,4 @@ def _info(edge: Edge, is_open: bool) -> TensorInfo:
         scale=scales[0] if len(scales) == 1 else scales or None,
         zero_point=zero_points[0] if len(scales) == 1 else zero_points or None,
         free_axes=dict(edge.free),
-    )
-
-
-def _delegation(model: Ports, connection: Connection) -> Delegation:
-    with contextlib.closing(Device(connection)) as device:
-        device.submit(model.content, [])
-        outcome = device.collect()
-    return Delegation(
-        target=str(connection.target),
-        delegated=dict(Counter(outcome.on_device).most_common()),
-        fallen_back=dict(Counter(outcome.fallen_back).most_common()),
-        ending=outcome.ending.value,
-        message="" if outcome.ending is Ending.DONE else outcome.message,
     )

@@ -6,15 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from npuvet.errors import NpuvetError
 from npuvet.formats import reading
-from npuvet.formats.c.network import CNetwork
 from npuvet.formats.compiled import Compiled, ModelFile
 from npuvet.jobs.criteria import StrPath
-from npuvet.link.device import Connection
 from npuvet.link.site import Site
-from npuvet.link.spec import TargetSpec
+
+if TYPE_CHECKING:  # C and the link are imported where needed, so that `inspect` starts fast
+    from npuvet.formats.c.network import CNetwork
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Opener:
 
     def is_model(self, folder: Path) -> bool:
         """Whether a folder is one model, and not a folder of models."""
+        from npuvet.link.spec import TargetSpec
+
         if self.target:
             return TargetSpec.parse(self.target).format == "c"
         return any(folder.glob("*.c"))
@@ -58,7 +61,9 @@ class Opener:
 
     def open_c(self, path: Path, includes: Sequence[Path] = ()) -> CNetwork:
         """Builds a folder of C sources, or a shared library, for the target."""
-        from npuvet.jobs.c.opening import open_network  # which other models need not wait for
+        from npuvet.jobs.c.opening import open_network
+        from npuvet.link.device import Connection
+        from npuvet.link.spec import TargetSpec
 
         spec = TargetSpec.for_model(self.target, "c")
         if spec.format != "c":

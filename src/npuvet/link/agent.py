@@ -13,7 +13,7 @@ from npuvet.device import wire
 from npuvet.errors import NpuvetError
 from npuvet.link import simulator
 from npuvet.link.process import AgentDiedError, AgentProcess
-from npuvet.link.site import Site
+from npuvet.link.site import TIMEOUT, Site
 from npuvet.link.spec import TargetSpec
 from npuvet.tensor import Array
 
@@ -32,7 +32,7 @@ class Connection:
 
     target: TargetSpec
     site: Site = field(default_factory=Site)
-    timeout: float = 60
+    timeout: float = TIMEOUT
 
     def __post_init__(self) -> None:
         if not self.timeout > 0:

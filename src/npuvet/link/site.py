@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from npuvet.errors import NpuvetError
 
 PATIENCE = 10.0
+TIMEOUT = 60.0
 _RECOVER_SECONDS = 300
 
 # ssh puts the user and the host into a ProxyCommand's shell, so they hold only plain characters.

@@ -12,7 +12,7 @@ from typing import Any
 from npuvet.errors import NpuvetError
 from npuvet.formats.compiled import Compiled, Exact, NotExactError
 from npuvet.formats.network import MalformedError
-from npuvet.formats.xmodel import reference, schema
+from npuvet.formats.xmodel import schema
 from npuvet.formats.xmodel.attributes import Attributes
 from npuvet.formats.xmodel.nodes import CONSTANTS, INPUTS, Node, nodes_of
 from npuvet.formats.xmodel.subgraphs import Subgraph, by_tensor_name, subgraphs_of
@@ -127,6 +127,8 @@ class Part(_Ops):
         return {"subgraph": name if is_plain else str(self.indices[self._subgraph])}
 
     def exact(self, source: Compiled | None) -> Exact:
+        from npuvet.formats.xmodel import reference  # with all ops, which `inspect` can do without
+
         if source is None:
             return reference.from_own_graph(self._subgraph)
         if not isinstance(source, XModel) or not source.is_source:

@@ -1,0 +1,90 @@
+"""The subcommands of `npuvet`."""
+
+import functools
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from npuvet.errors import NpuvetError
+from npuvet.version import __version__
+
+# Each is a module with a function of the same name.
+COMMANDS = (
+    *("ops", "case", "shrink", "inspect", "run", "check", "split", "soak", "bench", "kernel"),
+    *("report", "targets", "conform", "simulator"),
+)
+FRONT_ENDS = ("teflon", "dpu_mt", "nbg_runner", "stm32")
+
+
+def application(wanted: str = "") -> typer.Typer:
+    """Has only the `wanted` command, if that is one: Typer prepares all that it is given."""
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback()(_npuvet)
+    for name in [wanted] if wanted in COMMANDS else COMMANDS:
+        app.command()(_command("npuvet.cli", name))
+    if wanted not in COMMANDS:
+        app.add_typer(_compat(), name="compat")
+    return app
+
+
+def _compat() -> typer.Typer:
+    """Stand in for a program that npuvet replaces.
+
+    Example: npuvet compat dpu-mt model.xmodel subgraph_0 4
+    """
+    compat = typer.Typer(no_args_is_help=True, help=_compat.__doc__)
+    for name in FRONT_ENDS:
+        settings = {"ignore_unknown_options": name == "teflon"}  # it reads gtest's flags itself
+        compat.command(context_settings=settings)(_command("npuvet.cli.compat", name))
+    return compat
+
+
+def _command(package: str, name: str) -> Callable[..., None]:
+    """Gives trouble with stdout its own exit status. Typer's would be 1: "the target was wrong"."""
+    command = getattr(importlib.import_module(f"{package}.{name}"), name)
+
+    @functools.wraps(command)
+    def guarded(**options: object) -> None:
+        try:
+            try:
+                command(**options)
+            finally:
+                sys.stdout.flush()
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush it again
+            if isinstance(error, BrokenPipeError):
+                sys.exit(128 + signal.SIGPIPE)
+            raise NpuvetError(f"{error.filename or 'cannot go on'}: {error.strerror}.") from None
+
+    return guarded
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"npuvet {__version__}")
+        raise typer.Exit
+
+
+def _npuvet(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Prove a neural-network accelerator right or wrong against exact arithmetic.
+
+    Exit status: 0 if all was as expected; 1 if the target was wrong, crashed, hung or changed;
+    2 for bad usage or input, a target that cannot start, or nothing tested.
+
+    Example: npuvet ops --target delegate:path=libteflon.so
+    """
