@@ -1,7 +1,4 @@
-"""Compares four boards with one, over a real sshd on loopback. The device sleeps 20 ms a run.
-
-Usage: PYTHONPATH=. python benchmarks/boards.py
-"""
+"""Compares four boards with one, over a real sshd on loopback. The device sleeps 20 ms a run."""
 
 import contextlib
 import os

@@ -1,14 +1,10 @@
-"""Compares `soak` and `bench` with a bare loop that sets an input, invokes and takes the output.
-
-Usage: python benchmarks/load.py
-"""
+"""Compares `soak` and `bench` with a bare loop that sets an input, invokes and takes the output."""
 
 import statistics
 import time
 
-from timing import XNNPACK, compare, load
-
 import npuvet
+from benchmarks.timing import XNNPACK, compare, load
 from npuvet import formats
 from npuvet.suites.catalog import find_case
 

@@ -1,14 +1,11 @@
-"""Times `npuvet ops` against a plain loop that builds and runs the same models, and judges nothing.
-
-Usage: python benchmarks/quick.py
-"""
+"""Times `npuvet ops` against a plain loop that only builds and runs the same models."""
 
 import statistics
 import time
 
 from threadpoolctl import threadpool_limits
-from timing import REFERENCE, XNNPACK, infer, load, time_npuvet
 
+from benchmarks.timing import REFERENCE, XNNPACK, infer, load, time_npuvet
 from npuvet import formats
 from npuvet.formats.model import InexpressibleError
 from npuvet.suites.catalog import suite_cases

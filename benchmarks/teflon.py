@@ -4,8 +4,8 @@ Mesa's recipe is one process that builds each model, runs it on the CPU's kernel
 and compares. It uses one input where npuvet uses two, so both totals are given: the steps that
 an input takes count once, or twice.
 
-Usage: python benchmarks/teflon.py [--shard K/N]
-The whole grid takes about half an hour, most of it on the reference kernels.
+Usage: python -m benchmarks.teflon [--shard K/N]
+Most of its time goes to the reference kernels.
 """
 
 import argparse
@@ -14,8 +14,16 @@ import time
 from collections import Counter
 
 import numpy as np
-from timing import OPTIMIZED, REFERENCE, XNNPACK, infer, largest_child_megabytes, load, time_npuvet
 
+from benchmarks.timing import (
+    OPTIMIZED,
+    REFERENCE,
+    XNNPACK,
+    infer,
+    largest_child_megabytes,
+    load,
+    time_npuvet,
+)
 from npuvet import formats
 from npuvet.graph import Graph, Node
 from npuvet.ops.add import Add

@@ -1,16 +1,12 @@
-"""Compares a soak with a bare C++ loop over the same VART runner, on a stand-in DPU of 1 ms.
-
-Usage, after .ci/apt: PYTHONPATH=. python benchmarks/vart.py
-"""
+"""Compares a soak with a bare C++ loop over the same VART runner, on a stand-in DPU of 1 ms."""
 
 import os
 import subprocess
 import tempfile
 from pathlib import Path
 
-from timing import compare
-
 import npuvet
+from benchmarks.timing import compare
 from tests.xmodel import stand_in
 
 THREADS, SECONDS, ROUNDS = 4, 3, 5

@@ -1,7 +1,4 @@
-"""Times `inspect` and `check` beside Polygraphy, on an ONNX model of which one op comes out wrong.
-
-Needs: pip install '.[onnxruntime]' polygraphy onnx_graphsurgeon
-"""
+"""Times `inspect` and `check` beside Polygraphy, on an ONNX model with one wrong op."""
 
 import json
 import os

@@ -1,0 +1,1 @@
+"""npuvet's speed, each figure as a ratio of two times from one run."""
