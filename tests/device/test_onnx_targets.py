@@ -139,7 +139,7 @@ def test_telemetry_is_off_before_the_runtime_is_imported(package, is_off, tmp_pa
     )
     script = (
         f"import sys; sys.path.insert(0, {str(tmp_path)!r})\n"
-        "from npuvet.device.targets import TARGETS\n"
-        f"assert TARGETS[{package!r}].versions() == {{{package!r}: 'stand-in'}}"
+        "from npuvet.device.targets import built_in\n"
+        f"assert built_in({package!r}).versions() == {{{package!r}: 'stand-in'}}"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

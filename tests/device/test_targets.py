@@ -9,7 +9,7 @@ import pytest
 
 import npuvet
 from npuvet import Selection, Verdict
-from npuvet.device.targets import TARGETS
+from npuvet.device.targets import NAMES, built_in
 from npuvet.formats import FORMATS
 from tests.programs import dense
 
@@ -17,7 +17,7 @@ from tests.programs import dense
 # The examples' test holds `command` to the same, and tests/opencl its target. The others take no
 # generated case.
 @pytest.mark.parametrize(
-    "name", [x for x, kind in TARGETS.items() if kind.formats[0] in FORMATS and x != "command"]
+    "name", [x for x in NAMES if built_in(x).formats[0] in FORMATS and x != "command"]
 )
 def test_target_conforms(name, delegate, request):
     if name == "litert-gpu":
@@ -59,3 +59,7 @@ def test_no_runtime_loads_in_the_callers_process():
         "assert 'pywrap' not in open('/proc/self/maps').read()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_each_built_in_target_is_listed_under_its_own_name():
+    assert tuple(built_in(name).name for name in NAMES) == NAMES

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 import numpy as np
 
-from . import batches, plugin, wire
+from . import batches, wire
 from .target import MisconductError, RefusedError, Session, Target, UnavailableError
-from .targets import TARGETS
+from .targets import built_in
 
 if TYPE_CHECKING:
     from .load.crew import Crew
@@ -69,7 +69,7 @@ class _Agent:
     def _open(self, target: str, options: dict[str, str] | None, source: str | None) -> None:
         """With no options, only look for the runtime. A plug-in comes as its `source`."""
         try:
-            kind = TARGETS[target] if source is None else plugin.loaded(target, source)
+            kind = built_in(target) if source is None else _plugin(target, source)
             versions = kind.versions()
             if options is not None:
                 self._target = kind(options)
@@ -164,6 +164,12 @@ class _Agent:
     def _send(self, pieces: Sequence[Any]) -> None:
         self._replies.writelines(pieces)
         self._replies.flush()
+
+
+def _plugin(name: str, source: str) -> type[Target]:
+    from .plugin import loaded  # which most agents need not spend time on
+
+    return loaded(name, source)
 
 
 def _boot() -> str:

@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from npuvet.device import targets
 from npuvet.device.target import Target
-from npuvet.device.targets import TARGETS
 from npuvet.errors import NpuvetError
 from npuvet.formats import WRITTEN
 from npuvet.link import plugins
@@ -54,7 +54,7 @@ class TargetSpec:
         """With no options. A built-in target goes before a package's of the same name."""
         if name.lower().endswith(".py"):
             return cls(name, (), plugins.from_file(name, Path(name).expanduser()))
-        if (name := name.lower()) in TARGETS:
+        if (name := name.lower()) in targets.NAMES:
             return cls(name)
         if name in plugins.installed():
             return cls(name, (), plugins.from_package(name))
@@ -89,7 +89,7 @@ class TargetSpec:
 
     @property
     def kind(self) -> type[Target]:
-        return self.plugin.kind if self.plugin else TARGETS[self.name]
+        return self.plugin.kind if self.plugin else targets.built_in(self.name)
 
     @property
     def via_float(self) -> bool:
@@ -101,7 +101,7 @@ class TargetSpec:
 
 
 def names() -> list[str]:
-    return list({**TARGETS, **plugins.installed()})
+    return list(dict.fromkeys([*targets.NAMES, *plugins.installed()]))
 
 
 def _keys(kind: type[Target]) -> tuple[str, ...]:

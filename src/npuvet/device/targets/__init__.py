@@ -2,35 +2,32 @@
 
 from __future__ import annotations
 
-from ..opencl.target import OpenCL
-from ..target import Target
-from .c_host import CHost
-from .command import Command
-from .cortex_m import CortexM
-from .litert import Delegate, OptimizedKernels, ReferenceKernels, Xnnpack
-from .litert_gpu import LiteRTGpu
-from .onnx_reference import OnnxReference
-from .onnx_runtime import OnnxRuntime
-from .open_vino import OpenVino
-from .open_vx import OpenVX
-from .tflite_micro import TFLiteMicro
-from .vart import Vart
+import importlib
 
-_ALL: tuple[type[Target], ...] = (
-    Xnnpack,
-    ReferenceKernels,
-    OptimizedKernels,
-    Delegate,
-    LiteRTGpu,
-    TFLiteMicro,
-    OnnxReference,
-    OnnxRuntime,
-    OpenVino,
-    Vart,
-    OpenVX,
-    Command,
-    CHost,
-    CortexM,
-    OpenCL,
-)
-TARGETS = {target.name: target for target in _ALL}
+from ..target import Target
+
+# An agent starts anew after each crash, and compiles what it imports. So it imports only its own.
+_CLASSES = {
+    "xnnpack": ".litert:Xnnpack",
+    "litert-ref": ".litert:ReferenceKernels",
+    "litert-cpu": ".litert:OptimizedKernels",
+    "delegate": ".litert:Delegate",
+    "litert-gpu": ".litert_gpu:LiteRTGpu",
+    "tflite-micro": ".tflite_micro:TFLiteMicro",
+    "onnx-ref": ".onnx_reference:OnnxReference",
+    "onnxruntime": ".onnx_runtime:OnnxRuntime",
+    "openvino": ".open_vino:OpenVino",
+    "vart": ".vart:Vart",
+    "openvx": ".open_vx:OpenVX",
+    "command": ".command:Command",
+    "c": ".c_host:CHost",
+    "cortex-m": ".cortex_m:CortexM",
+    "opencl": "..opencl.target:OpenCL",
+}
+NAMES = tuple(_CLASSES)
+
+
+def built_in(name: str) -> type[Target]:
+    module, _, attribute = _CLASSES[name].partition(":")
+    kind: type[Target] = getattr(importlib.import_module(module, __name__), attribute)
+    return kind
