@@ -1,6 +1,8 @@
 # Each target sets up what it needs in .venv. Pass options as in: make ops ARGS="-k conv2d"
 PYTHON ?= python3
 BIN := .venv/bin
+# Many tests wait for a hang or a link, so it takes one more than there are cores to keep those busy.
+JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(len(os.sched_getaffinity(0)) + 1, 12))')
 
 .PHONY: ops test lint benchmarks
 
@@ -8,10 +10,9 @@ ops: .venv/installed
 	$(BIN)/npuvet ops $(ARGS)
 
 # The tests start hundreds of processes, and Python may be set to keep no bytecode of its own.
-# Many wait for a hang or a link, so three at a time keep two cores busy.
 test: .venv/installed-test
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses=3 --dist=loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses=$(JOBS) --dist=loadfile $(ARGS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
