@@ -7,6 +7,8 @@ import importlib
 from dataclasses import dataclass
 from typing import Any, ClassVar, Sequence
 
+from .extras import how_to_add
+
 _POISONS = (0x25, 0x6B)
 
 UNKNOWN_PLACEMENT = {"placement": "unknown"}
@@ -30,7 +32,7 @@ def require(module: str, extra: str = "") -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        cure = f". In npuvet's folder, run: pip install '.[{extra}]'" if extra else ""
+        cure = f". {how_to_add(extra)}" if extra else ""
         raise UnavailableError(f"{module} does not import ({error}){cure}") from None
 
 

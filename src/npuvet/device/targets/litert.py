@@ -122,7 +122,7 @@ class Delegate(_LiteRT):
             library = ctypes.CDLL(self._path)
         except OSError as error:
             raise UnavailableError(
-                f"{error}. Give path= the delegate's shared library, built for this machine"
+                f"{error}. Give path= the delegate's library as it is on the machine that runs it"
             ) from None
         for symbol in ("tflite_plugin_create_delegate", "tflite_plugin_destroy_delegate"):
             if not hasattr(library, symbol):
