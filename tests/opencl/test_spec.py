@@ -144,7 +144,7 @@ def test_a_first_spec_guesses_the_arguments_and_overwrites_nothing(tmp_path):
     lines = {line.partition("  #")[0] for line in path.read_text().splitlines()}
     assert lines >= {'x = "input"', 'bias = "bias"', 'y = "output"', 'K = "K"', 'name = "dense"'}
     assert 'parts = { local = "TODO" }' in lines
-    with pytest.raises(NpuvetError, match=r"kernel\[0\].when: there is no TODO"):
+    with pytest.raises(NpuvetError, match=r"kernel\[0\].when: fill in the TODO"):
         Spec(path)
     with pytest.raises(NpuvetError, match="already exists"):
         npuvet.write_kernel_spec(EXAMPLES / "dense.cl", out=path)

@@ -15,6 +15,9 @@ from npuvet.jobs.kernel.reading import at
 
 Scope = Mapping[str, Any]
 
+OPEN = "TODO"
+"""What `--init` writes where it cannot guess."""
+
 _LONGEST = 400  # characters, which also bounds its depth and the size of its numbers
 _LARGEST_SHIFT = 63
 
@@ -88,7 +91,8 @@ class Expression:
     def require_names(self, known: Collection[str]) -> None:
         for name in self.names:
             if name not in known:
-                raise SpecError(f"{self.key}: there is no {name}. Use {', '.join(known)}.")
+                problem = f"fill in the {OPEN}" if name == OPEN else f"there is no {name}"
+                raise SpecError(f"{self.key}: {problem}. Use {', '.join(known)}.")
 
     def value(self, scope: Scope) -> Any:
         try:

@@ -12,13 +12,13 @@ from typing import Any
 from npuvet.device.opencl.plan import TYPES
 from npuvet.errors import NpuvetError
 from npuvet.jobs.criteria import StrPath
+from npuvet.jobs.kernel.expression import OPEN
 from npuvet.jobs.kernel.reading import at, text_of
 from npuvet.jobs.kernel.source import COMMENT
 from npuvet.jobs.kernel.spec import FORMAT, OPS, input_names
 from npuvet.ops.layer import Layer
 from npuvet.suites import design, words
 
-_OPEN = "TODO"
 _ATTRIBUTE = r"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)"
 _KERNEL = re.compile(r"\b(?:__)?kernel\s+void\s+(\w+)\s*\(([^()]*)\)\s*\{")
 _IMAGE = ["N", "H", "W", "C"]
@@ -62,7 +62,7 @@ def write_kernel_spec(
 def _lines(source: str, kind: type[Layer], kernels: Mapping[str, str]) -> Iterator[str]:
     case = _case(kind)
     sizes = dict.fromkeys(re.findall(r"'(\w+)'", str(list(case.values()))))
-    yield f"# Check each guess, and fill in each {_OPEN}. docs/opencl.md lists every key."
+    yield f"# Check each guess, and fill in each {OPEN}. docs/opencl.md lists every key."
     yield from (f"format = {FORMAT}", f"source = {_toml(source)}", f'op = "{kind.name}"')
     yield f'type = "{"float32" if "float32" in str(kind.types) else kind.types[0].value}"'
     yield from ("includes = []", 'options = ""', "", "[case]")
@@ -75,14 +75,16 @@ def _lines(source: str, kind: type[Layer], kernels: Mapping[str, str]) -> Iterat
     for name, parameters in kernels.items():
         yield from ("", "[[kernel]]", f'name = "{name}"')
         if len(kernels) > 1:
-            yield f'when = "{_OPEN}"  # the first kernel whose condition holds is run'
-        yield f'global = ["{_OPEN}"]  # such as "ceil({next(reversed(sizes), "output[-1]")} / 4)"'
+            yield f'when = "{OPEN}"  # the first kernel whose condition holds is run'
+        yield f'global = ["{OPEN}"]  # such as "ceil({next(reversed(sizes), "output[-1]")} / 4)"'
         yield from ("# local = [8]", "", "[kernel.args]")
         tensors = input_names(kind)
         for declared in filter(None, (" ".join(x.split()) for x in parameters.split(","))):
             parameter = re.findall(r"\w+", declared.partition("[")[0] or "_")[-1:] or ["_"]
             if declared != "void":
                 guess = _guess(declared, parameter[0], tensors, {x.lower(): x for x in sizes})
+                if "layout" in guess:
+                    yield '# A guess: weights as [K][N]. For [N][K], write "n k -> n k".'
                 yield f"{parameter[0]} = {guess}  # {declared}"
 
 
@@ -106,9 +108,9 @@ def _guess(declared: str, name: str, tensors: list[str], sizes: Mapping[str, str
     if "sampler_t" in parts:
         return '{ sampler = "clamp" }'
     if "local" in parts:
-        return f'{{ local = "{_OPEN}" }}'
+        return f'{{ local = "{OPEN}" }}'
     if "*" not in declared and not is_image:
-        return f'"{sizes.get(name.lower(), _OPEN)}"'
+        return f'"{sizes.get(name.lower(), OPEN)}"'
     is_input = parts & {"const", "constant", "read_only"} or (
         is_image and "write_only" not in parts
     )
