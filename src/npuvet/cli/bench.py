@@ -17,18 +17,20 @@ def bench(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A file, or a case id.")],
     targets: Annotated[
         list[str] | None,
-        option("--target", "-t", metavar="NAME[:key=value,...]", help="Repeat it to compare."),
+        options.target_option("What to time: see `npuvet targets`. Repeat it to compare."),
     ] = None,
     duration: Annotated[
-        str, typer.Option(metavar="TIME", help="For each target's latency.")
+        str, typer.Option(metavar="TIME", help="Time each target for this long.")
     ] = "3s",
-    warmup: Annotated[str, typer.Option(metavar="TIME", help="Before the timing.")] = "0.5s",
+    warmup: Annotated[
+        str, typer.Option(metavar="TIME", help="Run this long before the timing.")
+    ] = "0.5s",
     threads: Annotated[
-        str, typer.Option(metavar="N[,N...]", help="The numbers of workers, for throughput.")
+        str, typer.Option(metavar="N[,N...]", help="Workers: throughput is timed for each number.")
     ] = "1,2",
     processes: load_options.Processes = False,
     baseline: Annotated[
-        Path | None, option(metavar="DIR", help="Fail if slower than this earlier --out.")
+        Path | None, option(metavar="DIR", help="Known times: an earlier --out.")
     ] = None,
     max_slowdown: Annotated[
         str, typer.Option(metavar="PERCENT", help="By how much p50 may pass the baseline's.")
@@ -55,9 +57,13 @@ def bench(
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
-    """Measure load time, latency and throughput, and check the outputs meanwhile.
+    """Measure load time, latency and throughput.
 
-    Example: npuvet bench model.tflite --target xnnpack --target delegate:path=libteflon.so
+    The outputs are checked meanwhile, so a fast wrong answer fails.
+
+    \b
+    Example:
+      npuvet bench model.tflite -t xnnpack -t delegate:path=libteflon.so
     """
     from npuvet.reports.load_terminal import LoadReport
     from npuvet.reports.records import bench_record

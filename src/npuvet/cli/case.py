@@ -19,7 +19,9 @@ def case(
 ) -> None:
     """Write one case: its model, inputs and expected values.
 
-    Example: npuvet case conv2d/int8/input=1x8x8x3/kernel=3x3/filters=4 --out conv
+    \b
+    Example:
+      npuvet case add/int8/a=1x8x8x3/b=3 --out add
     """
     files = [
         str(path) for path in npuvet.write_case(case_id, out, precision=precision, format=format)

@@ -46,9 +46,11 @@ def check(
     resume: options.Resume = False,
     as_json: options.Json = False,
 ) -> None:
-    """Judge real models on a target, and name the first wrong op.
+    """Judge real models, and name the first wrong op.
 
-    Example: npuvet check model.tflite --target delegate:path=libteflon.so --out checked
+    \b
+    Example:
+      npuvet check model.tflite -t delegate:path=libteflon.so --out checked
     """
     from npuvet.reports.records import check_record
     from npuvet.reports.terminal import TerminalReport, plain_console

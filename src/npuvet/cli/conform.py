@@ -24,7 +24,9 @@ def conform(
 ) -> None:
     """Check that a target of your own does what npuvet counts on.
 
-    Example: npuvet conform my_target.py
+    \b
+    Example:
+      npuvet conform my_target.py
     """
     from npuvet.judge.verdict import FAILURES
     from npuvet.reports.check import details

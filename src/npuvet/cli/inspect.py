@@ -12,8 +12,7 @@ def inspect(
     model: model_options.Model,
     shapes: model_options.Shapes = None,
     target: Annotated[
-        str | None,
-        options.option("--target", "-t", metavar="NAME", help="Also show what this target takes."),
+        str | None, options.target_option("Also show what this target takes.")
     ] = None,
     source: model_options.Source = None,
     timeout: options.Timeout = options.TIMEOUT,
@@ -24,7 +23,9 @@ def inspect(
 ) -> None:
     """Show a model's inputs, outputs, quantization, ops and memory.
 
-    Example: npuvet inspect model.tflite --target delegate:path=libteflon.so
+    \b
+    Example:
+      npuvet inspect model.tflite --target delegate:path=libteflon.so
     """
     from npuvet.reports.inspection import lines, record
 

@@ -13,6 +13,8 @@ from npuvet.cli.options import option
 from npuvet.errors import NpuvetError
 from npuvet.reports.text import printable
 
+_NOT_SHARED = ("target", "out", "suite")  # the spec is the suite
+
 
 def kernel(
     spec: Annotated[
@@ -23,7 +25,7 @@ def kernel(
         str, typer.Option(metavar="NAME", help="With --init, the op that the kernels compute.")
     ] = "fully_connected",
     target: Annotated[
-        str, typer.Option("--target", "-t", metavar="opencl[:key=value,...]", help="The device.")
+        str, options.target_option("The device, as in opencl:platform=1.", show_default=True)
     ] = "opencl",
     oclgrind: Annotated[
         bool, option("--oclgrind", help="Look for stray reads and races too, in Oclgrind.")
@@ -37,7 +39,9 @@ def kernel(
 
     This is `npuvet ops --target opencl:spec=SPEC`, whose suite is the spec's sweep.
 
-    Example: npuvet kernel examples/dense.toml --oclgrind
+    \b
+    Example:
+      npuvet kernel dense.toml --oclgrind
     """
     if init:
         written = str(npuvet.write_kernel_spec(spec, op=op, out=out))
@@ -46,15 +50,13 @@ def kernel(
         else:
             print(printable(f"Wrote {written}. Fill in each TODO, and give it to `npuvet kernel`."))
         return
-    ops(target=_with_spec(target, spec, oclgrind), out=out, **others)
+    ops(target=_with_spec(target, spec, oclgrind), suite=None, out=out, **others)
 
 
 def _take_the_options_of_ops() -> None:
     """Typer reads a command's options from its signature."""
     *own, _ = inspect.signature(kernel).parameters.values()
-    shared = (
-        x for x in inspect.signature(ops).parameters.values() if x.name not in ("target", "out")
-    )
+    shared = (x for x in inspect.signature(ops).parameters.values() if x.name not in _NOT_SHARED)
     kernel.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
     kernel.__annotations__ = ops.__annotations__ | kernel.__annotations__
 

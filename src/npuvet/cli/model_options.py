@@ -8,18 +8,12 @@ from typing import Annotated
 import typer
 
 import npuvet
-from npuvet.cli.options import option
+from npuvet.cli.options import option, target_option
 from npuvet.errors import NpuvetError
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model, or a compiled one.")]
 Target = Annotated[
-    str | None,
-    option(
-        "--target",
-        "-t",
-        metavar="NAME[:key=value,...]",
-        help="What runs it: see `npuvet targets`. By default the format's own.",
-    ),
+    str | None, target_option("What to test: see `npuvet targets`. By default the format's own.")
 ]
 Files = Annotated[
     list[str] | None,
@@ -32,9 +26,9 @@ Files = Annotated[
 ]
 Count = Annotated[
     int | None,
-    option("--count", "-n", metavar="N", help="How many inputs to generate, or to take."),
+    option("--count", "-n", metavar="N", help="How many inputs: the first of --input, or drawn."),
 ]
-Seed = Annotated[int, option(metavar="N", help="Generate other inputs.")]
+Seed = Annotated[int, option(metavar="N", help="Draw other inputs.")]
 Shapes = Annotated[
     list[str] | None,
     option("--shape", metavar="[NAME=]1x128", help="The shape of an input that has free axes."),

@@ -18,7 +18,7 @@ _TARGET = "xnnpack"
 
 def ops(
     ids: Annotated[
-        list[str] | None, typer.Argument(metavar="ID", help="Cases to run, in place of a suite.")
+        list[str] | None, typer.Argument(metavar="ID...", help="Cases to run, in place of a suite.")
     ] = None,
     target: options.Target = _TARGET,
     suite: Annotated[
@@ -30,7 +30,8 @@ def ops(
     shard: Annotated[str, option(metavar="K/N", help="Only the Kth of N parts.")] = "1/1",
     seed: Annotated[int, option(metavar="N", help="Draw other cases to the same plan.")] = 0,
     duration: Annotated[
-        str | None, option("--for", metavar="TIME", help="Draw fresh cases for this long: 10m.")
+        str | None,
+        option(metavar="TIME", help="Run for this long, such as 10m, drawing more cases."),
     ] = None,
     list_only: Annotated[bool, option("--list", help="Print the ids and run nothing.")] = False,
     precision: options.Precision = options.PRECISION,
@@ -41,11 +42,13 @@ def ops(
     flakes: options.Flakes = None,
     jobs: Annotated[
         int | None,
-        option("--jobs", "-j", metavar="N", help="Agents: one a core up to 8, or one a board."),
+        option(
+            "--jobs", "-j", metavar="N", help="Cases at a time: one a core up to 8, or one a board."
+        ),
     ] = None,
     fail_fast: options.FailFast = False,
     shrink: Annotated[
-        str, typer.Option(metavar="TIME", help="For finding each group's smallest case, in all.")
+        str, typer.Option(metavar="TIME", help="Time to spend on shrinking failures.")
     ] = "10s",
     timeout: options.Timeout = options.TIMEOUT,
     python: options.Python = None,
@@ -66,9 +69,11 @@ def ops(
     resume: options.Resume = False,
     as_json: options.Json = False,
 ) -> None:
-    """Run generated cases on a target, and judge them against exact arithmetic.
+    """Judge generated cases against exact arithmetic.
 
-    Example: npuvet ops --target delegate:path=libteflon.so -k conv2d/int8
+    \b
+    Example:
+      npuvet ops --target delegate:path=libteflon.so -k conv2d/int8
     """
     from npuvet.reports.records import run_record
     from npuvet.reports.terminal import TerminalReport, plain_console

@@ -17,12 +17,11 @@ def option(*names: str, metavar: str | None = None, help: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, show_default=False)
 
 
-Target = Annotated[
-    str,
-    typer.Option(
-        "--target", "-t", metavar="NAME[:key=value,...]", help="What to test: see `npuvet targets`."
-    ),
-]
+def target_option(help: str, *, show_default: bool = False) -> Any:
+    return typer.Option("--target", "-t", metavar="TARGET", help=help, show_default=show_default)
+
+
+Target = Annotated[str, target_option("What to test: see `npuvet targets`.", show_default=True)]
 Python = Annotated[
     str | None, typer.Option(metavar="PATH", help="The Python that holds the target's runtime.")
 ]
@@ -33,7 +32,7 @@ Env = Annotated[
     list[str] | None, option("--env", metavar="NAME=VALUE", help="Set this for the runtime.")
 ]
 Recover = Annotated[
-    str | None, option(metavar="COMMAND", help="Power-cycles a hung board, which is {host}.")
+    str | None, option(metavar="COMMAND", help="Run this to power-cycle a hung board, {host}.")
 ]
 Timeout = Annotated[
     float, typer.Option(metavar="SECONDS", help="The limit for one load or one inference.")
@@ -51,14 +50,14 @@ NoFallback = Annotated[
     bool, option("--no-fallback", help="Fail if the device leaves anything to the CPU.")
 ]
 Baseline = Annotated[
-    Path | None, option(metavar="FILE", help="Known results, such as a failures.csv.")
+    Path | None, option(metavar="PATH", help="Known results: an earlier --out, or a fails file.")
 ]
 Skips = Annotated[Path | None, option(metavar="FILE", help="Patterns of ids not to run.")]
 Flakes = Annotated[Path | None, option(metavar="FILE", help="Patterns of ids known to flake.")]
 FailFast = Annotated[bool, option("--fail-fast", help="Stop at the first unexpected result.")]
 Resume = Annotated[bool, option("--resume", help="Go on with the run in --out.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the results to this folder.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Json = Annotated[bool, typer.Option("--json", help="Print only one JSON object on stdout.")]
 
 _UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _PART = r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+) ?(ms|[smh]|$)"

@@ -24,11 +24,13 @@ def report(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write a run as one HTML page, or show what changed between two runs.
+    """Write a run as an HTML page, or compare two runs.
 
     With two, the exit status is 1 if a case broke or began to fall back.
 
-    Example: npuvet report yesterday today
+    \b
+    Example:
+      npuvet report yesterday today
     """
     if new is None:
         _describe(folder, out, as_json)

@@ -38,9 +38,13 @@ def run(
     recover: options.Recover = None,
     as_json: options.Json = False,
 ) -> None:
-    """Run a model on your files, and show or save its outputs. It judges nothing.
+    """Run a model on your files, and show or save its outputs.
 
-    Example: npuvet run mobilenet.tflite --input cat.jpg --labels labels.txt
+    It judges nothing.
+
+    \b
+    Example:
+      npuvet run mobilenet.tflite --input cat.jpg --labels labels.txt
     """
     from npuvet.reports import outputs, scores
     from npuvet.reports.load import counter

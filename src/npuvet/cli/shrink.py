@@ -19,7 +19,7 @@ def shrink(
     precision: options.Precision = options.PRECISION,
     tolerance: options.Tolerance = 0,
     duration: Annotated[
-        str, typer.Option("--for", metavar="TIME", help="Stop after this long.")
+        str, typer.Option(metavar="TIME", help="Run for at most this long.")
     ] = "60s",
     timeout: options.Timeout = options.TIMEOUT,
     python: options.Python = None,
@@ -33,7 +33,9 @@ def shrink(
 ) -> None:
     """Find the smallest case that fails the same way.
 
-    Example: npuvet shrink conv2d/int8/input=1x9x9x32/kernel=3x3/filters=24 -t litert-gpu
+    \b
+    Example:
+      npuvet shrink relu6/int8/input=70 --target tflite-micro
     """
     from npuvet.reports.notices import on_board
     from npuvet.reports.records import result_record
@@ -56,7 +58,7 @@ def shrink(
     found, own = shrunk.start.explanation, shrunk.result.explanation
     if found and found.cause and own and not own.cause:
         lines.append(f"cause, reproduced on the larger case: {found.cause}")
-    ending = "" if shrunk.is_finished else "; a longer --for may find a smaller one"
+    ending = "" if shrunk.is_finished else "; a longer --duration may find a smaller one"
     lines.append(
         f"{shrunk.result.verdict} after {shrunk.tries:,} tries in {shrunk.seconds:.1f} s{ending}"
     )

@@ -13,15 +13,18 @@ def simulator(
     wheel: Annotated[Path, typer.Argument(metavar="WHEEL", help="VeriSilicon's acuitylite wheel.")],
     as_json: options.Json = False,
 ) -> None:
-    """Unpack VeriSilicon's x86-64 simulator, so that .nb graphs run without a board.
+    """Unpack VeriSilicon's simulator, to run .nb graphs on x86-64.
 
     It is the vendor's closed software, and no part of npuvet. It goes to your data folder, or to
     $NPUVET_SIMULATOR. Fetch the wheel with:
 
     \b
-    pip download --no-deps --only-binary :all: --python-version 3.10 acuitylite==6.57.1
+    pip download --no-deps --only-binary :all: --python-version 3.10 \\
+      acuitylite==6.57.1
 
-    Example: npuvet simulator acuitylite-*.whl
+    \b
+    Example:
+      npuvet simulator acuitylite-*.whl
     """
     from npuvet.jobs.simulator import unpack_simulator
 

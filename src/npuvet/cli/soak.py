@@ -18,9 +18,12 @@ def soak(
     target: model_options.Target = None,
     threads: Annotated[int, typer.Option(metavar="N", help="Workers for each model.")] = 2,
     duration: Annotated[
-        str | None, option(metavar="TIME", help="Such as 90s or 8h. Without --runs, 60s.")
+        str | None,
+        option(metavar="TIME", help="Run for this long, such as 8h. Without --runs, 60s."),
     ] = None,
-    runs: Annotated[int | None, option(metavar="N", help="Stop after so many of each.")] = None,
+    runs: Annotated[
+        int | None, option(metavar="N", help="Stop after so many runs of each model.")
+    ] = None,
     processes: load_options.Processes = False,
     lock: Annotated[
         bool, option("--lock", help="Let one worker into the device at a time.")
@@ -52,9 +55,11 @@ def soak(
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
-    """Run models on several workers for a long time, and check every output.
+    """Run models under load, and check every output.
 
-    Example: npuvet soak model.tflite --target delegate:path=libteflon.so --threads 4 --duration 8h
+    \b
+    Example:
+      npuvet soak model.tflite -t delegate:path=libteflon.so --duration 8h
     """
     from npuvet.reports.load_terminal import LoadReport
     from npuvet.reports.records import soak_record

@@ -11,14 +11,16 @@ from npuvet.reports.text import printable
 
 
 def split(
-    model: model_options.Model,
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite or .onnx file.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
     shapes: model_options.Shapes = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write each op of a model as a model of its own, as Mesa keeps them.
+    """Write each op of a model as a model of its own.
 
-    Example: npuvet split mobilenet.tflite --out models/mobilenet
+    \b
+    Example:
+      npuvet split mobilenet.tflite --out models/mobilenet
     """
     files = npuvet.split_model(model, out, shapes=model_options.read_shapes(shapes))
     if as_json:

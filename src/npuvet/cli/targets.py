@@ -15,7 +15,9 @@ def targets(
 ) -> None:
     """List the targets: which can run here, and how to get the rest.
 
-    Example: npuvet targets --python /opt/vendor/bin/python3
+    \b
+    Example:
+      npuvet targets --python /opt/vendor/bin/python3
     """
     statuses = npuvet.list_targets(python=python, lab=options.lab(on, env))
     if as_json:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -46,6 +47,8 @@ _COMMENT = re.compile(r"(^|\s)#.*")
 
 
 def read_baseline(path: Path) -> dict[str, frozenset[Verdict]]:
+    """From a file, or from the --out folder of an earlier run."""
+    path = path / "failures.csv" if os.path.isdir(path) else path
     passes, entries = [], dict[str, frozenset[Verdict]]()
     for number, line in read_lines(path):
         if delegated := _DELEGATED.fullmatch(line):

@@ -16,11 +16,11 @@ _STEPS = ("COPY_INPUT", "COPY_OUTPUT", "ENABLE_MEMCMP")
 
 
 def dpu_mt(
-    xmodel: Annotated[Path, typer.Argument(metavar="XMODEL")],
+    xmodel: Annotated[Path, typer.Argument(metavar="XMODEL", help="A compiled model.")],
     subgraph: Annotated[
         str, typer.Argument(metavar="SUBGRAPH", help="A name, or k_0 for an index.")
     ],
-    threads: Annotated[int, typer.Argument(metavar="THREADS")],
+    threads: Annotated[int, typer.Argument(metavar="THREADS", help="How many runners.")],
     source: model_options.Source = None,
     timeout: options.Timeout = options.TIMEOUT,
     python: options.Python = None,
@@ -33,7 +33,9 @@ def dpu_mt(
     It reads SLEEP_MS, NUM_OF_REF, SAME_INPUT, COPY_INPUT, COPY_OUTPUT, ENABLE_MEMCMP,
     THREAD_ADD_LOCK, SAVE_INPUT_TO_FILE, SAVE_ERROR_OUTPUT_TO_FILE and DEBUG_TEST.
 
-    Example: SLEEP_MS=10000 npuvet compat dpu-mt resnet50.xmodel k_0 4
+    \b
+    Example:
+      SLEEP_MS=10000 npuvet compat dpu-mt resnet50.xmodel k_0 4
     """
     from npuvet.jobs import dpu
     from npuvet.jobs.lab import sole_site

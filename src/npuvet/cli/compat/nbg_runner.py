@@ -19,9 +19,13 @@ def nbg_runner(
     on: options.On = None,
     env: options.Env = None,
 ) -> None:
-    """Stand in for TIM-VX's nbg_runner. Run Time is the median of warm, checked runs.
+    """Stand in for TIM-VX's nbg_runner.
 
-    Example: npuvet compat nbg-runner network_binary.nb
+    Run Time is the median of warm, checked runs.
+
+    \b
+    Example:
+      npuvet compat nbg-runner network_binary.nb
     """
     from npuvet.formats import reading
     from npuvet.reports.load_terminal import LoadReport

@@ -31,9 +31,13 @@ def stm32(
     on: options.On = None,
     env: options.Env = None,
 ) -> None:
-    """Stand in for TVM's STM32 test program and its Makefile. It judges nothing.
+    """Stand in for TVM's STM32 test program and its Makefile.
 
-    Example: IMAGE_PATH=images BUILD_PATH=build npuvet compat stm32 mnist_gen
+    It judges nothing.
+
+    \b
+    Example:
+      IMAGE_PATH=images BUILD_PATH=build npuvet compat stm32 mnist_gen
     """
     from npuvet.jobs import stm32 as job
     from npuvet.jobs.lab import sole_site

@@ -26,7 +26,8 @@ _GENERATE = "generate_model INPUT KERNEL IN OUT STRIDE SAME SIGNED DEPTHWISE SEE
 
 def teflon(
     words: Annotated[
-        list[str] | None, typer.Argument(metavar=f"[run_model FILE | {_GENERATE}]")
+        list[str] | None,
+        typer.Argument(metavar="COMMAND", help="As above. With none, run the tests."),
     ] = None,
     list_tests: Annotated[bool, typer.Option("--gtest_list_tests", help="List the tests.")] = False,
     names: Annotated[
@@ -34,8 +35,7 @@ def teflon(
         typer.Option("--gtest_filter", envvar="GTEST_FILTER", metavar="A:B-C", help="Which tests."),
     ] = "*",
     target: Annotated[
-        str | None,
-        typer.Option("--target", "-t", metavar="NAME", help="Instead of TEFLON_TEST_DELEGATE."),
+        str | None, options.target_option("What to test, if not TEFLON_TEST_DELEGATE.")
     ] = None,
     tolerance: options.Tolerance = _MESA_TOLERANCE,
     timeout: options.Timeout = _TIMEOUT,
@@ -44,9 +44,18 @@ def teflon(
     env: options.Env = None,
     recover: options.Recover = None,
 ) -> None:
-    """Stand in for Mesa's test_teflon, by hand or under gtest-runner.
+    """Stand in for Mesa's test_teflon.
 
-    Example: TEFLON_TEST_DELEGATE=libteflon.so npuvet compat teflon --gtest_filter='Conv2D.*'
+    It works by hand or under gtest-runner, and reads TEFLON_TEST_DELEGATE, TEFLON_TEST_DATA,
+    TEFLON_DUMP_OUTPUT and TEFLON_ENABLE_CACHE. Its commands are:
+
+    \b
+      run_model FILE
+      generate_model INPUT KERNEL IN OUT STRIDE SAME SIGNED DEPTHWISE SEED
+
+    \b
+    Example:
+      TEFLON_TEST_DELEGATE=libteflon.so npuvet compat teflon
     """
     from npuvet.jobs import teflon as job
     from npuvet.jobs.lab import sole_site
