@@ -10,7 +10,7 @@ from pathlib import Path
 from npuvet.judge import grouping
 from npuvet.judge.rounding import SCHEMES
 from npuvet.judge.run import Group, Run
-from npuvet.judge.verdict import FAILURES, Result
+from npuvet.judge.verdict import FAILURES, Result, Verdict
 from npuvet.reports.notices import on_board, only_there
 from npuvet.suites.catalog import find_case
 from npuvet.suites.features import features
@@ -18,6 +18,7 @@ from npuvet.suites.features import features
 _LOG_LINES, _FEW_LOG_LINES = 6, 3  # wrong values speak for themselves
 _NAMED = 5  # cases of a group that is no failure, such as of new passes
 _TELLING = 3  # schemes; if more are left, the cases were too few to tell
+_FIXED = "the baseline expects a failure, and they pass"
 
 
 def groups(results: Sequence[Result]) -> list[Group]:
@@ -35,9 +36,9 @@ def group_lines(
     group: Group, example: Result, options: Sequence[str], out: Path | None
 ) -> Iterator[str]:
     """The first is its heading. `options` are those that a command needs to repeat a case."""
-    count = len(group.cases)
+    count, is_fixed = len(group.cases), group.verdict is Verdict.UNEXPECTED_PASS
     if count > 1:
-        yield f"{count:,} cases: {group.title}"
+        yield f"{count:,} cases: {_FIXED if is_fixed else group.title}"
         yield group.condition
     yield f"for example {example.case}" if count > 1 else example.case
     indent = "  " * (count > 1)
@@ -52,6 +53,9 @@ def group_lines(
     if group.verdict not in FAILURES:
         yield from (f"and {case}" for case in group.cases[1:_NAMED])
     yield f"repeat: {shlex.join(['npuvet', 'ops', example.case, *options])}"
+    if is_fixed:
+        where = out / "failures.csv" if out else "the failures.csv that --out writes"
+        yield f"to accept: take {where} as the baseline, once nothing else is unexpected"
     if group.shrunk and group.shrunk != example.case:
         yield f"smallest: {shlex.join(['npuvet', 'ops', group.shrunk, *options])}"
     if group.reproducer and out:

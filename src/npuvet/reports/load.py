@@ -33,7 +33,7 @@ def progress_line(run: Load) -> str:
     tracks = run.tracks
     line = f"{max(x.seconds for x in tracks):,.0f} s: {sum(x.runs for x in tracks):,} runs"
     line += f", {figure(sum(x.runs_per_second for x in tracks))} a second"
-    line += f", {sum(x.mismatches for x in tracks):,} mismatches"
+    line += f", {sum(x.mismatches for x in tracks):,} wrong"
     for last in tracks[0].timeline[-1:]:
         line += f", {last.memory_mb:,.0f} MB"
         line += f", {last.temperature:.0f} °C" if last.temperature else ""
@@ -45,6 +45,7 @@ def soak_facts(track: Track) -> Iterator[tuple[str, str]]:
         return
     count, kind = len(track.workers), "thread" if track.is_threaded else "process"
     crew = f"{count} {kind}{('es' if kind == 'process' else 's') * (count > 1)}"
+    crew += ", with those that took over," * bool(track.result.incidents)
     if track.seconds:
         frames = f" ({figure(track.runs_per_second * track.batch)} frames)" * (track.batch > 1)
         rate = f"{figure(track.runs_per_second)}{frames} a second"

@@ -15,10 +15,11 @@ from rich.text import Text
 from npuvet.judge.load import Bench, Load, Track
 from npuvet.reports.check import details
 from npuvet.reports.load import bench_rows, progress_line, soak_facts
+from npuvet.reports.progress import Heartbeat, can_redraw
 from npuvet.reports.terminal import TerminalReport
 from npuvet.reports.text import printable
 
-_FIRST_LINE, _LONGEST_SILENCE = 10, 300  # seconds, in a log; CI runners end a silent job
+_FIRST_LINE = 10  # seconds, in a log
 
 
 class LoadReport:
@@ -28,7 +29,8 @@ class LoadReport:
     @contextlib.contextmanager
     def following(self) -> Iterator[Callable[[Load], None]]:
         """In a terminal one line changes. A log gets ever fewer, and one at the first mismatch."""
-        console, due, is_clean = self._console, float(_FIRST_LINE), True
+        console, heartbeat, is_clean = self._console, Heartbeat(_FIRST_LINE), True
+        is_live = can_redraw(console)
         live = Live(
             "Preparing the inputs and the reference",
             console=console,
@@ -37,16 +39,16 @@ class LoadReport:
         )
 
         def follow(run: Load) -> None:
-            nonlocal due, is_clean
+            nonlocal is_clean
             line = Text(printable(progress_line(run)))
             was_clean, is_clean = is_clean, not any(track.mismatches for track in run.tracks)
-            if console.is_terminal:
+            is_news = was_clean and not is_clean and not isinstance(run, Bench)
+            if is_live:
                 live.update(line, refresh=True)
-            elif run.seconds >= due or (was_clean and not is_clean and not isinstance(run, Bench)):
-                due = run.seconds + min(max(run.seconds / 2, _FIRST_LINE), _LONGEST_SILENCE)
+            elif heartbeat.is_due(run.seconds) or is_news:
                 console.print(line)
 
-        with live if console.is_terminal else contextlib.nullcontext():
+        with live if is_live else contextlib.nullcontext():
             yield follow
 
     def conclude(self, run: Load) -> None:

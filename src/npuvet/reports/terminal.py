@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -20,11 +21,14 @@ from npuvet.reports.check import model_lines
 from npuvet.reports.groups import group_lines, rounding_lines
 from npuvet.reports.matrix import Cell, Matrix
 from npuvet.reports.notices import notices
+from npuvet.reports.progress import Heartbeat, can_redraw
 from npuvet.reports.text import printable
 
 _GROUPS_SHOWN = 12  # in full; any more get a line each
 _STALE_SHOWN = 10
 _FEW = 10
+_FIRST_LINE = 30  # seconds, in a log
+_LOG_WIDTH = 400
 
 
 class _Console(Console):
@@ -36,7 +40,10 @@ class _Console(Console):
 
 def plain_console(*, stderr: bool = False) -> Console:
     """A console that reads no markup into text, and never breaks an id or a command."""
-    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    console = _Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    if not console.file.isatty():  # or a table would be folded to 80 columns
+        console.width = _LOG_WIDTH
+    return console
 
 
 class TerminalReport:
@@ -47,24 +54,28 @@ class TerminalReport:
 
     @contextlib.contextmanager
     def following(self) -> Iterator[Callable[[Result, int, int | None], None]]:
-        """A callback for each result, which moves a bar if this is a terminal."""
+        """A callback for each result, which moves a bar in a terminal and adds to a log."""
         columns = (
             BarColumn(),
             MofNCompleteColumn(),
             TimeElapsedColumn(),
             TextColumn("{task.description}"),
         )
-        hidden = not self._console.is_terminal
+        hidden = not can_redraw(self._console)
         bar = Progress(
             *columns, console=self._console, transient=True, disable=hidden, refresh_per_second=4
         )
         task, unexpected = bar.add_task("", total=None), 0
+        heartbeat, started = Heartbeat(_FIRST_LINE), time.monotonic()
 
         def follow(result: Result, done: int, total: int | None) -> None:
             nonlocal unexpected
             unexpected += result.unexpected
             news = f"{unexpected:,} unexpected" * bool(unexpected)
             bar.update(task, completed=done, total=total, description=news)
+            if hidden and heartbeat.is_due(seconds := time.monotonic() - started):
+                share = f"{done:,}" + (f" of {total:,}" if total else "")
+                self._say(f"{seconds:,.0f} s: {share} done, {unexpected:,} unexpected")
 
         with contextlib.nullcontext() if hidden else bar:
             yield follow
