@@ -1,0 +1,32 @@
+"""The commands of the findings run. Whether each still fails hangs on the CPU and the versions."""
+
+import json
+import os
+
+import pytest
+
+from tests.docs.pages import blocks
+from tests.docs.shell import expanded, npuvet
+
+
+def cases_by_target():
+    found = {}
+    for block in (block for block in blocks("sh") if block.page == "findings.md"):
+        for line in block.commands:
+            program, command, *ids, option, target = expanded(line)
+            assert (program, command, option) == ("npuvet", "ops", "--target"), line
+            found.setdefault(target, []).extend(ids)
+    return found
+
+
+CASES = cases_by_target()
+
+
+@pytest.mark.skipif("NPUVET_VULKAN" not in os.environ, reason="it needs the runtimes of .ci/run")
+@pytest.mark.parametrize("target", CASES)
+def test_the_device_runs_each_case(target, request, capfd):
+    if target == "litert-gpu":
+        request.getfixturevalue("lavapipe")
+    npuvet("ops", *CASES[target], "--target", target, "--jobs", "1", "--shrink", "0", "--json")
+    counts = json.loads(capfd.readouterr().out)["counts"]
+    assert counts["pass"] + counts["fail"] + counts["crash"] == len(CASES[target])
