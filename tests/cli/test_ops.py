@@ -177,3 +177,11 @@ def test_targets_says_what_is_ready_and_how_to_get_the_rest(tmp_path):
     }
     (tmp_path / "ai_edge_litert.py").write_text("raise ImportError('a broken wheel')")
     assert "a broken wheel" in npuvet("targets", env={"PYTHONPATH": str(tmp_path)}).stdout
+
+
+def test_an_earlier_folder_is_a_baseline_and_new_passes_say_how_to_accept_them(delegate, tmp_path):
+    old, new, cases = tmp_path / "old", tmp_path / "new", [dense(3), dense(4)]
+    npuvet("ops", *cases, "-t", delegate(wrong_at=3, crash_at=4), "--shrink", 0, "--out", old)
+    done = npuvet("ops", *cases, "-t", delegate(), "--baseline", old, "--out", new)
+    assert (done.returncode, "2 unexpected-pass" in done.stdout) == (1, True)
+    assert f"to accept: take {new}/failures.csv as the baseline" in done.stdout
