@@ -95,6 +95,7 @@ def test_a_library_in_the_current_folder_is_found(delegate):
         (["--precision", "fp8"], "there is no precision 'fp8'"),
         (["--shard", "3/2"], "K from 1 to N"),
         (["--duration", "soon"], "is not a length of time"),
+        (["--for", "soon"], "is not a length of time"),
         (["--tolerance", "nan"], "a tolerance is a number"),
         (["--timeout", "0"], "must be above 0"),
         (["--jobs", "0"], "number of jobs"),

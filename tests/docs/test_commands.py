@@ -22,7 +22,7 @@ def test_a_block_runs(block, request, monkeypatch, stack):
 
 @pytest.mark.parametrize(
     ("command", "words"),
-    [("cmake --build .", "no test covers cmake"), ("npuvet ops --for 1s", "npuvet ops --for")],
+    [("cmake --build .", "no test covers cmake"), ("npuvet ops --fast", "npuvet ops --fast")],
 )
 def test_a_command_that_is_unknown_or_fails_is_noticed(command, words, monkeypatch, stack):
     with pytest.raises(AssertionError, match=words):

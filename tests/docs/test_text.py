@@ -27,7 +27,8 @@ def help_of(name):
 
 def options_of(name):
     """Each long option, and what stands for its value."""
-    return dict(re.findall(r"^  (?:-\w, )?(--[\w-]+) ?(\S*)", help_of(name), re.MULTILINE))
+    found = re.findall(r"^  (?:-\w, )?((?:--[\w-]+(?:, )?)+) ?(\S*)", help_of(name), re.MULTILINE)
+    return {option: value for options, value in found for option in options.split(", ")}
 
 
 def require_known(command):

@@ -28,6 +28,14 @@ def test_the_suite_passes_on_pocl_with_paddle_lites_shapes_and_a_speed(opencl):
         assert flops == pytest.approx(2 * m * k * n, rel=0.01)
 
 
+def test_pocl_without_a_linker_tests_nothing_and_is_not_blamed(opencl, tmp_path):
+    lab = npuvet.Lab(env={"PATH": str(tmp_path), "POCL_CACHE_DIR": str(tmp_path)})
+    selection = Selection(ids=[shape(4, 8, 4)])
+    run = npuvet.run_ops(selection, target="opencl:platform=portable", lab=lab)
+    assert run.exit_status == 2
+    assert "install binutils" in run.results[0].diagnosis
+
+
 def test_whole_numbers_leave_no_allowance():
     for m, k, n in PADDLE_LITE:
         trial = Trial(find_case(shape(m, k, n, "/data=small")), standard_of(None))

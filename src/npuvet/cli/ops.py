@@ -31,7 +31,7 @@ def ops(
     seed: Annotated[int, option(metavar="N", help="Draw other cases to the same plan.")] = 0,
     duration: Annotated[
         str | None,
-        option(metavar="TIME", help="Run for this long, such as 10m, drawing more cases."),
+        option("--duration", "--for", metavar="TIME", help="Draw fresh cases this long: 10m."),
     ] = None,
     list_only: Annotated[bool, option("--list", help="Print the ids and run nothing.")] = False,
     precision: options.Precision = options.PRECISION,

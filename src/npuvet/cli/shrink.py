@@ -19,7 +19,7 @@ def shrink(
     precision: options.Precision = options.PRECISION,
     tolerance: options.Tolerance = 0,
     duration: Annotated[
-        str, typer.Option(metavar="TIME", help="Run for at most this long.")
+        str, typer.Option("--duration", "--for", metavar="TIME", help="Run for at most this long.")
     ] = "60s",
     timeout: options.Timeout = options.TIMEOUT,
     python: options.Python = None,

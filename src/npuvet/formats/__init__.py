@@ -5,6 +5,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import cast
 
+from npuvet.device.extras import EXTRAS, how_to_add
 from npuvet.errors import NpuvetError
 from npuvet.formats.model import Model
 from npuvet.graph import Graph
@@ -35,7 +36,5 @@ def part(format_name: str, module: str) -> ModuleType:
     try:
         return importlib.import_module(f"npuvet.formats.{format_name}.{module}")
     except ModuleNotFoundError as error:
-        raise NpuvetError(
-            f"{format_name} models need the package {error.name}. "
-            f"In npuvet's folder, run: pip install '.[{format_name}]'"
-        ) from None
+        cure = how_to_add(format_name) if format_name in EXTRAS else "Install npuvet again"
+        raise NpuvetError(f"{format_name} models need the package {error.name}. {cure}.") from None

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from npuvet import formats
+from npuvet.device.extras import how_to_add
 from npuvet.formats.network import MalformedError
 from npuvet.tensor import Array
 
@@ -65,9 +66,7 @@ def read_image(path: Path, size: tuple[int, int] | None, channels: int) -> Array
     try:
         from PIL import Image, ImageOps
     except ImportError:
-        raise MalformedError(
-            "images need the package Pillow. In npuvet's folder, run: pip install '.[images]'"
-        ) from None
+        raise MalformedError(f"images need the package Pillow. {how_to_add('images')}") from None
     try:
         with Image.open(path) as opened:
             image = ImageOps.exif_transpose(opened)

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from npuvet.device.extras import how_to_add
 from npuvet.errors import NpuvetError, SpecError
 from npuvet.jobs import cluster_tasks
 from npuvet.jobs.cluster_tasks import Delivery, Order
@@ -39,9 +40,7 @@ class Cluster:
         try:
             import distributed
         except ImportError:
-            raise NpuvetError(
-                "--cluster needs Dask. In npuvet's folder, run: pip install '.[cluster]'"
-            ) from None
+            raise NpuvetError(f"--cluster needs Dask. {how_to_add('cluster')}.") from None
         self._dask: Any = distributed
         try:  # Dask would start a cluster of its own for no address, and hang on a bad one
             self._dask.comm.get_address_host_port(address.strip())

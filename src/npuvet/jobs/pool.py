@@ -33,8 +33,7 @@ from npuvet.link.device import Connection, Environment, LinkLostError
 from npuvet.suites.case import Case
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from npuvet.jobs.worker import main; main()"
-# The main process has already shown any library's notice of its future.
-_COMMAND = [sys.executable, "-W", "ignore::FutureWarning", "-c", _PROGRAM]
+_COMMAND = [sys.executable, "-c", _PROGRAM]
 _AHEAD = 3  # the fewest cases that a worker has in hand, so that it never waits for us
 # Cases go out in lots, which are quicker to prepare. On a slow device a lot is one case, so that
 # the workers end together, and a time budget is kept.

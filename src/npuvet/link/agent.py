@@ -166,8 +166,6 @@ class Agent:
         said = "".join(f"\n  | {line[:300]}" for line in lines[-10:])
         if not self._process.is_link_lost:
             where = f" on {board}" * bool(board)
-            if board:  # npuvet's extras are of no use there
-                problem = re.sub(r"In npuvet's folder, run: .*", "Install it there", problem)
             return NpuvetError(
                 f"{self._connection.target.name} cannot start{where}: {problem[:2000]}.{said}"
             )

@@ -8,6 +8,7 @@ import re
 import warnings
 from typing import Any, Sequence
 
+from ..extras import how_to_add
 from ..target import UnavailableError, require
 from . import signature
 from .plan import MistakeError, Stage
@@ -17,8 +18,8 @@ OCLGRIND = "Oclgrind"
 _PROGRAMS_KEPT = 64
 _LOG_LINES = 40
 _NO_DRIVER = (
-    "there is no OpenCL device. Install your device's driver, or for one that runs on the CPU, "
-    "in npuvet's folder: pip install '.[pocl]'"
+    "there is no OpenCL device. Install your device's driver, or PoCL, which runs on the CPU. "
+    + how_to_add("pocl")
 )
 
 

@@ -13,6 +13,7 @@ import signal
 import tempfile
 from typing import Any, Sequence
 
+from ..extras import how_to_add
 from ..target import MisconductError, UnavailableError
 from . import driver
 from .launch import Launch
@@ -26,8 +27,8 @@ _LIBRARY = "liboclgrind-rt-icd*.so"
 _LINE_MARK = re.compile(r'^#line ([0-9]+) "(.*)"$', re.MULTILINE)
 _PLACE = re.compile(r"At line ([0-9]+) .*")
 _MISSING = (
-    "there is no Oclgrind. Install Debian's oclgrind, or in npuvet's folder run: "
-    "pip install '.[oclgrind]'. Or give oclgrind= the path of liboclgrind-rt-icd.so"
+    "there is no Oclgrind. Install Debian's oclgrind, or give oclgrind= the path of "
+    f"liboclgrind-rt-icd.so. Or: {how_to_add('oclgrind')}"
 )
 
 

@@ -61,6 +61,8 @@ class OpenCL(Target):
 
     @classmethod
     def cause(cls, log: str) -> Cause | None:
+        if 'Executable "ld" doesn\'t exist' in log:
+            return Cause("PoCL needs ld on the PATH, so install binutils", is_refusal=True)
         return Cause("on a CPU device a wild read or write does that, and oclgrind=yes finds it")
 
     def load(self, model: bytes) -> Session:
