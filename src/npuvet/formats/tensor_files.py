@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -22,7 +24,11 @@ SUFFIXES = (".npy", ".npz", ".pb", ".bin", ".raw", ".dat", *IMAGES)
 
 TEXTS = (".csv", ".json", ".tsv", ".txt")
 
-_NUMPY_ERRORS = (ValueError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError)
+# NumPy reads a header as Python. An encrypted or oddly packed zip gives a RuntimeError.
+_NUMPY_ERRORS = (
+    *(ValueError, EOFError, SyntaxError, tokenize.TokenError),
+    *(zipfile.BadZipFile, zlib.error, RuntimeError),
+)
 
 
 def natural(path: Path) -> list[int | str]:
@@ -52,9 +58,9 @@ def read_archive(path: Path) -> dict[str, Array]:
         raise MalformedError(f"it is not a whole .npz file of numbers ({error})") from None
 
 
-def write_archive(path: Path, arrays: Mapping[str, Array]) -> None:
+def write_archive(file: Path | BinaryIO, arrays: Mapping[str, Array]) -> None:
     """As `numpy.savez`, which cannot take an array that is named `file`."""
-    with zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)

@@ -54,7 +54,8 @@ class Cache:
             digest.update(content)
         path = self._folder / (digest.hexdigest() + _SUFFIX)
         with contextlib.suppress(OSError):
-            if expected := _read(path, problem):
+            is_entry = path.is_file() and path.stat().st_size <= self._limit
+            if is_entry and (expected := _read(path, problem)):
                 os.utime(path)
                 return expected
         expected = compute()
@@ -85,9 +86,13 @@ class Cache:
             return
         # With the same suffix, so that a draft left by a killed run is trimmed like an entry.
         descriptor, draft = tempfile.mkstemp(_SUFFIX, "draft-", self._folder)
-        with open(descriptor, "wb") as file:
-            file.writelines((_seal(path, content), content))
-        os.replace(draft, path)
+        try:
+            with open(descriptor, "wb") as file:
+                file.writelines((_seal(path, content), content))
+            os.replace(draft, path)
+        except OSError:
+            os.unlink(draft)
+            raise
         self._written += len(content)
         if self._written * _SLACK > self._limit:
             self.trim()

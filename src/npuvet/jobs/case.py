@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import json
+import os
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
 from npuvet.formats import tensor_files
+from npuvet.formats.drafts import drafted
 from npuvet.formats.model import InexpressibleError
 from npuvet.jobs.criteria import StrPath, read_precision
 from npuvet.jobs.standard import Standard
@@ -24,10 +27,17 @@ def write_case(
 ) -> list[Path]:
     """Write a case into a folder, and return the files. It overwrites none."""
     arithmetic = Arithmetic(read_precision(precision), via_float=format.lower() == "onnx")
-    return write_case_files(find_case(case_id), Path(out), Standard(format.lower(), arithmetic))
+    files = case_files(find_case(case_id), Standard(format.lower(), arithmetic))
+    paths = [Path(out, name) for name in files]
+    for path in filter(os.path.exists, paths):
+        raise NpuvetError(f"{path} already exists. Use another --out.")
+    with drafted(Path(out)) as draft:
+        for name, content in files.items():
+            (draft / name).write_bytes(content)
+    return paths
 
 
-def write_case_files(case: Case, folder: Path, standard: Standard) -> list[Path]:
+def case_files(case: Case, standard: Standard) -> dict[str, bytes]:
     arithmetic = standard.arithmetic
     precision = arithmetic.precision.value
     if case.impossible:
@@ -70,16 +80,7 @@ def write_case_files(case: Case, folder: Path, standard: Standard) -> list[Path]
         "case.json": json.dumps(manifest, indent=2).encode() + b"\n",
         f"model.{standard.format}": model.content,
     }
-
-    paths = [folder / name for name in (*files, *archives)]
-    try:
-        for path in filter(Path.exists, paths):
-            raise NpuvetError(f"{path} already exists. Use another --out.")
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, content in files.items():
-            (folder / name).write_bytes(content)
-        for name, arrays in archives.items():
-            tensor_files.write_archive(folder / name, arrays)
-    except OSError as error:
-        raise NpuvetError(f"cannot write to {folder}: {error.strerror}.") from None
-    return paths
+    for name, arrays in archives.items():
+        tensor_files.write_archive(stream := io.BytesIO(), arrays)
+        files[name] = stream.getvalue()
+    return files

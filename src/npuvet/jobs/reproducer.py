@@ -9,9 +9,9 @@ from pathlib import Path
 
 from npuvet import device
 from npuvet.device.opencl.plan import Plan
-from npuvet.errors import NpuvetError
 from npuvet.formats import tensor_files
-from npuvet.jobs.case import write_case_files
+from npuvet.formats.drafts import drafted
+from npuvet.jobs.case import case_files
 from npuvet.jobs.shrinker import Failure
 from npuvet.jobs.standard import Standard
 from npuvet.link import ports
@@ -31,7 +31,6 @@ def write(
 ) -> None:
     """The case's own files, what the device gave, and a script. Settings stay out of its code."""
     trial, target = failure.trial, connection.target
-    write_case_files(trial.case, folder, standard)
     manifest: dict[str, object] = {
         "format": FORMAT,
         "case": trial.case.id,
@@ -48,18 +47,18 @@ def write(
     scripts = resources.files("npuvet.device") / "scripts"
     parts = [(scripts / f"{name}.txt").read_text("utf-8") for name in ("main", target.kind.script)]
     names = [tensor.name for tensor in trial.problem.graph.outputs]
-    try:
+    with drafted(folder) as draft:
+        for name, content in case_files(trial.case, standard).items():
+            (draft / name).write_bytes(content)
         for number, outputs in enumerate(trial.outcome.runs, start=1):
             arrays = dict(zip(names, map(trial.model.from_graph, outputs), strict=False))
-            tensor_files.write_archive(folder / f"actual-{number}.npz", arrays)
+            tensor_files.write_archive(draft / f"actual-{number}.npz", arrays)
         if target.plugin:
-            (folder / "target.py").write_text(target.plugin.source, "utf-8")
+            (draft / "target.py").write_text(target.plugin.source, "utf-8")
         if standard.format == "opencl":
-            _add_runner(folder, trial.model.content)
-        (folder / "reproduce.py").write_text(parts[0].replace("# LOAD\n", parts[1]), "utf-8")
-        (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
-    except OSError as error:
-        raise NpuvetError(f"cannot write to {folder}: {error.strerror}.") from None
+            _add_runner(draft, trial.model.content)
+        (draft / "reproduce.py").write_text(parts[0].replace("# LOAD\n", parts[1]), "utf-8")
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
 
 
 def _add_runner(folder: Path, model: bytes) -> None:

@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from npuvet.errors import NpuvetError
 from npuvet.formats import reading
+from npuvet.formats.drafts import drafted
 from npuvet.jobs.check import subject
 from npuvet.jobs.check.answer import Rigour, alone
 from npuvet.jobs.check.oracle import Oracle
@@ -24,20 +24,16 @@ def split_model(
     network, folder, files = reading.read(Path(path)), Path(out), []
     require_plain(network)
     digits = max(len(str(len(network.operations) - 1)), 3)
-    try:
-        require_empty(folder)
-        with contextlib.closing(Oracle()) as oracle:
-            # One run tells the shapes that the file does not.
-            model = subject.prepare("", network, Inputs(shapes=shapes or {}, count=2), oracle)
-            folder.mkdir(parents=True, exist_ok=True)
-            for answer in Sweep(model.plan, model.samples, Rigour(), oracle):
-                step, plain = answer.step, {x: runs[0] for x, runs in answer.operands.items()}
-                if len(plain) == len(step.inputs):
-                    part, _ = alone(model.plan, step, plain, answer.results)
-                else:
-                    part = model.plan.part([step], step.outputs, {})
-                files.append(folder / f"{step.operation.index:0{digits}}.{network.format}")
-                files[-1].write_bytes(part.content)
-    except OSError as error:
-        raise NpuvetError(f"cannot write to {folder}: {error.strerror}.") from None
+    require_empty(folder)
+    with drafted(folder) as draft, contextlib.closing(Oracle()) as oracle:
+        # One run tells the shapes that the file does not.
+        model = subject.prepare("", network, Inputs(shapes=shapes or {}, count=2), oracle)
+        for answer in Sweep(model.plan, model.samples, Rigour(), oracle):
+            step, plain = answer.step, {x: runs[0] for x, runs in answer.operands.items()}
+            if len(plain) == len(step.inputs):
+                part, _ = alone(model.plan, step, plain, answer.results)
+            else:
+                part = model.plan.part([step], step.outputs, {})
+            files.append(folder / f"{step.operation.index:0{digits}}.{network.format}")
+            (draft / files[-1].name).write_bytes(part.content)
     return files

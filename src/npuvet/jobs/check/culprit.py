@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
 from npuvet.formats import tensor_files
+from npuvet.formats.drafts import drafted
 from npuvet.formats.network import Edge, unique_names
 from npuvet.formats.steps import Part
 from npuvet.judge.verdict import Result
@@ -35,25 +38,29 @@ def save(
     runs: Mapping[str, Runs],
     *,
     worst: int = 0,
-) -> None:
+) -> Result:
     """`runs` has the `inputs`, and the `expected` and `actual` outputs where there are any.
 
-    Of many inputs it keeps those that lead up to the `worst`.
+    Of many inputs it keeps those that lead up to the `worst`. A full disk must not cost the
+    result, which is returned, and then says so.
     """
     part, format_name = model
     kept = slice(max(worst + 1 - _MOST_INPUTS, 0), max(worst + 1, _MOST_INPUTS))
     manifest = {"format": FORMAT, "case": result.case, "npuvet": __version__}
     manifest |= {"op_index": result.op_index, "result": result_record(result)}
+    for role in runs:  # from before a resume
+        shutil.rmtree(folder / role, ignore_errors=True)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"model.{format_name}").write_bytes(part.content)
-        for role, every in runs.items():
-            is_input = role == "inputs"
-            names = unique_names(*((part.inputs, "input") if is_input else (outputs, "output")))
-            for number, arrays in enumerate(every[kept], start=1):
-                (folder / role).mkdir(exist_ok=True)
-                named = dict(zip(names, arrays, strict=False))
-                tensor_files.write_archive(folder / role / f"{number}.npz", named)
-        (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
-    except OSError as error:
-        raise NpuvetError(f"cannot write to {folder}: {error.strerror}.") from None
+        with drafted(folder) as draft:
+            (draft / f"model.{format_name}").write_bytes(part.content)
+            for role, every in runs.items():
+                is_input = role == "inputs"
+                names = unique_names(*((part.inputs, "input") if is_input else (outputs, "output")))
+                for number, arrays in enumerate(every[kept], start=1):
+                    (draft / role).mkdir(exist_ok=True)
+                    named = dict(zip(names, arrays, strict=False))
+                    tensor_files.write_archive(draft / role / f"{number}.npz", named)
+            (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+    except NpuvetError as error:
+        return replace(result, diagnosis=f"{result.diagnosis}\nno culprit is saved: {error}")
+    return result

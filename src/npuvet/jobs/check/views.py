@@ -48,7 +48,7 @@ class Views:
                 result, op_trial = self._op(answer, first)
                 if is_last or result.verdict is not Verdict.PASS:
                     if op_trial and is_failure(result) and not self._has_culprit:
-                        self._save_op(result, op_trial, first)
+                        result = self._save_op(result, op_trial, first)
                     self._final[result.case] = result
                     yield result
         if self.whole.name not in self._final:
@@ -155,7 +155,8 @@ class Views:
             expected = list(zip(*(each.plain for each in trial.spreads), strict=True))
             runs = {"inputs": trial.samples, "expected": expected, "actual": trial.outcome.runs}
             outputs = [each.edge for each in trial.spreads]
-            culprit.save(self._folder, result, (finding.part, plan.network.format), outputs, runs)
+            model = finding.part, plan.network.format
+            result = culprit.save(self._folder, result, model, outputs, runs)
         return result
 
     def _worst_batch(self, whole: WholeTrial) -> Sequence[Sample]:
@@ -199,7 +200,7 @@ class Views:
             )
         return tuple(warnings)
 
-    def _save_op(self, result: Result, trial: OpTrial, first: int) -> None:
+    def _save_op(self, result: Result, trial: OpTrial, first: int) -> Result:
         if self._folder:
             answer = trial.answer
             expected = [
@@ -209,7 +210,7 @@ class Views:
                 ]
                 for run in zip(answer.exact, answer.expected, strict=False)
             ]
-            culprit.save(
+            result = culprit.save(
                 self._folder,
                 result,
                 (trial.part, self._subject.network.format),
@@ -217,3 +218,4 @@ class Views:
                 {"inputs": trial.inputs, "expected": expected, "actual": trial.outcome.runs},
                 worst=result.mismatch.run - 1 - first if result.mismatch else 0,
             )
+        return result
