@@ -50,6 +50,7 @@ def soak_subgraph(
     (part,) = whole.parts({"subgraph": subgraph})
     candidate = Candidate(part.label, part, connection_for(part, None, opener.site, opener.timeout))
     with contextlib.ExitStack() as stack:
+        conductor = stack.enter_context(Conductor(criteria, None, opener.site))
         if settings.same_input:
             inputs = _ramp(part, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         else:
@@ -68,7 +69,6 @@ def soak_subgraph(
         team = Team(workload, crew, started, rules)
         if settings.saves_inputs:
             stack.callback(files.save_inputs, team, settings.inputs)
-        conductor = stack.enter_context(contextlib.closing(Conductor(criteria, None, opener.site)))
         return conductor.conduct(Soak, Soaking([team], crew, stress), progress)
 
 

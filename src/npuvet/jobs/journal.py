@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import hashlib
 import json
@@ -10,9 +11,9 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from npuvet.errors import NpuvetError
+from npuvet.errors import NpuvetError, SpecError
 from npuvet.jobs.criteria import Criteria, StrPath
 from npuvet.jobs.standard import Standard
 from npuvet.jobs.watch import DeviceLostError
@@ -35,7 +36,17 @@ class RunInterrupted(KeyboardInterrupt):
         self.run = run
 
 
+class RunAbandonedError(NpuvetError):
+    """An error that is not the device's, such as a full disk, with the run so far."""
+
+    def __init__(self, message: str, run: Run) -> None:
+        super().__init__(message)
+        self.run = run
+
+
 class Journal:
+    """Once the run has ended, an interruption or an error leaves this context with that run."""
+
     def __init__(
         self,
         out: StrPath | None,
@@ -50,6 +61,7 @@ class Journal:
         Skips and flakes may change on the way. `resume` is None for a job that has no such thing.
         """
         self._folder: RunFolder | None = None
+        self._ended: Run | None = None
         self.earlier: list[Result] = []
         if out is None:
             return
@@ -80,50 +92,63 @@ class Journal:
 
         `conclude` adds what follows from them all, and is told whether it may use the device.
         """
-        folder, results = self._folder, list[Result]()
+        folder, results = self._folder, list(self.earlier)
 
-        def record(batch: Sequence[Result], journal: RunFolder | None = None) -> None:
-            before = len(results)
-            results.extend(batch)  # first, so that an interruption finds all that the journal has
-            if journal:
-                journal.append(batch)
-            for count, result in enumerate(batch, before + 1):
+        def tell(start: int) -> None:
+            for count, result in enumerate(results[start:], start + 1):
                 if progress:
                     progress(result, count, total)
 
         def ended(*, in_order: bool = False, **how: Any) -> AnyRun:
-            final = conclude(replace(run, results=results, **how), in_order)
-            final = replace(final, seconds=time.monotonic() - started)
+            """The first ending holds, though its files may take a second try."""
+            if self._ended is None:
+                final = conclude(replace(run, results=results, **how), in_order)
+                self._ended = replace(final, seconds=time.monotonic() - started)
             if folder:
-                folder.finish(final, baseline)
-            return final
+                folder.finish(self._ended, baseline)
+            return cast(AnyRun, self._ended)
+
+        def to_the_end() -> AnyRun:
+            try:
+                tell(0)
+                for batch in filter(None, batches):
+                    results.extend(batch)
+                    if folder:
+                        folder.append(batch)
+                    tell(len(results) - len(batch))
+                    if fail_fast and len(results) != total and any(r.unexpected for r in batch):
+                        return ended(in_order=True, stopped="at the first unexpected result.")
+                return ended(in_order=True)
+            except DeviceLostError as error:
+                return ended(stopped=str(error), device_lost=True)
+            except LinkLostError as error:
+                return ended(stopped=str(error), cut_off=True)
 
         if folder:
             folder.begin(_manifest(run, hardware), self.earlier)
         try:
-            record(self.earlier)
-            for batch in batches:
-                record(batch, folder)
-                if fail_fast and len(results) != total and any(r.unexpected for r in batch):
-                    return ended(in_order=True, stopped="at the first unexpected result.")
-            return ended(in_order=True)
-        except DeviceLostError as error:
-            return ended(stopped=str(error), device_lost=True)
-        except LinkLostError as error:
-            return ended(stopped=str(error), cut_off=True)
-        except KeyboardInterrupt:
-            raise RunInterrupted(ended(stopped="interrupted.")) from None
-        except OSError as error:  # from `progress`, whose terminal has gone
-            ended(stopped=f"{error}.")
+            return to_the_end()
+        except SpecError:  # which voids the results
+            raise
+        except (KeyboardInterrupt, NpuvetError, OSError, MemoryError) as error:
+            with contextlib.suppress(NpuvetError):  # the first trouble is the one to tell
+                ended(stopped=_reason(error))
             raise
 
     def snapshot(self, run: Load) -> None:
         if self._folder:
             self._folder.snapshot(run)
 
-    def close(self) -> None:
+    def __enter__(self) -> Journal:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._folder:
             self._folder.close()
+        if self._ended and isinstance(error, KeyboardInterrupt):
+            raise RunInterrupted(self._ended) from None
+        if self._ended and self._ended.results and isinstance(error, NpuvetError | MemoryError):
+            raise RunAbandonedError(_reason(error), self._ended) from None
 
 
 def require_folder(out: StrPath | None, resume: bool) -> None:
@@ -147,6 +172,15 @@ def read_expectations(
 
 def digest(items: list[Any]) -> str:
     return hashlib.sha256(json.dumps(items).encode()).hexdigest()[:16]
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted."
+    if isinstance(error, MemoryError):
+        return "npuvet ran out of memory."
+    # An OSError is from `progress`, whose terminal has gone.
+    return f"{error}." if isinstance(error, OSError) else str(error)
 
 
 def _manifest(run: Run, hardware: Mapping[str, str]) -> dict[str, Any]:

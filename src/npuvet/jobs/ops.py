@@ -84,7 +84,7 @@ def run_ops(
         stream = cases.until(started + duration) if duration else iter(cases.chosen)
         settings = _settings(connection, selection, cases) if out is not None else {}
         journal = Journal(out, settings, standard, expectations, resume=resume)
-        stack.callback(journal.close)
+        stack.enter_context(journal)
         earlier = journal.earlier
         environment = pool.start(standard, expectations, _witness(earlier))
 

@@ -137,7 +137,7 @@ class Pool:
                     for worker in self._workers:
                         worker.feed(rota, time.monotonic() - started)
                 self.roster.require_one()
-            except Exception:
+            except (Exception, KeyboardInterrupt):
                 yield batch
                 raise
             yield batch

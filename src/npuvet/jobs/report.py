@@ -8,10 +8,10 @@ from pathlib import Path
 
 from npuvet.errors import NpuvetError
 from npuvet.jobs.criteria import StrPath
-from npuvet.jobs.saved import JOURNAL, MANIFEST, SUMMARY, read_run
+from npuvet.jobs.saved import read_run
 from npuvet.judge.changes import changes
 from npuvet.reports.comparison import Comparison
-from npuvet.reports.folder import TRACKS
+from npuvet.reports.folder import JOURNAL, MANIFEST, SUMMARY, TRACKS
 from npuvet.reports.page.render import comparison_page, run_page
 from npuvet.reports.saved import SavedRun
 
@@ -52,7 +52,14 @@ def _write(page: Path, html: str, *runs: SavedRun) -> None:
         raise NpuvetError(f"{page} is one of the run's own files. Name another with --out FILE.")
     try:
         page.parent.mkdir(parents=True, exist_ok=True)
-        page.write_bytes(html.encode())
+        with page.open("wb") as file:
+            try:
+                file.write(html.encode())
+                file.flush()
+            except BaseException:
+                if page.is_file() and not page.is_symlink():  # a browser shows a part as a whole
+                    page.unlink()
+                raise
     except OSError as error:
         raise NpuvetError(
             f"cannot write {page}: {error.strerror}. Name another file with --out FILE."

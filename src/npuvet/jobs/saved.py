@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,15 +16,14 @@ from npuvet.judge.check import EXPECT, WHOLE, Check
 from npuvet.judge.load import Bench, Soak, Track
 from npuvet.judge.run import Board, Group, Run
 from npuvet.judge.verdict import Result
-from npuvet.reports.folder import FORMAT, TRACKS
+from npuvet.reports.folder import FORMAT, JOURNAL, MANIFEST, SUMMARY, TRACKS, content_of, journalled
 from npuvet.reports.groups import groups
-from npuvet.reports.records import read_as, read_result, read_track
+from npuvet.reports.records import read_as, read_track
 from npuvet.reports.saved import Manifest, SavedRun
 
-MANIFEST, JOURNAL, SUMMARY = "run.json", "results.jsonl", "summary.json"
-
-_MOST_MEBIBYTES = 512  # for each file: over a million results
 _LOADS = {kind.command: kind for kind in (Soak, Bench)}
+# A track without one of these would be read as one with no mismatch, no fallback or no runs.
+_FIGURES = ("kinds", "fallen_back", "workers", "compared_runs", "runs_per_second", "latency")
 _UNFINISHED = f"it was killed or is still going, as it has no {SUMMARY}."
 
 
@@ -86,7 +86,10 @@ def read_run(folder: Path) -> SavedRun:
 def _tracks(path: Path) -> list[Track]:
     with _reading(path):
         tracks = _versioned(path).get("tracks") if path.exists() else []
-        return list(map(read_track, read_as(list[Any], tracks)))
+        records = read_as(list[dict[str, Any]], tracks)
+        for key in (key for record in records for key in _FIGURES if key not in record):
+            raise ValueError(f"a track has no `{key}`")
+        return list(map(read_track, records))
 
 
 def _check(folder: Path, paths: Mapping[str, str], fields: Mapping[str, Any]) -> Check:
@@ -139,7 +142,7 @@ def _results(path: Path) -> list[Result]:
                 if number == len(lines) and _is_torn(line):
                     break
                 raise
-            result = read_result(record)
+            result = journalled(record)
         results[result.case] = result
     return list(results.values())
 
@@ -154,7 +157,7 @@ def _is_torn(line: str) -> bool:
 
 
 def _versioned(path: Path) -> dict[str, Any]:
-    record = json.loads(_text(path))
+    record = json.loads(_text(path), parse_float=_finite, parse_int=_whole, parse_constant=_finite)
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
         raise ValueError("it has no format number")
     if record["format"] > FORMAT:
@@ -162,12 +165,19 @@ def _versioned(path: Path) -> dict[str, Any]:
     return record
 
 
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a finite number")
+    return number
+
+
+def _whole(text: str) -> int:
+    _finite(text)
+    return int(text)
+
+
 def _text(path: Path) -> str:
-    if path.stat().st_size > _MOST_MEBIBYTES << 20:
-        raise NpuvetError(f"{path} is past the limit of {_MOST_MEBIBYTES} MiB.")
-    if not path.is_file():  # a pipe would hang, and a device might never end
-        raise NpuvetError(f"{path} is not a plain file.")
-    return path.read_text(encoding="utf-8-sig")
+    return content_of(path).decode("utf-8-sig")
 
 
 @contextlib.contextmanager

@@ -42,6 +42,13 @@ class Shrunk:
     """Whether no smaller case was left to try when the time was up."""
 
 
+class ShrinkInterrupted(KeyboardInterrupt):
+    """Ctrl-C, with the smallest case so far."""
+
+    def __init__(self, shrunk: Shrunk) -> None:
+        self.shrunk = shrunk
+
+
 def shrink_case(
     case: StrPath,
     criteria: Criteria | None = None,
@@ -70,10 +77,11 @@ def shrink_case(
     if given and (reason := standard.exclusion(given)):
         raise NpuvetError(f"{given.id} has no model: {reason}.")
 
-    with contextlib.closing(Device(connection)) as device, computing():
-        environment = device.start()
-        shrinker = Shrinker(Watch(device, standard), standard, duration)
-        try:
+    best, interrupted = None, False
+    try:
+        with contextlib.closing(Device(connection)) as device, computing():
+            environment = device.start()
+            shrinker = Shrinker(Watch(device, standard), standard, duration)
             if saved:
                 start = shrinker.first(saved.cases, saved.result)
                 problem = "no generated case with its op and shapes fails as it does"
@@ -82,19 +90,33 @@ def shrink_case(
                 start, problem = shrinker.failure(given), "it does not fail"
             if start is None:
                 raise NpuvetError(f"there is nothing to shrink in {name}: on {spec}, {problem}.")
-            best = told(shrinker.shrunk(start))
-        except DeviceLostError as error:
-            raise NpuvetError(str(error).partition("\nReset")[0]) from None
-    if out is not None:
-        reproducer.write(Path(out), best, standard, connection, environment)
-    return Shrunk(
+            best = start
+            for smaller in shrinker.ever_smaller(start):
+                best = smaller
+            best = told(best)
+    except DeviceLostError as error:
+        raise NpuvetError(str(error).partition("\nReset")[0]) from None
+    except KeyboardInterrupt:
+        if best is None:
+            raise
+        interrupted = True
+    assert start is not None
+    shrunk = Shrunk(
         case=best.result.case,
         result=best.result,
         start=start.result,
         tries=shrinker.tries,
         seconds=time.monotonic() - started,
-        is_finished=shrinker.is_finished,
+        is_finished=shrinker.is_finished and not interrupted,
     )
+    if out is not None:
+        try:
+            reproducer.write(Path(out), best, standard, connection, environment)
+        except NpuvetError as error:
+            raise NpuvetError(f"{error} The smallest case is {shrunk.case}") from None
+    if interrupted:
+        raise ShrinkInterrupted(shrunk)
+    return shrunk
 
 
 def told(failure: Failure) -> Failure:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from npuvet.errors import SpecError
@@ -76,7 +77,11 @@ class Shrinker:
 
     def shrunk(self, start: Failure) -> Failure:
         """The smallest that was found in time, which is `start` if there is none."""
+        return collections.deque(self.ever_smaller(start), maxlen=1).pop()
+
+    def ever_smaller(self, start: Failure) -> Iterator[Failure]:
         like, best = start.result, self._spelled_out(start)
+        yield best
         while isinstance(case := best.trial.case, LayerCase):
             # Each id has data of its own, on which a fault may happen not to show.
             redrawn = (
@@ -88,8 +93,7 @@ class Shrinker:
             found = self.first(smaller.candidates(case), like) or self.first(redrawn, like)
             if found is None:
                 break
-            best = found
-        return best
+            yield (best := found)
 
     def _spelled_out(self, start: Failure) -> Failure:
         """A Mesa test's id has no words to change, and a block's fault may be that of one op."""

@@ -26,6 +26,8 @@ def main() -> None:
             _serve(link)
         except (NpuvetError, DeviceLostError) as error:
             link.send(error)
+        except MemoryError:
+            link.send(NpuvetError("a worker ran out of memory. Use fewer --jobs."))
 
 
 def _serve(link: Any) -> None:

@@ -11,20 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from npuvet.errors import NpuvetError
+from npuvet.formats.drafts import unwritable
 from npuvet.judge.expectations import Baseline
-from npuvet.judge.load import Load
+from npuvet.judge.load import Bench, Load, Soak
 from npuvet.judge.run import Run
-from npuvet.judge.verdict import Result
+from npuvet.judge.verdict import FAILURES, Result
 from npuvet.reports import deqp
 from npuvet.reports.matrix import markdown
 from npuvet.reports.records import read_result, result_record, summary_record, track_record
 
 FORMAT = 1
-TRACKS = "tracks.json"
+MANIFEST, JOURNAL, SUMMARY, TRACKS = "run.json", "results.jsonl", "summary.json", "tracks.json"
 
-_MANIFEST = "run.json"
-_JOURNAL = "results.jsonl"
-_SUMMARIES = ("summary.json", "results.csv", "failures.csv", "junit.xml", "support.md")
+_MOST_MEBIBYTES = 512  # for each file: over a million results
+_SUMMARIES = (SUMMARY, "results.csv", "failures.csv", "junit.xml", "support.md")
 
 
 class RunFolder:
@@ -36,6 +36,7 @@ class RunFolder:
         `resume` is None for a job that has no such thing.
         """
         self._path, self._can_resume = path, resume is not None
+        self._journalled = 0
         self._settings = json.loads(json.dumps(settings))
         with self._writing():
             path.mkdir(parents=True, exist_ok=True)
@@ -50,9 +51,9 @@ class RunFolder:
         """The results that a resumed run already has. A line that a crash tore is dropped."""
         results = {}
         with self._writing(), contextlib.suppress(FileNotFoundError):
-            for line in (self._path / _JOURNAL).read_bytes().splitlines():
-                with contextlib.suppress(ValueError, KeyError, TypeError):
-                    result = read_result(json.loads(line))
+            for line in content_of(self._path / JOURNAL).splitlines():
+                with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
+                    result = journalled(json.loads(line))
                     results[result.case] = result
         return list(results.values())
 
@@ -61,17 +62,19 @@ class RunFolder:
         with self._writing():
             if self._earlier is None:
                 whole = {"format": FORMAT, **manifest, "settings": self._settings}
-                self._replace(_MANIFEST, json.dumps(whole, indent=2).encode() + b"\n")
+                self._replace(MANIFEST, json.dumps(whole, indent=2).encode() + b"\n")
             else:
                 self._require_same(self._earlier["versions"], manifest["versions"])
             for name in _SUMMARIES:  # they would not be true of the run as it goes on
                 (self._path / name).unlink(missing_ok=True)
-            self._replace(_JOURNAL, _lines(kept))
+            self._replace(JOURNAL, _lines(kept))
+        self._journalled = len(kept)
 
     def append(self, results: Sequence[Result]) -> None:
         """Returns when the results would survive a power cut."""
         with self._writing():
-            _write_through(self._path / _JOURNAL, "ab", _lines(results))
+            _write_through(self._path / JOURNAL, "ab", _lines(results))
+        self._journalled += len(results)
 
     def snapshot(self, run: Load) -> None:
         """All that a soak or a bench has so far, which is what a power cut leaves of it."""
@@ -82,6 +85,9 @@ class RunFolder:
     def finish(self, run: Run, baseline: Baseline) -> None:
         from npuvet.reports.junit import junit_xml  # its library is slow to import
 
+        if self._journalled != len(run.results):  # they came only now, or `append` was cut short
+            with self._writing():
+                self._replace(JOURNAL, _lines(run.results))
         if isinstance(run, Load):
             self.snapshot(run)
         contents = [
@@ -109,25 +115,27 @@ class RunFolder:
             ) from None
         present = [
             name
-            for name in (_MANIFEST, _JOURNAL, TRACKS, *_SUMMARIES)
-            if (self._path / name).exists()
+            for name in (MANIFEST, JOURNAL, TRACKS, *_SUMMARIES)
+            if os.path.exists(self._path / name)
         ]
         if not present:
             return None
-        if present[0] != _MANIFEST:
+        if present[0] != MANIFEST:
             raise NpuvetError(f"{self._path} already holds a {present[0]}. Use another --out.")
         if not resume:
             cure = "Go on with --resume, or use" if self._can_resume else "Use"
             raise NpuvetError(f"{self._path} already holds a run. {cure} another --out.")
         try:
-            earlier: dict[str, Any] = json.loads((self._path / _MANIFEST).read_bytes())
+            earlier: dict[str, Any] = json.loads(content_of(self._path / MANIFEST))
             if earlier["format"] > FORMAT:
                 raise NpuvetError(f"{self._path} is from a newer npuvet. Resume it with that one.")
+            if earlier["command"] in (Soak.command, Bench.command):  # their settings are so few
+                raise NpuvetError(f"{self._path} holds a {earlier['command']}. Use another --out.")
             self._require_same(earlier["settings"], self._settings)
             earlier["versions"] = dict(earlier["versions"])
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise NpuvetError(
-                f"{self._path / _MANIFEST} is not the manifest of a run. Use another --out."
+                f"{self._path / MANIFEST} is not the manifest of a run. Use another --out."
             ) from None
         return earlier
 
@@ -157,8 +165,26 @@ class RunFolder:
         try:
             yield
         except OSError as error:
-            cure = " Mend that and add --resume: finished results are kept." * self._can_resume
-            raise NpuvetError(f"cannot write to {self._path}: {error.strerror}.{cure}") from None
+            is_begun = self._can_resume and os.path.exists(self._path / MANIFEST)
+            cure = " Mend that and add --resume: finished results are kept." * is_begun
+            raise unwritable(self._path, error, cure) from None
+
+
+def content_of(path: Path) -> bytes:
+    """Of a file that a run has left. Raises OSError or NpuvetError."""
+    if path.stat().st_size > _MOST_MEBIBYTES << 20:
+        raise NpuvetError(f"{path} is past the limit of {_MOST_MEBIBYTES} MiB.")
+    if not path.is_file():  # a pipe would hang, and a device might never end
+        raise NpuvetError(f"{path} is not a plain file.")
+    return path.read_bytes()
+
+
+def journalled(record: object) -> Result:
+    """Raises ValueError for what no run can have written."""
+    result = read_result(record)
+    if result.verdict in FAILURES and not result.unexpected:  # or the run would pass
+        raise ValueError(f"a {result.verdict} is not marked `unexpected`")
+    return result
 
 
 def _write_through(path: Path, mode: str, content: bytes) -> None:

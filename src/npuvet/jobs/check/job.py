@@ -89,7 +89,7 @@ def check_models(
             "expect": [os.fspath(path) for path in expect],
         }
         journal = Journal(out, settings, standard, expectations, resume=resume)
-        stack.callback(journal.close)
+        stack.enter_context(journal)
         earlier = {result.case: result for result in journal.earlier}
         folder = None if out is None else Path(out)
 

@@ -15,6 +15,7 @@ from npuvet.jobs.check.explaining import meaning_on
 from npuvet.jobs.inputs import loading
 from npuvet.jobs.inputs.options import Inputs
 from npuvet.judge.verdict import Result
+from npuvet.reports.folder import content_of
 from npuvet.reports.records import read_result
 from npuvet.suites import design
 from npuvet.suites.case import Case
@@ -33,12 +34,12 @@ def load(path: Path) -> Saved:
     """From a culprit's folder, or its model."""
     folder = path if path.is_dir() else path.parent
     try:
-        manifest = json.loads((folder / culprit.MANIFEST).read_bytes())
+        manifest = json.loads(content_of(folder / culprit.MANIFEST))
         if manifest["format"] > culprit.FORMAT:
             raise NpuvetError(f"{folder} is from a newer npuvet. Shrink it with that one.")
         result = read_result(manifest["result"])
         (file,) = filter(Path.exists, (folder / f"model.{name}" for name in FORMATS))
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise NpuvetError(
             f"{path} is not a culprit. `npuvet check --out DIR` saves those under DIR/culprits."
         ) from None

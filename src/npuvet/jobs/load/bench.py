@@ -56,7 +56,7 @@ def bench_model(
         sole_candidate(model, Opener(x, reference, boards[0], timeout)) for x in targets or [None]
     ]
     with contextlib.ExitStack() as stack:
-        conductor = stack.enter_context(contextlib.closing(Conductor(criteria, out, boards[0])))
+        conductor = stack.enter_context(Conductor(criteria, out, boards[0]))
         with Workshop.open(
             inputs or Inputs(), criteria, reference, use_reference=use_reference
         ) as workshop:

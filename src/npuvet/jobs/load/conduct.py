@@ -12,6 +12,7 @@ from typing import Protocol, TypeVar
 
 from npuvet.errors import NpuvetError
 from npuvet.formats import tensor_files
+from npuvet.formats.drafts import drafted
 from npuvet.jobs.criteria import Criteria, StrPath, read_precision
 from npuvet.jobs.journal import Journal
 from npuvet.jobs.load.team import Team
@@ -21,7 +22,6 @@ from npuvet.judge.expectations import Expectations
 from npuvet.judge.load import Load, Slip, Track
 from npuvet.judge.run import Board
 from npuvet.judge.verdict import Result
-from npuvet.link.device import LinkLostError
 from npuvet.link.site import Site
 from npuvet.precision import Arithmetic
 from npuvet.tensor import Array
@@ -71,10 +71,10 @@ class Conductor:
             "expected": zip(workload.output_names, expected, strict=False),
             "actual": zip(workload.output_names, actual, strict=False),
         }
-        with contextlib.suppress(OSError):
-            (self._out / name).mkdir(parents=True, exist_ok=True)
-            for role, named in archives.items():
-                tensor_files.write_archive(self._out / name / f"{role}.npz", dict(named))
+        with contextlib.suppress(NpuvetError):
+            with drafted(self._out / name) as draft:
+                for role, named in archives.items():
+                    tensor_files.write_archive(draft / f"{role}.npz", dict(named))
             return name
         return None
 
@@ -104,22 +104,19 @@ class Conductor:
             return replace(run, tracks=tracks, results=results, seconds=seconds, stopped=stopped)
 
         def results() -> Iterator[Sequence[Result]]:
+            """Empty batches, since no result is final before the end."""
             shown = saved = -math.inf
             news = 0
-            try:
-                for _ in drive.steps():
-                    clock, slips = time.monotonic(), sum(bool(x.ledger.slips) for x in teams)
-                    if progress and clock - shown >= _PROGRESS_SECONDS:
-                        progress(now(empty))
-                        shown = clock
-                    if self._out and (clock - saved >= _SAVING_SECONDS or slips > news):
-                        with contextlib.suppress(NpuvetError):  # the end will tell, if it lasts
-                            self._journal.snapshot(now(empty))
-                        saved, news = clock, slips
-            except (KeyboardInterrupt, OSError, LinkLostError):
-                yield now(empty).results
-                raise
-            yield now(empty).results
+            for _ in drive.steps():
+                clock, slips = time.monotonic(), sum(bool(x.ledger.slips) for x in teams)
+                if progress and clock - shown >= _PROGRESS_SECONDS:
+                    progress(now(empty))
+                    shown = clock
+                if self._out and (clock - saved >= _SAVING_SECONDS or slips > news):
+                    with contextlib.suppress(NpuvetError):  # the end will tell, if it lasts
+                        self._journal.snapshot(now(empty))
+                    saved, news = clock, slips
+                yield ()
 
         return self._journal.follow(
             empty,
@@ -133,5 +130,8 @@ class Conductor:
             conclude=lambda run, _: now(run),
         )
 
-    def close(self) -> None:
-        self._journal.close()
+    def __enter__(self) -> Conductor:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._journal.__exit__(kind, error, trace)

@@ -47,7 +47,7 @@ def soak_models(
     boards = sites(python, lab)
     found = candidates(models, Opener(target, reference, boards[0], timeout))
     with contextlib.ExitStack() as stack:
-        conductor = stack.enter_context(contextlib.closing(Conductor(criteria, out, boards[0])))
+        conductor = stack.enter_context(Conductor(criteria, out, boards[0]))
         with Workshop.open(
             inputs or Inputs(), criteria, reference, use_reference=use_reference
         ) as workshop:
