@@ -31,6 +31,8 @@ def read_any(path: Path) -> ModelFile:
             require_order(model)
     except OSError as error:
         raise NpuvetError(f"cannot read {path}: {error.strerror}.") from None
+    except MemoryError:
+        raise NpuvetError(f"cannot read {path}: it does not fit in memory.") from None
     except MalformedError as error:
         raise NpuvetError(f"cannot read {path}: {error}.") from None
     return model
@@ -45,8 +47,13 @@ def is_library(path: Path) -> bool:
     return False
 
 
+def require_size(path: Path) -> None:
+    if (size := path.stat().st_size) > MOST_MODEL_BYTES:
+        raise NpuvetError(f"cannot read {path}: it has {size:,} bytes, and the limit is 2 GiB.")
+
+
 def format_of(path: Path) -> str:
-    size = path.stat().st_size
+    require_size(path)
     if not path.is_file():
         raise MalformedError(f"it is {'a folder' if path.is_dir() else 'not a regular file'}")
     with path.open("rb") as file:
@@ -55,8 +62,6 @@ def format_of(path: Path) -> str:
         raise MalformedError("it is empty")
     if _LFS_POINTER in head:
         raise MalformedError("it is a Git LFS pointer and not the model. Run `git lfs pull`")
-    if size > MOST_MODEL_BYTES:
-        raise MalformedError(f"it has {size:,} bytes, and the limit is 2 GiB")
     if head[4:8] == b"TFL3":
         return "tflite"
     if head[:4] in (b"VPMN", b"RKNN"):

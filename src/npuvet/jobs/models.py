@@ -70,5 +70,6 @@ class Opener:
             raise NpuvetError(f"{spec.name} cannot run C. Give --target c or cortex-m.")
         if not path.is_dir() and not reading.is_library(path):
             raise NpuvetError(f"{path} is neither a folder of C sources nor a shared library.")
+        reading.require_size(path)
         source = self.reference.model if self.reference else None
         return open_network(path, Connection(spec, self.site, self.timeout), source, includes)

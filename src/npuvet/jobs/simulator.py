@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tarfile
 import tempfile
@@ -22,6 +23,8 @@ _MOST_FILE_BYTES = 1 << 28  # the largest has 18 MB
 def unpack_simulator(wheel: StrPath) -> Path:
     """Unpack it, as `npuvet simulator` does, and give its folder. Nothing in the wheel is run."""
     folder = simulator.folder()
+    if os.path.exists(wheel) and not os.path.isfile(wheel):
+        raise NpuvetError(f"{wheel} is not a plain file.")
     try:
         with zipfile.ZipFile(wheel) as archive:
             if _SDK not in archive.namelist():

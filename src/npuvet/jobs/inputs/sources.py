@@ -30,7 +30,9 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise NpuvetError(f"cannot read {path}: {error.strerror}.") from None
+        raise NpuvetError(f"cannot read {path}: {error.strerror or error}.") from None
+    except MemoryError:
+        raise NpuvetError(f"cannot read {path}: it does not fit in memory.") from None
     except MalformedError as error:
         raise NpuvetError(f"cannot use {path}: {error}.") from None
 
