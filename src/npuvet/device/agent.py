@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import os
 import platform
 import threading
 import time
+import traceback
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 import numpy as np
@@ -19,6 +21,8 @@ from .targets import TARGETS
 if TYPE_CHECKING:
     from .load.crew import Crew
     from .load.worker import Worker
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 def serve(requests: int, replies: int, end_log: Callable[[], int] | None) -> None:
@@ -140,7 +144,8 @@ class _Agent:
         except MisconductError as error:
             ending, message = "misconduct", str(error)
         except Exception as error:
-            ending, message = "error", str(error) or type(error).__name__
+            ending = "no room" if _lacks_room(error) else "error"
+            message = str(error) or type(error).__name__
         if session:
             session.close()
         if self._end_log:
@@ -164,6 +169,14 @@ class _Agent:
     def _send(self, pieces: Sequence[Any]) -> None:
         self._replies.writelines(pieces)
         self._replies.flush()
+
+
+def _lacks_room(error: Exception) -> bool:
+    """Whether npuvet could not write its own file. A driver may say the same of its memory."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    writer = frame.f_globals.get("__name__", "")
+    is_ours = writer == "tempfile" or writer.startswith(f"{__package__}.")
+    return is_ours and isinstance(error, OSError) and error.errno in _NO_ROOM
 
 
 def _boot() -> str:

@@ -69,6 +69,8 @@ def main(sources: dict[str, str], is_remote: bool) -> None:
     child = os.fork()
     if child:
         os.close(replies)
+        # A service manager signals every process, and this one must stay to clear up.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         _supervise(child, requests, scratch, is_remote)
     os.setpgid(0, 0)
     log = os.dup(2)  # which a driver cannot close or redirect

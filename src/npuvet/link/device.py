@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from npuvet.device import wire
+from npuvet.errors import NpuvetError
 from npuvet.link import ports, revival
 from npuvet.link.agent import (
     Agent,
@@ -193,6 +194,12 @@ class Device:
             self.agent = None
             return replace(outcome, ending=lost.ending, message=str(lost), log=lost.log)
         self._heard, self._arrays = time.monotonic(), ()
+        if ended.event == "no room":
+            where = f" on {board}" if (board := self.connection.site.board) else ""
+            raise NpuvetError(
+                f"cannot write a temporary file{where}: {ended.message[:200]}. "
+                "Make room, or name another folder with --env TMPDIR=DIR."
+            )
         outcome.is_misconduct = ended.event == "misconduct"
         outcome.ending = Ending.ERROR if outcome.is_misconduct else Ending(ended.event)
         outcome.log = agent.take_log(after_trial=True)

@@ -33,7 +33,7 @@ class Loaded(msgspec.Struct):
 
 
 class Ended(msgspec.Struct):
-    event: Literal["done", "refused", "error", "misconduct"]
+    event: Literal["done", "refused", "error", "misconduct", "no room"]
     message: str
     seconds: list[Finite]
     is_poisoned: bool
