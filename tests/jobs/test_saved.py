@@ -90,7 +90,7 @@ def test_a_line_that_is_read_and_written_again_is_the_same(folder):
 
 
 def test_a_case_counts_once_by_its_last_line(tmp_path):
-    again = replace(RESULTS[0], verdict=Verdict.CRASH)
+    again = replace(RESULTS[0], verdict=Verdict.CRASH, unexpected=True)
     assert read_run(save(tmp_path, [RESULTS[0], again])).run.results == [again]
 
 

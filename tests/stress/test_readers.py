@@ -107,9 +107,9 @@ def test_changed_bytes_give_an_input_or_a_refusal(home, name):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        (lambda track: track["latency"].update(p50_ms=float("nan")), "NaN is not a finite"),
-        (lambda track: track.update(seconds=float("inf")), "Infinity is not a finite"),
-        (lambda track: track.update(compared_runs=10**400), "is not a finite"),
+        (lambda track: track["latency"].update(p50_ms=float("nan")), "`p50_ms` is not a finite"),
+        (lambda track: track.update(seconds=float("inf")), "`seconds` is not a finite"),
+        (lambda track: track.update(compared_runs=10**400), "`compared_runs` is not"),
         (lambda track: track.pop("kinds"), "has no `kinds`"),
         (lambda track: track.pop("fallen_back"), "has no `fallen_back`"),
     ],

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import json
-import math
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -157,7 +157,7 @@ def _is_torn(line: str) -> bool:
 
 
 def _versioned(path: Path) -> dict[str, Any]:
-    record = json.loads(_text(path), parse_float=_finite, parse_int=_whole, parse_constant=_finite)
+    record = json.loads(_text(path), object_hook=_finite)
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
         raise ValueError("it has no format number")
     if record["format"] > FORMAT:
@@ -165,15 +165,13 @@ def _versioned(path: Path) -> dict[str, Any]:
     return record
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:20]} is not a finite number")
-    return number
-
-
-def _whole(text: str) -> int:
-    _finite(text)
-    return int(text)
+def _finite(record: dict[str, Any]) -> dict[str, Any]:
+    """Python's JSON takes NaN, with which every comparison is false, and integers of any size."""
+    for key, value in record.items():
+        for each in value if isinstance(value, list) else [value]:
+            if isinstance(each, int | float) and not abs(each) <= sys.float_info.max:
+                raise ValueError(f"`{key}` is not a finite number")
+    return record
 
 
 def _text(path: Path) -> str:
