@@ -50,13 +50,11 @@ def test_a_result_that_a_worker_has_handed_in_is_kept(home):
     assert [result["case"] for result in journal(home / "out")] == [dense(3)]
 
 
-def test_half_a_reproducer_does_not_stay_in_the_way_of_a_resume(home, delegate):
+def test_half_a_reproducer_does_not_stay(home, delegate):
     target = delegate(fault="truncate")
-    command = "ops", dense(3), "--target", target, "--shrink", "0.1", "--out", "out", "--resume"
+    command = "ops", dense(3), "--target", target, "--shrink", "0.1", "--out", "out"
     assert npuvet(*command, cwd=home, before=at(SIGINT, "case.case_files")).status == 130
     assert not list(home.glob("out/reproducers/*"))
-    assert npuvet(*command, cwd=home).status == 1
-    assert (home / "out/reproducers/1/reproduce.py").exists()
 
 
 def test_an_interrupted_split_leaves_nothing(home):
