@@ -19,19 +19,21 @@ def see_through(
     record: Callable[[AnyRun], Any] | None,
     untested: Callable[[AnyRun], str],
 ) -> NoReturn:
-    """An interrupted job is reported too. `untested` gives the error for exit status 2."""
-    from npuvet.jobs.journal import RunInterrupted
+    """A job that was cut short is reported too. `untested` gives the error for exit status 2."""
+    from npuvet.jobs.journal import RunAbandonedError, RunInterrupted
 
-    interruption: KeyboardInterrupt | None = None
+    trouble: BaseException | None = None
     try:
         run = job()
-    except RunInterrupted as interrupted:
-        run, interruption = cast(AnyRun, interrupted.run), interrupted
-    conclude(run)
-    if record:
-        options.print_json(record(run))
-    if interruption:
-        raise interruption
+    except (RunInterrupted, RunAbandonedError) as error:
+        run, trouble = cast(AnyRun, error.run), error
+    try:
+        conclude(run)
+    finally:  # stdout may be whole where stderr is not
+        if record:
+            options.print_json(record(run))
+    if trouble:
+        raise trouble
     if run.exit_status == 2:
         raise NpuvetError("the run was cut off from its devices." if run.cut_off else untested(run))
     sys.exit(run.exit_status)

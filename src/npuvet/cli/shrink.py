@@ -37,19 +37,23 @@ def shrink(
     Example:
       npuvet shrink relu6/int8/input=70 --target tflite-micro
     """
+    from npuvet.jobs.shrink import ShrinkInterrupted
     from npuvet.reports.notices import on_board
     from npuvet.reports.records import result_record
 
-    shrunk = npuvet.shrink_case(
-        case,
-        npuvet.Criteria(precision=precision, tolerance=tolerance),
-        target=target,
-        python=python,
-        lab=options.lab(on, env, recover),
-        timeout=timeout,
-        duration=options.seconds(duration),
-        out=out,
-    )
+    try:
+        shrunk = npuvet.shrink_case(
+            case,
+            npuvet.Criteria(precision=precision, tolerance=tolerance),
+            target=target,
+            python=python,
+            lab=options.lab(on, env, recover),
+            timeout=timeout,
+            duration=options.seconds(duration),
+            out=out,
+        )
+    except ShrinkInterrupted as interrupted:  # `main` gives the exit status
+        shrunk = interrupted.shrunk
     if as_json:
         results = {"result": result_record(shrunk.result), "start": result_record(shrunk.start)}
         options.print_json({**vars(shrunk), **results})

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from npuvet.errors import NpuvetError
 from npuvet.formats import tensor_files
+from npuvet.formats.drafts import drafted
 from npuvet.reports.text import printable
 from npuvet.tensor import Array
 
@@ -49,13 +50,13 @@ def write(inference: Inference, folder: Path, *, as_text: bool) -> list[Path]:
     paths = [folder / f"{name}.{'txt' if as_text else 'npz'}" for name in names]
     manifest = {"format": FORMAT, "command": "run", **vars(inference)}
     manifest["outputs"] = [path.name for path in paths]
-    folder.mkdir(parents=True, exist_ok=True)
-    for path, outputs in zip(paths, inference.outputs, strict=True):
-        if as_text:
-            path.write_text("".join(f"{line}\n" for line in _every_value(outputs)), "utf-8")
-        else:
-            tensor_files.write_archive(path, outputs.arrays)
-    (folder / "run.json").write_text(json.dumps(manifest, indent=2) + "\n")
+    with drafted(folder) as draft:
+        for path, outputs in zip((draft / x.name for x in paths), inference.outputs, strict=True):
+            if as_text:
+                path.write_text("".join(f"{line}\n" for line in _every_value(outputs)), "utf-8")
+            else:
+                tensor_files.write_archive(path, outputs.arrays)
+        (draft / "run.json").write_text(json.dumps(manifest, indent=2) + "\n")
     return paths
 
 

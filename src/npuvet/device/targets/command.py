@@ -92,7 +92,10 @@ class _Session(Session):
         sources = [self._path(f"input{n}", command.files) for n in range(len(inputs))]
         results = [self._path(f"output{n}", command.files) for n in range(len(self._outputs))]
         for path, array in zip(sources, inputs):
-            np.save(path, array) if command.files == "npy" else array.tofile(path)
+            content = io.BytesIO()  # NumPy's own error for a full disk does not say that it is one
+            np.save(content, array) if command.files == "npy" else content.write(array.tobytes())
+            with open(path, "wb") as file:
+                file.write(content.getbuffer())
         for path in filter(os.path.exists, results):  # or the last run's could pass for this one's
             os.remove(path)
         status = subprocess.run(self._words(sources, results)).returncode

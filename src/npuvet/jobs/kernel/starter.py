@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import re
@@ -49,12 +50,16 @@ def write_kernel_spec(
         raise NpuvetError(f"{path} has no `kernel void NAME(...)`. Give the .cl file with one.")
     spec = path.with_suffix(".toml") if out is None else Path(out)
     name = path.name if spec.parent.resolve() == path.parent.resolve() else str(path.resolve())
+    if re.search("[\ud800-\udfff]", name):
+        raise NpuvetError(f"a spec is UTF-8, and the name {name} is not. Rename the file.")
     try:
         with spec.open("x", encoding="utf-8") as file:
             file.writelines(f"{line}\n" for line in _lines(name, kind, kernels))
     except FileExistsError:
         raise NpuvetError(f"{spec} already exists. Name another file with --out.") from None
     except OSError as error:
+        with contextlib.suppress(OSError):  # or the part would be in the way of the next try
+            spec.unlink()
         raise NpuvetError(f"cannot write {spec}: {error.strerror}.") from None
     return spec
 
