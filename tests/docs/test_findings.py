@@ -1,7 +1,6 @@
 """The commands of the findings run. Whether each still fails hangs on the CPU and the versions."""
 
 import json
-import os
 
 import pytest
 
@@ -22,7 +21,6 @@ def cases_by_target():
 CASES = cases_by_target()
 
 
-@pytest.mark.skipif("NPUVET_VULKAN" not in os.environ, reason="it needs the runtimes of .ci/run")
 @pytest.mark.parametrize("target", CASES)
 def test_the_device_runs_each_case(target, request, capfd):
     if target == "litert-gpu":

@@ -66,6 +66,6 @@ def _add_runner(folder: Path, model: bytes) -> None:
     (folder / "kernel.cl").write_text(Plan.decode(model).source, "utf-8")
     root, runner = Path(device.__file__).parent, folder / "runner"
     (runner / "opencl").mkdir(parents=True, exist_ok=True)
-    for name in ("__init__.py", "target.py", "wire.py", "opencl/*.py"):
+    for name in ("__init__.py", "extras.py", "target.py", "wire.py", "opencl/*.py"):
         for path in root.glob(name):
             shutil.copyfile(path, runner / path.relative_to(root))

@@ -15,7 +15,7 @@ def figure(value: float | None, unit: str = "") -> str:
     """To three digits or all its whole ones, and never with an exponent."""
     if value is None:
         return "-"
-    places = 0 if value >= 99.95 else 2 - int(f"{value:.2e}".partition("e")[2])
+    places = 0 if abs(value) >= 99.95 else 2 - int(f"{value:.2e}".partition("e")[2])
     return f"{value:,.{places}f} {unit}".strip()
 
 
