@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -44,6 +45,20 @@ def npuvet(*arguments, env=None, **options):
         env={**os.environ, **(env or {})},
         **options,
     )
+
+
+def interrupted(*arguments, when):
+    """Its exit status and stderr, after a Ctrl-C as a terminal sends it: to the whole group."""
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    command = [*NPUVET, *map(str, arguments)]
+    with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as process:
+        try:
+            eventually(when)
+            os.killpg(process.pid, signal.SIGINT)
+            said = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    return process.returncode, said
 
 
 def journal(folder):

@@ -2,6 +2,7 @@
 
 `wrong` spoils each output. `dead` makes each load fail. `fatal` holds a number of units, at which
 a dense layer leaves the device dead. `stall` holds one at which it waits, and says so in `stalled`.
+`chatty` makes each load print its units.
 """
 
 import os
@@ -25,6 +26,8 @@ class Model:
         self.runtime.allocate_tensors()
         self.is_wrong = (self.home / "wrong").exists()
         units = str(self.runtime.get_output_details()[0]["shape"][-1:].sum())
+        if (self.home / "chatty").exists():
+            print(f"{units} units")
         if self._holds("fatal", units):
             (self.home / "dead").touch()
             os.abort()

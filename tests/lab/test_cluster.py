@@ -10,6 +10,7 @@ import npuvet
 from npuvet import NpuvetError, Selection
 from tests import programs
 from tests.lab.boards import STAND_IN
+from tests.opencl.specs import faulty
 from tests.programs import dense, eventually, marked_processes
 
 CASES = [dense(units) for units in range(2, 62)]
@@ -74,6 +75,26 @@ def test_a_target_that_starts_on_no_worker_is_an_error(cluster):
         npuvet.run_ops(
             Selection(ids=CASES), target="delegate:path=none.so", cluster=cluster.scheduler.address
         )
+
+
+def test_a_mistake_in_a_spec_ends_the_run_with_its_key(cluster, tmp_path):
+    pytest.importorskip("pyopencl")
+    spec = faulty(tmp_path, "absent")
+    with pytest.raises(NpuvetError, match="the source has no kernel absent"):
+        npuvet.run_ops(target=f"opencl:spec={spec}", cluster=cluster.scheduler.address)
+
+
+def test_ctrl_c_keeps_the_results_and_no_agent_stays(cluster, homes, tmp_path):
+    out = tmp_path / "out"
+    lines = out / "results.jsonl"
+    options = ["-t", SLOW, "--cluster", cluster.scheduler.address, "--out", out]
+    status, said = programs.interrupted(
+        "ops", *options, when=lambda: lines.exists() and lines.stat().st_size
+    )
+    assert (status, said.strip()) == (130, "")
+    summary = json.loads((out / "summary.json").read_text())
+    assert (summary["stopped"], summary["cases"]) == ("interrupted.", len(programs.journal(out)))
+    eventually(lambda: not marked_processes(f"STAND_IN_HOME={tmp_path}"), 30)
 
 
 def test_killing_a_worker_loses_and_repeats_no_result(cluster, homes, tmp_path):

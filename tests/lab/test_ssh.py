@@ -54,6 +54,31 @@ def test_a_suite_runs_on_an_old_board_that_greets_each_login(boards, board_pytho
     assert not marked_processes(f"HOME={board.home}")
 
 
+def test_a_driver_s_output_stays_with_its_own_case(boards):
+    for name in ("chatty", "wrong"):
+        (boards[0].home / name).touch()
+    run = run_on(boards[0], ids=[dense(units) for units in range(3, 30)])
+    assert [x.log.strip() for x in run.results] == [f"{units} units" for units in range(3, 30)]
+
+
+@pytest.mark.parametrize(
+    ("command", "kept"), [(["ops", *CASES], CASES[:2]), (["soak", dense(5)], [])]
+)
+def test_ctrl_c_keeps_the_results_and_leaves_nothing_on_the_board(command, kept, boards, tmp_path):
+    home = boards[0].home
+    (home / "stall").write_text("5")
+    there = ["--on", boards[0].address, "--python", sys.executable, "-t", STAND_IN]
+
+    def is_waiting():
+        return (home / "stalled").exists() and (not kept or len(programs.journal(tmp_path)) == 2)
+
+    status, said = programs.interrupted(*command, *there, "--out", tmp_path, when=is_waiting)
+    assert (status, said.strip()) == (130, "")
+    assert [x["case"] for x in programs.journal(tmp_path) if x["verdict"] == "pass"] == kept
+    eventually(lambda: not marked_processes(f"HOME={home}"))
+    assert not any((home / "tmp").iterdir())
+
+
 def test_every_job_runs_on_a_board(boards, board_python, tmp_path):
     npuvet.write_case(dense(4, "float32"), tmp_path / "case")
     model, inputs = tmp_path / "case/model.tflite", [tmp_path / "case/inputs-1.npz"]

@@ -176,7 +176,7 @@ class Cluster:
             lots, self._lots = list(self._lots), {}
             self._client.cancel(lots)
             how = {"on_error": "ignore", "callback_timeout": _CONNECT_SECONDS}
-            self._client.run(cluster_tasks.release, self._order.token, **how)
+            self._client.run(cluster_tasks.end, self._order.token, **how)
 
     def _condemn(self, case: Case, reason: str) -> Result:
         return self._expectations.settle(result_for(case, Verdict.CRASH, reason))

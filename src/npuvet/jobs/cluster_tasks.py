@@ -60,6 +60,7 @@ class _Seat:
 
 _idle: dict[str, list[_Seat]] = defaultdict(list)
 _losses: dict[str, Loss] = {}  # or the next task would blame its cases for a dead device
+_ended: set[str] = set()
 _lock = threading.Lock()
 
 
@@ -92,7 +93,13 @@ def shrink(
     return aftermath.shrunk(groups, examples, boards, order.standard, seconds, None)
 
 
-def release(token: str) -> None:
+def end(token: str) -> None:
+    """Dask cannot cancel a task that has begun, so such a task will close its own agent."""
+    _ended.add(token)
+    _release(token)
+
+
+def _release(token: str) -> None:
     while seat := _taken(token):
         seat.device.close()
 
@@ -109,8 +116,10 @@ def _taken(token: str) -> _Seat | None:
 
 
 def _keep(token: str, seat: _Seat) -> None:
-    seat.timer = threading.Timer(_IDLE_SECONDS, release, [token])
+    seat.timer = threading.Timer(_IDLE_SECONDS, _release, [token])
     seat.timer.daemon = True
     with _lock:
         seat.timer.start()
         _idle[token].append(seat)
+    if token in _ended:
+        _release(token)
