@@ -1,7 +1,9 @@
 """One board over a real ssh: each job, what reaches its shell, and what is no device's fault."""
 
 import json
+import os
 import shlex
+import shutil
 import signal
 import sys
 import threading
@@ -54,11 +56,17 @@ def test_a_suite_runs_on_an_old_board_that_greets_each_login(boards, board_pytho
     assert not marked_processes(f"HOME={board.home}")
 
 
-def test_a_driver_s_output_stays_with_its_own_case(boards):
+def test_a_driver_s_output_stays_with_its_own_case(boards, tmp_path, monkeypatch):
+    """This ssh lets the replies overtake it, as a real one does now and then."""
+    late = "import os, time\nwhile said := os.read(0, 9999): time.sleep(0.1); os.write(2, said)"
+    real, relay = shlex.quote(shutil.which("ssh")), shlex.join([sys.executable, "-c", late])
+    (tmp_path / "ssh").write_text(f'#!/bin/bash\nexec {real} "$@" 2> >({relay} >/dev/null)\n')
+    (tmp_path / "ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     for name in ("chatty", "wrong"):
         (boards[0].home / name).touch()
-    run = run_on(boards[0], ids=[dense(units) for units in range(3, 30)])
-    assert [x.log.strip() for x in run.results] == [f"{units} units" for units in range(3, 30)]
+    logs = [result.log.strip() for result in run_on(boards[0]).results]
+    assert logs == [f"{units} units" for units in range(3, 9)]
 
 
 @pytest.mark.parametrize(
