@@ -104,6 +104,7 @@ def _said(pipe):
 
 def _run(words, cwd, env, own, before):
     os.setsid()
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may run under nohup
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
