@@ -24,13 +24,17 @@ CHECK = ("check", "m.tflite", "--count", 2, "--out", "out", "--json")
     ("line", "status"),
     [
         ("--help >&{pipe}", 141),
+        ("ops add/int8/a=4/b=4 --jobs 1 >&{pipe}", 141),
+        ("ops add/int8/a=4/b=4 --jobs 1 --json 2>&{pipe}", 141),
         ("--version >/dev/full", 2),
         ("ops --no-such-option 2>&{pipe}", 2),
         ("inspect no-such-file 2>/dev/full", 2),
         ("run m.tflite --input x.npy <&- >&- 2>&-", 0),
     ],
 )
-def test_a_broken_stream_is_not_a_wrong_target(home, line, status):
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_broken_stream_is_not_a_wrong_target(home, line, status, unbuffered, monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
     reader, pipe = os.pipe()
     os.close(reader)
     command = ["bash", "-c", f'exec "$@" {line.format(pipe=pipe)}', "bash", *NPUVET]

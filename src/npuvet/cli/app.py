@@ -1,16 +1,11 @@
 """The subcommands of `npuvet`."""
 
-import functools
 import importlib
-import os
-import signal
-import sys
 from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from npuvet.errors import NpuvetError
 from npuvet.version import __version__
 
 # Each is a module with a function of the same name.
@@ -51,23 +46,8 @@ def _compat() -> typer.Typer:
 
 
 def _command(package: str, name: str) -> Callable[..., None]:
-    """Gives trouble with stdout its own exit status. Typer's would be 1: "the target was wrong"."""
-    command = getattr(importlib.import_module(f"{package}.{name}"), name)
-
-    @functools.wraps(command)
-    def guarded(**options: object) -> None:
-        try:
-            try:
-                command(**options)
-            finally:
-                sys.stdout.flush()
-        except OSError as error:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush it again
-            if isinstance(error, BrokenPipeError):
-                sys.exit(128 + signal.SIGPIPE)
-            raise NpuvetError(f"{error.filename or 'cannot go on'}: {error.strerror}.") from None
-
-    return guarded
+    command: Callable[..., None] = getattr(importlib.import_module(f"{package}.{name}"), name)
+    return command
 
 
 def _print_version(wanted: bool) -> None:

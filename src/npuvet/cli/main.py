@@ -61,18 +61,21 @@ def _run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be outside the locale's alphabet
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        application(*sys.argv[1:2])(prog_name="npuvet")
+        try:
+            application(*sys.argv[1:2])(prog_name="npuvet")
+        finally:
+            _flush_stdout()
         return
     except SystemExit as ending:
-        if isinstance(ending.__context__, BrokenPipeError):
+        if isinstance(ending.__context__, BrokenPipeError):  # which Typer has caught
             sys.exit(128 + signal.SIGPIPE)
         raise
     except NpuvetError as error:
         message = str(error)
     except MemoryError:
         message = "it ran out of memory."
-    except OSError as error:  # in printing the help or the usage
-        message = f"cannot go on: {error.strerror}."
+    except OSError as error:
+        message = f"{error.filename or 'cannot go on'}: {error.strerror}."
     except Exception:
         import traceback
 
@@ -80,6 +83,13 @@ def _run() -> None:
     with contextlib.suppress(OSError):
         print(f"npuvet: {printable(message)}", file=sys.stderr)
     sys.exit(2)
+
+
+def _flush_stdout() -> None:
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        sys.exit(128 + signal.SIGPIPE)
 
 
 def _let_go_of_streams() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -35,7 +36,7 @@ class _Console(Console):
     def on_broken_pipe(self) -> None:
         """Rich would exit with 1, which here means that the target was wrong."""
         self.quiet = True
-        raise BrokenPipeError
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe")  # Typer knows it by its number
 
 
 def plain_console(*, stderr: bool = False) -> Console:
