@@ -33,7 +33,7 @@ def main():
             broken.append(name)
         print(f"({time.monotonic() - started:.0f} s)")
     if broken:
-        sys.exit(f"These did not finish: {', '.join(broken)}. Some need what .ci/apt installs.")
+        sys.exit(f"These failed: {', '.join(broken)}. Some need what .ci/apt installs.")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Times npuvet's dense kernel at 512³ beside a naive kernel, CLBlast and NumPy.
 
-Usage: python -m benchmarks.opencl [PLATFORM]. CLBlast is Debian's libclblast1. Every result is held
-to its allowance.
+Usage: python -m benchmarks.opencl [PLATFORM]. CLBlast is Debian's libclblast1. It exits with 1 if
+the dense kernel is not 20 times as fast as the naive one. Every result is held to its allowance.
 """
 
 import ctypes
@@ -118,7 +118,8 @@ def main(platform="Portable"):
         ratio = f"npuvet is {ms / medians['npuvet']:.2f} times as fast" * (name != "npuvet")
         print(f"{name:8} {ms:8.2f} ms {2 * SIZE**3 / ms / 1e6:7.1f} GFLOP/s  {ratio}")
     print(f"the goal is at least {GOAL} times as fast as naive")
+    return int(medians["naive"] < GOAL * medians["npuvet"])
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main(*sys.argv[1:]))

@@ -77,6 +77,9 @@ def test_mistakes_are_named(tmp_path):
 
 
 def test_other_commands_do_not_load_the_libraries_of_reports():
-    script = "import sys, npuvet.cli.ops, npuvet.jobs.ops; print(*sys.modules)"
+    script = (
+        "import sys, npuvet.cli.app, npuvet.cli.main, npuvet.jobs.ops\n"
+        "npuvet.cli.app.application(); print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"jinja2", "msgspec"} & set(loaded)
