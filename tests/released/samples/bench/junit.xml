@@ -1,0 +1,2 @@
+<?xml version="1.0" encoding="utf-8"?>
+<testsuites tests="1" failures="0" errors="0" skipped="0" time="0.177"><testsuite name="npuvet bench on given/device.py" tests="1" errors="0" failures="0" skipped="0" time="0.177"><testcase name="model.tflite" classname="bench.int8" time="0.177" /></testsuite></testsuites>

@@ -1,0 +1,4 @@
+<?xml version="1.0" encoding="utf-8"?>
+<testsuites tests="1" failures="1" errors="0" skipped="0" time="0.102"><testsuite name="npuvet ops on given/device.py:wrong=MUL,refuse=MAXIMUM,cpu=MINIMUM,crash=RELU" tests="1" errors="0" failures="1" skipped="0" time="0.102"><testcase name="mul/int8/a=scalar/b=1" classname="mul.int8" time="0.1015"><failure message="output 0 at [0] in run 1 is -91: exact -27.2353813, allowed -27" type="fail">output 0 at [0] in run 1 is -91: exact -27.2353813, allowed -27
+2 of 2 values are wrong (100%); --tolerance 64 would pass
+wrong values are everywhere, and off by up to 64 steps</failure></testcase></testsuite></testsuites>

@@ -1,0 +1,4 @@
+<?xml version="1.0" encoding="utf-8"?>
+<testsuites tests="3" failures="1" errors="1" skipped="0" time="0.111"><testsuite name="npuvet ops on given/device.py:wrong=MUL,refuse=MAXIMUM,cpu=MINIMUM,crash=RELU" tests="3" errors="1" failures="1" skipped="0" time="0.111"><testcase name="add/int8/a=2x3/b=2x3" classname="add.int8" time="0.0984" /><testcase name="mul/int8/a=2x3/b=2x3" classname="mul.int8" time="0.0126"><failure message="output 0 at [1, 2] in run 2 is -64: exact -128, allowed -128" type="fail">output 0 at [1, 2] in run 2 is -64: exact -128, allowed -128
+2 of 12 values are wrong (16.7%); --tolerance 64 would pass
+wrong values are scattered, and off by up to 64 steps</failure></testcase><testcase name="the run" classname="npuvet"><error message="interrupted." /></testcase></testsuite></testsuites>

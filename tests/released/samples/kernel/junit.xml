@@ -1,0 +1,2 @@
+<?xml version="1.0" encoding="utf-8"?>
+<testsuites tests="1" failures="0" errors="0" skipped="0" time="0.279"><testsuite name="npuvet ops on opencl:spec=given/dense.toml" tests="1" errors="0" failures="0" skipped="0" time="0.279"><testcase name="fully_connected/float32/input=2x3/units=4" classname="fully_connected.float32" time="0.2785" /></testsuite></testsuites>

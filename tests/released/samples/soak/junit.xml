@@ -1,0 +1,3 @@
+<?xml version="1.0" encoding="utf-8"?>
+<testsuites tests="1" failures="1" errors="0" skipped="0" time="0.012"><testsuite name="npuvet soak on given/device.py:slip=12" tests="1" errors="0" failures="1" skipped="0" time="0.012"><testcase name="model.tflite" classname="soak.int8" time="0.012"><failure message="1 of 20 runs mismatch: flipped bits (1)" type="fail">1 of 20 runs mismatch: flipped bits (1)
+worker 0, run 12 at 0.00 s, input 0, output 0, batch slot 1: 1 flipped bit</failure></testcase></testsuite></testsuites>
