@@ -9,10 +9,11 @@ JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(len(os.sched_getaffinity(0)) 
 ops: .venv/installed
 	$(BIN)/npuvet ops $(ARGS)
 
-# The tests start hundreds of processes, and Python may be set to keep no bytecode of its own.
+# A fixed sample of the tests, or with ALL=1 every one.
+# They start hundreds of processes, and Python may be set to keep no bytecode of its own.
 test: .venv/installed-test
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses=$(JOBS) --dist=loadfile $(ARGS)
+	NPUVET_ALL_TESTS=$(ALL) $(BIN)/pytest --numprocesses=$(JOBS) --dist=loadfile $(ARGS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.nbg.graphs import nbg_add, nbg_conv, simulator_folder  # noqa: F401
 from tests.programs import Delegate
+from tests.tiers import pytest_collection_modifyitems, pytest_configure  # noqa: F401
 
 # Or each process that a test starts spends a tenth of a second on threads that it never uses.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
