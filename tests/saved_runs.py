@@ -6,8 +6,8 @@ from contextlib import closing
 from npuvet.judge.check import Check
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import FAILURES, Explanation, Heat, Result, Verdict
-from npuvet.reports.folder import FORMAT, RunFolder
-from npuvet.reports.records import summary_record
+from npuvet.store.folder import FORMAT, RunFolder
+from npuvet.store.records import summary_record
 
 EXPLANATION = Explanation(
     fault="bias_tail",

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 from threadpoolctl import threadpool_limits
 
-from npuvet.jobs.standard import Standard
-from npuvet.jobs.trial import Trial
 from npuvet.judge.compare import cannot_fail
 from npuvet.judge.verdict import FAILURES, Verdict
 from npuvet.ops.space import Data
 from npuvet.precision import Arithmetic, Precision
+from npuvet.runner.config import Standard
+from npuvet.runner.trial import Trial
 from npuvet.suites.catalog import find_case, suite_cases
 from npuvet.tensor import DType
 from tests.programs import device

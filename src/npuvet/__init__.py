@@ -9,38 +9,38 @@ from typing import TYPE_CHECKING
 from npuvet.version import __version__
 
 if TYPE_CHECKING:
-    from npuvet.errors import NpuvetError
+    from npuvet.errors import DeviceError, NpuvetError
     from npuvet.jobs.case import write_case
     from npuvet.jobs.check.job import check_models
     from npuvet.jobs.conform import conform
-    from npuvet.jobs.criteria import Criteria
-    from npuvet.jobs.inputs.options import Inputs
     from npuvet.jobs.inspect import inspect_model
-    from npuvet.jobs.kernel.starter import write_kernel_spec
-    from npuvet.jobs.lab import Lab
+    from npuvet.jobs.kernel_spec import write_kernel_spec
     from npuvet.jobs.load.bench import bench_model
     from npuvet.jobs.load.soak import soak_models
     from npuvet.jobs.load.stress import Stress
     from npuvet.jobs.load.timing import Schedule
-    from npuvet.jobs.models import Reference
     from npuvet.jobs.ops import run_ops
     from npuvet.jobs.report import compare_runs, write_report
-    from npuvet.jobs.run import DeviceError, run_model
+    from npuvet.jobs.run import run_model
     from npuvet.jobs.selection import Selection, list_cases
     from npuvet.jobs.shrink import Shrunk, shrink_case
     from npuvet.jobs.split import split_model
     from npuvet.jobs.targets import TargetStatus, list_targets
     from npuvet.judge.check import Check, ModelResult
+    from npuvet.judge.criteria import Criteria
     from npuvet.judge.load import Bench, Soak, Track
     from npuvet.judge.run import Group, Run
     from npuvet.judge.verdict import Agreement, Explanation, Mismatch, Result, Verdict
+    from npuvet.link.lab import Lab
+    from npuvet.reference.inputs.options import Inputs
+    from npuvet.reference.source_file import Reference
     from npuvet.reports.inspection import Inspection
     from npuvet.reports.outputs import Inference
 else:
     _HOMES = {
-        "Lab": "jobs.lab",
+        "Lab": "link.lab",
         "conform": "jobs.conform",
-        "Criteria": "jobs.criteria",
+        "Criteria": "judge.criteria",
         "Mismatch": "judge.verdict",
         "NpuvetError": "errors",
         "Result": "judge.verdict",
@@ -59,9 +59,9 @@ else:
         "Agreement": "judge.verdict",
         "Check": "judge.check",
         "ModelResult": "judge.check",
-        "DeviceError": "jobs.run",
+        "DeviceError": "errors",
         "Inference": "reports.outputs",
-        "Inputs": "jobs.inputs.options",
+        "Inputs": "reference.inputs.options",
         "Inspection": "reports.inspection",
         "check_models": "jobs.check.job",
         "inspect_model": "jobs.inspect",
@@ -76,8 +76,8 @@ else:
         "Soak": "judge.load",
         "Bench": "judge.load",
         "Track": "judge.load",
-        "Reference": "jobs.models",
-        "write_kernel_spec": "jobs.kernel.starter",
+        "Reference": "reference.source_file",
+        "write_kernel_spec": "jobs.kernel_spec",
     }
 
     def __getattr__(name: str) -> object:

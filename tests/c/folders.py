@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 
 import npuvet
-from npuvet.jobs.execution import execute
 from npuvet.jobs.models import Opener
+from npuvet.link.execution import execute
 from npuvet.link.site import Site
 
 SOURCES = Path(__file__).with_name("sources")

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from npuvet import NpuvetError
-from npuvet.jobs.c import machines, objects
-from npuvet.jobs.c.toolchain import Toolchain
+from npuvet.compilers.c import machines, objects
+from npuvet.compilers.c.toolchain import Toolchain
 from npuvet.jobs.models import Opener
 from npuvet.link.site import Site
 from tests.c.folders import WEIGHTS, network, opened, write_weights

@@ -12,7 +12,7 @@ import pytest
 from npuvet import NpuvetError
 from npuvet.device.load import vitals
 from npuvet.device.targets.c_host import CHost
-from npuvet.jobs.standard import broken
+from npuvet.runner.config import broken
 from tests.c.folders import network, opened, run_on
 from tests.programs import device, eventually, marked_processes
 

@@ -7,8 +7,8 @@ import npuvet
 from npuvet import Inputs, Verdict
 from npuvet.formats import reading
 from npuvet.formats.steps import Plan
-from npuvet.jobs.check.oracle import Oracle
 from npuvet.link.device import Device
+from npuvet.reference.runtimes import Oracle
 from tests import networks
 from tests.networks import schema
 
@@ -18,7 +18,7 @@ def one_oracle():
     """Starting ONNX's evaluator takes longer than any of these tests."""
     oracle = Oracle()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("npuvet.jobs.check.rig.Oracle", lambda: oracle)
+        patch.setattr("npuvet.runner.rig.Oracle", lambda: oracle)
         patch.setattr(oracle, "close", lambda: None)
         yield
     oracle.close()

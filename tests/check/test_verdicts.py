@@ -166,7 +166,7 @@ def test_a_tolerance_widens_both_views(classifiers, delegate):
 def test_inputs_in_several_batches_give_the_same_verdicts(classifiers, delegate, monkeypatch):
     path, target = classifiers["int8"], delegate(fault="add_truncate")
     whole = checked(path, target)
-    monkeypatch.setattr("npuvet.jobs.check.sweep._MEMORY", 1)
+    monkeypatch.setattr("npuvet.reference.reference_pass._MEMORY", 1)
     batched = checked(path, target)
     assert wrong(batched) == wrong(whole) == [4]
     assert batched.wholes[0].agreements == whole.wholes[0].agreements

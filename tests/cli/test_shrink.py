@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npuvet.jobs import reproducer
-from npuvet.jobs.shrinker import Failure
-from npuvet.jobs.standard import Standard
-from npuvet.jobs.trial import Trial
 from npuvet.link.device import Connection
 from npuvet.link.spec import TargetSpec
+from npuvet.runner import reproducer
+from npuvet.runner.config import Standard
+from npuvet.runner.shrinker import Failure
+from npuvet.runner.trial import Trial
 from npuvet.suites import smaller
 from npuvet.suites.catalog import find_case, suite_cases
 from tests import networks

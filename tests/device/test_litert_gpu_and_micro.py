@@ -4,7 +4,8 @@ import pytest
 
 from npuvet import Verdict
 from npuvet.errors import NpuvetError
-from npuvet.jobs.trial import Standard, Trial
+from npuvet.runner.config import Standard
+from npuvet.runner.trial import Trial
 from npuvet.suites.catalog import find_case
 from tests.programs import dense, device, journal, npuvet
 

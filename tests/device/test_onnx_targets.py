@@ -12,9 +12,10 @@ from npuvet.device.targets import onnx_runtime, open_vino
 from npuvet.device.targets.onnx_runtime import OnnxRuntime
 from npuvet.device.targets.open_vino import OpenVino
 from npuvet.errors import NpuvetError
-from npuvet.jobs.trial import Standard, Trial
 from npuvet.link.spec import TargetSpec
 from npuvet.precision import Arithmetic
+from npuvet.runner.config import Standard
+from npuvet.runner.trial import Trial
 from npuvet.suites.catalog import find_case
 from tests.programs import device
 

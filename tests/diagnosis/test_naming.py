@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from npuvet.jobs.computing import computing
-from npuvet.jobs.detective import Detective
-from npuvet.jobs.standard import Standard
-from npuvet.jobs.trial import Trial
 from npuvet.judge import rounding
+from npuvet.judge.case_groups import groups
 from npuvet.judge.expectations import Expectations
-from npuvet.reports.groups import groups
+from npuvet.reference.computing import computing
+from npuvet.runner.config import Standard
+from npuvet.runner.diagnoser import Detective
+from npuvet.runner.trial import Trial
 from npuvet.suites.catalog import suite_cases
 from tests.programs import device
 

@@ -11,10 +11,10 @@ from npuvet import NpuvetError, formats
 from npuvet.formats import reading
 from npuvet.formats.model import InexpressibleError
 from npuvet.formats.steps import Plan
-from npuvet.jobs.check.answer import Rigour
-from npuvet.jobs.check.oracle import Oracle
-from npuvet.jobs.check.sweep import Sweep
 from npuvet.precision import Arithmetic
+from npuvet.reference.answer import Rigour
+from npuvet.reference.reference_pass import Sweep
+from npuvet.reference.runtimes import Oracle
 from npuvet.suites.catalog import suite_cases
 from tests import networks
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from npuvet import Mismatch, NpuvetError, Verdict
-from npuvet.jobs.saved import read_run
 from npuvet.judge.run import Group
-from npuvet.reports.records import result_record
+from npuvet.store.reading import read_run
+from npuvet.store.records import result_record
 from tests.saved_runs import EXPLANATION, layer, result, save, whole
 
 MISMATCH = Mismatch(

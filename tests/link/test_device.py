@@ -3,8 +3,8 @@
 import pytest
 
 from npuvet import NpuvetError, Verdict
-from npuvet.jobs.standard import Standard
-from npuvet.jobs.trial import Trial
+from npuvet.runner.config import Standard
+from npuvet.runner.trial import Trial
 from npuvet.suites.catalog import find_case
 from tests.programs import dense, device
 

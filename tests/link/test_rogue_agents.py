@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import npuvet
 from npuvet.device import wire
-from npuvet.jobs.standard import Standard
-from npuvet.jobs.trial import Trial
 from npuvet.link import process
+from npuvet.runner.config import Standard
+from npuvet.runner.trial import Trial
 from npuvet.suites.catalog import find_case
 from tests.programs import dense, device, marked_processes
 

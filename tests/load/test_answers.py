@@ -7,10 +7,10 @@ import pytest
 
 from npuvet import Criteria, Inputs, Verdict
 from npuvet.device.load.answers import Answers, Leeway, Turn
-from npuvet.jobs.check.yardstick import Ruling
-from npuvet.jobs.load.opening import Opening
+from npuvet.jobs.load.first_run import Opening
 from npuvet.jobs.load.workload import Workshop, sole_candidate
 from npuvet.jobs.models import Opener
+from npuvet.judge.comparators import Ruling
 from npuvet.judge.load import Kind
 from npuvet.link.site import Site
 from tests import networks

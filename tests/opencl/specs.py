@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 from npuvet import Criteria
-from npuvet.jobs.detective import Detective
-from npuvet.jobs.standard import Standard
-from npuvet.jobs.trial import Trial
 from npuvet.link.spec import TargetSpec
+from npuvet.runner.config import Standard
+from npuvet.runner.diagnoser import Detective
+from npuvet.runner.trial import Trial
 from npuvet.suites.catalog import find_case
 
 HERE = Path(__file__).parent

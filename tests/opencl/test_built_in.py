@@ -7,7 +7,7 @@ import pytest
 import npuvet
 from npuvet import NpuvetError, Selection, Verdict
 from npuvet.device.opencl.plan import Plan
-from npuvet.jobs.trial import Trial
+from npuvet.runner.trial import Trial
 from npuvet.suites.catalog import find_case
 from tests.opencl.specs import shape, standard_of, tried
 from tests.programs import device

@@ -9,8 +9,8 @@ import pytest
 
 import npuvet
 from npuvet import NpuvetError, Selection, Verdict
-from npuvet.jobs.shrinker import Shrinker
-from npuvet.jobs.watch import Watch
+from npuvet.runner.health_check import Watch
+from npuvet.runner.shrinker import Shrinker
 from npuvet.suites.catalog import find_case
 from tests import programs
 from tests.opencl.specs import EXAMPLES, HERE, faulty, shape, standard_of, tried, written

@@ -7,10 +7,10 @@ import pytest
 
 import npuvet
 from npuvet import NpuvetError
+from npuvet.compilers.kernel.expression import Expression
+from npuvet.compilers.kernel.spec import OPS, Spec
 from npuvet.formats.opencl.layout import Pattern
-from npuvet.jobs.kernel.expression import Expression
-from npuvet.jobs.kernel.spec import OPS, Spec
-from npuvet.jobs.trial import Trial
+from npuvet.runner.trial import Trial
 from npuvet.suites.catalog import find_case
 from tests.opencl.specs import EXAMPLES, faulty, shape, standard_of, written
 

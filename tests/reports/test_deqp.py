@@ -4,7 +4,7 @@ import pytest
 
 from npuvet import NpuvetError, Verdict
 from npuvet.judge.verdict import FAILURES
-from npuvet.reports import deqp
+from npuvet.store import deqp
 
 
 @pytest.fixture

@@ -5,15 +5,15 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from npuvet.formats import reading
-from npuvet.jobs.check.answer import NOISY_RUNS, Rigour
-from npuvet.jobs.check.oracle import Oracle
 from npuvet.jobs.check.whole_trial import WholeTrial
-from npuvet.jobs.inputs.options import Inputs
-from npuvet.jobs.matching import connection_for
-from npuvet.jobs.source import Source
 from npuvet.judge import compare
 from npuvet.link.device import Device
+from npuvet.link.matching import connection_for
 from npuvet.link.site import Site
+from npuvet.reference.answer import NOISY_RUNS, Rigour
+from npuvet.reference.inputs.options import Inputs
+from npuvet.reference.runtimes import Oracle
+from npuvet.reference.source import Source
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import pytest
 
 from npuvet.errors import NpuvetError
 from npuvet.formats.network import Edge
-from npuvet.jobs.source.layout import Layout
-from npuvet.jobs.source.matching import Matching, wishes
-from npuvet.jobs.source.pair import End
+from npuvet.reference.source.layout import Layout
+from npuvet.reference.source.matching import Matching, wishes
+from npuvet.reference.source.pair import End
 
 
 class Model:

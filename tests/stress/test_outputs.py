@@ -7,8 +7,8 @@ import os
 import pytest
 
 from npuvet import Inputs, check_models
-from npuvet.jobs.journal import RunAbandonedError
-from npuvet.reports import folder
+from npuvet.store import folder
+from npuvet.store.recorder import RunAbandonedError
 from tests.programs import dense, journal
 from tests.stress.forks import full_disk, npuvet, unprivileged
 

@@ -13,9 +13,9 @@ from PIL import Image
 
 from npuvet import Inputs, NpuvetError, Selection, run_ops, write_report
 from npuvet.formats import reading
-from npuvet.jobs.cache import Cache
-from npuvet.jobs.inputs import loading
 from npuvet.precision import Arithmetic
+from npuvet.reference.inputs import loading
+from npuvet.runner.cache import Cache
 from npuvet.suites.catalog import find_case
 from tests import networks
 from tests.nbg import writer as nbg

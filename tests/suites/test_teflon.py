@@ -13,9 +13,9 @@ from npuvet.ops.summation import DOUBLE
 from npuvet.ops.window import Padding, Slide
 from npuvet.precision import Arithmetic
 from npuvet.suites import teflon
+from npuvet.suites.built_case import Problem
 from npuvet.suites.catalog import find_case
 from npuvet.suites.folding import Fold, FoldedProblem
-from npuvet.suites.problem import Problem
 
 
 def name(family, size, kernel, stride, same, channels="input_channels_32_output_channels_1"):

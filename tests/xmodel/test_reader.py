@@ -13,7 +13,7 @@ from npuvet.errors import NpuvetError
 from npuvet.formats.compiled import NotExactError
 from npuvet.formats.network import MalformedError
 from npuvet.formats.xmodel.reader import XModel
-from npuvet.jobs.matching import sole_part
+from npuvet.link.matching import sole_part
 from npuvet.reports import inspection
 from tests.xmodel import models
 from tests.xmodel.writer import Subgraph, encode

@@ -66,8 +66,8 @@ def bench(
       npuvet bench model.tflite -t xnnpack -t delegate:path=libteflon.so
     """
     from npuvet.reports.load_terminal import LoadReport
-    from npuvet.reports.records import bench_record
     from npuvet.reports.terminal import plain_console
+    from npuvet.store.records import bench_record
 
     inputs = model_options.inputs(files, shapes, mean, std, count, seed)
     criteria = npuvet.Criteria(

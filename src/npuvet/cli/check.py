@@ -52,8 +52,8 @@ def check(
     Example:
       npuvet check model.tflite -t delegate:path=libteflon.so --out checked
     """
-    from npuvet.reports.records import check_record
     from npuvet.reports.terminal import TerminalReport, plain_console
+    from npuvet.store.records import check_record
 
     inputs = model_options.inputs(files, shapes, mean, std, count, seed)
     criteria = npuvet.Criteria(

@@ -30,7 +30,7 @@ def conform(
     """
     from npuvet.judge.verdict import FAILURES
     from npuvet.reports.check import details
-    from npuvet.reports.records import result_record
+    from npuvet.store.records import result_record
 
     found = npuvet.conform(
         target,

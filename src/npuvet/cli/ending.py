@@ -20,7 +20,7 @@ def see_through(
     untested: Callable[[AnyRun], str],
 ) -> NoReturn:
     """A job that was cut short is reported too. `untested` gives the error for exit status 2."""
-    from npuvet.jobs.journal import RunAbandonedError, RunInterrupted
+    from npuvet.store.recorder import RunAbandonedError, RunInterrupted
 
     trouble: BaseException | None = None
     try:

@@ -65,8 +65,8 @@ _take_the_options_of_ops()
 
 
 def _with_spec(target: str, spec: Path, oclgrind: bool) -> str:
-    from npuvet.jobs.standard import COMMA
     from npuvet.link.spec import TargetSpec
+    from npuvet.runner.config import COMMA
 
     device = TargetSpec.parse(target)
     if device.name != "opencl":

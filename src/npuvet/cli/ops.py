@@ -75,8 +75,8 @@ def ops(
     Example:
       npuvet ops --target delegate:path=libteflon.so -k conv2d/int8
     """
-    from npuvet.reports.records import run_record
     from npuvet.reports.terminal import TerminalReport, plain_console
+    from npuvet.store.records import run_record
 
     selection = npuvet.Selection(
         ids=ids or (), suite=suite, pattern=pattern, shard=_shard(shard), seed=seed

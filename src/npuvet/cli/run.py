@@ -46,6 +46,7 @@ def run(
     Example:
       npuvet run mobilenet.tflite --input cat.jpg --labels labels.txt
     """
+    from npuvet.files import require_empty
     from npuvet.reports import outputs, scores
     from npuvet.reports.load import counter
 
@@ -55,7 +56,7 @@ def run(
         raise NpuvetError("--text needs an --out folder to write to.")
     names = scores.Labels.read(labels) if labels else None
     if out:
-        outputs.require_empty(out)
+        require_empty(out)
     inputs = model_options.inputs(files, shapes, mean, std, count)
     try:
         inference = npuvet.run_model(

@@ -39,7 +39,7 @@ def shrink(
     """
     from npuvet.jobs.shrink import ShrinkInterrupted
     from npuvet.reports.notices import on_board
-    from npuvet.reports.records import result_record
+    from npuvet.store.records import result_record
 
     try:
         shrunk = npuvet.shrink_case(

@@ -62,8 +62,8 @@ def soak(
       npuvet soak model.tflite -t delegate:path=libteflon.so --duration 8h
     """
     from npuvet.reports.load_terminal import LoadReport
-    from npuvet.reports.records import soak_record
     from npuvet.reports.terminal import plain_console
+    from npuvet.store.records import soak_record
 
     inputs = model_options.inputs(files, shapes, mean, std, count, seed)
     criteria = npuvet.Criteria(precision=precision, tolerance=tolerance, no_fallback=no_fallback)

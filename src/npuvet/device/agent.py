@@ -19,7 +19,7 @@ from .target import MisconductError, RefusedError, Session, Target, UnavailableE
 from .targets import built_in
 
 if TYPE_CHECKING:
-    from .load.crew import Crew
+    from .load.server import Crew
     from .load.worker import Worker
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
@@ -59,7 +59,7 @@ class _Agent:
         self._target = self._crew = None
 
     def _hired(self) -> Crew:
-        from .load.crew import Crew  # which most agents need not spend time on
+        from .load.server import Crew  # which most agents need not spend time on
 
         self._crew = self._crew or Crew(self._floor)
         return self._crew

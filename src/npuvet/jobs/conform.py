@@ -7,15 +7,16 @@ import itertools
 from collections.abc import Iterator
 
 from npuvet.errors import NpuvetError
-from npuvet.jobs.criteria import Criteria, StrPath
-from npuvet.jobs.lab import Lab, sole_site
+from npuvet.files import StrPath
 from npuvet.jobs.load.soak import soak_models
 from npuvet.jobs.load.stress import Stress
-from npuvet.jobs.standard import Standard
-from npuvet.jobs.trial import Trial
+from npuvet.judge.criteria import Criteria
 from npuvet.judge.verdict import FAILURES, UNTESTED, Result, Verdict
 from npuvet.link.device import Connection, Device
+from npuvet.link.lab import Lab, sole_site
 from npuvet.link.spec import TargetSpec
+from npuvet.runner.config import Standard
+from npuvet.runner.trial import Trial
 from npuvet.suites.catalog import find_case
 
 _TYPES = ("float32", "int8", "uint8")

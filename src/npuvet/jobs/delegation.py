@@ -6,8 +6,8 @@ import contextlib
 from collections import Counter
 
 from npuvet.formats.compiled import ModelFile
-from npuvet.jobs.matching import connection_for, sole_part
 from npuvet.link.device import Device, Ending
+from npuvet.link.matching import connection_for, sole_part
 from npuvet.link.site import Site
 from npuvet.reports.inspection import Delegation
 

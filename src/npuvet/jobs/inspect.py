@@ -8,13 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled
 from npuvet.formats.network import Edge, Network
-from npuvet.jobs.criteria import StrPath
-from npuvet.jobs.inputs.options import chosen_shapes
-from npuvet.jobs.lab import Lab, sole_site
-from npuvet.jobs.models import Opener, Reference
+from npuvet.jobs.models import Opener
+from npuvet.link.lab import Lab, sole_site
 from npuvet.link.site import TIMEOUT
+from npuvet.reference.inputs.options import chosen_shapes
+from npuvet.reference.source_file import Reference
 from npuvet.reports.inspection import Inspection, TensorInfo
 from npuvet.tensor import Shape
 

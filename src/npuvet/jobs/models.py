@@ -1,39 +1,23 @@
-"""Opens the MODEL of any command, and the source that a compiled one is judged by."""
+"""Finds and opens the MODEL of any command."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from npuvet.errors import NpuvetError
-from npuvet.formats import reading
+from npuvet.files import StrPath
+from npuvet.formats import COMPILED, FORMATS, reading
 from npuvet.formats.compiled import Compiled, ModelFile
-from npuvet.jobs.criteria import StrPath
+from npuvet.judge.ids import quoted
 from npuvet.link.site import Site
+from npuvet.reference.source_file import Reference
 
 if TYPE_CHECKING:  # C and the link are imported where needed, so that `inspect` starts fast
     from npuvet.formats.c.network import CNetwork
-
-
-@dataclass(frozen=True)
-class Reference:
-    source: StrPath
-    """The model that was compiled: a .tflite, an .onnx or a quantized .xmodel."""
-    _: KW_ONLY
-    matches: Mapping[str, str] = field(default_factory=dict)
-    """The source's tensor for a compiled one, each by name or number, where that is ambiguous."""
-    bits: int | None = None
-    """To which a float source was quantized, if the compiled inputs and outputs do not show it."""
-
-    @cached_property
-    def model(self) -> ModelFile:
-        model = reading.read_any(Path(self.source))
-        if isinstance(model, Compiled) and not model.is_source:
-            raise NpuvetError(f"{self.source} is compiled. --reference takes {model.sources}.")
-        return model
 
 
 @dataclass(frozen=True)
@@ -61,7 +45,7 @@ class Opener:
 
     def open_c(self, path: Path, includes: Sequence[Path] = ()) -> CNetwork:
         """Builds a folder of C sources, or a shared library, for the target."""
-        from npuvet.jobs.c.opening import open_network
+        from npuvet.compilers.c.opening import open_network
         from npuvet.link.device import Connection
         from npuvet.link.spec import TargetSpec
 
@@ -73,3 +57,40 @@ class Opener:
         reading.require_size(path)
         source = self.reference.model if self.reference else None
         return open_network(path, Connection(spec, self.site, self.timeout), source, includes)
+
+
+def find_models(paths: Sequence[StrPath], opener: Opener) -> dict[str, Path]:
+    """The files by name: their path from the folder given, or as much as tells them apart."""
+    found: dict[Path, tuple[Path, int]] = {}
+    for path in map(Path, paths):
+        files = [path]
+        if path.is_dir() and not opener.is_model(path):
+            files = _models_in(path, opener)
+        for file in files:
+            depth = len(file.relative_to(path).parts) or 1
+            found.setdefault(Path(os.path.abspath(file)), (file, depth))
+    for more in range(max((len(whole.parts) for whole in found), default=1)):
+        named = {
+            "/".join(map(quoted, whole.parts[1:][-depth - more :])): file
+            for whole, (file, depth) in found.items()
+        }
+        if len(named) == len(found):
+            break
+    return named
+
+
+def _models_in(folder: Path, opener: Opener) -> list[Path]:
+    """Compiled models lie beside their sources, so only one of the two kinds is taken."""
+    from npuvet.link.spec import TargetSpec
+
+    plain = [f".{name}" for name in FORMATS]
+    compiled = [suffix for suffixes in COMPILED.values() for suffix in suffixes]
+    kinds: list[Sequence[str]] = [compiled] if opener.reference else [plain, compiled]
+    if opener.target:
+        kinds = [COMPILED.get(TargetSpec.parse(opener.target).format, plain)]
+    shown = [x for x in folder.rglob("*") if all(p[0] != "." for p in x.relative_to(folder).parts)]
+    for suffixes in kinds:
+        if files := sorted(x for x in shown if x.suffix.lower() in suffixes):
+            return files
+    wanted = " or ".join(suffix for suffixes in kinds for suffix in suffixes)
+    raise NpuvetError(f"{folder} holds no file that ends in {wanted}.")

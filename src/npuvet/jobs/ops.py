@@ -14,20 +14,21 @@ from typing import Any
 
 from npuvet import formats
 from npuvet.errors import NpuvetError
-from npuvet.jobs.cache import DEFAULT_MEGABYTES, Cache
-from npuvet.jobs.cluster import Cluster
-from npuvet.jobs.criteria import Criteria, StrPath
-from npuvet.jobs.journal import Journal, digest, read_expectations, require_folder
-from npuvet.jobs.lab import Lab, sites
-from npuvet.jobs.pool import Pool
+from npuvet.files import StrPath
 from npuvet.jobs.selection import Cases, Selection
-from npuvet.jobs.standard import Standard
 from npuvet.judge import rounding
+from npuvet.judge.case_groups import groups
+from npuvet.judge.criteria import Criteria
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.link.device import Connection
+from npuvet.link.lab import Lab, sites
 from npuvet.link.spec import TargetSpec
-from npuvet.reports.groups import groups
+from npuvet.runner.cache import DEFAULT_MEGABYTES, Cache
+from npuvet.runner.cluster import Cluster
+from npuvet.runner.config import Standard
+from npuvet.runner.worker_pool import Pool
+from npuvet.store.recorder import Journal, digest, read_expectations, require_folder
 from npuvet.version import __version__
 
 MOST_JOBS = 256
@@ -83,14 +84,15 @@ def run_ops(
         total = None if duration else len(cases.chosen)
         stream = cases.until(started + duration) if duration else iter(cases.chosen)
         settings = _settings(connection, selection, cases) if out is not None else {}
-        journal = Journal(out, settings, standard, expectations, resume=resume)
+        precision = standard.arithmetic.precision
+        journal = Journal(out, settings, precision, standard.tolerance, expectations, resume=resume)
         stack.enter_context(journal)
         earlier = journal.earlier
         environment = pool.start(standard, expectations, _witness(earlier))
 
         run = Run(
             target=str(connection.target),
-            precision=standard.arithmetic.precision.value,
+            precision=precision.value,
             tolerance=standard.tolerance,
             versions={"npuvet": __version__, **environment.versions},
             results=[],

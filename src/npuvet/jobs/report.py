@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
-from npuvet.jobs.criteria import StrPath
-from npuvet.jobs.saved import read_run
+from npuvet.files import StrPath
 from npuvet.judge.changes import changes
+from npuvet.judge.saved_run import SavedRun
 from npuvet.reports.comparison import Comparison
-from npuvet.reports.folder import JOURNAL, MANIFEST, SUMMARY, TRACKS
 from npuvet.reports.page.render import comparison_page, run_page
-from npuvet.reports.saved import SavedRun
+from npuvet.store.folder import JOURNAL, MANIFEST, SUMMARY, TRACKS
+from npuvet.store.reading import read_run
 
 
 @dataclass(frozen=True)

@@ -8,23 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from npuvet.errors import NpuvetError
+from npuvet.errors import DeviceError, NpuvetError
+from npuvet.files import StrPath
 from npuvet.formats.network import Edge, unique_names
-from npuvet.jobs.criteria import StrPath
-from npuvet.jobs.execution import execute
-from npuvet.jobs.inputs import loading
-from npuvet.jobs.inputs.options import Inputs, require_plain
-from npuvet.jobs.lab import Lab, sole_site
-from npuvet.jobs.matching import connection_for, require_shapes, sole_part
-from npuvet.jobs.models import Opener, Reference
+from npuvet.jobs.models import Opener
 from npuvet.link.device import Connection, Device, Ending
+from npuvet.link.execution import execute
+from npuvet.link.lab import Lab, sole_site
+from npuvet.link.matching import connection_for, require_shapes, sole_part
+from npuvet.reference.inputs import loading
+from npuvet.reference.inputs.options import Inputs, require_plain
+from npuvet.reference.source_file import Reference
 from npuvet.reports.outputs import Inference, Outputs
 from npuvet.tensor import Array
 from npuvet.version import __version__
-
-
-class DeviceError(Exception):
-    """The target took a model, and then gave an error, crashed or hung."""
 
 
 def run_model(

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from npuvet.errors import NpuvetError
-from npuvet.jobs.criteria import Criteria
-from npuvet.jobs.standard import Standard
+from npuvet.judge.criteria import Criteria
 from npuvet.judge.expectations import Baseline, id_pattern
 from npuvet.link.spec import TargetSpec
+from npuvet.runner.config import Standard
 from npuvet.suites.case import Case
 from npuvet.suites.catalog import find_case, suite_cases
 

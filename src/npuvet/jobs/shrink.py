@@ -6,24 +6,22 @@ import contextlib
 import math
 import os
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from npuvet.errors import NpuvetError
-from npuvet.jobs import reproducer
-from npuvet.jobs.check import revisiting
-from npuvet.jobs.computing import computing
-from npuvet.jobs.criteria import Criteria, StrPath
-from npuvet.jobs.detective import explained
-from npuvet.jobs.lab import Lab, sole_site
-from npuvet.jobs.shrinker import Failure, Shrinker
-from npuvet.jobs.standard import Standard
-from npuvet.jobs.watch import DeviceLostError, Watch
-from npuvet.judge.diagnosis import explain
+from npuvet.errors import DeviceLostError, NpuvetError
+from npuvet.files import StrPath, require_empty
+from npuvet.jobs import culprit_cases
+from npuvet.judge.criteria import Criteria
 from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection, Device
+from npuvet.link.lab import Lab, sole_site
 from npuvet.link.spec import TargetSpec
-from npuvet.reports.outputs import require_empty
+from npuvet.reference.computing import computing
+from npuvet.runner import reproducer
+from npuvet.runner.config import Standard
+from npuvet.runner.health_check import Watch
+from npuvet.runner.shrinker import Shrinker, told
 from npuvet.suites.catalog import find_case
 
 SECONDS = 60
@@ -69,7 +67,7 @@ def shrink_case(
         raise NpuvetError("a time budget must be above 0.")
     if out is not None:
         require_empty(Path(out))
-    saved = revisiting.load(Path(name)) if os.path.exists(name) else None
+    saved = culprit_cases.load(Path(name)) if os.path.exists(name) else None
     given = None if saved else find_case(name)
     spec = TargetSpec.for_model(target, saved.format) if saved else TargetSpec.for_cases(target)
     connection = Connection(spec, sole_site(python, lab), timeout)
@@ -117,13 +115,3 @@ def shrink_case(
     if interrupted:
         raise ShrinkInterrupted(shrunk)
     return shrunk
-
-
-def told(failure: Failure) -> Failure:
-    """With every known fault tried on it, as `ops` would."""
-    found = failure.result.explanation
-    if found is None or not found.is_partial:
-        return failure
-    plain = failure.result.diagnosis.removesuffix(f"\n{explain.describe(found)}")
-    result = replace(failure.result, diagnosis=plain)
-    return Failure(failure.trial, explained(result, explain.explain(failure.trial.evidence())))

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from npuvet.errors import NpuvetError
-from npuvet.jobs.criteria import StrPath
+from npuvet.files import StrPath
 from npuvet.link import simulator
 
 _SDK = "acuitylib/vsi_sdk.tar.gz"

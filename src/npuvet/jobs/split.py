@@ -6,15 +6,13 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from npuvet.files import StrPath, drafted, require_empty
 from npuvet.formats import reading
-from npuvet.formats.drafts import drafted
-from npuvet.jobs.check import subject
-from npuvet.jobs.check.answer import Rigour, alone
-from npuvet.jobs.check.oracle import Oracle
-from npuvet.jobs.check.sweep import Sweep
-from npuvet.jobs.criteria import StrPath
-from npuvet.jobs.inputs.options import Inputs, require_plain
-from npuvet.reports.outputs import require_empty
+from npuvet.reference import preparation
+from npuvet.reference.answer import Rigour, alone
+from npuvet.reference.inputs.options import Inputs, require_plain
+from npuvet.reference.reference_pass import Sweep
+from npuvet.reference.runtimes import Oracle
 
 
 def split_model(
@@ -27,7 +25,7 @@ def split_model(
     require_empty(folder)
     with drafted(folder) as draft, contextlib.closing(Oracle()) as oracle:
         # One run tells the shapes that the file does not.
-        model = subject.prepare("", network, Inputs(shapes=shapes or {}, count=2), oracle)
+        model = preparation.prepare("", network, Inputs(shapes=shapes or {}, count=2), oracle)
         for answer in Sweep(model.plan, model.samples, Rigour(), oracle):
             step, plain = answer.step, {x: runs[0] for x, runs in answer.operands.items()}
             if len(plain) == len(step.inputs):

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from npuvet.errors import NpuvetError
-from npuvet.jobs.criteria import StrPath
-from npuvet.jobs.lab import Lab, sole_site
+from npuvet.files import StrPath
 from npuvet.link.device import Connection, Device, LinkLostError
+from npuvet.link.lab import Lab, sole_site
 from npuvet.link.spec import TargetSpec, names, usage
 
 

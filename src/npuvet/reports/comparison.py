@@ -11,8 +11,8 @@ from npuvet.judge.changes import REGRESSIONS, Change, Changes, Kind
 from npuvet.judge.check import is_wrong
 from npuvet.judge.load import Load
 from npuvet.judge.run import Run
+from npuvet.judge.saved_run import Manifest, SavedRun
 from npuvet.reports.load import figure
-from npuvet.reports.saved import Manifest, SavedRun
 
 TITLES = {
     Kind.BROKE: "broke",

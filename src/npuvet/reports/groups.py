@@ -2,34 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from npuvet.judge import grouping
 from npuvet.judge.rounding import SCHEMES
 from npuvet.judge.run import Group, Run
 from npuvet.judge.verdict import FAILURES, Result, Verdict
 from npuvet.reports.notices import on_board, only_there
-from npuvet.suites.catalog import find_case
-from npuvet.suites.features import features
 
 _LOG_LINES, _FEW_LOG_LINES = 6, 3  # wrong values speak for themselves
 _NAMED = 5  # cases of a group that is no failure, such as of new passes
 _TELLING = 3  # schemes; if more are left, the cases were too few to tell
 _FIXED = "the baseline expects a failure, and they pass"
-
-
-def groups(results: Sequence[Result]) -> list[Group]:
-    return grouping.groups(results, _facts)
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def _facts(case_id: str) -> grouping.Facts:
-    case = find_case(case_id)
-    layer = case.layer
-    return grouping.Facts(features(case.op, layer, case.recipe), layer.work, case.is_block)
 
 
 def group_lines(

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from npuvet.errors import NpuvetError
+from npuvet.files import drafted
 from npuvet.formats import tensor_files
-from npuvet.formats.drafts import drafted
 from npuvet.reports.text import printable
 from npuvet.tensor import Array
 
@@ -34,11 +33,6 @@ class Inference:
     outputs: Sequence[Outputs]
     counters: Mapping[str, float] = field(default_factory=dict)
     """What the device itself measured of a run."""
-
-
-def require_empty(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise NpuvetError(f"{folder} already holds something. Use another --out.")
 
 
 def write(inference: Inference, folder: Path, *, as_text: bool) -> list[Path]:

@@ -13,8 +13,8 @@ from npuvet.ops.activation import Activation, FusedOp
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.space import Data
 from npuvet.suites import fitting, patterns
+from npuvet.suites.built_case import Problem
 from npuvet.suites.draw import Draw
-from npuvet.suites.problem import Problem
 from npuvet.suites.ranges import Ranges
 from npuvet.suites.recipe import Recipe, Zero
 from npuvet.tensor import UNQUANTIZED, Array, DType, Quantization, Shape, Tensor

@@ -14,7 +14,7 @@ from npuvet.ops.function import FunctionLayer
 from npuvet.ops.layer import MOST_ACTIVATIONS, Layer
 from npuvet.suites import words
 from npuvet.suites.builder import build
-from npuvet.suites.problem import Problem
+from npuvet.suites.built_case import Problem
 from npuvet.suites.recipe import Recipe
 
 MOST_RUN_VALUES = 2 * MOST_ACTIVATIONS

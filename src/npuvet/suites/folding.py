@@ -18,7 +18,7 @@ from npuvet.bounds import Bounds
 from npuvet.ops import reference
 from npuvet.ops.window import Slide
 from npuvet.precision import Arithmetic
-from npuvet.suites.problem import Problem
+from npuvet.suites.built_case import Problem
 from npuvet.tensor import Array
 
 # Outputs along a side of a tile. With fewer, one channel has too few values to show a small fault.

@@ -15,10 +15,10 @@ from npuvet.ops.layer import Layer
 from npuvet.ops.space import Data
 from npuvet.ops.window import Padding
 from npuvet.suites.builder import GraphBuilder, build
+from npuvet.suites.built_case import Problem
 from npuvet.suites.case import LayerCase
 from npuvet.suites.draw import Draw
 from npuvet.suites.folding import FoldedProblem, cheapest_folds
-from npuvet.suites.problem import Problem
 from npuvet.suites.recipe import Recipe, runs_for
 from npuvet.tensor import DType, Tensor
 

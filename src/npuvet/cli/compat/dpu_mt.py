@@ -37,9 +37,9 @@ def dpu_mt(
     Example:
       SLEEP_MS=10000 npuvet compat dpu-mt resnet50.xmodel k_0 4
     """
-    from npuvet.jobs import dpu
-    from npuvet.jobs.lab import sole_site
+    from npuvet.jobs.compat import dpu
     from npuvet.jobs.models import Opener
+    from npuvet.link.lab import sole_site
     from npuvet.reports.load import progress_line
     from npuvet.reports.load_terminal import LoadReport
     from npuvet.reports.terminal import plain_console

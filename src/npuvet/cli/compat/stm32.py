@@ -39,10 +39,10 @@ def stm32(
     Example:
       IMAGE_PATH=images BUILD_PATH=build npuvet compat stm32 mnist_gen
     """
-    from npuvet.jobs import stm32 as job
-    from npuvet.jobs.lab import sole_site
-    from npuvet.jobs.matching import connection_for
+    from npuvet.jobs.compat import stm32 as job
     from npuvet.jobs.models import Opener
+    from npuvet.link.lab import sole_site
+    from npuvet.link.matching import connection_for
 
     if model is None or images is None or build is None:
         given = {"MODEL_PATH": model, "IMAGE_PATH": images, "BUILD_PATH": build}

@@ -57,10 +57,10 @@ def teflon(
     Example:
       TEFLON_TEST_DELEGATE=libteflon.so npuvet compat teflon
     """
-    from npuvet.jobs import teflon as job
-    from npuvet.jobs.lab import sole_site
-    from npuvet.jobs.watch import DeviceLostError
+    from npuvet.errors import DeviceLostError
+    from npuvet.jobs.compat import teflon as job
     from npuvet.judge.verdict import UNTESTED, Verdict
+    from npuvet.link.lab import sole_site
     from npuvet.link.spec import TargetSpec
 
     words = [word for word in words or () if not word.startswith(_COSMETIC)]

@@ -8,21 +8,21 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled
-from npuvet.jobs.check.measuring import Measure
-from npuvet.jobs.check.rig import Rig
 from npuvet.jobs.check.whole_trial import WholeTrial
-from npuvet.jobs.check.yardstick import Pooled, Ruling
-from npuvet.jobs.criteria import StrPath
-from npuvet.jobs.examiner import settled
-from npuvet.jobs.execution import execute
-from npuvet.jobs.inputs import loading
-from npuvet.jobs.standard import broken
-from npuvet.jobs.watch import Triable
 from npuvet.judge.check import EXPECT, NO_REFERENCE, ONE_INPUT, WHOLE
+from npuvet.judge.comparators import Pooled, Ruling
 from npuvet.judge.spread import Spread
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.link.device import Device, Outcome
+from npuvet.link.execution import execute
+from npuvet.reference.inputs import loading
+from npuvet.reference.vectors import Measure
+from npuvet.runner.config import broken
+from npuvet.runner.health_check import Triable
+from npuvet.runner.rig import Rig
+from npuvet.runner.runner import settled
 
 
 @dataclass

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 
 from npuvet.formats.network import Edge, Form
 from npuvet.formats.steps import Part, Plan, Step
-from npuvet.jobs.check.answer import NOISY_RUNS
-from npuvet.jobs.check.rig import Rig
-from npuvet.jobs.check.sweep import Sample, Sweep
 from npuvet.jobs.check.whole_trial import WholeTrial
 from npuvet.judge.verdict import FAILURES, Result
+from npuvet.reference.reference_pass import Sample, Sweep
+from npuvet.runner.rig import Rig
 
 _CUTS = 32  # that one pass of the reference serves
 _SCOUTING_CUTS = 4
@@ -75,7 +74,7 @@ def _cuts(
 
     No tensor becomes an output while an op still reads it, which could itself cause a fault.
     """
-    network, sweep = plan.network, Sweep(plan, samples, rig.rigour(NOISY_RUNS), rig.oracle)
+    network, sweep = plan.network, Sweep(plan, samples, rig.standard.rigour(), rig.oracle)
     given = {edge: Form.of(sweep.values[edge][0]) for edge in network.inputs}
     ends: dict[Edge, None] = {}
     for length, answer in enumerate(sweep, start=1):

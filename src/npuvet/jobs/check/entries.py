@@ -8,16 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
+from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled, ModelFile
 from npuvet.formats.steps import Plan
-from npuvet.jobs.check import subject
-from npuvet.jobs.criteria import StrPath
-from npuvet.jobs.inputs import sources
-from npuvet.jobs.inputs.options import Inputs, require_plain
-from npuvet.jobs.matching import connection_for, parts_of, sole_part
 from npuvet.jobs.models import Opener
 from npuvet.judge.check import EXPECT, WHOLE
+from npuvet.judge.ids import part_name, result_ids
 from npuvet.link.device import Connection
+from npuvet.link.matching import connection_for, parts_of, sole_part
+from npuvet.reference import preparation
+from npuvet.reference.inputs import sources
+from npuvet.reference.inputs.options import Inputs, require_plain
 
 
 @dataclass(frozen=True)
@@ -48,17 +49,17 @@ def list_entries(
                 parts = [sole_part(whole, opener.target)]
             for place, part in enumerate(parts):
                 require_plain(part)
-                name = subject.part_name(file_name, part)
+                name = part_name(file_name, part)
                 ids = (
                     [f"{name}/{WHOLE}"]
                     if isinstance(part, Compiled)
-                    else subject.ids(name, Plan(part))
+                    else result_ids(name, Plan(part))
                 )
                 entries[name] = Entry(
-                    subject.part_name(str(path), part) if len(parts) > 1 else str(path),
+                    part_name(str(path), part) if len(parts) > 1 else str(path),
                     connection_for(part, opener.target, opener.site, opener.timeout),
                     ids + [f"{name}/{EXPECT}"] * bool(expect),
-                    subject.fingerprint(part, inputs),
+                    preparation.fingerprint(part, inputs),
                     functools.partial(read, path, place),
                 )
                 if expect:

@@ -12,15 +12,15 @@ from npuvet.bounds import Bounds
 from npuvet.formats.meaning import Meaning, NoMeaningError
 from npuvet.formats.network import Edge
 from npuvet.formats.steps import Plan, Step
-from npuvet.jobs.check import exact
-from npuvet.jobs.check.answer import Answer, Rigour
-from npuvet.jobs.check.oracle import Oracle
-from npuvet.jobs.check.sweep import Sweep
-from npuvet.jobs.standard import Standard
 from npuvet.judge.compare import Outputs
 from npuvet.judge.diagnosis import explain
 from npuvet.judge.diagnosis.evidence import Sighting
 from npuvet.judge.verdict import Explanation, Mismatch
+from npuvet.reference import exact
+from npuvet.reference.answer import Answer, Rigour
+from npuvet.reference.reference_pass import Sweep
+from npuvet.reference.runtimes import Oracle
+from npuvet.runner.config import Standard
 from npuvet.tensor import Array
 
 _MOST_WORK = 1 << 27  # of an op on which every known fault is tried

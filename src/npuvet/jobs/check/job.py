@@ -11,23 +11,27 @@ from dataclasses import replace
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
+from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled
-from npuvet.jobs.check import compiled, culprit, measuring, subject
+from npuvet.jobs.check import compiled
 from npuvet.jobs.check.entries import list_entries
-from npuvet.jobs.check.stations import Station, Stations
-from npuvet.jobs.check.views import Views
-from npuvet.jobs.computing import computing
-from npuvet.jobs.criteria import Criteria, StrPath, read_precision
-from npuvet.jobs.inputs.options import Inputs
-from npuvet.jobs.journal import Journal, Progress, digest, read_expectations, require_folder
-from npuvet.jobs.lab import Lab, sites
-from npuvet.jobs.matching import require_shapes
-from npuvet.jobs.models import Opener, Reference
-from npuvet.jobs.standard import Standard
+from npuvet.jobs.check.model_check import Views
+from npuvet.jobs.models import Opener, find_models
 from npuvet.judge.check import Check
+from npuvet.judge.criteria import Criteria, read_precision
 from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection
+from npuvet.link.lab import Lab, sites
+from npuvet.link.matching import require_shapes
 from npuvet.precision import Arithmetic
+from npuvet.reference import preparation, vectors
+from npuvet.reference.computing import computing
+from npuvet.reference.inputs.options import Inputs
+from npuvet.reference.source_file import Reference
+from npuvet.runner.board_pool import Station, Stations
+from npuvet.runner.config import Standard
+from npuvet.store import culprit
+from npuvet.store.recorder import Journal, Progress, digest, read_expectations, require_folder
 from npuvet.version import __version__
 
 
@@ -60,7 +64,7 @@ def check_models(
         raise NpuvetError("--expect needs the --input files that those outputs came from.")
     boards = sites(python, lab)
     opener = Opener(target, reference, boards[0], timeout)
-    files = subject.find_models(paths, opener)
+    files = find_models(paths, opener)
 
     # Every file is read before any is run, so that a bad one is refused at once.
     entries = list_entries(files, opener, inputs, expect)
@@ -88,7 +92,7 @@ def check_models(
             "models_or_inputs_digest": digest(prints),
             "expect": [os.fspath(path) for path in expect],
         }
-        journal = Journal(out, settings, standard, expectations, resume=resume)
+        journal = Journal(out, settings, precision, criteria.tolerance, expectations, resume=resume)
         stack.enter_context(journal)
         earlier = {result.case: result for result in journal.earlier}
         folder = None if out is None else Path(out)
@@ -98,10 +102,12 @@ def check_models(
             done = {case: earlier[case] for case in ids[name] if case in earlier}
             rig, model = station.rigs[entry.connection], entry.read()
             if isinstance(model, Compiled):
-                measure = measuring.of_compiled(model, reference, inputs, rig.standard, rig.oracle)
+                measure = vectors.of_compiled(
+                    model, reference, inputs, rig.standard.rigour(), rig.oracle
+                )
                 yield from compiled.results(name, model, measure, rig, done, expect)
             else:
-                prepared = subject.prepare(name, model, inputs, rig.oracle)
+                prepared = preparation.prepare(name, model, inputs, rig.oracle)
                 require_shapes(rig.target, model, prepared.samples)
                 yield from Views(
                     prepared, rig, done, expect, folder if is_first else None

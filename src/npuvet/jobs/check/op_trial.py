@@ -7,17 +7,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from npuvet.formats.steps import Step
-from npuvet.jobs.check.answer import Answer, alone, defined
 from npuvet.jobs.check.explaining import explanation
-from npuvet.jobs.check.rig import Rig
-from npuvet.jobs.check.subject import Subject, op_id
-from npuvet.jobs.detective import explained
-from npuvet.jobs.execution import execute
-from npuvet.jobs.standard import broken, judged
 from npuvet.judge import compare
 from npuvet.judge.check import NO_REFERENCE
+from npuvet.judge.ids import op_id
 from npuvet.judge.verdict import Mismatch, Result, Verdict
 from npuvet.link.device import Device, Ending, Outcome
+from npuvet.link.execution import execute
+from npuvet.reference.answer import Answer, alone, defined
+from npuvet.reference.preparation import Subject
+from npuvet.runner.config import broken, judged
+from npuvet.runner.diagnoser import explained
+from npuvet.runner.rig import Rig
 
 
 def op_result(subject: Subject, step: Step, verdict: Verdict, diagnosis: str = "") -> Result:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from npuvet.jobs.check.op_trial import unjudged
-from npuvet.jobs.check.sweep import Sample
-from npuvet.jobs.execution import execute
-from npuvet.jobs.standard import broken, left_to_the_cpu
 from npuvet.judge import spread
 from npuvet.judge.verdict import Agreement, Result, Verdict
 from npuvet.link.device import Device, Outcome
+from npuvet.link.execution import execute
+from npuvet.reference.reference_pass import Sample
+from npuvet.runner.config import broken, left_to_the_cpu
 from npuvet.tensor import Array
 
 

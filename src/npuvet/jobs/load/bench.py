@@ -9,18 +9,20 @@ from pathlib import Path
 from types import MappingProxyType
 
 from npuvet.errors import NpuvetError
-from npuvet.jobs.criteria import Criteria, StrPath
-from npuvet.jobs.inputs.options import Inputs
-from npuvet.jobs.lab import Lab, sites
-from npuvet.jobs.load.conduct import KEPT, Conductor
+from npuvet.files import StrPath
+from npuvet.jobs.load.driver import KEPT, Conductor
 from npuvet.jobs.load.gate import MAX_SLOWDOWN, Gate
-from npuvet.jobs.load.team import Rules, Team
 from npuvet.jobs.load.timing import Schedule, Stopwatch, timed
+from npuvet.jobs.load.worker_group import Rules, Team
 from npuvet.jobs.load.workload import Workshop, sole_candidate
-from npuvet.jobs.models import Opener, Reference
+from npuvet.jobs.models import Opener
+from npuvet.judge.criteria import Criteria
 from npuvet.judge.load import Bench, Track
-from npuvet.link.crew import Crew
 from npuvet.link.device import Connection
+from npuvet.link.lab import Lab, sites
+from npuvet.link.load_client import Crew
+from npuvet.reference.inputs.options import Inputs
+from npuvet.reference.source_file import Reference
 
 _INPUTS = 4
 

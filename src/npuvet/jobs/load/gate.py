@@ -10,9 +10,9 @@ from pathlib import Path
 from npuvet.errors import NpuvetError
 from npuvet.jobs.load.tracks import failed
 from npuvet.jobs.load.workload import Workload
-from npuvet.jobs.saved import read_run
 from npuvet.judge.load import Bench, Timing, Track
 from npuvet.judge.verdict import Verdict
+from npuvet.store.reading import read_run
 
 MAX_SLOWDOWN = 10.0  # percent
 

@@ -6,19 +6,21 @@ import contextlib
 from collections.abc import Callable, Sequence
 
 from npuvet.errors import NpuvetError
-from npuvet.jobs.criteria import Criteria, StrPath
-from npuvet.jobs.inputs.options import Inputs
-from npuvet.jobs.lab import Lab, sites
-from npuvet.jobs.load.conduct import KEPT, Conductor
-from npuvet.jobs.load.everywhere import Everywhere
-from npuvet.jobs.load.soaking import Soaking
+from npuvet.files import StrPath
+from npuvet.jobs.load.board_soak import Soaking
+from npuvet.jobs.load.driver import KEPT, Conductor
+from npuvet.jobs.load.multi_board import Everywhere
 from npuvet.jobs.load.stress import Stress
-from npuvet.jobs.load.team import Rules, Team
+from npuvet.jobs.load.worker_group import Rules, Team
 from npuvet.jobs.load.workload import Workload, Workshop, candidates
-from npuvet.jobs.models import Opener, Reference
+from npuvet.jobs.models import Opener
+from npuvet.judge.criteria import Criteria
 from npuvet.judge.load import Soak
-from npuvet.link.crew import Crew
 from npuvet.link.device import Connection, Environment
+from npuvet.link.lab import Lab, sites
+from npuvet.link.load_client import Crew
+from npuvet.reference.inputs.options import Inputs
+from npuvet.reference.source_file import Reference
 
 
 def soak_models(

@@ -10,14 +10,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from npuvet.errors import NpuvetError
-from npuvet.jobs.load.ledger import Stretch
+from npuvet.jobs.load.stats import Stretch
 from npuvet.jobs.load.stress import require_workers, rotated
-from npuvet.jobs.load.team import Team
 from npuvet.jobs.load.tracks import track_of
+from npuvet.jobs.load.worker_group import Team
 from npuvet.judge.latency import FEWEST_ROUNDS, median_interval
 from npuvet.judge.load import Bench, Timing, Track
-from npuvet.link.crew import Pulse, WorkersLostError
 from npuvet.link.device import LinkLostError
+from npuvet.link.load_client import Pulse, WorkersLostError
 
 _ROUNDS, _THROUGHPUT_ROUNDS = 20, 5
 _LONGEST_ROUND = 2  # seconds; a long bench has more of them

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from npuvet.jobs.load.team import Team
-from npuvet.jobs.standard import left_to_the_cpu
+from npuvet.jobs.load.worker_group import Team
 from npuvet.judge.load import Track
 from npuvet.judge.verdict import FAILURES, Result, Verdict
+from npuvet.runner.config import left_to_the_cpu
 
 _SLIPS_SHOWN = 3
 

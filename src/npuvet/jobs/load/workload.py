@@ -12,23 +12,26 @@ from pathlib import Path
 
 from npuvet.device import batches
 from npuvet.errors import NpuvetError
+from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled, ModelFile
 from npuvet.formats.model import InexpressibleError
 from npuvet.formats.network import unique_names
-from npuvet.jobs.check import measuring, subject
-from npuvet.jobs.check.measuring import Measure
-from npuvet.jobs.check.oracle import Oracle
-from npuvet.jobs.check.sweep import Sample
-from npuvet.jobs.check.yardstick import Absent
-from npuvet.jobs.computing import computing
-from npuvet.jobs.criteria import Criteria, StrPath
-from npuvet.jobs.inputs.options import Inputs, require_plain
-from npuvet.jobs.matching import choice_error, connection_for, parts_of, require_shapes
-from npuvet.jobs.models import Opener, Reference
-from npuvet.jobs.standard import Standard
+from npuvet.jobs.models import Opener, find_models
+from npuvet.judge.comparators import Absent
+from npuvet.judge.criteria import Criteria
+from npuvet.judge.ids import part_name
 from npuvet.link.device import Connection, Device
+from npuvet.link.matching import choice_error, connection_for, parts_of, require_shapes
 from npuvet.link.site import Site
 from npuvet.link.spec import TargetSpec
+from npuvet.reference import vectors
+from npuvet.reference.computing import computing
+from npuvet.reference.inputs.options import Inputs, require_plain
+from npuvet.reference.reference_pass import Sample
+from npuvet.reference.runtimes import Oracle
+from npuvet.reference.source_file import Reference
+from npuvet.reference.vectors import Measure
+from npuvet.runner.config import Standard
 from npuvet.suites.case import Case
 from npuvet.suites.catalog import find_case, is_like_an_id
 
@@ -77,7 +80,7 @@ def candidates(words: Sequence[StrPath], opener: Opener) -> list[Candidate]:
         raise NpuvetError("models are given as a list of paths or case ids.")
     target, site, timeout = opener.target, opener.site, opener.timeout
     ids = [x for x in map(str, words) if not os.path.exists(x) and is_like_an_id(x)]
-    files = subject.find_models([word for word in words if str(word) not in ids], opener)
+    files = find_models([word for word in words if str(word) not in ids], opener)
     found = []
     for name, path in files.items():
         model = opener.open(path)
@@ -85,7 +88,7 @@ def candidates(words: Sequence[StrPath], opener: Opener) -> list[Candidate]:
             for part in parts_of(model, target):
                 require_plain(part)
                 connection = connection_for(part, target, site, timeout)
-                found.append(Candidate(subject.part_name(name, part), part, connection))
+                found.append(Candidate(part_name(name, part), part, connection))
         except NpuvetError as error:
             raise NpuvetError(f"{path}: {error}") from None
     for case in {case.id: case for case in map(find_case, ids)}.values():
@@ -153,10 +156,12 @@ class Workshop:
 
     def _measure(self, model: ModelFile, inputs: Inputs, standard: Standard) -> Measure:
         if not self.use_reference:
-            return Measure(measuring.samples_for(model, inputs), self._unjudged)
+            return Measure(vectors.samples_for(model, inputs), self._unjudged)
         if isinstance(model, Compiled):
-            return measuring.of_compiled(model, self.reference, inputs, standard, self.oracle)
-        return measuring.of_network(model, inputs, standard, self.oracle)
+            return vectors.of_compiled(
+                model, self.reference, inputs, standard.rigour(), self.oracle
+            )
+        return vectors.of_network(model, inputs, standard.rigour(), self.oracle)
 
     def _of_case(self, named: Candidate, case: Case, standard: Standard, runs: int) -> Workload:
         if self.inputs.files or self.inputs.shapes:
@@ -168,7 +173,7 @@ class Workshop:
             model = standard.model(case, problem.graph)
         except InexpressibleError as error:
             raise NpuvetError(f"{case.id} has no model: {error}.") from None
-        measure = measuring.of_problem(problem, model, standard)
+        measure = vectors.of_problem(problem, model, standard.rigour())
         return Workload(
             name=named.name,
             connection=named.connection,

@@ -16,6 +16,7 @@ from npuvet.judge.changes import outcome
 from npuvet.judge.check import Check
 from npuvet.judge.load import Load
 from npuvet.judge.run import Run
+from npuvet.judge.saved_run import SavedRun
 from npuvet.judge.verdict import UNTESTED, Result, Verdict
 from npuvet.reports.comparison import TITLES, Comparison, commonest_ops
 from npuvet.reports.load import bench_rows, soak_facts
@@ -24,7 +25,6 @@ from npuvet.reports.notices import notices
 from npuvet.reports.page.listing import Row, heat_record, listing
 from npuvet.reports.page.models import cards
 from npuvet.reports.page.plots import plots
-from npuvet.reports.saved import SavedRun
 from npuvet.reports.text import printable
 from npuvet.version import __version__
 

@@ -1,0 +1,1 @@
+"""Turns the user's source code into a model that a target can load."""

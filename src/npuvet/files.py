@@ -1,0 +1,58 @@
+"""Reads and writes the user's files, with errors that name the cause."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from npuvet.errors import NpuvetError
+
+StrPath = str | os.PathLike[str]
+
+_MOST_MEBIBYTES = 512  # for each file of a run: over a million results
+
+
+@contextlib.contextmanager
+def drafted(folder: Path) -> Iterator[Path]:
+    """A place to write to. What is there at the end moves into `folder`. Raises NpuvetError.
+
+    The files are written whole or not at all, so that the same command can be tried again.
+    """
+    try:
+        with contextlib.ExitStack() as unless_written:
+            if not folder.is_dir():
+                folder.mkdir(parents=True)
+                unless_written.callback(_remove_if_empty, folder)
+            with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as draft:
+                yield Path(draft)
+                for path in list(Path(draft).iterdir()):
+                    path.replace(folder / path.name)
+            unless_written.pop_all()
+    except OSError as error:
+        raise unwritable(folder, error) from None
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise NpuvetError(f"{folder} already holds something. Use another --out.")
+
+
+def content_of(path: Path) -> bytes:
+    """Of a file that a run has left. Raises OSError or NpuvetError."""
+    if path.stat().st_size > _MOST_MEBIBYTES << 20:
+        raise NpuvetError(f"{path} is past the limit of {_MOST_MEBIBYTES} MiB.")
+    if not path.is_file():  # a pipe would hang, and a device might never end
+        raise NpuvetError(f"{path} is not a plain file.")
+    return path.read_bytes()
+
+
+def unwritable(folder: Path, error: OSError, cure: str = "") -> NpuvetError:
+    if isinstance(error, FileExistsError | NotADirectoryError):
+        return NpuvetError(f"cannot write to {folder}: a file is in the way. Use another --out.")
+    return NpuvetError(f"cannot write to {folder}: {error.strerror}.{cure}")
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

@@ -1,0 +1,225 @@
+"""Takes one model through the three views."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from npuvet.files import StrPath
+from npuvet.jobs.check import context
+from npuvet.jobs.check.op_trial import OpTrial, op_result
+from npuvet.jobs.check.whole_trial import WholeTrial
+from npuvet.judge.check import EXPECT, NO_REFERENCE, ONE_INPUT, WHOLE, is_failure
+from npuvet.judge.ids import op_id
+from npuvet.judge.spread import Spread, is_in_doubt
+from npuvet.judge.verdict import Result, Verdict
+from npuvet.link.execution import execute
+from npuvet.ops import noise
+from npuvet.reference.answer import MORE_NOISY_RUNS, NOISY_RUNS, Answer
+from npuvet.reference.inputs import loading
+from npuvet.reference.preparation import Subject
+from npuvet.reference.reference_pass import Sample, Sweep, batches
+from npuvet.runner.rig import Rig
+from npuvet.store import culprit
+from npuvet.suites import stimuli
+from npuvet.tensor import Array
+
+
+class Views:
+    def __init__(
+        self,
+        subject: Subject,
+        rig: Rig,
+        earlier: Mapping[str, Result],
+        expect: Sequence[StrPath],
+        out: Path | None,
+    ) -> None:
+        self._subject, self._rig, self._expect = subject, rig, expect
+        self._folder = out and culprit.folder_for(out, subject.name)
+        self._final = dict(earlier)
+        self._suspects: Sequence[str] | None = None
+        self.whole = self._whole_trial()
+
+    def results(self) -> Iterator[Result]:
+        """Those that are not among the earlier ones, each as soon as it is final."""
+        for answer, first, is_last in self._swept(self.whole, NOISY_RUNS):
+            if op_id(self._subject.name, answer.step) not in self._final:
+                result, op_trial = self._op(answer, first)
+                if is_last or result.verdict is not Verdict.PASS:
+                    if op_trial and is_failure(result) and not self._has_culprit:
+                        result = self._save_op(result, op_trial, first)
+                    self._final[result.case] = result
+                    yield result
+        if self.whole.name not in self._final:
+            result = self._whole()
+            yield replace(result, warnings=self._warnings(self.whole, result))
+        if self._expect and f"{self._subject.name}/{EXPECT}" not in self._final:
+            yield self._against_saved(self.whole)
+
+    @property
+    def _has_culprit(self) -> bool:
+        return any(map(is_failure, self._final.values()))
+
+    def _whole_trial(self) -> WholeTrial:
+        subject, network = self._subject, self._subject.network
+        return WholeTrial(
+            name=f"{subject.name}/{WHOLE}",
+            content=network.content,
+            samples=subject.samples,
+            stateful=network.is_stateful,
+            spreads=[Spread(edge, subject.plan.step_size(edge)) for edge in network.outputs],
+            tolerance=self._rig.standard.tolerance,
+            no_fallback=self._rig.expectations.no_fallback,
+        )
+
+    def _swept(self, trial: WholeTrial, noisy_runs: int) -> Iterator[tuple[Answer, int, bool]]:
+        """Each step's answer on each batch, with the batch's start and whether it is the last.
+
+        The outputs go into the trial's spreads.
+        """
+        plan, rig, first = self._subject.plan, self._rig, 0
+        for batch in batches(plan, trial.samples, noisy_runs):
+            sweep = Sweep(
+                plan, batch, rig.standard.rigour(noisy_runs), rig.oracle, self._on_the_device
+            )
+            for answer in sweep:
+                yield answer, first, first + len(batch) == len(trial.samples)
+            doubt = sweep.gather(trial.spreads)
+            trial.doubt = trial.doubt or doubt
+            first += len(batch)
+
+    def _on_the_device(self, content: bytes, runs: Sequence[Sample]) -> Sequence[Sequence[Array]]:
+        stateful = self._subject.network.is_stateful
+        return execute(self._rig.device, content, runs, stateful=stateful, regardless=True).runs
+
+    def _op(self, answer: Answer, first: int) -> tuple[Result, OpTrial | None]:
+        subject, step = self._subject, answer.step
+        if reason := self._rig.expectations.skip_reason(op_id(subject.name, step)):
+            return op_result(subject, step, Verdict.SKIP, reason), None
+        if len(answer.operands) < len(step.inputs) or not step.outputs:
+            reason = f"it cannot be run alone, since {answer.unjudged or 'it has no output'}"
+            result = op_result(subject, step, Verdict.SKIP, reason)
+            return replace(result, reference=NO_REFERENCE if step.outputs else ""), None
+        trial = OpTrial(subject, answer, self._rig, first)
+        result = self._rig.settled(trial)
+        if result.verdict in (Verdict.FAIL, Verdict.CRASH) and not self._has_culprit:
+            # A device that goes wrong after so many models would fail whichever op came next.
+            self._rig.device.close()
+            if self._rig.watch.attempt(trial).verdict is Verdict.PASS:
+                note = (
+                    f"{result.verdict}, and pass in a fresh process: the cause is what ran before"
+                )
+                diagnosis = f"{note}\n{result.diagnosis}"
+                result = replace(result, verdict=Verdict.FLAKE, diagnosis=diagnosis)
+        # Once one op has been searched, the others are tried only for what it showed.
+        result = trial.explained(result, self._suspects)
+        if result.explanation and self._suspects is None:
+            self._suspects = result.explanation.fits
+        return result, trial
+
+    def _whole(self) -> Result:
+        rig, trial = self._rig, self.whole
+        if reason := rig.expectations.skip_reason(trial.name):
+            skipped = Result(case=trial.name, verdict=Verdict.SKIP, op=WHOLE, dtype="unknown")
+            return replace(skipped, diagnosis=reason)
+        result = rig.settled(trial)
+        if self._has_culprit:
+            return result
+        if any(map(is_in_doubt, result.agreements)):
+            trial = self.whole = self._whole_trial()
+            for _ in self._swept(trial, MORE_NOISY_RUNS):
+                pass
+            result = rig.settled(trial)
+        if is_failure(result):
+            return self._in_context(result, trial)
+        plan, few = self._subject.plan, trial.samples[: 1 if len(trial.samples) < 8 else 2]
+        if result.agreements and (hidden := context.grossly_wrong(plan, few, rig)):
+            trial = replace(trial, is_wrong_inside=True)
+            return self._in_context(rig.settled(trial), trial, hidden)
+        return result
+
+    def _in_context(
+        self, result: Result, whole: WholeTrial, known: context.Finding | None = None
+    ) -> Result:
+        plan = self._subject.plan
+        finding = context.first_wrong(plan, self._worst_batch(whole), self._rig) or known
+        if finding is None:
+            note = "no op is wrong alone, and the fault vanishes when the model is cut"
+            return replace(result, diagnosis=f"{result.diagnosis}\n{note}")
+        operation, trial = finding.step.operation, finding.trial
+        note = (
+            f"op {operation.index} ({operation.kind}) is the first that is wrong, and only after "
+            f"the ops before it. Cut there, {finding.result.diagnosis}"
+        )
+        result = replace(result, op_index=operation.index, diagnosis=f"{result.diagnosis}\n{note}")
+        if self._folder:
+            expected = list(zip(*(each.plain for each in trial.spreads), strict=True))
+            runs = {"inputs": trial.samples, "expected": expected, "actual": trial.outcome.runs}
+            outputs = [each.edge for each in trial.spreads]
+            model = finding.part, plan.network.format
+            result = culprit.save(self._folder, result, model, outputs, runs)
+        return result
+
+    def _worst_batch(self, whole: WholeTrial) -> Sequence[Sample]:
+        errors = np.zeros(len(whole.samples))
+        for number, outputs in enumerate(whole.outcome.runs):
+            pairs = zip(whole.spreads, outputs, strict=False)
+            errors[number] = sum(each.share(number, output) for each, output in pairs)
+        worst = whole.samples[int(errors.argmax())]
+        every = batches(self._subject.plan, whole.samples, NOISY_RUNS, most=32)
+        return next(batch for batch in every if any(sample is worst for sample in batch))
+
+    def _against_saved(self, whole: WholeTrial) -> Result:
+        trial = replace(whole, name=f"{self._subject.name}/{EXPECT}")
+        like = [each.plain for each in trial.spreads]
+        if trial.doubt:
+            like = list(
+                map(list, zip(*self._on_the_device(trial.content, trial.samples), strict=True))
+            )
+        if like:
+            trial.saved = loading.saved_outputs(self._expect, self._subject.network.outputs, like)
+        return self._rig.settled(trial)
+
+    def _warnings(self, trial: WholeTrial, result: Result) -> tuple[str, ...]:
+        warnings = [
+            f"Rounding alone could turn {each.output} to zeros, so its agreement says nothing."
+            for each in result.agreements
+            if each.blind and result.verdict is not Verdict.SKIP
+        ]
+        count = len(trial.samples)
+        if count == 1:
+            warnings.append(ONE_INPUT)
+        if trial.doubt:
+            return tuple(warnings)
+        answers = [[x.edge.real(x.plain[n]) for x in trial.spreads] for n in range(count)]
+        if not all(np.isfinite(output).all() for outputs in answers for output in outputs):
+            warnings.append("The reference's outputs hold NaN or infinity, which are not judged.")
+        elif count > 1 and len(stimuli.unlike(answers, enough=2)) < 2:
+            warnings.append(
+                f"All {count:,} inputs drive the model to a constant answer, which tests the whole "
+                "of it little. Give it varied, real inputs with --input."
+            )
+        return tuple(warnings)
+
+    def _save_op(self, result: Result, trial: OpTrial, first: int) -> Result:
+        if self._folder:
+            answer = trial.answer
+            expected = [
+                [
+                    noise.stored(x, b.tensor.dtype.numpy) if x.dtype == np.float64 else x
+                    for x, b in zip(*run, strict=True)
+                ]
+                for run in zip(answer.exact, answer.expected, strict=False)
+            ]
+            result = culprit.save(
+                self._folder,
+                result,
+                (trial.part, self._subject.network.format),
+                answer.step.outputs,
+                {"inputs": trial.inputs, "expected": expected, "actual": trial.outcome.runs},
+                worst=result.mismatch.run - 1 - first if result.mismatch else 0,
+            )
+        return result

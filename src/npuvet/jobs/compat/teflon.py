@@ -1,0 +1,157 @@
+"""The jobs behind `compat teflon`: one test at a time, and one model on request."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+from npuvet import formats
+from npuvet.errors import NpuvetError
+from npuvet.formats import reading
+from npuvet.jobs.check.model_check import Views
+from npuvet.judge.check import ModelResult
+from npuvet.judge.criteria import Criteria
+from npuvet.judge.expectations import Expectations
+from npuvet.judge.verdict import Result, Verdict
+from npuvet.link.device import Connection
+from npuvet.link.site import Site
+from npuvet.link.spec import TargetSpec
+from npuvet.precision import Arithmetic
+from npuvet.reference import preparation
+from npuvet.reference.computing import computing
+from npuvet.reference.inputs.options import Inputs, require_plain
+from npuvet.reports.check import model_lines
+from npuvet.runner.cache import Cache
+from npuvet.runner.config import Standard
+from npuvet.runner.rig import Rig
+from npuvet.runner.trial import Trial, result_for
+from npuvet.suites import teflon
+from npuvet.suites.catalog import find_case
+from npuvet.tensor import Array
+
+_MODEL_INPUTS = 4
+
+
+def test_names() -> list[str]:
+    return [case.id for case in teflon.by_name().values()]
+
+
+def models(data: str | None) -> dict[str, Path]:
+    """The tests of the files `models/DIR/STEM.tflite` in Mesa's folder of test data, by name."""
+    if not data:
+        return {}
+    folder = Path(data, "models")
+    if not folder.is_dir():
+        raise NpuvetError(f"TEFLON_TEST_DATA is {data}, which has no folder named models.")
+    found: dict[str, Path] = {}
+    for path in sorted(folder.glob("*/*.tflite")):
+        # GoogleTest's names have only these characters, and a dot would make a line a suite.
+        name = "Models.Op/" + re.sub("[^A-Za-z0-9]", "_", f"{path.parent.name}_{path.stem}")
+        if found.setdefault(name, path) != path:
+            raise NpuvetError(
+                f"{found[name]} and {path} would both be the test {name}. Rename one."
+            )
+    return found
+
+
+class Tester:
+    """gtest-runner does the parallel runs, the second tries and the baseline, so this does not."""
+
+    def __init__(
+        self,
+        target: TargetSpec,
+        *,
+        site: Site,
+        timeout: float,
+        tolerance: float,
+        cache: bool,
+        dump: bool,
+    ) -> None:
+        self._cache = Cache(platformdirs.user_cache_path("npuvet")) if cache else None
+        self._standard = Standard(
+            target.format,
+            Arithmetic(via_float=target.via_float),
+            Criteria(tolerance=tolerance).tolerance,
+            self._cache,
+        )
+        self._dump = dump
+        self._target, self._stack = target, contextlib.ExitStack()
+        connection = Connection(target, site, timeout)
+        self._rig = Rig.start(connection, self._standard, Expectations(), self._stack)
+        self._stack.enter_context(computing())
+
+    def test(self, name: str) -> Result:
+        case = teflon.find(name)
+        if case.impossible:
+            return result_for(case, Verdict.SKIP, case.impossible)
+        trial = Trial(case, self._standard)
+        result = self._rig.watch.attempt(trial)
+        if self._dump and trial.outcome.runs:
+            run = result.mismatch.run - 1 if result.mismatch else 0
+            nearest = [np.rint(x).astype(case.recipe.dtype.numpy) for x in trial.problem.exact(run)]
+            _dump(trial.outcome.runs[run], nearest)
+        return result
+
+    def test_model(self, path: Path) -> Result:
+        """As `npuvet check`, with all its lines for a diagnosis."""
+        started, network = time.monotonic(), reading.read(path)
+        require_plain(network)
+        if network.format != self._target.format:
+            raise NpuvetError(f"{path} is not a {self._target.format} model.")
+        model = preparation.prepare("model", network, Inputs(count=_MODEL_INPUTS), self._rig.oracle)
+        views = Views(model, self._rig, {}, (), None)
+        found = ModelResult(path=str(path), results=list(views.results()))
+        if self._dump and views.whole.outcome.runs and not views.whole.doubt:
+            _dump(views.whole.outcome.runs[0], [each.plain[0] for each in views.whole.spreads])
+        return replace(
+            found.wholes[0],
+            verdict=Verdict.FAIL if found.verdict is Verdict.FLAKE else found.verdict,
+            seconds=time.monotonic() - started,
+            diagnosis="\n".join(model_lines(found, None)),
+            log="",
+        )
+
+    def close(self) -> None:
+        self._stack.close()
+        if self._cache:
+            self._cache.trim()
+
+
+def generate_model(*arguments: int) -> None:
+    """Write ./model.tflite, from `test_teflon generate_model`'s nine numbers."""
+    size, kernel, channels, filters, stride, same, signed, depthwise, seed = arguments
+    if depthwise and (not channels or filters % channels):
+        raise NpuvetError("for a depthwise model, OUT must be a multiple of IN.")
+    words = [
+        "depthwise_conv2d" if depthwise else "conv2d",
+        "int8" if signed else "uint8",
+        f"input=1x{size}x{size}x{channels}",
+        f"kernel={kernel}x{kernel}",
+        f"stride={stride}x{stride}",
+        f"padding={'same' if same else 'valid'}",
+        f"multiplier={filters // channels}" if depthwise else f"filters={filters}",
+        f"seed={seed}",
+    ]
+    _write(
+        {"model.tflite": formats.write(find_case("/".join(words)).build().graph, "tflite").content}
+    )
+
+
+def _dump(actual: Sequence[Array], right: Sequence[Array]) -> None:
+    for prefix, arrays in (("out", actual), ("cpu-out", right)):
+        _write({f"{prefix}-{number}.bin": x.tobytes() for number, x in enumerate(arrays)})
+
+
+def _write(files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        try:
+            Path(name).write_bytes(content)
+        except OSError as error:
+            raise NpuvetError(f"cannot write {name}: {error.strerror}.") from None

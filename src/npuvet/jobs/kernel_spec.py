@@ -1,0 +1,135 @@
+"""Writes a first spec for a .cl file, from the names and types of its kernels' parameters."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from npuvet.compilers.kernel.expression import OPEN
+from npuvet.compilers.kernel.reading import at, text_of
+from npuvet.compilers.kernel.source import COMMENT
+from npuvet.compilers.kernel.spec import FORMAT, OPS, input_names
+from npuvet.device.opencl.plan import TYPES
+from npuvet.errors import NpuvetError
+from npuvet.files import StrPath
+from npuvet.ops.layer import Layer
+from npuvet.suites import design, words
+
+_ATTRIBUTE = r"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)"
+_KERNEL = re.compile(r"\b(?:__)?kernel\s+void\s+(\w+)\s*\(([^()]*)\)\s*\{")
+_IMAGE = ["N", "H", "W", "C"]
+_CASES: dict[str, dict[str, Any]] = {
+    "fully_connected": {"input": ["M", "K"], "units": "N"},
+    "batch_matmul": {"a": ["M", "K"], "b": ["K", "N"]},
+    "conv2d": {"input": _IMAGE, "kernel": [3, 3], "filters": "F"},
+    "depthwise_conv2d": {"input": _IMAGE, "kernel": [3, 3]},
+    "transposed_conv2d": {"input": _IMAGE, "kernel": [3, 3], "filters": "F"},
+    "max_pool2d": {"input": _IMAGE, "kernel": [2, 2]},
+    "average_pool2d": {"input": _IMAGE, "kernel": [2, 2]},
+    "softmax": {"input": ["M", "N"]},
+}
+
+
+def write_kernel_spec(
+    source: StrPath, *, op: str = "fully_connected", out: StrPath | None = None
+) -> Path:
+    """Write a spec to start from, beside the source unless `out` is given. It overwrites none."""
+    path, kind = Path(source), OPS.get(op.lower())
+    if kind is None:
+        raise NpuvetError(f"there is no op {op!r}. Choose from {', '.join(OPS)}.")
+    with at("the source"):
+        text = re.sub(COMMENT, " ", text_of(path, errors="replace"))
+    text = re.sub(rf"^[ \t]*#(?:\\\n|.)*|{_ATTRIBUTE}", " ", text, flags=re.MULTILINE)
+    kernels = dict(_KERNEL.findall(text))
+    if not kernels:
+        raise NpuvetError(f"{path} has no `kernel void NAME(...)`. Give the .cl file with one.")
+    spec = path.with_suffix(".toml") if out is None else Path(out)
+    name = path.name if spec.parent.resolve() == path.parent.resolve() else str(path.resolve())
+    if re.search("[\ud800-\udfff]", name):
+        raise NpuvetError(f"a spec is UTF-8, and the name {name} is not. Rename the file.")
+    try:
+        with spec.open("x", encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in _lines(name, kind, kernels))
+    except FileExistsError:
+        raise NpuvetError(f"{spec} already exists. Name another file with --out.") from None
+    except OSError as error:
+        with contextlib.suppress(OSError):  # or the part would be in the way of the next try
+            spec.unlink()
+        raise NpuvetError(f"cannot write {spec}: {error.strerror}.") from None
+    return spec
+
+
+def _lines(source: str, kind: type[Layer], kernels: Mapping[str, str]) -> Iterator[str]:
+    case = _case(kind)
+    sizes = dict.fromkeys(re.findall(r"'(\w+)'", str(list(case.values()))))
+    yield f"# Check each guess, and fill in each {OPEN}. docs/opencl.md lists every key."
+    yield from (f"format = {FORMAT}", f"source = {_toml(source)}", f'op = "{kind.name}"')
+    yield f'type = "{"float32" if "float32" in str(kind.types) else kind.types[0].value}"'
+    yield from ("includes = []", 'options = ""', "", "[case]")
+    yield from (f"{word} = {_toml(value)}" for word, value in case.items())
+    yield from ("", "[sweep]  # a size that is not listed takes every tail")
+    attributes = kind.space().attributes
+    for word in (x.name for x in dataclasses.fields(kind) if x.name not in case):
+        if word in attributes:
+            yield f"# {word} = {_toml([words.spelled(value) for value in attributes[word]])}"
+    for name, parameters in kernels.items():
+        yield from ("", "[[kernel]]", f'name = "{name}"')
+        if len(kernels) > 1:
+            yield f'when = "{OPEN}"  # the first kernel whose condition holds is run'
+        yield f'global = ["{OPEN}"]  # such as "ceil({next(reversed(sizes), "output[-1]")} / 4)"'
+        yield from ("# local = [8]", "", "[kernel.args]")
+        tensors = input_names(kind)
+        for declared in filter(None, (" ".join(x.split()) for x in parameters.split(","))):
+            parameter = re.findall(r"\w+", declared.partition("[")[0] or "_")[-1:] or ["_"]
+            if declared != "void":
+                guess = _guess(declared, parameter[0], tensors, {x.lower(): x for x in sizes})
+                if "layout" in guess:
+                    yield '# A guess: weights as [K][N]. For [N][K], write "n k -> n k".'
+                yield f"{parameter[0]} = {guess}  # {declared}"
+
+
+def _case(kind: type[Layer]) -> dict[str, Any]:
+    """The words that the op needs. Where sizes depend on each other, those of one real case."""
+    needed = [x.name for x in dataclasses.fields(kind) if x.default is dataclasses.MISSING]
+    if kind.name in _CASES:
+        return _CASES[kind.name]
+    if set(needed) <= {"input", "a", "b"} and "block" not in kind.__dataclass_fields__:
+        return {word: ["N"] for word in needed}
+    layer = design.of_op(kind, kind.types[-1], 0)[0].layer
+    changed = (word.partition("=")[0] for word in words.spell(layer))
+    values = {word: getattr(layer, word) for word in changed}
+    return {k: x if words.holds_sizes(kind, k) else words.spelled(x) for k, x in values.items()}
+
+
+def _guess(declared: str, name: str, tensors: list[str], sizes: Mapping[str, str]) -> str:
+    """Takes the tensor that it gives out of `tensors`."""
+    parts = set(declared.replace("__", " ").replace("*", " ").split()[:-1])
+    is_image = any(part.startswith("image") for part in parts)
+    if "sampler_t" in parts:
+        return '{ sampler = "clamp" }'
+    if "local" in parts:
+        return f'{{ local = "{OPEN}" }}'
+    if "*" not in declared and not is_image:
+        return f'"{sizes.get(name.lower(), OPEN)}"'
+    is_input = parts & {"const", "constant", "read_only"} or (
+        is_image and "write_only" not in parts
+    )
+    if not is_input:
+        tensor = "output"
+    elif tensors:
+        tensor = tensors.pop(tensors.index("bias") if "bias" in name and "bias" in tensors else 0)
+    else:
+        return '"NULL"'
+    is_plain = is_image or any(part.rstrip("0123456789") in TYPES for part in parts)
+    more = ', layout = "n k -> k n"' * (tensor == "weights" and "k" in sizes)
+    more += ', type = "float"' * (not is_plain)
+    return f'{{ tensor = "{tensor}"{more} }}' if more else f'"{tensor}"'
+
+
+def _toml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,133 @@
+"""Adds up what one workload's workers report, in memory that does not grow with the time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from npuvet.judge.latency import Histogram
+from npuvet.judge.load import Kind, Slip, Tally
+from npuvet.judge.timeline import Point, Timeline
+from npuvet.link.load_client import Pulse
+from npuvet.link.replies import State
+from npuvet.tensor import Array
+
+# Saves a mismatch with what the run gave and should have given, and tells the file's name.
+Keeper = Callable[[Slip, Sequence[Array], Sequence[Array]], str | None]
+
+_MOST_SLIPS = 1000
+
+
+@dataclass(frozen=True)
+class Stretch:
+    point: Point
+    bins: Sequence[tuple[int, int]]
+
+    def after(self, earlier: Stretch) -> Stretch:
+        return Stretch(self.point.after(earlier.point), [*earlier.bins, *self.bins])
+
+
+class Ledger:
+    """In a report, a worker goes by its place in `workers`, and not by the crew's number."""
+
+    def __init__(self, keeper: Keeper | None, kept: int) -> None:
+        self._keeper, self._kept = keeper, kept
+        self.workers: list[int] = []
+        self.first_runs: list[int] = []
+        self.states: dict[int, State] = {}
+        self.slips: list[Slip] = []
+        self.histogram, self.timeline = Histogram(), Timeline()
+        self._wrong_firsts = Counter[tuple[int, Kind]]()
+        self._before = 0, 0
+
+    def enrol(self, worker: int, first_runs: int) -> None:
+        self.workers.append(worker)
+        self.first_runs.append(first_runs)
+
+    def retire(self) -> None:
+        """Its workers so far are gone, and what they did still counts."""
+        for state in self.states.values():
+            state.is_running, state.busy = False, 0
+
+    def count_first(self, place: int, kind: Kind) -> None:
+        """A first output that the reference finds wrong."""
+        self._wrong_firsts[place, kind] += 1
+
+    def record(self, slip: Slip, actual: Sequence[Array], expected: Sequence[Array]) -> None:
+        if actual and self._keeper and self._kept:
+            slip, self._kept = (
+                replace(slip, saved=self._keeper(slip, actual, expected)),
+                self._kept - 1,
+            )
+        if len(self.slips) < _MOST_SLIPS:
+            self.slips.append(slip)
+
+    def absorb(
+        self, pulses: Sequence[Pulse], answers: Sequence[Sequence[Array]], start: float
+    ) -> Stretch | None:
+        """Takes in a poll. Its times count only if the caller goes on to `keep` them."""
+        pulses = [x for x in pulses if any(state.number in self.workers for state in x.workers)]
+        if not pulses:
+            return None
+        states = [state for x in pulses for state in x.workers if state.number in self.workers]
+        self.states.update((state.number, state) for state in states)
+        for found, outputs in (each for pulse in pulses for each in pulse.mismatches):
+            if found.worker in self.workers:
+                slip = msgspec.convert(found, Slip, from_attributes=True)
+                slip = replace(slip, worker=self.workers.index(slip.worker))
+                self.record(slip, outputs, answers[slip.input])
+
+        bins = [each for state in states for each in state.bins]
+        latency, end = Histogram(bins).latency(), max(pulse.seconds for pulse in pulses)
+        before, self._before = self._before, (self.later_runs, self._later_mismatches)
+        point = Point(
+            seconds=end,
+            duration=end - start,
+            runs=self._before[0] - before[0],
+            mismatches=self._before[1] - before[1],
+            p50_ms=latency.p50_ms if latency else None,
+            p99_ms=latency.p99_ms if latency else None,
+            memory_mb=sum(pulse.vitals.memory_mb for pulse in pulses),
+            mapped_mb=sum(pulse.vitals.mapped_mb for pulse in pulses),
+            open_files=sum(pulse.vitals.open_files for pulse in pulses),
+            temperature=max(filter(None, (x.vitals.temperature for x in pulses)), default=None),
+        )
+        return Stretch(point, bins)
+
+    def keep(self, stretch: Stretch) -> None:
+        self.timeline.add(stretch.point)
+        self.histogram.add(stretch.bins)
+
+    @property
+    def is_running(self) -> bool:
+        return any(state.is_running for state in self.states.values())
+
+    @property
+    def later_runs(self) -> int:
+        """Those after the first outputs."""
+        return sum(tally.runs for tally in self.tallies()) - sum(self.first_runs)
+
+    @property
+    def _later_mismatches(self) -> int:
+        return sum(sum(state.kinds.values()) for state in self.states.values())
+
+    def kinds(self, *places: int) -> Counter[Kind]:
+        """Of the mismatches of these workers, or of all."""
+        counted = Counter[Kind]()
+        for place in places or range(len(self.workers)):
+            counted.update({k: n for (at, k), n in self._wrong_firsts.items() if at == place})
+            if state := self.states.get(self.workers[place]):
+                counted.update({Kind(kind): count for kind, count in state.kinds.items()})
+        return counted
+
+    def tallies(self) -> list[Tally]:
+        return [
+            Tally(
+                runs=self.states[worker].runs if worker in self.states else self.first_runs[place],
+                mismatches=self.kinds(place).total(),
+            )
+            for place, worker in enumerate(self.workers)
+        ]

@@ -1,5 +1,0 @@
-"""Judges a compiled model that has no readable graph by the model that it was compiled from."""
-
-from npuvet.jobs.source.source import Source
-
-__all__ = ["Source"]

@@ -1,0 +1,28 @@
+"""The ids of the results of a real model."""
+
+from __future__ import annotations
+
+import os
+import urllib.parse
+
+from npuvet.formats.compiled import Compiled
+from npuvet.formats.network import Ports
+from npuvet.formats.steps import Plan, Step
+from npuvet.judge.check import WHOLE
+
+
+def quoted(text: str) -> str:
+    """As part of an id, which must be safe in a shell, in CSV and as a file's name."""
+    return urllib.parse.quote(os.fsencode(text), safe=":=+@")
+
+
+def op_id(name: str, step: Step) -> str:
+    return f"{name}/{step.operation.index}/{quoted(step.operation.kind)}"
+
+
+def result_ids(name: str, plan: Plan) -> list[str]:
+    return [*(op_id(name, step) for step in plan.steps), f"{name}/{WHOLE}"]
+
+
+def part_name(name: str, part: Ports) -> str:
+    return f"{name}:{quoted(part.label)}" if isinstance(part, Compiled) and part.label else name

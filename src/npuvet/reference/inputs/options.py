@@ -1,0 +1,86 @@
+"""Where a model's inputs come from, and their shapes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from npuvet.errors import NpuvetError
+from npuvet.files import StrPath
+from npuvet.formats.network import MOST_TENSOR_VALUES, Edge, Ports, unique_names
+from npuvet.tensor import Shape
+
+MOST_INPUTS = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    files: Sequence[StrPath] = ()
+    """Files and folders. `NAME=PATH` gives one to the model's input of that name or number."""
+    mean: Sequence[float] = ()
+    std: Sequence[float] = ()
+    """Values become (value - mean) / std. Each is one number, or one for each channel."""
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """By an input's name or number. That under "" is for every input that it fits."""
+    count: int | None = None
+    """How many inputs to generate, or to take from the files."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if isinstance(self.files, str):
+            raise NpuvetError("files takes a list of paths, not one string.")
+        if self.count is not None and not 1 <= self.count <= MOST_INPUTS:
+            raise NpuvetError(f"the number of inputs is from 1 to {MOST_INPUTS:,}.")
+        if not all(map(math.isfinite, (*self.mean, *self.std))) or not all(self.std):
+            raise NpuvetError("--mean and --std take finite numbers, and --std no zero.")
+        if (self.mean or self.std) and not self.files:
+            raise NpuvetError("--mean and --std apply to files, and so need --input.")
+
+
+def place_of(name: str, edges: Sequence[Edge], role: str) -> int | None:
+    """The place of the input or output that a user's word stands for."""
+    for names in (unique_names(edges, role), list(map(str, range(len(edges))))):
+        if name in names:
+            return names.index(name)
+    return None
+
+
+def listed(edges: Sequence[Edge]) -> str:
+    return ", ".join(f"{edge.name} {edge.describe()}" for edge in edges[:20])
+
+
+def chosen_shapes(network: Ports, shapes: Mapping[str, Sequence[int]]) -> list[Shape | None]:
+    """The shape that the user gave each input, if any."""
+    edges = network.inputs
+    chosen: list[Shape | None] = [None] * len(edges)
+    for name, sizes in sorted(shapes.items()):
+        shape = tuple(sizes)
+        if min(shape, default=1) < 1 or math.prod(shape) > MOST_TENSOR_VALUES:
+            raise NpuvetError(f"a shape has from 1 to {MOST_TENSOR_VALUES:,} values.")
+        places = [n for n in range(len(edges)) if not name or n == place_of(name, edges, "input")]
+        places = [place for place in places if fits(shape, edges[place])]
+        if not places:
+            spelled = "=".join(filter(None, (name, "x".join(map(str, shape)))))
+            raise NpuvetError(
+                f"the shape {spelled} fits no input. The model takes {listed(edges)}."
+            )
+        for place in places:
+            chosen[place] = shape
+    return chosen
+
+
+def fits(shape: Shape, edge: Edge) -> bool:
+    if edge.shape is None:
+        return True
+    axes = enumerate(zip(shape, edge.shape, strict=False))
+    return len(shape) == len(edge.shape) and all(a == b or n in edge.free for n, (a, b) in axes)
+
+
+def require_plain(network: Ports) -> None:
+    for edge in (*network.inputs, *network.outputs):
+        if not edge.is_plain or (edge in network.inputs and edge.dtype is None):
+            raise NpuvetError(
+                f"{edge.name!r} is of type {edge.type or 'unknown'}, and npuvet can only give a "
+                "model, and take from it, arrays of numbers."
+            )

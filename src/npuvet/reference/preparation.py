@@ -1,0 +1,116 @@
+"""A model that is to be checked: its plan and its inputs."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from npuvet.errors import NpuvetError
+from npuvet.formats.network import Network, Ports
+from npuvet.formats.steps import Plan
+from npuvet.reference.answer import Answer, Rigour
+from npuvet.reference.inputs import loading
+from npuvet.reference.inputs.options import Inputs, chosen_shapes
+from npuvet.reference.reference_pass import Sample, Sweep
+from npuvet.reference.runtimes import Oracle
+from npuvet.suites import stimuli
+from npuvet.tensor import Array, Shape
+
+# A quantized model's error comes in rare jumps, and so needs more inputs to pool it over.
+_QUANTIZED_INPUTS, _FLOAT_INPUTS, _FEWEST_INPUTS = 16, 8, 4
+_WORK = 1 << 30  # multiply-accumulates, over all generated inputs, past which there are fewer
+# For a free axis: the first suits a sentence, and an image that is halved five times.
+_FREE_SIZES = (32, 64, 256, 512)
+_MOST_WORK = 1 << 33  # of one input, for a size that npuvet chooses
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    plan: Plan
+    samples: Sequence[Sample]
+
+    @property
+    def network(self) -> Network:
+        return self.plan.network
+
+
+def prepare(name: str, network: Network, inputs: Inputs, oracle: Oracle) -> Subject:
+    if inputs.files:
+        samples = [each.arrays for each in loading.load(network, inputs, unbatch=True)]
+        largest = max(samples, key=lambda sample: sum(array.size for array in sample))
+        return Subject(name, Plan(network.sized([array.shape for array in largest])), samples)
+    shapes, plan = _workable(network, inputs, oracle)
+    work = _work(plan)
+    is_quantized = any(edge.is_scaled for step in plan.steps for edge in step.outputs)
+    most = _QUANTIZED_INPUTS if is_quantized else _FLOAT_INPUTS
+    count = inputs.count or min(max(_WORK // max(work, 1), _FEWEST_INPUTS), most)
+    require_room(count, plan.network)
+
+    def evaluate(candidates: Sequence[Sample]) -> list[list[Array]] | None:
+        sweep, outputs = Sweep(plan, candidates, Rigour(), oracle), plan.network.outputs
+        if any(answer.unjudged for answer in sweep) or not set(outputs) <= set(sweep.values):
+            return None
+        return [[x.real(sweep.values[x][0][n]) for x in outputs] for n in range(len(candidates))]
+
+    return Subject(name, plan, stimuli.generate(plan.network, shapes, count, inputs.seed, evaluate))
+
+
+def require_room(count: int, model: Ports) -> None:
+    if count * sum(edge.bytes for edge in model.inputs) > loading.MOST_INPUT_BYTES:
+        raise NpuvetError("the inputs would pass the limit of 4 GiB. Use a lower --count.")
+
+
+def _work(plan: Plan) -> int:
+    return sum(operation.macs or 0 for operation in plan.network.operations)
+
+
+def _workable(network: Network, inputs: Inputs, oracle: Oracle) -> tuple[list[Shape], Plan]:
+    """The least size for the free axes at which the model runs, and no tensor comes out empty."""
+    choices = list(dict.fromkeys(tuple(generated_shapes(network, inputs, n)) for n in _FREE_SIZES))
+    for shapes in map(list, choices if len(choices) > 1 else ()):
+        plan = Plan(network.sized(shapes))
+        if _work(plan) > _MOST_WORK:
+            break
+        sample = stimuli.generate(plan.network, shapes, 1, 0, None)
+        if not any(_is_amiss(answer) for answer in Sweep(plan, sample, Rigour(), oracle)):
+            return shapes, plan
+    return list(choices[0]), Plan(network.sized(choices[0]))
+
+
+def _is_amiss(answer: Answer) -> bool:
+    results = (runs[0][0] for runs in answer.results.values())
+    return not answer.results or any(x.ndim > 2 and not x.size for x in results)
+
+
+def generated_shapes(
+    network: Ports, inputs: Inputs, free_size: int = _FREE_SIZES[0]
+) -> list[Shape]:
+    """TFLite has a size for every axis. ONNX's free axes are taken as a batch, or as a length."""
+    shapes = []
+    for edge, shape in zip(network.inputs, chosen_shapes(network, inputs.shapes), strict=True):
+        if shape is None and edge.shape is None:
+            raise NpuvetError(f"the model gives no shape for {edge.name!r}. Give it --shape.")
+        if shape is None:
+            lengths = [
+                axis
+                for axis, name in edge.free.items()
+                if network.format == "onnx" and "batch" not in name.lower()
+                if axis or "seq" in name.lower()
+            ]
+            sizes = enumerate(edge.shape or ())
+            shape = tuple(free_size if axis in lengths else size for axis, size in sizes)
+        shapes.append(shape)
+    return shapes
+
+
+def fingerprint(network: Ports, inputs: Inputs) -> str:
+    """Of all that decides a model's results. It refuses inputs that the model cannot take."""
+    digest = hashlib.sha256(network.content)
+    if inputs.files:
+        for array in (x for each in loading.load(network, inputs) for x in each.arrays):
+            digest.update(repr(array.shape).encode() + array.tobytes())
+    else:
+        digest.update(repr((generated_shapes(network, inputs), inputs.count, inputs.seed)).encode())
+    return digest.hexdigest()

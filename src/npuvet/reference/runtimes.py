@@ -1,0 +1,53 @@
+"""The formats' reference runtimes, for ops that npuvet's own arithmetic does not have."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from npuvet.errors import NpuvetError
+from npuvet.link.device import Connection, Device, Ending
+from npuvet.link.execution import execute
+from npuvet.link.spec import TargetSpec
+from npuvet.reference.answer import NoReferenceError, RejectedError
+from npuvet.tensor import Array
+
+# In order of trust. ONNX Runtime's own ops, which many models use, have no other definition.
+RUNTIMES = {"tflite": ("litert-ref",), "onnx": ("onnx-ref", "onnxruntime:optimize=none")}
+_TIMEOUT = 600  # they are slow, and not what is being tested
+
+
+class Oracle:
+    """Starts each runtime when it is first needed, always on the host."""
+
+    def __init__(self) -> None:
+        self._devices: dict[str, Device | None] = {}
+
+    def run(
+        self, names: Sequence[str], content: bytes, runs: Sequence[Sequence[Array]], stateful: bool
+    ) -> tuple[list[Sequence[Array]], str]:
+        """The outputs of each run, from the first of these runtimes that can give them, and its
+        name. Raises NoReferenceError."""
+        reasons, error = [], NoReferenceError
+        for name in names:
+            if device := self._device(name):
+                outcome = execute(device, content, runs, stateful=stateful)
+                if outcome.runs:
+                    return outcome.runs, name
+                reasons.append(f"{name} failed: {outcome.message[:300]}")
+                error = RejectedError if outcome.ending is Ending.ERROR else error
+        raise error("; ".join(reasons) or "no reference runtime starts")
+
+    def close(self) -> None:
+        for device in filter(None, self._devices.values()):
+            device.close()
+
+    def _device(self, name: str) -> Device | None:
+        if name not in self._devices:
+            device = self._devices[name] = Device(
+                Connection(TargetSpec.parse(name), timeout=_TIMEOUT)
+            )
+            try:
+                device.start()
+            except NpuvetError:
+                self._devices[name] = None
+        return self._devices[name]

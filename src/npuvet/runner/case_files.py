@@ -1,0 +1,66 @@
+"""A case as files: its model, its inputs and its expected values."""
+
+from __future__ import annotations
+
+import io
+import json
+
+from npuvet.errors import NpuvetError
+from npuvet.formats import tensor_files
+from npuvet.formats.model import InexpressibleError
+from npuvet.precision import OutOfRangeError
+from npuvet.runner.config import Standard
+from npuvet.suites.case import Case
+from npuvet.tensor import Array
+from npuvet.version import __version__
+
+FORMAT = 1
+
+
+def case_files(case: Case, standard: Standard) -> dict[str, bytes]:
+    arithmetic = standard.arithmetic
+    precision = arithmetic.precision.value
+    if case.impossible:
+        raise NpuvetError(f"{case.id} has no model: {case.impossible}.")
+    problem = standard.problem(case)
+    graph = problem.graph
+    try:
+        model = standard.model(case, graph)
+    except InexpressibleError as error:
+        raise NpuvetError(f"{case.id} has no model: {error}.") from None
+
+    archives: dict[str, dict[str, Array]] = {}
+    for run, inputs in enumerate(problem.runs):
+        try:
+            every_bounds = problem.bounds(run, arithmetic)
+        except OutOfRangeError:
+            raise NpuvetError(f"the values of {case.id} exceed the range of {precision}.") from None
+        expected = {}
+        for bounds, exact in zip(every_bounds, problem.exact(run), strict=True):
+            name = bounds.tensor.name
+            expected[f"{name}_exact"] = model.from_graph(exact)
+            expected[f"{name}_low"], expected[f"{name}_high"] = map(
+                model.from_graph, bounds.storable()
+            )
+        names = (tensor.name for tensor in graph.inputs)
+        archives[f"inputs-{run + 1}.npz"] = dict(
+            zip(names, map(model.from_graph, inputs), strict=True)
+        )
+        archives[f"expected-{run + 1}.npz"] = expected
+    manifest = {
+        "format": FORMAT,
+        "case": case.id,
+        "npuvet": __version__,
+        "precision": precision,
+        "runs": len(problem.runs),
+        "inputs": [tensor.name for tensor in graph.inputs],
+        "outputs": [tensor.name for tensor in graph.outputs],
+    }
+    files = {
+        "case.json": json.dumps(manifest, indent=2).encode() + b"\n",
+        f"model.{standard.format}": model.content,
+    }
+    for name, arrays in archives.items():
+        tensor_files.write_archive(stream := io.BytesIO(), arrays)
+        files[name] = stream.getvalue()
+    return files

@@ -1,0 +1,71 @@
+"""A folder that shows a failure to someone who has only NumPy and the runtime."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from importlib import resources
+from pathlib import Path
+
+from npuvet import device
+from npuvet.device.opencl.plan import Plan
+from npuvet.files import drafted
+from npuvet.formats import tensor_files
+from npuvet.link import ports
+from npuvet.link.device import Connection, Environment
+from npuvet.runner.case_files import case_files
+from npuvet.runner.config import Standard
+from npuvet.runner.shrinker import Failure
+from npuvet.version import __version__
+
+FORMAT = 1
+MANIFEST = "reproducer.json"
+
+
+def write(
+    folder: Path,
+    failure: Failure,
+    standard: Standard,
+    connection: Connection,
+    environment: Environment,
+) -> None:
+    """The case's own files, what the device gave, and a script. Settings stay out of its code."""
+    trial, target = failure.trial, connection.target
+    manifest: dict[str, object] = {
+        "format": FORMAT,
+        "case": trial.case.id,
+        "verdict": failure.result.verdict,
+        "diagnosis": failure.result.diagnosis,
+        "log": failure.result.log,
+        "target": target.name,
+        "options": dict(target.options),
+        "versions": {"npuvet": __version__, **environment.versions},
+        "hardware": environment.hardware,
+    }
+    if target.kind.needs_ports:
+        manifest["outputs"] = ports.outputs(trial.model.content, target.format)
+    scripts = resources.files("npuvet.device") / "scripts"
+    parts = [(scripts / f"{name}.txt").read_text("utf-8") for name in ("main", target.kind.script)]
+    names = [tensor.name for tensor in trial.problem.graph.outputs]
+    with drafted(folder) as draft:
+        for name, content in case_files(trial.case, standard).items():
+            (draft / name).write_bytes(content)
+        for number, outputs in enumerate(trial.outcome.runs, start=1):
+            arrays = dict(zip(names, map(trial.model.from_graph, outputs), strict=False))
+            tensor_files.write_archive(draft / f"actual-{number}.npz", arrays)
+        if target.plugin:
+            (draft / "target.py").write_text(target.plugin.source, "utf-8")
+        if standard.format == "opencl":
+            _add_runner(draft, trial.model.content)
+        (draft / "reproduce.py").write_text(parts[0].replace("# LOAD\n", parts[1]), "utf-8")
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+
+
+def _add_runner(folder: Path, model: bytes) -> None:
+    """OpenCL has no runtime that loads a model, so npuvet's own code for that goes along."""
+    (folder / "kernel.cl").write_text(Plan.decode(model).source, "utf-8")
+    root, runner = Path(device.__file__).parent, folder / "runner"
+    (runner / "opencl").mkdir(parents=True, exist_ok=True)
+    for name in ("__init__.py", "extras.py", "target.py", "wire.py", "opencl/*.py"):
+        for path in root.glob(name):
+            shutil.copyfile(path, runner / path.relative_to(root))

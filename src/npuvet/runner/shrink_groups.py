@@ -1,0 +1,73 @@
+"""After a run of cases: the smallest case of each group of failures, and a reproducer for it."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from npuvet.errors import DeviceLostError, NpuvetError
+from npuvet.judge.run import Group
+from npuvet.judge.verdict import Result, Verdict
+from npuvet.link.device import DEADLY, Connection, Device
+from npuvet.reference.computing import computing
+from npuvet.runner import reproducer
+from npuvet.runner.config import Standard
+from npuvet.runner.health_check import Watch
+from npuvet.runner.shrinker import Shrinker, told
+from npuvet.suites.catalog import find_case
+
+_FOLDER = "reproducers"
+_LONGEST = 3  # seconds for one group, so that a lone failure does not take the whole budget
+
+
+def shrunk(
+    groups: Sequence[Group],
+    failures: Sequence[Result],
+    boards: Mapping[str, Connection],
+    standard: Standard,
+    seconds: float,
+    out: Path | None,
+) -> list[Group]:
+    """Each on the board that showed its example. The largest groups come first to the time. A
+    hang would take all of it, and gets none."""
+    done, examples = list(groups), {result.case: result for result in failures}
+    places = [
+        (place, boards[example.board])
+        for place, example in enumerate(examples[group.cases[0]] for group in groups)
+        if example.verdict in (Verdict.FAIL, Verdict.CRASH)
+        and example.board in boards
+        and DEADLY not in example.diagnosis
+    ]
+    if out:
+        for earlier in (out / _FOLDER).glob(f"*/{reproducer.MANIFEST}"):  # from before a resume
+            shutil.rmtree(earlier.parent)
+    if not places or not seconds:
+        return done
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(computing())
+        # The verdicts stand without this.
+        stack.enter_context(contextlib.suppress(DeviceLostError, NpuvetError))
+        started = {}
+        for connection in dict.fromkeys(connection for _, connection in places):
+            brief = replace(connection, timeout=min(connection.timeout, max(seconds, 10)))
+            device = stack.enter_context(contextlib.closing(Device(brief)))
+            started[connection] = device.start(), Watch(device, standard)
+        deadline = time.monotonic() + seconds
+        for count, (place, connection) in enumerate(places):
+            left, (environment, watch) = deadline - time.monotonic(), started[connection]
+            if left <= 0:
+                break
+            share = min(max(left / (len(places) - count), min(left, 1)), max(_LONGEST, seconds / 4))
+            shrinker = Shrinker(watch, standard, share)
+            if start := shrinker.failure(find_case(groups[place].cases[0])):
+                best = told(shrinker.shrunk(start))
+                done[place] = replace(done[place], shrunk=best.result.case)
+                if out:
+                    folder = f"{_FOLDER}/{place + 1}"
+                    reproducer.write(out / folder, best, standard, connection, environment)
+                    done[place] = replace(done[place], reproducer=folder)
+    return done

@@ -1,0 +1,1 @@
+"""What runs keep on disk: the run folder, culprits and baselines, and results as JSON."""

@@ -1,0 +1,195 @@
+"""Gathers a run's results as they come, keeps them in its folder, and ends the run in any way."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import hashlib
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from npuvet.errors import DeviceLostError, NpuvetError, SpecError
+from npuvet.files import StrPath
+from npuvet.judge.criteria import Criteria
+from npuvet.judge.expectations import Baseline, Expectations
+from npuvet.judge.load import Load
+from npuvet.judge.run import Run
+from npuvet.judge.verdict import Result
+from npuvet.link.device import LinkLostError
+from npuvet.precision import Precision
+from npuvet.store import deqp
+from npuvet.store.folder import RunFolder
+
+AnyRun = TypeVar("AnyRun", bound=Run)
+Progress = Callable[[Result, int, int | None], None]
+
+
+class RunInterrupted(KeyboardInterrupt):
+    """Ctrl-C, with the run so far."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+
+class RunAbandonedError(NpuvetError):
+    """An error that is not the device's, such as a full disk, with the run so far."""
+
+    def __init__(self, message: str, run: Run) -> None:
+        super().__init__(message)
+        self.run = run
+
+
+class Journal:
+    """Once the run has ended, an interruption or an error leaves this context with that run."""
+
+    def __init__(
+        self,
+        out: StrPath | None,
+        settings: Mapping[str, Any],
+        precision: Precision,
+        tolerance: float,
+        expectations: Expectations,
+        *,
+        resume: bool | None,
+    ) -> None:
+        """With the criteria, `settings` are all that decides what the results mean.
+
+        Skips and flakes may change on the way. `resume` is None for a job that has no such thing.
+        """
+        self._folder: RunFolder | None = None
+        self._ended: Run | None = None
+        self.earlier: list[Result] = []
+        if out is None:
+            return
+        known = sorted((name, sorted(each)) for name, each in expectations.baseline.items())
+        criteria = {
+            "precision": precision.value,
+            "tolerance": tolerance,
+            "no_fallback": expectations.no_fallback,
+            "baseline_digest": digest(known) if known else None,
+        }
+        self._folder = RunFolder(Path(out), {**settings, **criteria}, resume=resume)
+        self.earlier = list(filter(expectations.still_holds, self._folder.recovered()))
+
+    def follow(
+        self,
+        run: AnyRun,
+        batches: Iterable[Sequence[Result]],
+        *,
+        started: float,
+        hardware: Mapping[str, str],
+        baseline: Baseline,
+        total: int | None,
+        fail_fast: bool,
+        progress: Progress | None,
+        conclude: Callable[[AnyRun, bool], AnyRun] = lambda run, _: run,
+    ) -> AnyRun:
+        """`run`, with the earlier results and those of `batches`.
+
+        `conclude` adds what follows from them all, and is told whether it may use the device.
+        """
+        folder, results = self._folder, list(self.earlier)
+
+        def tell(start: int) -> None:
+            for count, result in enumerate(results[start:], start + 1):
+                if progress:
+                    progress(result, count, total)
+
+        def ended(*, in_order: bool = False, **how: Any) -> AnyRun:
+            """The first ending holds, though its files may take a second try."""
+            if self._ended is None:
+                final = conclude(replace(run, results=results, **how), in_order)
+                self._ended = replace(final, seconds=time.monotonic() - started)
+            if folder:
+                folder.finish(self._ended, baseline)
+            return cast(AnyRun, self._ended)
+
+        def to_the_end() -> AnyRun:
+            try:
+                tell(0)
+                for batch in filter(None, batches):
+                    results.extend(batch)
+                    if folder:
+                        folder.append(batch)
+                    tell(len(results) - len(batch))
+                    if fail_fast and len(results) != total and any(r.unexpected for r in batch):
+                        return ended(in_order=True, stopped="at the first unexpected result.")
+                return ended(in_order=True)
+            except DeviceLostError as error:
+                return ended(stopped=str(error), device_lost=True)
+            except LinkLostError as error:
+                return ended(stopped=str(error), cut_off=True)
+
+        if folder:
+            folder.begin(_manifest(run, hardware), self.earlier)
+        try:
+            return to_the_end()
+        except SpecError:  # which voids the results
+            raise
+        except (KeyboardInterrupt, NpuvetError, OSError, MemoryError) as error:
+            with contextlib.suppress(NpuvetError):  # the first trouble is the one to tell
+                ended(stopped=_reason(error))
+            raise
+
+    def snapshot(self, run: Load) -> None:
+        if self._folder:
+            self._folder.snapshot(run)
+
+    def __enter__(self) -> Journal:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self._folder:
+            self._folder.close()
+        if self._ended and isinstance(error, KeyboardInterrupt):
+            raise RunInterrupted(self._ended) from None
+        if self._ended and self._ended.results and isinstance(error, NpuvetError | MemoryError):
+            raise RunAbandonedError(_reason(error), self._ended) from None
+
+
+def require_folder(out: StrPath | None, resume: bool) -> None:
+    if resume and out is None:
+        raise NpuvetError("--resume needs the --out folder of the run to go on with.")
+
+
+def read_expectations(
+    criteria: Criteria, canonical: Callable[[str], str | None]
+) -> tuple[Expectations, list[str]]:
+    """The expectations, and the baseline's entries for which `canonical` finds no case."""
+    entries = deqp.read_baseline(Path(criteria.baseline)) if criteria.baseline else {}
+    ids = {name: canonical(name) for name in entries}
+    skips, flakes = (
+        deqp.read_patterns(Path(path)) if path else [] for path in (criteria.skips, criteria.flakes)
+    )
+    baseline = {ids[name] or name: verdicts for name, verdicts in entries.items()}
+    stale = [name for name, case in ids.items() if case is None]
+    return Expectations(baseline, skips, flakes, criteria.no_fallback), stale
+
+
+def digest(items: list[Any]) -> str:
+    return hashlib.sha256(json.dumps(items).encode()).hexdigest()[:16]
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted."
+    if isinstance(error, MemoryError):
+        return "npuvet ran out of memory."
+    # An OSError is from `progress`, whose terminal has gone.
+    return f"{error}." if isinstance(error, OSError) else str(error)
+
+
+def _manifest(run: Run, hardware: Mapping[str, str]) -> dict[str, Any]:
+    return {
+        "command": run.command,
+        "arguments": sys.argv[1:],
+        "started": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+        "target": run.target,
+        "versions": run.versions,
+        "hardware": hardware,
+    }
