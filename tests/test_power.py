@@ -12,8 +12,8 @@ from npuvet.judge.compare import cannot_fail
 from npuvet.judge.verdict import FAILURES, Verdict
 from npuvet.ops.space import Data
 from npuvet.precision import Arithmetic, Precision
-from npuvet.runner.config import Standard
-from npuvet.runner.trial import Trial
+from npuvet.runner.config import RunConfig
+from npuvet.runner.trial import CaseTrial
 from npuvet.suites.catalog import find_case, suite_cases
 from npuvet.tensor import DType
 from tests.programs import device
@@ -39,7 +39,7 @@ ROUNDINGS = ["twice_away", "twice_up", "once_away", "once_up", "float32", "multi
 def quick():
     """Each case is built, and its reference computed, once for all devices."""
     with threadpool_limits(1):
-        yield {case: Trial(case, Standard()) for case in suite_cases("quick")}
+        yield {case: CaseTrial(case, RunConfig()) for case in suite_cases("quick")}
 
 
 def of_type(quick, *, floats):
@@ -77,11 +77,13 @@ def test_the_reference_kernels_run_every_case_and_pass(quick):
 def test_the_reference_kernels_pass_at_the_corners_of_their_arithmetic():
     names = ["gelu/int16/input=999/data=far", "hard_swish/int8/input=999/data=small"]
     names.append("rsqrt/float32/input=64/data=sparse")
-    assert other_than_passes("litert-ref", [Trial(find_case(n), Standard()) for n in names]) == []
+    assert (
+        other_than_passes("litert-ref", [CaseTrial(find_case(n), RunConfig()) for n in names]) == []
+    )
 
 
 def test_a_case_that_a_constant_would_pass_is_no_pass():
-    trial = Trial(find_case("softmax/int8/input=1x1001/reach=0.5"), Standard())
+    trial = CaseTrial(find_case("softmax/int8/input=1x1001/reach=0.5"), RunConfig())
     assert [result.verdict for result in results("litert-cpu", [trial])] == [Verdict.SKIP]
 
 
@@ -118,7 +120,9 @@ def test_any_order_of_summing_passes(quick, delegate, order):
 def test_reduced_precision_passes_only_where_it_is_stated(quick, delegate, precision, finer):
     def judged_at(name):
         floats = of_type(quick, floats=True)
-        trials = (Trial(case, Standard(arithmetic=Arithmetic(Precision(name)))) for case in floats)
+        trials = (
+            CaseTrial(case, RunConfig(arithmetic=Arithmetic(Precision(name)))) for case in floats
+        )
         return (result.verdict for result in results(delegate(precision=precision), trials))
 
     counts = Counter(judged_at(precision))
@@ -158,7 +162,7 @@ def test_cases_span_their_output_range(quick):
 
 def fitted_spans(trial):
     """For each output whose scale is free, the share of its type's range that its bounds reach."""
-    graph = trial.problem.graph
+    graph = trial.built.graph
     fitted = {
         output
         for node in graph.nodes
@@ -196,7 +200,7 @@ ADD_GRAPHS = [
 
 @pytest.fixture(scope="module")
 def add_graphs():
-    return [Trial(find_case(name), Standard()) for name in ADD_GRAPHS]
+    return [CaseTrial(find_case(name), RunConfig()) for name in ADD_GRAPHS]
 
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)

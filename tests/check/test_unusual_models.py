@@ -8,20 +8,20 @@ from npuvet import Inputs, Verdict
 from npuvet.formats import reading
 from npuvet.formats.steps import Plan
 from npuvet.link.device import Device
-from npuvet.reference.runtimes import Oracle
+from npuvet.reference.runtimes import ReferenceRuntimes
 from tests import networks
 from tests.networks import schema
 
 
 @pytest.fixture(scope="module", autouse=True)
-def one_oracle():
+def shared_runtimes():
     """Starting ONNX's evaluator takes longer than any of these tests."""
-    oracle = Oracle()
+    runtimes = ReferenceRuntimes()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("npuvet.runner.rig.Oracle", lambda: oracle)
-        patch.setattr(oracle, "close", lambda: None)
+        patch.setattr("npuvet.runner.rig.ReferenceRuntimes", lambda: runtimes)
+        patch.setattr(runtimes, "close", lambda: None)
         yield
-    oracle.close()
+    runtimes.close()
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from npuvet.link.device import Connection
 from npuvet.link.spec import TargetSpec
 from npuvet.runner import reproducer
-from npuvet.runner.config import Standard
+from npuvet.runner.config import RunConfig
 from npuvet.runner.shrinker import Failure
-from npuvet.runner.trial import Trial
+from npuvet.runner.trial import CaseTrial
 from npuvet.suites import smaller
 from npuvet.suites.catalog import find_case, suite_cases
 from tests import networks
@@ -107,11 +107,11 @@ def test_each_runtimes_script_runs(target, tmp_path, request):
     if target == "litert-gpu":
         request.getfixturevalue("lavapipe")
     spec = TargetSpec(target)
-    standard = Standard(spec.format)
-    trial = Trial(find_case("conv2d/float32/input=1x3x4x2/kernel=2x2/filters=3"), standard)
+    config = RunConfig(spec.format)
+    trial = CaseTrial(find_case("conv2d/float32/input=1x3x4x2/kernel=2x2/filters=3"), config)
     with device(target) as tested:
         environment, result = tested.start(), trial.attempt(tested)
-    reproducer.write(tmp_path, Failure(trial, result), standard, Connection(spec), environment)
+    reproducer.write(tmp_path, Failure(trial, result), config, Connection(spec), environment)
     (tmp_path / "inputs-2.npz").write_bytes((tmp_path / "inputs-1.npz").read_bytes())
     done = reproduce(tmp_path)
     assert "run 1" not in done.stdout

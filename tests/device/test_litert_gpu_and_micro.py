@@ -4,8 +4,8 @@ import pytest
 
 from npuvet import Verdict
 from npuvet.errors import NpuvetError
-from npuvet.runner.config import Standard
-from npuvet.runner.trial import Trial
+from npuvet.runner.config import RunConfig
+from npuvet.runner.trial import CaseTrial
 from npuvet.suites.catalog import find_case
 from tests.programs import dense, device, journal, npuvet
 
@@ -53,7 +53,7 @@ def test_target_tells_placement(name, request):
     if name == "litert-gpu":
         request.getfixturevalue("lavapipe")
     with device(name) as tested:
-        trial = Trial(find_case("add/float32/a=1x2x3x4/b=1x2x3x4"), Standard())
+        trial = CaseTrial(find_case("add/float32/a=1x2x3x4/b=1x2x3x4"), RunConfig())
         assert trial.attempt(tested).verdict is Verdict.PASS
     assert (trial.outcome.on_device, trial.outcome.fallen_back) == (["the model"], [])
 

@@ -14,8 +14,8 @@ from npuvet.device.targets.open_vino import OpenVino
 from npuvet.errors import NpuvetError
 from npuvet.link.spec import TargetSpec
 from npuvet.precision import Arithmetic
-from npuvet.runner.config import Standard
-from npuvet.runner.trial import Trial
+from npuvet.runner.config import RunConfig
+from npuvet.runner.trial import CaseTrial
 from npuvet.suites.catalog import find_case
 from tests.programs import device
 
@@ -30,9 +30,9 @@ def model(case_id=ADD):
 
 def verdicts(target, case_ids=CASES):
     spec = TargetSpec.parse(target)
-    standard = Standard(spec.format, Arithmetic(via_float=spec.via_float))
+    config = RunConfig(spec.format, Arithmetic(via_float=spec.via_float))
     with device(target) as tested:
-        return {Trial(find_case(name), standard).attempt(tested).verdict for name in case_ids}
+        return {CaseTrial(find_case(name), config).attempt(tested).verdict for name in case_ids}
 
 
 @pytest.mark.parametrize("target", ["onnxruntime", "openvino", "openvino:format=tflite"])

@@ -9,9 +9,9 @@ from npuvet.judge import rounding
 from npuvet.judge.case_groups import groups
 from npuvet.judge.expectations import Expectations
 from npuvet.reference.computing import computing
-from npuvet.runner.config import Standard
-from npuvet.runner.diagnoser import Detective
-from npuvet.runner.trial import Trial
+from npuvet.runner.config import RunConfig
+from npuvet.runner.diagnoser import Diagnoser
+from npuvet.runner.trial import CaseTrial
 from npuvet.suites.catalog import suite_cases
 from tests.programs import device
 
@@ -83,13 +83,15 @@ def run():
     trials = {}
 
     def results(target, pattern):
-        detective, found = Detective(), []
+        diagnoser, found = Diagnoser(), []
         with computing(), device(target) as tested:
             for case in suite:
                 if re.search(pattern, case.id):
-                    trial = trials.get(case) or trials.setdefault(case, Trial(case, Standard()))
+                    trial = trials.get(case) or trials.setdefault(
+                        case, CaseTrial(case, RunConfig())
+                    )
                     result = Expectations().settle(trial.attempt(tested))
-                    found.append(detective.annotated(trial, result))
+                    found.append(diagnoser.annotated(trial, result))
         return found
 
     suite = [case for case in suite_cases("quick") if case.layer.work * case.recipe.runs < 10**6]

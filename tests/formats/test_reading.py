@@ -12,9 +12,9 @@ from npuvet.formats import reading
 from npuvet.formats.model import InexpressibleError
 from npuvet.formats.steps import Plan
 from npuvet.precision import Arithmetic
-from npuvet.reference.answer import Rigour
-from npuvet.reference.reference_pass import Sweep
-from npuvet.reference.runtimes import Oracle
+from npuvet.reference.answer import ReferenceOptions
+from npuvet.reference.reference_pass import ReferencePass
+from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.suites.catalog import suite_cases
 from tests import networks
 
@@ -22,7 +22,7 @@ from tests import networks
 @pytest.mark.parametrize("format", formats.FORMATS)
 def test_a_written_case_reads_back_as_the_same_arithmetic(format, tmp_path):
     """Up to four cases of each op and type, through the reader, the steps and their meanings."""
-    counts, borrowed, oracle = {}, set(), Oracle()
+    counts, borrowed, runtimes = {}, set(), ReferenceRuntimes()
     arithmetic = Arithmetic(via_float=format == "onnx")
     for case in suite_cases("quick"):
         seen = counts.setdefault((case.op, case.recipe.dtype), [])
@@ -36,15 +36,18 @@ def test_a_written_case_reads_back_as_the_same_arithmetic(format, tmp_path):
         seen.append(case)
         (tmp_path / "model").write_bytes(model.content)
         network = reading.read(tmp_path / "model")
-        sweep = Sweep(
-            Plan(network), [list(map(model.from_graph, problem.runs[0]))], Rigour(), oracle
+        sweep = ReferencePass(
+            Plan(network),
+            [list(map(model.from_graph, problem.runs[0]))],
+            ReferenceOptions(),
+            runtimes,
         )
         borrowed.update(case.op for answer in sweep if answer.reference)
         for edge, bounds in zip(network.outputs, problem.bounds(0, arithmetic), strict=True):
             values = model.to_graph(sweep.values[edge][0][0])
             assert values.shape == bounds.tensor.shape, case.id
             assert ((bounds.low <= values) & (values <= bounds.high)).all(), case.id
-    oracle.close()
+    runtimes.close()
     movements = {op for op, dtype in counts if dtype.value == "int32"} | {"arg_max", "rsqrt"}
     assert borrowed <= movements
 

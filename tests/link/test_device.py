@@ -3,14 +3,14 @@
 import pytest
 
 from npuvet import NpuvetError, Verdict
-from npuvet.runner.config import Standard
-from npuvet.runner.trial import Trial
+from npuvet.runner.config import RunConfig
+from npuvet.runner.trial import CaseTrial
 from npuvet.suites.catalog import find_case
 from tests.programs import dense, device
 
 
 def attempt(tested, units):
-    return Trial(find_case(dense(units)), Standard()).attempt(tested)
+    return CaseTrial(find_case(dense(units)), RunConfig()).attempt(tested)
 
 
 @pytest.mark.parametrize(

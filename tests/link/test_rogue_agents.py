@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import npuvet
 from npuvet.device import wire
 from npuvet.link import process
-from npuvet.runner.config import Standard
-from npuvet.runner.trial import Trial
+from npuvet.runner.config import RunConfig
+from npuvet.runner.trial import CaseTrial
 from npuvet.suites.catalog import find_case
 from tests.programs import dense, device, marked_processes
 
@@ -32,7 +32,7 @@ def test_it_costs_one_case(tmp_path, monkeypatch, behaviour, verdict):
     python.chmod(0o755)
     monkeypatch.setenv("ROGUE", behaviour)
     monkeypatch.setattr(process, "_EXIT_SECONDS", 0.1)
-    trial = Trial(find_case(dense(4)), Standard())
+    trial = CaseTrial(find_case(dense(4)), RunConfig())
     with device("xnnpack", python=str(python), timeout=TIMEOUTS[verdict]) as tested:
         tracemalloc.start()
         result, peak = trial.attempt(tested), tracemalloc.get_traced_memory()[1]

@@ -1,4 +1,4 @@
-"""How one run's outputs are compared with the standard, and how the first ones are judged."""
+"""How one run's outputs are compared with the golden ones, and how the first ones are judged."""
 
 from types import SimpleNamespace
 
@@ -7,8 +7,8 @@ import pytest
 
 from npuvet import Criteria, Inputs, Verdict
 from npuvet.device.load.answers import Answers, Leeway, Turn
-from npuvet.jobs.load.first_run import Opening
-from npuvet.jobs.load.workload import Workshop, sole_candidate
+from npuvet.jobs.load.first_run import FirstRunCheck
+from npuvet.jobs.load.workload import WorkloadBuilder, sole_candidate
 from npuvet.jobs.models import Opener
 from npuvet.judge.comparators import Ruling
 from npuvet.judge.load import Kind
@@ -39,8 +39,8 @@ def test_only_the_same_bits_in_the_same_form_are_right(actual, kind):
 
 def test_a_spread_is_pooled_over_eight_inputs_however_few_the_workers_need(tmp_path):
     candidate = sole_candidate(networks.classifier(tmp_path), Opener(None, None, Site(), 10))
-    with Workshop.open(Inputs(), Criteria(), None, use_reference=True) as workshop:
-        assert len(workshop.prepare(candidate, 4).inputs) == 8
+    with WorkloadBuilder.open(Inputs(), Criteria(), None, use_reference=True) as builder:
+        assert len(builder.prepare(candidate, 4).inputs) == 8
 
 
 @pytest.mark.parametrize(
@@ -48,13 +48,13 @@ def test_a_spread_is_pooled_over_eight_inputs_however_few_the_workers_need(tmp_p
 )
 def test_under_a_spread_one_answer_that_fits_another_input_is_not_called_stale(classes, kinds):
     scores = np.eye(4, dtype=np.float32)
-    yardstick = SimpleNamespace(
+    comparator = SimpleNamespace(
         name="a spread",
         rule=lambda runs: Ruling(Verdict.FAIL, agreements=("poor",)),
         leeways=lambda runs: [[Leeway(x, x, most=0.5)] for x in scores],
     )
     inputs = [[x] for x in scores]
-    measure = SimpleNamespace(samples=inputs, yardstick=yardstick)
-    workload = SimpleNamespace(measure=measure, inputs=inputs, batch=1)
-    opening = Opening(workload, [[scores[x]] for x in classes], tolerance=0)
-    assert [wrong.slip.kind for wrong in opening.wrong()] == kinds
+    vectors = SimpleNamespace(samples=inputs, comparator=comparator)
+    workload = SimpleNamespace(vectors=vectors, inputs=inputs, batch=1)
+    first_run = FirstRunCheck(workload, [[scores[x]] for x in classes], tolerance=0)
+    assert [wrong.bad_run.kind for wrong in first_run.wrong()] == kinds

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from npuvet import Criteria
 from npuvet.link.spec import TargetSpec
-from npuvet.runner.config import Standard
-from npuvet.runner.diagnoser import Detective
-from npuvet.runner.trial import Trial
+from npuvet.runner.config import RunConfig
+from npuvet.runner.diagnoser import Diagnoser
+from npuvet.runner.trial import CaseTrial
 from npuvet.suites.catalog import find_case
 
 HERE = Path(__file__).parent
@@ -45,14 +45,14 @@ def shape(m, k, n, more=""):
     return f"fully_connected/float32/input={m}x{k}/units={n}{more}"
 
 
-def standard_of(spec, **criteria):
+def config_of(spec, **criteria):
     target = f"opencl:spec={spec}" if spec else "opencl"
-    return Standard.for_cases(TargetSpec.parse(target), Criteria(**criteria))
+    return RunConfig.for_cases(TargetSpec.parse(target), Criteria(**criteria))
 
 
 def tried(device, spec, case, **criteria):
     """The result, with its diagnosis. With no spec, of npuvet's own kernels."""
-    trial = Trial(find_case(case), standard_of(spec, **criteria))
+    trial = CaseTrial(find_case(case), config_of(spec, **criteria))
     result = trial.attempt(device)
     trial.require_sound_spec()
-    return Detective().annotated(trial, result)
+    return Diagnoser().annotated(trial, result)

@@ -7,9 +7,9 @@ import pytest
 import npuvet
 from npuvet import NpuvetError, Selection, Verdict
 from npuvet.device.opencl.plan import Plan
-from npuvet.runner.trial import Trial
+from npuvet.runner.trial import CaseTrial
 from npuvet.suites.catalog import find_case
-from tests.opencl.specs import shape, standard_of, tried
+from tests.opencl.specs import config_of, shape, tried
 from tests.programs import device
 
 PADDLE_LITE = list(itertools.product((1, 72, 143), (1, 32, 63, 94), (1, 122)))
@@ -38,7 +38,7 @@ def test_pocl_without_a_linker_tests_nothing_and_is_not_blamed(opencl, tmp_path)
 
 def test_whole_numbers_leave_no_allowance():
     for m, k, n in PADDLE_LITE:
-        trial = Trial(find_case(shape(m, k, n, "/data=small")), standard_of(None))
+        trial = CaseTrial(find_case(shape(m, k, n, "/data=small")), config_of(None))
         assert all((bounds.low == bounds.high).all() for (bounds,) in trial.expected)
 
 
@@ -65,7 +65,7 @@ def test_what_is_too_large_for_oclgrind_is_no_pass(oclgrind):
 
 
 def test_fp16_is_computed_in_half_or_refused(pocl):
-    trial = Trial(find_case(shape(3, 5, 7)), standard_of(None, precision="fp16"))
+    trial = CaseTrial(find_case(shape(3, 5, 7)), config_of(None, precision="fp16"))
     assert "-DHALF" in Plan.decode(trial.model.content).stages[0].options
     result = trial.attempt(pocl)
     if result.verdict is Verdict.PASS:  # from PoCL 4

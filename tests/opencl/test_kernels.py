@@ -9,11 +9,11 @@ import pytest
 
 import npuvet
 from npuvet import NpuvetError, Selection, Verdict
-from npuvet.runner.health_check import Watch
+from npuvet.runner.health_check import HealthCheck
 from npuvet.runner.shrinker import Shrinker
 from npuvet.suites.catalog import find_case
 from tests import programs
-from tests.opencl.specs import EXAMPLES, HERE, faulty, shape, standard_of, tried, written
+from tests.opencl.specs import EXAMPLES, HERE, config_of, faulty, shape, tried, written
 
 CASE = shape(3, 5, 7)
 
@@ -175,7 +175,7 @@ def test_a_sound_kernel_passes_its_sweep(pocl, tmp_path, name):
     if name in KINDS:
         text = f"format = 1\nsource = {json.dumps(str(HERE / 'kinds.cl'))}{KINDS[name]}"
         spec = written(tmp_path, text, ("[[kernel]]", f'[[kernel]]\nname = "{name}"'))
-    results = [tried(pocl, spec, case.id) for case in standard_of(spec).spec.cases(0)[:20]]
+    results = [tried(pocl, spec, case.id) for case in config_of(spec).spec.cases(0)[:20]]
     assert [x.diagnosis for x in results if x.verdict is not Verdict.PASS] == []
 
 
@@ -185,7 +185,7 @@ def test_a_function_is_the_reference_and_its_scalars_vary(pocl, tmp_path):
     text, case = (EXAMPLES / "row_energy.toml").read_text(), "function/float32/sizes=5x9"
     spec = written(tmp_path, text, ('gain = "gain"', "gain = 1"))
     assert tried(pocl, spec, case).verdict is Verdict.FAIL
-    assert "has 2 sizes" in standard_of(spec).exclusion(find_case("function/float32/sizes=5"))
+    assert "has 2 sizes" in config_of(spec).exclusion(find_case("function/float32/sizes=5"))
     spec = written(tmp_path, text, ('"C + 1"', "0"))
     assert tried(pocl, spec, "function/float32/sizes=64x200").verdict is Verdict.FAIL
 
@@ -221,7 +221,7 @@ def test_the_command_groups_shrinks_reproduces_and_keeps_a_baseline(opencl, tmp_
 
 def test_shrinking_passes_over_sizes_for_which_a_spec_makes_no_sense(pocl, tmp_path):
     spec = faulty(tmp_path, "ignores_the_bias", ('K = "K"', 'K = "K if K > 2 else 1 / 0"'))
-    shrinker = Shrinker(Watch(pocl, standard := standard_of(spec)), standard, 60)
+    shrinker = Shrinker(HealthCheck(pocl, config := config_of(spec)), config, 60)
     assert shrinker.shrunk(shrinker.failure(find_case(CASE))).trial.case.layer.input == (1, 3)
 
 

@@ -10,9 +10,9 @@ from npuvet import NpuvetError
 from npuvet.compilers.kernel.expression import Expression
 from npuvet.compilers.kernel.spec import OPS, Spec
 from npuvet.formats.opencl.layout import Pattern
-from npuvet.runner.trial import Trial
+from npuvet.runner.trial import CaseTrial
 from npuvet.suites.catalog import find_case
-from tests.opencl.specs import EXAMPLES, faulty, shape, standard_of, written
+from tests.opencl.specs import EXAMPLES, config_of, faulty, shape, written
 
 
 @pytest.mark.parametrize(
@@ -77,9 +77,9 @@ def test_a_layout_pads_blocks_and_orders():
 )
 def test_a_mistake_names_its_key(tmp_path, old, new, words):
     def use(path):
-        standard = standard_of(path)
-        standard.spec.cases(0) if "M = 0" in new else Trial(
-            find_case(shape(3, 5, 7)), standard
+        config = config_of(path)
+        config.spec.cases(0) if "M = 0" in new else CaseTrial(
+            find_case(shape(3, 5, 7)), config
         ).model
 
     with pytest.raises(NpuvetError, match=f"spec.toml.*{re.escape(words)}"):
@@ -136,7 +136,7 @@ def test_a_broken_function_names_its_key(tmp_path, body, words):
     (tmp_path / "row_energy.py").write_text(f"def row_energy(x, gain):\n    {body}\n")
     spec = written(tmp_path, (EXAMPLES / "row_energy.toml").read_text())
     with pytest.raises(NpuvetError, match=re.escape(words)):
-        Trial(find_case("function/float32/sizes=2x3"), standard_of(spec))
+        CaseTrial(find_case("function/float32/sizes=2x3"), config_of(spec))
 
 
 def test_a_first_spec_guesses_the_arguments_and_overwrites_nothing(tmp_path):
@@ -158,9 +158,9 @@ def test_any_op_has_a_first_spec_from_which_a_case_can_be_planned(tmp_path, op):
     sizes = re.findall(r'"([A-Z])"', path.read_text())
     listed = "".join(f"\n{name} = 4" for name in dict.fromkeys(sizes))
     path = written(tmp_path, path.read_text(), ('["TODO"]', "[1]"), ("[sweep]", f"[sweep]{listed}"))
-    standard = standard_of(path)
-    trial = Trial(standard.spec.cases(0)[0], standard)
-    if len(trial.problem.graph.outputs) > 1:
+    config = config_of(path)
+    trial = CaseTrial(config.spec.cases(0)[0], config)
+    if len(trial.built.graph.outputs) > 1:
         with pytest.raises(NpuvetError, match="output2 is no argument"):
             _ = trial.model
     else:

@@ -10,9 +10,9 @@ from npuvet.judge import compare
 from npuvet.link.device import Device
 from npuvet.link.matching import connection_for
 from npuvet.link.site import Site
-from npuvet.reference.answer import NOISY_RUNS, Rigour
+from npuvet.reference.answer import NOISY_RUNS, ReferenceOptions
 from npuvet.reference.inputs.options import Inputs
-from npuvet.reference.runtimes import Oracle
+from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.reference.source import Source
 
 
@@ -29,12 +29,12 @@ class Verdicts:
 
 def verdict(compiled, source, pairs=None, target=None, **options):
     """Any model file can stand for the compiled one, since only its edges are looked at."""
-    model, rigour = reading.read_any(compiled), Rigour(noisy_runs=NOISY_RUNS)
+    model, noisy = reading.read_any(compiled), ReferenceOptions(noisy_runs=NOISY_RUNS)
     connection = connection_for(model, target, Site(), 60)
-    with closing(Oracle()) as oracle, closing(Device(connection)) as device:
-        judge = Source(model, reading.read(source), pairs or {}, oracle, **options)
+    with closing(ReferenceRuntimes()) as runtimes, closing(Device(connection)) as device:
+        judge = Source(model, reading.read(source), pairs or {}, runtimes, **options)
         samples = judge.samples(Inputs())
-        spreads, doubt = judge.spreads(samples, rigour)
+        spreads, doubt = judge.spreads(samples, noisy)
         trial = WholeTrial(
             name="model",
             content=model.content,
@@ -44,7 +44,7 @@ def verdict(compiled, source, pairs=None, target=None, **options):
             doubt=doubt,
         )
         result, bounds = trial.attempt(device), None
-        if expected := judge.bounds(samples, rigour):
+        if expected := judge.bounds(samples, noisy):
             runs, plain = trial.outcome.runs, list(zip(*(x.plain for x in spreads), strict=True))
             assert not compare.wrong_form(runs, expected)
             bounds = (

@@ -26,10 +26,10 @@ def at(*moment, **more):
     [
         (CHECK, (SIGINT, "folder.append", 3), 3, "interrupted."),
         (CHECK, (SIGTERM, "junit.junit_xml"), 9, None),
-        (CHECK, (SIGINT, "stations.close"), 9, None),
-        (SOAK, (SIGTERM, "crew._pulse"), 1, "interrupted."),
+        (CHECK, (SIGINT, "board_pool.close"), 9, None),
+        (SOAK, (SIGTERM, "load_client._poll"), 1, "interrupted."),
         (SOAK, (SIGINT, "process.stop"), 1, None),
-        (BENCH, (SIGINT, "crew._pulse", 2), 1, "interrupted."),
+        (BENCH, (SIGINT, "load_client._poll", 2), 1, "interrupted."),
     ],
 )
 def test_all_that_has_ended_is_reported_and_kept(home, command, moment, results, stopped):
@@ -45,7 +45,7 @@ def test_all_that_has_ended_is_reported_and_kept(home, command, moment, results,
 
 def test_a_result_that_a_worker_has_handed_in_is_kept(home):
     command = "ops", dense(3), dense(4), "--jobs", 1, "--out", "out"
-    moment = at(SIGINT, "pool.feed", 4)  # which follows the three lots that a worker starts with
+    moment = at(SIGINT, "worker_pool.feed", 4)  # after the three batches that a worker starts with
     assert npuvet(*command, cwd=home, before=moment).status == 130
     assert [result["case"] for result in journal(home / "out")] == [dense(3)]
 
@@ -53,7 +53,7 @@ def test_a_result_that_a_worker_has_handed_in_is_kept(home):
 def test_half_a_reproducer_does_not_stay(home, delegate):
     target = delegate(fault="truncate")
     command = "ops", dense(3), "--target", target, "--shrink", "0.1", "--out", "out"
-    assert npuvet(*command, cwd=home, before=at(SIGINT, "case.case_files")).status == 130
+    assert npuvet(*command, cwd=home, before=at(SIGINT, "case_files.case_files")).status == 130
     assert not list(home.glob("out/reproducers/*"))
 
 

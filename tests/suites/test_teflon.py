@@ -13,7 +13,7 @@ from npuvet.ops.summation import DOUBLE
 from npuvet.ops.window import Padding, Slide
 from npuvet.precision import Arithmetic
 from npuvet.suites import teflon
-from npuvet.suites.built_case import Problem
+from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.catalog import find_case
 from npuvet.suites.folding import Fold, FoldedProblem
 
@@ -74,7 +74,7 @@ def test_folded_bounds_equal_those_of_the_whole_input(size, kernel, stride, same
     ).build()
     assert isinstance(folded, FoldedProblem)
     assert math.lcm(*(fold.period for fold in folded.folds)) >= size
-    whole = Problem(folded.graph, folded.runs)
+    whole = BuiltCase(folded.graph, folded.runs)
     for run in range(2):
         ours, theirs = (problem.bounds(run, Arithmetic())[0] for problem in (folded, whole))
         assert np.array_equal(ours.storable(), theirs.storable())

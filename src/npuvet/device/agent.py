@@ -19,7 +19,7 @@ from .target import MisconductError, RefusedError, Session, Target, UnavailableE
 from .targets import built_in
 
 if TYPE_CHECKING:
-    from .load.server import Crew
+    from .load.server import LoadServer
     from .load.worker import Worker
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
@@ -30,20 +30,20 @@ def serve(requests: int, replies: int, end_log: Callable[[], int] | None) -> Non
 
 
 class _Agent:
-    """Answers `open`, `trial`, `close` and its crew's requests, each under the key `event`."""
+    """Answers `open`, `trial`, `close` and the load server's requests, under the key `event`."""
 
     def __init__(self, requests: int, replies: int, end_log: Callable[[], int] | None) -> None:
         self._end_log = end_log
         self._requests = os.fdopen(requests, "rb")
         self._replies = os.fdopen(replies, "wb")
         self._target: Target | None = None
-        self._crew: Crew | None = None
-        self._floor = threading.Lock()
+        self._server: LoadServer | None = None
+        self._request_lock = threading.Lock()
 
     def serve(self) -> None:
         self._reply("ready")
         while self._requests.peek(1):
-            with self._floor:
+            with self._request_lock:
                 request, arrays = wire.decode(self._fill)
                 if (action := request.pop("do")) == "close":
                     break
@@ -52,17 +52,17 @@ class _Agent:
                 elif action == "trial":
                     self._start_trial(arrays, **request)
                 else:
-                    self._answer(getattr(self._hired(), action), arrays, request)
-        if self._crew:
-            with self._floor:
-                self._crew.close()
-        self._target = self._crew = None
+                    self._answer(getattr(self._load_server(), action), arrays, request)
+        if self._server:
+            with self._request_lock:
+                self._server.close()
+        self._target = self._server = None
 
-    def _hired(self) -> Crew:
-        from .load.server import Crew  # which most agents need not spend time on
+    def _load_server(self) -> LoadServer:
+        from .load.server import LoadServer  # which most agents need not spend time on
 
-        self._crew = self._crew or Crew(self._floor)
-        return self._crew
+        self._server = self._server or LoadServer(self._request_lock)
+        return self._server
 
     def _answer(self, method: Callable[..., Any], arrays: list[Any], request: Any) -> None:
         """What the method adds to the arrays goes back."""
@@ -87,15 +87,15 @@ class _Agent:
     def _start_trial(
         self, arrays: list[Any], runs: int, worker: int | None, regardless: bool, anew: bool
     ) -> None:
-        """A `worker` is hired for it, and keeps the session."""
+        """A `worker` is started for it, and keeps the session."""
         assert self._target is not None
         load = functools.partial(self._target.load, arrays.pop(0).tobytes())
         trial = functools.partial(self._trial, load, wire.grouped(arrays, runs), regardless, anew)
         if worker is None:
             trial(None)
         else:
-            hired = self._hired().hire(worker, load, not self._target.threads)
-            hired.thread.submit(trial, hired).result()
+            added = self._load_server().add_worker(worker, load, not self._target.threads)
+            added.thread.submit(trial, added).result()
 
     def _trial(
         self,
@@ -103,7 +103,7 @@ class _Agent:
         samples: Sequence[Sequence[Any]],
         regardless: bool,
         anew: bool,
-        keeper: Worker | None,
+        worker: Worker | None,
     ) -> None:
         """Load a model, run it on each set of inputs and close it.
 
@@ -137,8 +137,8 @@ class _Agent:
             outputs = [x for slot in batches.parted(answers, batch)[: len(samples)] for x in slot]
             ending, message = "done", ""
             counters = session.counters() if answers else {}
-            if keeper:
-                keeper.session, keeper.runs, session = session, len(answers), None
+            if worker:
+                worker.session, worker.runs, session = session, len(answers), None
         except RefusedError as error:
             ending, message = "refused", str(error)
         except MisconductError as error:

@@ -10,7 +10,7 @@ from npuvet.files import StrPath, drafted
 from npuvet.judge.criteria import read_precision
 from npuvet.precision import Arithmetic
 from npuvet.runner.case_files import case_files
-from npuvet.runner.config import Standard
+from npuvet.runner.config import RunConfig
 from npuvet.suites.catalog import find_case
 
 
@@ -19,7 +19,7 @@ def write_case(
 ) -> list[Path]:
     """Write a case into a folder, and return the files. It overwrites none."""
     arithmetic = Arithmetic(read_precision(precision), via_float=format.lower() == "onnx")
-    files = case_files(find_case(case_id), Standard(format.lower(), arithmetic))
+    files = case_files(find_case(case_id), RunConfig(format.lower(), arithmetic))
     paths = [Path(out, name) for name in files]
     for path in filter(os.path.exists, paths):
         raise NpuvetError(f"{path} already exists. Use another --out.")

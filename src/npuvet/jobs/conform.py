@@ -15,8 +15,8 @@ from npuvet.judge.verdict import FAILURES, UNTESTED, Result, Verdict
 from npuvet.link.device import Connection, Device
 from npuvet.link.lab import Lab, sole_site
 from npuvet.link.spec import TargetSpec
-from npuvet.runner.config import Standard
-from npuvet.runner.trial import Trial
+from npuvet.runner.config import RunConfig
+from npuvet.runner.trial import CaseTrial
 from npuvet.suites.catalog import find_case
 
 _TYPES = ("float32", "int8", "uint8")
@@ -45,9 +45,9 @@ def conform(
     Raises NpuvetError if the target cannot start, or runs none of the simplest cases.
     """
     criteria, spec = criteria or Criteria(), TargetSpec.for_cases(target)
-    standard = Standard.for_cases(spec, criteria)
+    config = RunConfig.for_cases(spec, criteria)
     with contextlib.closing(Device(Connection(spec, sole_site(python, lab), timeout))) as device:
-        found = dict(_promises(device, standard))
+        found = dict(_promises(device, config))
     first = next(iter(found.values()))
     if first.verdict is Verdict.PASS:
         soak = soak_models(
@@ -64,9 +64,9 @@ def conform(
     return found
 
 
-def _promises(device: Device, standard: Standard) -> Iterator[tuple[str, Result]]:
+def _promises(device: Device, config: RunConfig) -> Iterator[tuple[str, Result]]:
     def attempt(pattern: str, dtype: str) -> Result:
-        return Trial(find_case(pattern.format(dtype)), standard).attempt(device)
+        return CaseTrial(find_case(pattern.format(dtype)), config).attempt(device)
 
     for dtype, pattern in itertools.product(_TYPES, _SIMPLE):
         if (first := attempt(pattern, dtype)).verdict not in UNTESTED:
@@ -80,8 +80,8 @@ def _promises(device: Device, standard: Standard) -> Iterator[tuple[str, Result]
     for promise, ordered in _ORDERED.items():
         yield promise, attempt(ordered, dtype)
 
-    trial = Trial(find_case(first.case), standard)
-    device.submit(_NO_MODEL, [list(map(trial.model.from_graph, trial.problem.runs[0]))])
+    trial = CaseTrial(find_case(first.case), config)
+    device.submit(_NO_MODEL, [list(map(trial.model.from_graph, trial.built.runs[0]))])
     verdict, said = Verdict.PASS, ""
     if device.collect().runs:
         verdict, said = Verdict.FAIL, "it gave outputs for a file that is no model"

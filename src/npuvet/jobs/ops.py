@@ -26,9 +26,9 @@ from npuvet.link.lab import Lab, sites
 from npuvet.link.spec import TargetSpec
 from npuvet.runner.cache import DEFAULT_MEGABYTES, Cache
 from npuvet.runner.cluster import Cluster
-from npuvet.runner.config import Standard
-from npuvet.runner.worker_pool import Pool
-from npuvet.store.recorder import Journal, digest, read_expectations, require_folder
+from npuvet.runner.config import RunConfig
+from npuvet.runner.worker_pool import WorkerPool
+from npuvet.store.recorder import RunRecorder, digest, read_expectations, require_folder
 from npuvet.version import __version__
 
 MOST_JOBS = 256
@@ -71,29 +71,31 @@ def run_ops(
     if duration and selection.ids:
         raise NpuvetError("a time budget draws from a suite, and so takes no case ids.")
     store = None if cache is None else Cache(Path(cache), cache_megabytes)
-    standard = Standard.for_cases(connection.target, criteria, store)
+    config = RunConfig.for_cases(connection.target, criteria, store)
 
     with contextlib.ExitStack() as stack:
         if store:
             stack.callback(store.trim)
         pool = _pool(connections, cluster, jobs, len(selection.ids) or MOST_JOBS)
         stack.callback(pool.close)
-        formats.writer(standard.format)  # or each case would find that it is not installed
-        cases = Cases(selection, standard)
+        formats.writer(config.format)  # or each case would find that it is not installed
+        cases = Cases(selection, config)
         expectations, stale = read_expectations(criteria, cases.canonical)
         total = None if duration else len(cases.chosen)
         stream = cases.until(started + duration) if duration else iter(cases.chosen)
         settings = _settings(connection, selection, cases) if out is not None else {}
-        precision = standard.arithmetic.precision
-        journal = Journal(out, settings, precision, standard.tolerance, expectations, resume=resume)
-        stack.enter_context(journal)
-        earlier = journal.earlier
-        environment = pool.start(standard, expectations, _witness(earlier))
+        precision = config.arithmetic.precision
+        recorder = RunRecorder(
+            out, settings, precision, config.tolerance, expectations, resume=resume
+        )
+        stack.enter_context(recorder)
+        earlier = recorder.earlier
+        environment = pool.start(config, expectations, _canary(earlier))
 
         run = Run(
             target=str(connection.target),
             precision=precision.value,
-            tolerance=standard.tolerance,
+            tolerance=config.tolerance,
             versions={"npuvet": __version__, **environment.versions},
             results=[],
             seconds=0,
@@ -104,12 +106,12 @@ def run_ops(
             found = groups(ended.results)
             if may_use_device:
                 folder = None if out is None else Path(out)
-                found = pool.shrunk(found, ended.unexpected, standard, shrink, folder)
-            ended = pool.roster.added_to(ended)
+                found = pool.shrunk(found, ended.unexpected, config, shrink, folder)
+            ended = pool.boards.added_to(ended)
             return replace(ended, groups=found, rounding=rounding.common(ended.results))
 
         done = {result.case for result in earlier}
-        return journal.follow(
+        return recorder.follow(
             run,
             pool.results(case for case in stream if case.id not in done),
             started=started,
@@ -124,7 +126,7 @@ def run_ops(
 
 def _pool(
     connections: Sequence[Connection], cluster: str | None, jobs: int | None, cases: int
-) -> Pool | Cluster:
+) -> WorkerPool | Cluster:
     site = connections[0].site
     if cluster is not None:
         if site.board or jobs:
@@ -133,10 +135,10 @@ def _pool(
     count = min(jobs or (1 if site.board or site.recover else _default_jobs()), cases)
     if count * len(connections) > MOST_JOBS:
         raise NpuvetError(f"the jobs of all boards together are at most {MOST_JOBS}.")
-    return Pool(count, connections)
+    return WorkerPool(count, connections)
 
 
-def _witness(results: list[Result]) -> str | None:
+def _canary(results: list[Result]) -> str | None:
     """The quickest case that the device has passed."""
     passes = (result for result in results if result.verdict is Verdict.PASS)
     quickest = min(passes, key=lambda result: result.seconds, default=None)

@@ -12,7 +12,7 @@ from npuvet.errors import NpuvetError
 from npuvet.judge.criteria import Criteria
 from npuvet.judge.expectations import Baseline, id_pattern
 from npuvet.link.spec import TargetSpec
-from npuvet.runner.config import Standard
+from npuvet.runner.config import RunConfig
 from npuvet.suites.case import Case
 from npuvet.suites.catalog import find_case, suite_cases
 
@@ -48,9 +48,9 @@ class Selection:
 class Cases:
     """The cases of a selection. Raises NpuvetError if there are none."""
 
-    def __init__(self, selection: Selection, standard: Standard | None = None) -> None:
-        self._selection, self.spec = selection, standard.spec if standard else None
-        usual = "opencl" if standard and standard.format == "opencl" else DEFAULT_SUITE
+    def __init__(self, selection: Selection, config: RunConfig | None = None) -> None:
+        self._selection, self.spec = selection, config.spec if config else None
+        usual = "opencl" if config and config.format == "opencl" else DEFAULT_SUITE
         usual = _SWEEP if self.spec else usual
         self.suite = None if selection.ids else (selection.suite or usual).lower()
         try:
@@ -116,5 +116,5 @@ class Cases:
 
 def list_cases(selection: Selection | None = None, *, target: str | None = None) -> list[str]:
     """The ids of the selected cases, in the order in which they start."""
-    standard = Standard.for_cases(TargetSpec.for_cases(target), Criteria())
-    return [case.id for case in Cases(selection or Selection(), standard).chosen]
+    config = RunConfig.for_cases(TargetSpec.for_cases(target), Criteria())
+    return [case.id for case in Cases(selection or Selection(), config).chosen]

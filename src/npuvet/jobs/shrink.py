@@ -19,8 +19,8 @@ from npuvet.link.lab import Lab, sole_site
 from npuvet.link.spec import TargetSpec
 from npuvet.reference.computing import computing
 from npuvet.runner import reproducer
-from npuvet.runner.config import Standard
-from npuvet.runner.health_check import Watch
+from npuvet.runner.config import RunConfig
+from npuvet.runner.health_check import HealthCheck
 from npuvet.runner.shrinker import Shrinker, told
 from npuvet.suites.catalog import find_case
 
@@ -71,15 +71,15 @@ def shrink_case(
     given = None if saved else find_case(name)
     spec = TargetSpec.for_model(target, saved.format) if saved else TargetSpec.for_cases(target)
     connection = Connection(spec, sole_site(python, lab), timeout)
-    standard = Standard.for_cases(spec, criteria)
-    if given and (reason := standard.exclusion(given)):
+    config = RunConfig.for_cases(spec, criteria)
+    if given and (reason := config.exclusion(given)):
         raise NpuvetError(f"{given.id} has no model: {reason}.")
 
     best, interrupted = None, False
     try:
         with contextlib.closing(Device(connection)) as device, computing():
             environment = device.start()
-            shrinker = Shrinker(Watch(device, standard), standard, duration)
+            shrinker = Shrinker(HealthCheck(device, config), config, duration)
             if saved:
                 start = shrinker.first(saved.cases, saved.result)
                 problem = "no generated case with its op and shapes fails as it does"
@@ -109,7 +109,7 @@ def shrink_case(
     )
     if out is not None:
         try:
-            reproducer.write(Path(out), best, standard, connection, environment)
+            reproducer.write(Path(out), best, config, connection, environment)
         except NpuvetError as error:
             raise NpuvetError(f"{error} The smallest case is {shrunk.case}") from None
     if interrupted:

@@ -9,10 +9,10 @@ from pathlib import Path
 from npuvet.files import StrPath, drafted, require_empty
 from npuvet.formats import reading
 from npuvet.reference import preparation
-from npuvet.reference.answer import Rigour, alone
+from npuvet.reference.answer import ReferenceOptions, alone
 from npuvet.reference.inputs.options import Inputs, require_plain
-from npuvet.reference.reference_pass import Sweep
-from npuvet.reference.runtimes import Oracle
+from npuvet.reference.reference_pass import ReferencePass
+from npuvet.reference.runtimes import ReferenceRuntimes
 
 
 def split_model(
@@ -23,10 +23,10 @@ def split_model(
     require_plain(network)
     digits = max(len(str(len(network.operations) - 1)), 3)
     require_empty(folder)
-    with drafted(folder) as draft, contextlib.closing(Oracle()) as oracle:
+    with drafted(folder) as draft, contextlib.closing(ReferenceRuntimes()) as runtimes:
         # One run tells the shapes that the file does not.
-        model = preparation.prepare("", network, Inputs(shapes=shapes or {}, count=2), oracle)
-        for answer in Sweep(model.plan, model.samples, Rigour(), oracle):
+        model = preparation.prepare("", network, Inputs(shapes=shapes or {}, count=2), runtimes)
+        for answer in ReferencePass(model.plan, model.samples, ReferenceOptions(), runtimes):
             step, plain = answer.step, {x: runs[0] for x, runs in answer.operands.items()}
             if len(plain) == len(step.inputs):
                 part, _ = alone(model.plan, step, plain, answer.results)

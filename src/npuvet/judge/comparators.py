@@ -18,7 +18,7 @@ from npuvet.tensor import Array
 
 @dataclass(frozen=True)
 class Ruling:
-    """On values alone. It is a skip if the yardstick could not tell right from wrong."""
+    """On values alone. It is a skip if the comparator could not tell right from wrong."""
 
     verdict: Verdict
     diagnosis: str = ""
@@ -27,7 +27,7 @@ class Ruling:
 
 
 @dataclass(kw_only=True)
-class Yardstick(abc.ABC):
+class Comparator(abc.ABC):
     name: str = ""
     """Completes "held to"."""
     notes: Sequence[str] = field(default_factory=list)
@@ -41,7 +41,7 @@ class Yardstick(abc.ABC):
 
 
 @dataclass(kw_only=True)
-class Bounded(Yardstick):
+class Bounded(Comparator):
     """Each value has a range of its own."""
 
     expected: Expected
@@ -65,7 +65,7 @@ class Bounded(Yardstick):
 
 
 @dataclass(kw_only=True)
-class Pooled(Yardstick):
+class Pooled(Comparator):
     """The error over all values and inputs is held to the spread of sound rounding."""
 
     spreads: Sequence[Spread]
@@ -97,7 +97,7 @@ class Pooled(Yardstick):
 
 
 @dataclass(kw_only=True)
-class Absent(Yardstick):
+class Absent(Comparator):
     """There is no reference, so outputs can only be held to themselves."""
 
     reason: str

@@ -41,8 +41,8 @@ class Kind(str, enum.Enum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Slip:
-    """A run whose outputs were not the standard. All but `run` count from 0."""
+class BadRun:
+    """A run whose outputs were not the golden ones. All but `run` count from 0."""
 
     worker: int
     run: int
@@ -122,7 +122,7 @@ class Track:
     seconds: float = 0
     runs_per_second: float = 0
     kinds: Mapping[Kind, int] = field(default_factory=dict)
-    slips: Sequence[Slip] = ()
+    slips: Sequence[BadRun] = ()
     """The first mismatches."""
     latency: Latency | None = None
     timeline: Sequence[Point] = ()

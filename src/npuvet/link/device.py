@@ -119,8 +119,8 @@ class Device:
         """Set the device to work, so that the host can compute the reference meanwhile.
 
         With `regardless`, the model is run even if all of it falls back. With `anew`, it is loaded
-        for each run. A `worker` of that number is hired for it, and keeps the model loaded. A reply
-        is refused if it is far larger than the `output_bytes` of all runs.
+        for each run. A `worker` of that number is started for it, and keeps the model loaded. A
+        reply is refused if it is far larger than the `output_bytes` of all runs.
         """
         if self.agent is None:
             self.start()
@@ -143,7 +143,7 @@ class Device:
                 return self._outcome()
             except LinkLostError:
                 self.agent = None
-                if self._trial["worker"] is not None:  # its fellows are gone too
+                if self._trial["worker"] is not None:  # the other workers are gone too
                     raise
             try:
                 downs += self.reconnect() and self._is_awake

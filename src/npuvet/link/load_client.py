@@ -24,7 +24,7 @@ _STEPS = 3  # of one run, each of which may take the timeout: closing, loading a
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pulse:
+class Poll:
     """What one agent tells in a poll."""
 
     seconds: float
@@ -52,7 +52,7 @@ class _Worker:
 
 
 @dataclass
-class _Shift:
+class _Round:
     """From one `go` on."""
 
     end: float = math.inf
@@ -60,7 +60,7 @@ class _Shift:
     """When a worker was last seen to have made a run."""
 
 
-class Crew:
+class LoadClient:
     """The workers on one board. They share an agent, as threads, unless their target or
     `processes` says otherwise. A lost link raises LinkLostError, and then all are gone."""
 
@@ -69,7 +69,7 @@ class Crew:
         self._lock_paths: Sequence[str] = ()
         self._devices: list[Device] = []
         self._workers: dict[int, _Worker] = {}
-        self._hired, self._shift = 0, _Shift()
+        self._started, self._round = 0, _Round()
         self._cut_off: Device | None = None
 
     def is_threaded(self, connection: Connection) -> bool:
@@ -92,7 +92,7 @@ class Crew:
         self._devices.append(device)
         return had_gone_down, device.incidents.pop()
 
-    def hire(
+    def start_worker(
         self, connection: Connection, model: bytes, runs: Sequence[Arrays], *, anew: bool
     ) -> tuple[int, Outcome]:
         """A new worker loads the model and runs these inputs, while no other is running."""
@@ -100,8 +100,8 @@ class Crew:
         free = [x for x in self._devices if x.connection == connection and x not in taken]
         if not free:
             self.start(connection)
-        device, number = free[0] if free else self._devices[-1], self._hired
-        self._hired += 1
+        device, number = free[0] if free else self._devices[-1], self._started
+        self._started += 1
         with self._watching(device):
             device.submit(model, runs, regardless=True, anew=anew, worker=number)
             outcome = device.collect()
@@ -111,7 +111,7 @@ class Crew:
             self._forget(device)
         return number, outcome
 
-    def teach(
+    def set_golden(
         self,
         workers: Sequence[int],
         answers: Sequence[Arrays],
@@ -125,7 +125,7 @@ class Crew:
         limits = [(each.most, each.is_index) for each in every]
         for device, own in self._by_agent(workers).items():
             how: dict[str, Any] = {"inputs": len(answers), "slots": slots, "limits": limits}
-            self._request(device, "learn", arrays, workers=own, **how)
+            self._request(device, "set_golden", arrays, workers=own, **how)
 
     def assign(
         self, worker: int, cycle: Mapping[int, Arrays], own: Sequence[int], reload: int
@@ -148,26 +148,26 @@ class Crew:
         for device, own in self._by_agent(quotas).items():
             pairs = [(worker, quotas[worker]) for worker in own]
             self._request(device, "go", seconds=seconds, quotas=pairs, kept=kept, past=past)
-        self._shift = _Shift(time.monotonic() + seconds - past)
+        self._round = _Round(time.monotonic() + seconds - past)
 
-    def poll(self, wait: float) -> Iterator[Pulse]:
+    def poll(self, wait: float) -> Iterator[Poll]:
         """Waits that long unless there is news. This is the watchdog too.
 
-        Raises WorkersLostError after the pulses of all agents that have one.
+        Raises WorkersLostError after the polls of all agents that have one.
         """
-        agents, losses, pulses = self._by_agent(self._workers), [], {}
+        agents, losses, polls = self._by_agent(self._workers), [], {}
         for device in agents:
             _agent(device).ask("poll", wait=wait)
         for device, own in agents.items():
             try:
                 with self._watching(device):
-                    pulses[device] = self._pulse(device, own, wait)
-                yield pulses[device]
+                    polls[device] = self._poll(device, own, wait)
+                yield polls[device]
             except WorkersLostError as lost:
                 losses.append(lost)
-        for device, pulse in pulses.items():
+        for device, poll in polls.items():
             try:
-                self._require_progress(device, pulse)
+                self._require_progress(device, poll)
             except WorkersLostError as lost:
                 losses.append(lost)
         if losses:
@@ -177,12 +177,14 @@ class Crew:
         """Each worker stops after the run that it is in."""
         for device in self._by_agent(self._workers):
             self._request(device, "halt")
-        self._shift.end = min(self._shift.end, time.monotonic())
+        self._round.end = min(self._round.end, time.monotonic())
 
-    def dismiss(self) -> None:
+    def close_sessions(self) -> None:
         """Closes each session, which a driver can fail at too."""
         for number, worker in list(self._workers.items()):
-            self._request(worker.device, "dismiss", stage="while closing the model", worker=number)
+            self._request(
+                worker.device, "remove_worker", stage="while closing the model", worker=number
+            )
             del self._workers[number]
 
     def take_log(self, worker: int) -> str:
@@ -193,7 +195,7 @@ class Crew:
             self._devices.pop().close()
         self._workers.clear()
 
-    def _pulse(self, device: Device, own: Sequence[int], wait: float) -> Pulse:
+    def _poll(self, device: Device, own: Sequence[int], wait: float) -> Poll:
         agent = _agent(device)
         # A runtime that holds the GIL may cost one run before the wait, and one after.
         reply, arrays = agent.hear(_STAGE, wait + device.connection.timeout, wire.MOST_BYTES)
@@ -209,19 +211,21 @@ class Crew:
             raise agent.garbled(wire.GarbledError("a poll did not fit its workers"), _STAGE)
         for state in states:
             if state.runs > (worker := self._workers[state.number]).runs:
-                worker.runs, self._shift.advanced = state.runs, time.monotonic()
+                worker.runs, self._round.advanced = state.runs, time.monotonic()
         outputs = iter(arrays)
         mismatches = [(x, [next(outputs) for _ in range(x.arrays)]) for x in polled.mismatches]
-        return Pulse(
+        return Poll(
             seconds=polled.seconds, workers=states, mismatches=mismatches, vitals=polled.vitals
         )
 
-    def _require_progress(self, device: Device, pulse: Pulse) -> None:
+    def _require_progress(self, device: Device, poll: Poll) -> None:
         """An agent's own word comes first. The host's clock catches one that is broken."""
-        timeout, now, shift = device.connection.timeout, time.monotonic(), self._shift
-        stuck = max(pulse.workers, key=lambda state: (state.busy, state.is_running))
+        timeout, now, current = device.connection.timeout, time.monotonic(), self._round
+        stuck = max(poll.workers, key=lambda state: (state.busy, state.is_running))
         patience = _STEPS * timeout + 1
-        is_late = now > min(shift.advanced + patience, shift.end + patience * len(self._workers))
+        is_late = now > min(
+            current.advanced + patience, current.end + patience * len(self._workers)
+        )
         if stuck.busy > timeout or (stuck.is_running and is_late):
             try:
                 with self._watching(device):

@@ -46,7 +46,7 @@ class Done(msgspec.Struct):
 
 
 class State(msgspec.Struct):
-    """Of one worker. Counts are since it was hired, and `bins` since the last poll."""
+    """Of one worker. Counts are since it was started, and `bins` since the last poll."""
 
     number: int
     is_running: bool

@@ -32,7 +32,7 @@ class RejectedError(NoReferenceError):
 
 
 @dataclass(frozen=True)
-class Rigour:
+class ReferenceOptions:
     """What is asked of the reference. With no noisy runs, that is only values."""
 
     arithmetic: Arithmetic = field(default_factory=Arithmetic)

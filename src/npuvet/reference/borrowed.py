@@ -21,14 +21,14 @@ from npuvet.ops import noise
 from npuvet.reference.answer import (
     Answer,
     NoReferenceError,
+    ReferenceOptions,
     RejectedError,
-    Rigour,
     Runs,
     alone,
     defined,
 )
 from npuvet.reference.exact import arithmetic_for
-from npuvet.reference.runtimes import RUNTIMES, Oracle
+from npuvet.reference.runtimes import RUNTIMES, ReferenceRuntimes
 from npuvet.suites.draw import Draw
 from npuvet.tensor import Array
 
@@ -46,8 +46,8 @@ def answer(
     step: Step,
     operands: Mapping[Edge, Runs],
     count: int,
-    rigour: Rigour,
-    oracle: Oracle,
+    options: ReferenceOptions,
+    runtimes: ReferenceRuntimes,
 ) -> Answer:
     """For `count` inputs. Raises NoReferenceError.
 
@@ -56,21 +56,21 @@ def answer(
     rounding explains it.
     """
     names = RUNTIMES[plan.network.format]
-    first = _answer(_Loan(plan, step, rigour, oracle, names), step, operands, count, rigour)
+    first = _answer(_Loan(plan, step, options, runtimes, names), step, operands, count, options)
     if _is_undefined(step, operands, first):
         return replace(first, unjudged="it is given NaN or infinity, on which runtimes may differ")
     others = names[names.index(first.reference) + 1 :]
     plain = [tuple(operands[edge][0][number] for edge in step.inputs) for number in range(count)]
     if not others or not first.expected or not any(x.dtype.kind == "f" for x in plain[0]):
         return first
-    loan = _Loan(plan, step, rigour, oracle, others)
+    loan = _Loan(plan, step, options, runtimes, others)
     try:
         second = defined(loan.results([plain])[0], first)
         if compare.wrong_form(second, first.expected) or compare.wrong_values(
             second, first.expected, 0, first.exact.__getitem__
         ):
             disputed_by = "" if _is_rounding(second, first) else first.reference
-            return replace(_answer(loan, step, operands, count, rigour), disputed_by=disputed_by)
+            return replace(_answer(loan, step, operands, count, options), disputed_by=disputed_by)
     except RejectedError as error:
         # The evaluator checks little, and so also has an answer outside an op's domain.
         return replace(first, unjudged=f"its operands may be invalid: {error}")
@@ -102,11 +102,11 @@ def _is_undefined(step: Step, operands: Mapping[Edge, Runs], found: Answer) -> b
 
 
 def _answer(
-    loan: _Loan, step: Step, operands: Mapping[Edge, Runs], count: int, rigour: Rigour
+    loan: _Loan, step: Step, operands: Mapping[Edge, Runs], count: int, options: ReferenceOptions
 ) -> Answer:
     runs = [
         [tuple(operands[edge][run][number] for edge in step.inputs) for number in range(count)]
-        for run in range(1 + rigour.noisy_runs)
+        for run in range(1 + options.noisy_runs)
     ]
     plain, *others = loan.results(runs)
     expected, noisy = [], [list(run) for run in others]
@@ -145,13 +145,18 @@ def _finite(values: Array) -> Array:
 
 class _Loan:
     def __init__(
-        self, plan: Plan, step: Step, rigour: Rigour, oracle: Oracle, names: Sequence[str]
+        self,
+        plan: Plan,
+        step: Step,
+        options: ReferenceOptions,
+        runtimes: ReferenceRuntimes,
+        names: Sequence[str],
     ) -> None:
         self._names = names
-        self._plan, self._step, self._oracle, self.runtime = plan, step, oracle, ""
-        self._tolerance = rigour.tolerance
-        self._storage = arithmetic_for(step, rigour.arithmetic).precision.storage
-        self._is_half = self._storage != rigour.arithmetic.precision.storage
+        self._plan, self._step, self._runtimes, self.runtime = plan, step, runtimes, ""
+        self._tolerance = options.tolerance
+        self._storage = arithmetic_for(step, options.arithmetic).precision.storage
+        self._is_half = self._storage != options.arithmetic.precision.storage
         weights = [x for x in plan.sources(step) if sum(size > 1 for size in x.shape or ()) > 1]
         # With weights, each result mixes many operands, and a few probes can miss how far it moves.
         self._mixes = bool(weights)
@@ -171,7 +176,7 @@ class _Loan:
         }
         part, inputs = alone(self._plan, self._step, columns, {})
         stateful = self._plan.network.is_stateful
-        outputs, self.runtime = self._oracle.run(self._names, part.content, inputs, stateful)
+        outputs, self.runtime = self._runtimes.run(self._names, part.content, inputs, stateful)
         self._names = [self.runtime]  # probes mean something only beside the same one's results
         found = dict(zip(distinct, outputs, strict=True))
         return [[found[tuple(map(id, operands))] for operands in run] for run in runs]

@@ -15,7 +15,7 @@ from npuvet.formats.network import Edge, Network
 from npuvet.formats.steps import Step
 from npuvet.ops import noise, reference
 from npuvet.precision import Arithmetic, OutOfRangeError, Precision
-from npuvet.reference.answer import Answer, Rigour, Runs
+from npuvet.reference.answer import Answer, ReferenceOptions, Runs
 from npuvet.tensor import Array, DType, Tensor
 
 _SMALL_VALUES = 1 << 14
@@ -44,13 +44,13 @@ def answer(
     operands: Mapping[Edge, Runs],
     constant: Values,
     count: int,
-    rigour: Rigour,
+    options: ReferenceOptions,
 ) -> Answer:
     """For `count` inputs. Raises NoMeaningError."""
     calculation = _Calculation(network, step, constant)
     results: list[list[Sequence[Array]]] = []  # for each input and each output, each run
     exacts, expected = [], []
-    seeds = [f"{step.operation.index} {run}" for run in range(rigour.noisy_runs)]
+    seeds = [f"{step.operation.index} {run}" for run in range(options.noisy_runs)]
     for number in range(count):
         runs = [
             {x: each[run][number] for x, each in operands.items()} for run in range(len(seeds) + 1)
@@ -65,7 +65,7 @@ def answer(
         results.append(list(stored))
         if not seeds:
             continue
-        bounds, sizes = _allowed(step, plain, values, rigour)
+        bounds, sizes = _allowed(step, plain, values, options)
         if bounds:
             expected.append(list(map(partial(_restored, plain), outputs, bounds)))
         for found, moved, part in calculation.noisy(runs, plain, values):
@@ -102,7 +102,7 @@ class _Calculation:
     def noisy(
         self, runs: Sequence[Mapping[Edge, Array]], plain: Meaning, values: list[Array]
     ) -> Iterator[tuple[Meaning, list[Array], slice]]:
-        """The results of all runs but the first, in lots: each output has a lot's runs along a new
+        """The results of all runs but the first, stacked: each output has its runs along a new
         first axis, and the slice says which those are."""
         if together := self._together(runs, values):
             yield plain, together, slice(None)
@@ -124,16 +124,17 @@ class _Calculation:
         self._stacks = False
         try:
             _, results = self.of({x: np.concatenate([run[x] for run in runs]) for x in runs[0]})
-            lots = [
+            stacks = [
                 x.reshape(len(runs), *own.shape) for x, own in zip(results, values, strict=True)
             ]
         except (NoMeaningError, ValueError):
             return []
         self._stacks = all(
-            x.shape[1:] == own.shape[1:] and np.abs(lot[0] - own).max() <= 1e-12 * np.abs(own).max()
-            for x, lot, own in zip(results, lots, values, strict=True)
+            x.shape[1:] == own.shape[1:]
+            and np.abs(stack[0] - own).max() <= 1e-12 * np.abs(own).max()
+            for x, stack, own in zip(results, stacks, values, strict=True)
         )
-        return [lot[1:] for lot in lots] if self._stacks else []
+        return [stack[1:] for stack in stacks] if self._stacks else []
 
 
 def _restored(found: Meaning, output: Tensor, bounds: Bounds) -> Bounds:
@@ -145,15 +146,15 @@ def _as_stored(edge: Edge, output: Tensor) -> Tensor:
 
 
 def _allowed(
-    step: Step, plain: Meaning, values: list[Array], rigour: Rigour
+    step: Step, plain: Meaning, values: list[Array], options: ReferenceOptions
 ) -> tuple[Sequence[Bounds], list[Array | float]]:
     """The bounds of each output, unless the precision cannot hold it, and the size of its noise."""
-    arithmetic = arithmetic_for(step, rigour.arithmetic)
+    arithmetic = arithmetic_for(step, options.arithmetic)
     try:
         bounds = reference.bounds(plain.graph, (), arithmetic)
     except OutOfRangeError:
         # Beyond the range of the model's own type, only a runtime can say what comes out.
-        require(rigour.arithmetic.precision.storage != Precision.FP32.storage)
+        require(options.arithmetic.precision.storage != Precision.FP32.storage)
         return (), [0.0] * len(values)
     require(all(np.isfinite(each.low).all() and np.isfinite(each.high).all() for each in bounds))
     precision = arithmetic.precision
@@ -162,5 +163,5 @@ def _allowed(
         scaled = each.tensor.is_scaled
         own = Precision.FP32 if scaled and not arithmetic.via_float else precision
         size = noise.amplitude(plain.graph.nodes[-1], each, value, own)
-        sizes.append(size + rigour.tolerance if scaled else size * (1 + rigour.tolerance))
+        sizes.append(size + options.tolerance if scaled else size * (1 + options.tolerance))
     return bounds, sizes

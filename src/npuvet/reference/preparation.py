@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from npuvet.errors import NpuvetError
 from npuvet.formats.network import Network, Ports
 from npuvet.formats.steps import Plan
-from npuvet.reference.answer import Answer, Rigour
+from npuvet.reference.answer import Answer, ReferenceOptions
 from npuvet.reference.inputs import loading
 from npuvet.reference.inputs.options import Inputs, chosen_shapes
-from npuvet.reference.reference_pass import Sample, Sweep
-from npuvet.reference.runtimes import Oracle
+from npuvet.reference.reference_pass import ReferencePass, Sample
+from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.suites import stimuli
 from npuvet.tensor import Array, Shape
 
@@ -26,7 +26,7 @@ _MOST_WORK = 1 << 33  # of one input, for a size that npuvet chooses
 
 
 @dataclass(frozen=True)
-class Subject:
+class PreparedModel:
     name: str
     plan: Plan
     samples: Sequence[Sample]
@@ -36,12 +36,14 @@ class Subject:
         return self.plan.network
 
 
-def prepare(name: str, network: Network, inputs: Inputs, oracle: Oracle) -> Subject:
+def prepare(
+    name: str, network: Network, inputs: Inputs, runtimes: ReferenceRuntimes
+) -> PreparedModel:
     if inputs.files:
         samples = [each.arrays for each in loading.load(network, inputs, unbatch=True)]
         largest = max(samples, key=lambda sample: sum(array.size for array in sample))
-        return Subject(name, Plan(network.sized([array.shape for array in largest])), samples)
-    shapes, plan = _workable(network, inputs, oracle)
+        return PreparedModel(name, Plan(network.sized([array.shape for array in largest])), samples)
+    shapes, plan = _workable(network, inputs, runtimes)
     work = _work(plan)
     is_quantized = any(edge.is_scaled for step in plan.steps for edge in step.outputs)
     most = _QUANTIZED_INPUTS if is_quantized else _FLOAT_INPUTS
@@ -49,12 +51,22 @@ def prepare(name: str, network: Network, inputs: Inputs, oracle: Oracle) -> Subj
     require_room(count, plan.network)
 
     def evaluate(candidates: Sequence[Sample]) -> list[list[Array]] | None:
-        sweep, outputs = Sweep(plan, candidates, Rigour(), oracle), plan.network.outputs
-        if any(answer.unjudged for answer in sweep) or not set(outputs) <= set(sweep.values):
+        reference_pass, outputs = (
+            ReferencePass(plan, candidates, ReferenceOptions(), runtimes),
+            plan.network.outputs,
+        )
+        if any(answer.unjudged for answer in reference_pass) or not set(outputs) <= set(
+            reference_pass.values
+        ):
             return None
-        return [[x.real(sweep.values[x][0][n]) for x in outputs] for n in range(len(candidates))]
+        return [
+            [x.real(reference_pass.values[x][0][n]) for x in outputs]
+            for n in range(len(candidates))
+        ]
 
-    return Subject(name, plan, stimuli.generate(plan.network, shapes, count, inputs.seed, evaluate))
+    return PreparedModel(
+        name, plan, stimuli.generate(plan.network, shapes, count, inputs.seed, evaluate)
+    )
 
 
 def require_room(count: int, model: Ports) -> None:
@@ -66,7 +78,9 @@ def _work(plan: Plan) -> int:
     return sum(operation.macs or 0 for operation in plan.network.operations)
 
 
-def _workable(network: Network, inputs: Inputs, oracle: Oracle) -> tuple[list[Shape], Plan]:
+def _workable(
+    network: Network, inputs: Inputs, runtimes: ReferenceRuntimes
+) -> tuple[list[Shape], Plan]:
     """The least size for the free axes at which the model runs, and no tensor comes out empty."""
     choices = list(dict.fromkeys(tuple(generated_shapes(network, inputs, n)) for n in _FREE_SIZES))
     for shapes in map(list, choices if len(choices) > 1 else ()):
@@ -74,7 +88,10 @@ def _workable(network: Network, inputs: Inputs, oracle: Oracle) -> tuple[list[Sh
         if _work(plan) > _MOST_WORK:
             break
         sample = stimuli.generate(plan.network, shapes, 1, 0, None)
-        if not any(_is_amiss(answer) for answer in Sweep(plan, sample, Rigour(), oracle)):
+        if not any(
+            _is_amiss(answer)
+            for answer in ReferencePass(plan, sample, ReferenceOptions(), runtimes)
+        ):
             return shapes, plan
     return list(choices[0]), Plan(network.sized(choices[0]))
 

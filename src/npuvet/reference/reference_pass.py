@@ -17,8 +17,8 @@ from npuvet.ops import noise
 from npuvet.ops.conversion import Dequantize
 from npuvet.ops.selection import Selection
 from npuvet.reference import borrowed, exact
-from npuvet.reference.answer import Answer, NoReferenceError, Rigour, Runs, alone
-from npuvet.reference.runtimes import RUNTIMES, Oracle
+from npuvet.reference.answer import Answer, NoReferenceError, ReferenceOptions, Runs, alone
+from npuvet.reference.runtimes import RUNTIMES, ReferenceRuntimes
 from npuvet.tensor import Array
 
 Sample = Sequence[Array]  # an array for each of a model's inputs
@@ -42,24 +42,29 @@ def batches(
     ]
 
 
-class Sweep:
+class ReferencePass:
     def __init__(
         self,
         plan: Plan,
         samples: Sequence[Sample],
-        rigour: Rigour,
-        oracle: Oracle,
+        options: ReferenceOptions,
+        runtimes: ReferenceRuntimes,
         last_resort: LastResort | None = None,
     ) -> None:
-        self._plan, self._rigour, self._oracle, self._resort = plan, rigour, oracle, last_resort
+        self._plan, self._options, self._runtimes, self._resort = (
+            plan,
+            options,
+            runtimes,
+            last_resort,
+        )
         self._count = len(samples)
         self.values: dict[Edge, Runs] = {
-            edge: [[sample[number] for sample in samples]] * (1 + rigour.noisy_runs)
+            edge: [[sample[number] for sample in samples]] * (1 + options.noisy_runs)
             for number, edge in enumerate(plan.network.inputs)
         }
         for edge in plan.network.outputs:
             if edge.is_constant and (values := plan.network.constant(edge)) is not None:
-                self.values[edge] = [[values] * len(samples)] * (1 + rigour.noisy_runs)
+                self.values[edge] = [[values] * len(samples)] * (1 + options.noisy_runs)
         self.doubtful: dict[Edge, str] = {}
         """The tensors that follow from an op with no reference, and what that op is."""
 
@@ -101,14 +106,14 @@ class Sweep:
         if lost := [edge for edge in step.inputs if edge not in self.values]:
             return Answer(step=step, operands={}, unjudged=self.doubtful[lost[0]])
         operands = {edge: self.values[edge] for edge in step.inputs}
-        plan, count, rigour = self._plan, self._count, self._rigour
+        plan, count, options = self._plan, self._count, self._options
         try:
             constant = functools.cache(self.constant)
-            return exact.answer(plan.network, step, operands, constant, count, rigour)
+            return exact.answer(plan.network, step, operands, constant, count, options)
         except NoMeaningError:
             pass
         try:
-            answer = borrowed.answer(plan, step, operands, count, rigour, self._oracle)
+            answer = borrowed.answer(plan, step, operands, count, options, self._runtimes)
         except NoReferenceError as error:
             results = self._from_the_device(step, operands)
             reason = f"it has no reference: {error}"
@@ -123,7 +128,7 @@ class Sweep:
         part, inputs = alone(self._plan, step, {x: runs[0] for x, runs in operands.items()}, {})
         outputs = self._resort(part.content, inputs)
         return {
-            edge: [list(values)] * (1 + self._rigour.noisy_runs)
+            edge: [list(values)] * (1 + self._options.noisy_runs)
             for edge, values in zip(step.outputs, zip(*outputs, strict=True), strict=False)
         }
 
@@ -145,6 +150,6 @@ class Sweep:
         except NoMeaningError:
             content = self._plan.part([step], step.outputs, {}).content
         try:
-            return self._oracle.run(RUNTIMES[network.format], content, [[]], False)[0][0][number]
+            return self._runtimes.run(RUNTIMES[network.format], content, [[]], False)[0][0][number]
         except NoReferenceError:
             raise NoMeaningError from None

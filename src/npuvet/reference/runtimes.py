@@ -16,7 +16,7 @@ RUNTIMES = {"tflite": ("litert-ref",), "onnx": ("onnx-ref", "onnxruntime:optimiz
 _TIMEOUT = 600  # they are slow, and not what is being tested
 
 
-class Oracle:
+class ReferenceRuntimes:
     """Starts each runtime when it is first needed, always on the host."""
 
     def __init__(self) -> None:

@@ -44,12 +44,12 @@ def soak_facts(track: Track) -> Iterator[tuple[str, str]]:
     if not track.workers:
         return
     count, kind = len(track.workers), "thread" if track.is_threaded else "process"
-    crew = f"{count} {kind}{('es' if kind == 'process' else 's') * (count > 1)}"
-    crew += ", with those that took over," * bool(track.result.incidents)
+    workers = f"{count} {kind}{('es' if kind == 'process' else 's') * (count > 1)}"
+    workers += ", with those that took over," * bool(track.result.incidents)
     if track.seconds:
         frames = f" ({figure(track.runs_per_second * track.batch)} frames)" * (track.batch > 1)
         rate = f"{figure(track.runs_per_second)}{frames} a second"
-        yield "runs", f"{track.runs:,} by {crew} in {track.seconds:,.1f} s, {rate}"
+        yield "runs", f"{track.runs:,} by {workers} in {track.seconds:,.1f} s, {rate}"
     if track.mismatches and count > 1:
         shares = (f"{x.mismatches:,} of {x.runs:,}" for x in track.workers[:_WORKERS_SHOWN])
         yield "by worker", ", ".join(shares) + ", ..." * (count > _WORKERS_SHOWN)

@@ -76,7 +76,7 @@ class LoadReport:
         said = track.result.diagnosis
         yield from (f"  warning: {x.message}" for x in track.trends if x.message not in said)
         yield from (f"  note: {warning}" for warning in track.result.warnings)
-        if saved := [slip.saved for slip in track.slips if slip.saved and self._out]:
+        if saved := [bad_run.saved for bad_run in track.slips if bad_run.saved and self._out]:
             yield f"  {len(saved)} saved in {(self._out or Path()) / 'mismatches'}"
         elif track.slips and self._offers_out and not self._out:
             yield "  With --out DIR, the first mismatches are saved."

@@ -15,27 +15,27 @@ from npuvet.judge.expectations import Expectations
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.link.device import Connection, Environment, LinkLostError
 from npuvet.link.site import Site
-from npuvet.runner.config import Standard
+from npuvet.runner.config import RunConfig
 from npuvet.runner.rig import Rig
-from npuvet.runner.scheduler import Roster, Rota
+from npuvet.runner.scheduler import Boards, Scheduler
 
 
-class Station:
+class BoardRunners:
     """One board, with a rig for each target."""
 
     def __init__(
         self,
         site: Site,
         connections: Sequence[Connection],
-        standard: Standard,
+        config: RunConfig,
         expectations: Expectations,
     ) -> None:
         self.board, self.rigs = site.board, dict[Connection, Rig]()
         with contextlib.ExitStack() as stack:
             for connection in dict.fromkeys(connections):
                 target = connection.target
-                arithmetic = replace(standard.arithmetic, via_float=target.via_float)
-                own = replace(standard, format=target.format, arithmetic=arithmetic)
+                arithmetic = replace(config.arithmetic, via_float=target.via_float)
+                own = replace(config, format=target.format, arithmetic=arithmetic)
                 rig = Rig.start(replace(connection, site=site), own, expectations, stack)
                 if self.rigs:  # it starts again when its turn comes
                     rig.device.close()
@@ -47,27 +47,27 @@ class Station:
 
 
 # Checks the model of this name. It is told whether that is for the first time.
-Work = Callable[[str, Station, bool], Iterator[Result]]
+Work = Callable[[str, BoardRunners, bool], Iterator[Result]]
 
 
-class Stations:
+class BoardPool:
     def __init__(
         self,
         sites: Sequence[Site],
         connections: Sequence[Connection],
-        standard: Standard,
+        config: RunConfig,
         expectations: Expectations,
     ) -> None:
-        self.roster, self._expectations = Roster(site.board for site in sites), expectations
-        self._idle: list[Station] = []
+        self.boards, self._expectations = Boards(site.board for site in sites), expectations
+        self._idle: list[BoardRunners] = []
         self._is_over, self._lock = False, threading.Lock()
 
         def start(site: Site) -> None:
             try:
-                self._idle.append(station := Station(site, connections, standard, expectations))
-                self.roster.add(site.board, station.environment)
+                self._idle.append(board := BoardRunners(site, connections, config, expectations))
+                self.boards.add(site.board, board.environment)
             except NpuvetError as error:
-                self.roster.miss(site.board, error)
+                self.boards.miss(site.board, error)
 
         with contextlib.ExitStack() as unless_started:
             unless_started.callback(self.close)
@@ -89,14 +89,14 @@ class Stations:
             self._idle.pop().close()
 
     def _shared(self, names: Sequence[str], work: Work) -> Iterator[Sequence[Result]]:
-        rota, busy = Rota(self.roster, iter(names), str, self._condemn), 0
-        ends = queue.SimpleQueue[tuple[Station, str, list[Result] | Exception]]()
+        scheduler, busy = Scheduler(self.boards, iter(names), str, self._crash_of), 0
+        ends = queue.SimpleQueue[tuple[BoardRunners, str, list[Result] | Exception]]()
 
-        def check(station: Station, name: str, is_first: bool) -> None:
+        def check(board: BoardRunners, name: str, is_first: bool) -> None:
             found: list[Result] | Exception
             try:
                 found = []
-                for result in work(name, station, is_first):
+                for result in work(name, board, is_first):
                     found.append(result)
                     if self._is_over:
                         break
@@ -104,29 +104,29 @@ class Stations:
                 found = error
             with self._lock:
                 if self._is_over or isinstance(found, Exception):
-                    station.close()
+                    board.close()
                 else:
-                    self._idle.append(station)
-            ends.put((station, name, found))
+                    self._idle.append(board)
+            ends.put((board, name, found))
 
         while True:
-            for station in list(self._idle):
-                for name in rota.take(station.board, 1):
-                    self._idle.remove(station)
-                    task = station, name, not rota.is_second_opinion(name)
+            for board in list(self._idle):
+                for name in scheduler.take(board.board, 1):
+                    self._idle.remove(board)
+                    task = board, name, not scheduler.is_second_opinion(name)
                     threading.Thread(target=check, args=task, daemon=True).start()
                     busy += 1
             if not busy:
                 return
-            (station, name, found), busy = ends.get(), busy - 1
+            (board, name, found), busy = ends.get(), busy - 1
             if isinstance(found, DeviceLostError | LinkLostError):
-                yield rota.lose(station.board, found, [name], name)
-                self.roster.require_one()
+                yield scheduler.lose(board.board, found, [name], name)
+                self.boards.require_one()
             elif isinstance(found, Exception):
                 raise found
             else:
-                yield rota.finish(station.board, name, found)
+                yield scheduler.finish(board.board, name, found)
 
-    def _condemn(self, name: str, reason: str) -> Result:
+    def _crash_of(self, name: str, reason: str) -> Result:
         result = Result(case=f"{name}/{WHOLE}", verdict=Verdict.CRASH, op=WHOLE, dtype="unknown")
         return self._expectations.settle(replace(result, diagnosis=reason))

@@ -17,7 +17,7 @@ from npuvet.bounds import Bounds
 from npuvet.errors import NpuvetError
 from npuvet.judge.compare import Expected
 from npuvet.precision import Arithmetic
-from npuvet.suites.built_case import Problem
+from npuvet.suites.built_case import BuiltCase
 
 DEFAULT_MEGABYTES = 4096
 
@@ -44,17 +44,17 @@ class Cache:
     def get(
         self,
         model: bytes,
-        problem: Problem,
+        built: BuiltCase,
         arithmetic: Arithmetic,
         compute: Callable[[], Expected],
     ) -> Expected:
         digest = hashlib.sha256(_reference_version() + repr(arithmetic).encode())
-        for content in (model, *(x.tobytes() for inputs in problem.runs for x in inputs)):
+        for content in (model, *(x.tobytes() for inputs in built.runs for x in inputs)):
             digest.update(content)
         path = self._folder / (digest.hexdigest() + _SUFFIX)
         with contextlib.suppress(OSError):
             is_entry = path.is_file() and path.stat().st_size <= self._limit
-            if is_entry and (expected := _read(path, problem)):
+            if is_entry and (expected := _read(path, built)):
                 os.utime(path)
                 return expected
         expected = compute()
@@ -97,14 +97,14 @@ class Cache:
             self.trim()
 
 
-def _read(path: Path, problem: Problem) -> Expected | None:
+def _read(path: Path, built: BuiltCase) -> Expected | None:
     whole = path.read_bytes()
     seal, content = whole[:32], whole[32:]
     if seal != _seal(path, content):
         return None
     stream = io.BytesIO(content)
-    outputs = problem.graph.outputs
-    return [[Bounds(tensor, *np.load(stream)) for tensor in outputs] for _ in problem.runs]
+    outputs = built.graph.outputs
+    return [[Bounds(tensor, *np.load(stream)) for tensor in outputs] for _ in built.runs]
 
 
 def _seal(path: Path, content: bytes) -> bytes:

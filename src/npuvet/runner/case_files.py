@@ -9,7 +9,7 @@ from npuvet.errors import NpuvetError
 from npuvet.formats import tensor_files
 from npuvet.formats.model import InexpressibleError
 from npuvet.precision import OutOfRangeError
-from npuvet.runner.config import Standard
+from npuvet.runner.config import RunConfig
 from npuvet.suites.case import Case
 from npuvet.tensor import Array
 from npuvet.version import __version__
@@ -17,26 +17,26 @@ from npuvet.version import __version__
 FORMAT = 1
 
 
-def case_files(case: Case, standard: Standard) -> dict[str, bytes]:
-    arithmetic = standard.arithmetic
+def case_files(case: Case, config: RunConfig) -> dict[str, bytes]:
+    arithmetic = config.arithmetic
     precision = arithmetic.precision.value
     if case.impossible:
         raise NpuvetError(f"{case.id} has no model: {case.impossible}.")
-    problem = standard.problem(case)
-    graph = problem.graph
+    built = config.build(case)
+    graph = built.graph
     try:
-        model = standard.model(case, graph)
+        model = config.model(case, graph)
     except InexpressibleError as error:
         raise NpuvetError(f"{case.id} has no model: {error}.") from None
 
     archives: dict[str, dict[str, Array]] = {}
-    for run, inputs in enumerate(problem.runs):
+    for run, inputs in enumerate(built.runs):
         try:
-            every_bounds = problem.bounds(run, arithmetic)
+            every_bounds = built.bounds(run, arithmetic)
         except OutOfRangeError:
             raise NpuvetError(f"the values of {case.id} exceed the range of {precision}.") from None
         expected = {}
-        for bounds, exact in zip(every_bounds, problem.exact(run), strict=True):
+        for bounds, exact in zip(every_bounds, built.exact(run), strict=True):
             name = bounds.tensor.name
             expected[f"{name}_exact"] = model.from_graph(exact)
             expected[f"{name}_low"], expected[f"{name}_high"] = map(
@@ -52,13 +52,13 @@ def case_files(case: Case, standard: Standard) -> dict[str, bytes]:
         "case": case.id,
         "npuvet": __version__,
         "precision": precision,
-        "runs": len(problem.runs),
+        "runs": len(built.runs),
         "inputs": [tensor.name for tensor in graph.inputs],
         "outputs": [tensor.name for tensor in graph.outputs],
     }
     files = {
         "case.json": json.dumps(manifest, indent=2).encode() + b"\n",
-        f"model.{standard.format}": model.content,
+        f"model.{config.format}": model.content,
     }
     for name, arrays in archives.items():
         tensor_files.write_archive(stream := io.BytesIO(), arrays)

@@ -15,9 +15,9 @@ from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection, Device, Environment
 from npuvet.reference.computing import computing
 from npuvet.runner import shrink_groups
-from npuvet.runner.config import Standard
-from npuvet.runner.diagnoser import Detective
-from npuvet.runner.health_check import Watch
+from npuvet.runner.config import RunConfig
+from npuvet.runner.diagnoser import Diagnoser
+from npuvet.runner.health_check import HealthCheck
 from npuvet.runner.runner import examine
 from npuvet.runner.scheduler import Loss
 from npuvet.suites.catalog import find_case
@@ -27,18 +27,18 @@ _IDLE_SECONDS = 60  # after which an agent ends, in case its run was killed
 
 
 @dataclass(frozen=True)
-class Order:
+class TaskConfig:
     """All that is the same for each task of a run."""
 
     token: str
     version: str
     connection: Connection
-    standard: Standard
-    witness: str | None
+    config: RunConfig
+    canary: str | None
 
 
 @dataclass
-class Delivery:
+class BatchResults:
     worker: str
     environment: Environment | None = None
     results: list[Result] = field(default_factory=list)
@@ -49,12 +49,15 @@ class Delivery:
 class _Seat:
     """An agent, which is kept from task to task."""
 
-    def __init__(self, order: Order) -> None:
-        if order.version != __version__:
-            raise NpuvetError(f"it has npuvet {__version__}, and the run {order.version}.")
-        self.device = Device(order.connection)
+    def __init__(self, task: TaskConfig) -> None:
+        if task.version != __version__:
+            raise NpuvetError(f"it has npuvet {__version__}, and the run {task.version}.")
+        self.device = Device(task.connection)
         self.environment = self.device.start()
-        self.watch, self.detective = Watch(self.device, order.standard, order.witness), Detective()
+        self.health, self.diagnoser = (
+            HealthCheck(self.device, task.config, task.canary),
+            Diagnoser(),
+        )
         self.timer: threading.Timer | None = None
 
 
@@ -64,33 +67,33 @@ _ended: set[str] = set()
 _lock = threading.Lock()
 
 
-def examine_lot(order: Order, ids: Sequence[str], expectations: Expectations) -> Delivery:
+def examine_batch(task: TaskConfig, ids: Sequence[str], expectations: Expectations) -> BatchResults:
     from distributed import get_worker
 
-    delivery = Delivery(get_worker().address, loss=_losses.get(order.token))
-    if delivery.loss:
-        return delivery
-    seat = _taken(order.token)
+    done = BatchResults(get_worker().address, loss=_losses.get(task.token))
+    if done.loss:
+        return done
+    seat = _taken(task.token)
     with contextlib.ExitStack() as unless_kept, computing():
         try:
-            seat = seat or _Seat(order)
+            seat = seat or _Seat(task)
             unless_kept.callback(seat.device.close)
-            delivery.environment, cases = seat.environment, list(map(find_case, ids))
-            for result in examine(cases, seat.watch, order.standard, expectations, seat.detective):
-                delivery.results.append(replace(result, board=delivery.worker))
+            done.environment, cases = seat.environment, list(map(find_case, ids))
+            for result in examine(cases, seat.health, task.config, expectations, seat.diagnoser):
+                done.results.append(replace(result, board=done.worker))
         except (DeviceLostError, NpuvetError) as loss:
-            delivery.loss = _losses[order.token] = loss.with_traceback(None)
+            done.loss = _losses[task.token] = loss.with_traceback(None)
         else:
             unless_kept.pop_all()
-            _keep(order.token, seat)
-    return delivery
+            _keep(task.token, seat)
+    return done
 
 
 def shrink(
-    order: Order, groups: Sequence[Group], examples: Sequence[Result], seconds: float
+    task: TaskConfig, groups: Sequence[Group], examples: Sequence[Result], seconds: float
 ) -> list[Group]:
-    boards = {example.board: order.connection for example in examples}
-    return shrink_groups.shrunk(groups, examples, boards, order.standard, seconds, None)
+    boards = {example.board: task.connection for example in examples}
+    return shrink_groups.shrunk(groups, examples, boards, task.config, seconds, None)
 
 
 def end(token: str) -> None:

@@ -17,9 +17,9 @@ from npuvet.judge.verdict import Mismatch, Verdict
 from npuvet.link.device import Ending, Outcome
 from npuvet.link.spec import TargetSpec
 from npuvet.precision import Arithmetic, Precision
-from npuvet.reference.answer import NOISY_RUNS, Rigour
+from npuvet.reference.answer import NOISY_RUNS, ReferenceOptions
 from npuvet.runner.cache import Cache
-from npuvet.suites.built_case import Problem
+from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.case import Case
 from npuvet.tensor import Array
 
@@ -37,7 +37,7 @@ _VERDICTS = {
 
 
 @dataclass(frozen=True)
-class Standard:
+class RunConfig:
     """The format in which cases are written, and what their outputs are held to."""
 
     format: str = "tflite"
@@ -50,7 +50,7 @@ class Standard:
     @classmethod
     def for_cases(
         cls, target: TargetSpec, criteria: Criteria, cache: Cache | None = None
-    ) -> Standard:
+    ) -> RunConfig:
         """A spec's precision stands in for the default."""
         spec, precision = spec_of(target), read_precision(criteria.precision)
         if spec and precision is Precision.FP32:
@@ -58,15 +58,15 @@ class Standard:
         arithmetic = Arithmetic(precision, target.via_float)
         return cls(target.format, arithmetic, criteria.tolerance, cache, spec)
 
-    def rigour(self, noisy_runs: int = NOISY_RUNS) -> Rigour:
-        return Rigour(self.arithmetic, self.tolerance, noisy_runs)
+    def reference_options(self, noisy_runs: int = NOISY_RUNS) -> ReferenceOptions:
+        return ReferenceOptions(self.arithmetic, self.tolerance, noisy_runs)
 
     def exclusion(self, case: Case) -> str | None:
         """Why a case cannot be tried, if that is known before it is built."""
         return case.impossible or (self.spec.exclusion(case) if self.spec else None)
 
-    def problem(self, case: Case) -> Problem:
-        return self.spec.problem(case, self.arithmetic.precision) if self.spec else case.build()
+    def build(self, case: Case) -> BuiltCase:
+        return self.spec.build(case, self.arithmetic.precision) if self.spec else case.build()
 
     def model(self, case: Case, graph: Graph) -> Model:
         """Raises InexpressibleError if the target has no way to be given it."""
@@ -102,11 +102,11 @@ def judged(
     outcome: Outcome,
     expected: compare.Expected,
     exact: Callable[[int], Sequence[Array]],
-    standard: Standard,
+    config: RunConfig,
     earlier_runs: int = 0,
 ) -> tuple[Verdict, str, Mismatch | None]:
     """`expected` is empty if the precision cannot hold the values."""
-    precision = standard.arithmetic.precision
+    precision = config.arithmetic.precision
     if ending := broken(outcome):
         return *ending, None
     fallback = f"{', '.join(outcome.fallen_back)} fell back to the CPU"
@@ -117,7 +117,7 @@ def judged(
 
     if problem := compare.wrong_form(outcome.runs, expected):
         return Verdict.FAIL, problem, None
-    if mismatch := compare.wrong_values(outcome.runs, expected, standard.tolerance, exact):
+    if mismatch := compare.wrong_values(outcome.runs, expected, config.tolerance, exact):
         mismatch = replace(mismatch, run=earlier_runs + mismatch.run)
         # A device that ran only part of a graph still answers for a wrong result.
         note = f"\n{fallback}" if outcome.fallen_back else ""

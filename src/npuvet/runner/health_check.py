@@ -11,8 +11,8 @@ from typing import Protocol
 from npuvet.errors import DeviceLostError, NpuvetError
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.link.device import Device, Ending, LinkLostError, Outcome
-from npuvet.runner.config import Standard
-from npuvet.runner.trial import Trial
+from npuvet.runner.config import RunConfig
+from npuvet.runner.trial import CaseTrial
 from npuvet.suites.catalog import find_case
 
 _BROKEN = (Ending.CRASH, Ending.TIMEOUT, Ending.ERROR)
@@ -26,7 +26,7 @@ _SIMPLEST = (
 )
 
 
-class Triable(Protocol):
+class Trial(Protocol):
     """A case, or a real model or a part of one."""
 
     name: str
@@ -35,20 +35,20 @@ class Triable(Protocol):
     def attempt(self, device: Device) -> Result: ...
 
 
-class Watch:
+class HealthCheck:
     """Whenever a case gives no outputs, asks the device for one that it has run before.
 
     That goes for a fallback too, since a delegate that has lost its device may just stop taking
-    nodes. `witness` is such a case from an earlier part of the run.
+    nodes. `canary` is such a case from an earlier part of the run.
     """
 
-    def __init__(self, device: Device, standard: Standard, witness: str | None = None) -> None:
-        self._device, self._standard = device, standard
-        self._witness: Triable | None = Trial(find_case(witness), standard) if witness else None
-        self._witness_seconds = math.inf
+    def __init__(self, device: Device, config: RunConfig, canary: str | None = None) -> None:
+        self._device, self._config = device, config
+        self._canary: Trial | None = CaseTrial(find_case(canary), config) if canary else None
+        self._canary_seconds = math.inf
         self._broken_tries = 0
 
-    def attempt(self, trial: Triable) -> Result:
+    def attempt(self, trial: Trial) -> Result:
         """Raises DeviceLostError or LinkLostError in place of a result that the case is not to
         blame for."""
         return self.signed(self._attempt(trial))
@@ -60,46 +60,46 @@ class Watch:
         board = device.connection.site.board
         return replace(result, board=board, incidents=incidents) if board or incidents else result
 
-    def _attempt(self, trial: Triable) -> Result:
+    def _attempt(self, trial: Trial) -> Result:
         try:
             result = self._try(trial)
         except LinkLostError:
             raise
         except NpuvetError:  # its agent would not start again
-            self._require_alive([self._witness or trial], trial)
+            self._require_alive([self._canary or trial], trial)
             result = self._try(trial)
         if trial.outcome.runs or result.verdict is Verdict.SKIP:
             return result
         is_broken, was_dead = trial.outcome.ending in _BROKEN, False
         self._broken_tries += is_broken
-        if self._witness:
-            was_dead = self._require_alive([self._witness], trial)
+        if self._canary:
+            was_dead = self._require_alive([self._canary], trial)
         elif self._broken_tries > _BROKEN_TRIES:
             self._broken_tries = 0
-            simplest = [Trial(find_case(name), self._standard) for name in _SIMPLEST]
+            simplest = [CaseTrial(find_case(name), self._config) for name in _SIMPLEST]
             was_dead = self._require_alive(simplest, trial)
         # A crash or a hang stands, and gets its second try. A fallback would get none.
         return self._try(trial) if was_dead and not is_broken else result
 
-    def _try(self, trial: Triable) -> Result:
+    def _try(self, trial: Trial) -> Result:
         result = trial.attempt(self._device)
-        if trial.outcome.runs and result.seconds < self._witness_seconds:
-            self._witness, self._witness_seconds = trial, result.seconds
+        if trial.outcome.runs and result.seconds < self._canary_seconds:
+            self._canary, self._canary_seconds = trial, result.seconds
         return result
 
-    def _require_alive(self, witnesses: Sequence[Triable], last: Triable) -> bool:
+    def _require_alive(self, canaries: Sequence[Trial], last: Trial) -> bool:
         """Tells whether it was dead, and has been recovered."""
-        if self._symptom(witnesses) is None:
+        if self._symptom(canaries) is None:
             return False
         self._device.close()
         time.sleep(_RECOVERY_SECONDS)
         site = self._device.connection.site
         with site.turn():
-            if (symptom := self._symptom(witnesses)) is None:
+            if (symptom := self._symptom(canaries)) is None:
                 return False
-            if site.recover and (symptom := self._symptom_after_recovery(witnesses)) is None:
+            if site.recover and (symptom := self._symptom_after_recovery(canaries)) is None:
                 return True
-        tried = "a case that it ran before" if self._witness else "the simplest of cases"
+        tried = "a case that it ran before" if self._canary else "the simplest of cases"
         cure = "--recover" if site.recover else "a restart"
         raise DeviceLostError(
             f"the device is dead. Even after {cure} it does not run {tried}: {symptom}\n"
@@ -107,18 +107,18 @@ class Watch:
             "Reset the device and use --resume. If that case kills it, add it to --skips."
         )
 
-    def _symptom_after_recovery(self, witnesses: Sequence[Triable]) -> str | None:
+    def _symptom_after_recovery(self, canaries: Sequence[Trial]) -> str | None:
         try:
             complaint = self._device.recover()
         except NpuvetError as error:
             return str(error)
-        symptom = self._symptom(witnesses)
+        symptom = self._symptom(canaries)
         return symptom and f"{symptom}\n{complaint}".strip()
 
-    def _symptom(self, witnesses: Sequence[Triable]) -> str | None:
+    def _symptom(self, canaries: Sequence[Trial]) -> str | None:
         """What shows that the device is dead, unless it runs one of these."""
         symptom = None
-        for trial in witnesses:
+        for trial in canaries:
             try:
                 result = self._try(trial)
             except LinkLostError:
@@ -128,6 +128,6 @@ class Watch:
             if trial.outcome.runs:
                 return None
             # A device may well refuse a case that it has never run.
-            if self._witness or trial.outcome.ending in _BROKEN:
+            if self._canary or trial.outcome.ending in _BROKEN:
                 symptom = result.diagnosis
         return symptom

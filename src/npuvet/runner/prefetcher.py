@@ -9,20 +9,20 @@ from typing import Any
 
 from npuvet.judge.expectations import Expectations
 from npuvet.judge.verdict import Result
-from npuvet.runner.config import Standard
+from npuvet.runner.config import RunConfig
 from npuvet.runner.runner import next_group
-from npuvet.runner.trial import Trial
+from npuvet.runner.trial import CaseTrial
 from npuvet.suites.case import Case
 
 
-class Ahead:
-    def __init__(self, link: Any, standard: Standard, expectations: Expectations) -> None:
-        """Lots of cases come over the `link`."""
-        self._link, self._standard, self._expectations = link, standard, expectations
+class Prefetcher:
+    def __init__(self, link: Any, config: RunConfig, expectations: Expectations) -> None:
+        """Batches of cases come over the `link`."""
+        self._link, self._config, self._expectations = link, config, expectations
         self._waiting = deque[Case]()
-        self._ready: Trial | Result | None = None
+        self._ready: CaseTrial | Result | None = None
 
-    def __iter__(self) -> Iterator[Trial | Result]:
+    def __iter__(self) -> Iterator[CaseTrial | Result]:
         while True:
             ready, self._ready = self._ready, None
             if ready is None and not self._waiting:
@@ -36,10 +36,10 @@ class Ahead:
                 self._waiting += self._link.recv()
             if self._ready is None and self._waiting:
                 prepared = self._prepared(self._waiting[0])
-                if isinstance(prepared, Trial):
+                if isinstance(prepared, CaseTrial):
                     _ = prepared.model, prepared.expected
                 self._ready = prepared
                 self._waiting.popleft()
 
-    def _prepared(self, case: Case) -> Trial | Result:
-        return next_group(deque([case]), self._standard, self._expectations)[0]
+    def _prepared(self, case: Case) -> CaseTrial | Result:
+        return next_group(deque([case]), self._config, self._expectations)[0]

@@ -14,7 +14,7 @@ from npuvet.formats import tensor_files
 from npuvet.link import ports
 from npuvet.link.device import Connection, Environment
 from npuvet.runner.case_files import case_files
-from npuvet.runner.config import Standard
+from npuvet.runner.config import RunConfig
 from npuvet.runner.shrinker import Failure
 from npuvet.version import __version__
 
@@ -25,7 +25,7 @@ MANIFEST = "reproducer.json"
 def write(
     folder: Path,
     failure: Failure,
-    standard: Standard,
+    config: RunConfig,
     connection: Connection,
     environment: Environment,
 ) -> None:
@@ -46,16 +46,16 @@ def write(
         manifest["outputs"] = ports.outputs(trial.model.content, target.format)
     scripts = resources.files("npuvet.device") / "scripts"
     parts = [(scripts / f"{name}.txt").read_text("utf-8") for name in ("main", target.kind.script)]
-    names = [tensor.name for tensor in trial.problem.graph.outputs]
+    names = [tensor.name for tensor in trial.built.graph.outputs]
     with drafted(folder) as draft:
-        for name, content in case_files(trial.case, standard).items():
+        for name, content in case_files(trial.case, config).items():
             (draft / name).write_bytes(content)
         for number, outputs in enumerate(trial.outcome.runs, start=1):
             arrays = dict(zip(names, map(trial.model.from_graph, outputs), strict=False))
             tensor_files.write_archive(draft / f"actual-{number}.npz", arrays)
         if target.plugin:
             (draft / "target.py").write_text(target.plugin.source, "utf-8")
-        if standard.format == "opencl":
+        if config.format == "opencl":
             _add_runner(draft, trial.model.content)
         (draft / "reproduce.py").write_text(parts[0].replace("# LOAD\n", parts[1]), "utf-8")
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")

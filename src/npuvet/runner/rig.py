@@ -9,9 +9,9 @@ from npuvet.judge.expectations import Expectations
 from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection, Device, Environment
 from npuvet.link.spec import TargetSpec
-from npuvet.reference.runtimes import Oracle
-from npuvet.runner.config import Standard
-from npuvet.runner.health_check import Triable, Watch
+from npuvet.reference.runtimes import ReferenceRuntimes
+from npuvet.runner.config import RunConfig
+from npuvet.runner.health_check import HealthCheck, Trial
 from npuvet.runner.runner import settled
 
 
@@ -20,23 +20,23 @@ class Rig:
     target: TargetSpec
     device: Device
     environment: Environment
-    standard: Standard
+    config: RunConfig
     expectations: Expectations
-    watch: Watch
-    oracle: Oracle
+    health: HealthCheck
+    runtimes: ReferenceRuntimes
 
     @classmethod
     def start(
         cls,
         connection: Connection,
-        standard: Standard,
+        config: RunConfig,
         expectations: Expectations,
         stack: contextlib.ExitStack,
     ) -> Rig:
         device = stack.enter_context(contextlib.closing(Device(connection)))
-        oracle = stack.enter_context(contextlib.closing(Oracle()))
-        target, watch = connection.target, Watch(device, standard)
-        return cls(target, device, device.start(), standard, expectations, watch, oracle)
+        runtimes = stack.enter_context(contextlib.closing(ReferenceRuntimes()))
+        target, health = connection.target, HealthCheck(device, config)
+        return cls(target, device, device.start(), config, expectations, health, runtimes)
 
-    def settled(self, trial: Triable) -> Result:
-        return settled(trial, self.watch.attempt, self.expectations)
+    def settled(self, trial: Trial) -> Result:
+        return settled(trial, self.health.attempt, self.expectations)

@@ -10,10 +10,10 @@ from dataclasses import replace
 from npuvet.formats.model import InexpressibleError
 from npuvet.judge.expectations import Expectations
 from npuvet.judge.verdict import Result, Verdict
-from npuvet.runner.config import Standard
-from npuvet.runner.diagnoser import Detective
-from npuvet.runner.health_check import Triable, Watch
-from npuvet.runner.trial import Trial, result_for
+from npuvet.runner.config import RunConfig
+from npuvet.runner.diagnoser import Diagnoser
+from npuvet.runner.health_check import HealthCheck, Trial
+from npuvet.runner.trial import CaseTrial, result_for
 from npuvet.suites.case import Case
 
 _GROUP_VALUES = 1 << 20  # a group ends with the case that passes this, which bounds its memory
@@ -22,31 +22,32 @@ _SMALL_VALUES = 1 << 16  # a larger case's reference is better computed while th
 
 def examine(
     cases: Sequence[Case],
-    watch: Watch,
-    standard: Standard,
+    health: HealthCheck,
+    config: RunConfig,
     expectations: Expectations,
-    detective: Detective,
+    diagnoser: Diagnoser,
 ) -> Iterator[Result]:
     """Each case's result, in order and as soon as the device has given it."""
     waiting = deque(cases)
     while waiting:
-        for prepared in next_group(waiting, standard, expectations):
-            yield concluded(prepared, watch, expectations, detective)
+        for prepared in next_group(waiting, config, expectations):
+            yield concluded(prepared, health, expectations, diagnoser)
 
 
 def concluded(
-    prepared: Trial | Result, watch: Watch, expectations: Expectations, detective: Detective
+    prepared: CaseTrial | Result,
+    health: HealthCheck,
+    expectations: Expectations,
+    diagnoser: Diagnoser,
 ) -> Result:
     if isinstance(prepared, Result):
         return prepared
-    result = settled(prepared, watch.attempt, expectations)
+    result = settled(prepared, health.attempt, expectations)
     prepared.require_sound_spec()
-    return detective.annotated(prepared, result)
+    return diagnoser.annotated(prepared, result)
 
 
-def settled(
-    trial: Triable, attempt: Callable[[Triable], Result], expectations: Expectations
-) -> Result:
+def settled(trial: Trial, attempt: Callable[[Trial], Result], expectations: Expectations) -> Result:
     """Tries it again if the first result is a surprise."""
     first = attempt(trial)
     if not expectations.needs_second_try(first) or trial.outcome.is_deadly:
@@ -57,23 +58,23 @@ def settled(
 
 
 def next_group(
-    waiting: deque[Case], standard: Standard, expectations: Expectations
-) -> list[Trial | Result]:
+    waiting: deque[Case], config: RunConfig, expectations: Expectations
+) -> list[CaseTrial | Result]:
     """Take cases and prepare their trials, or the results of those that are skipped.
 
     Each step is done for all of them before the next. A small case's time goes to fetching code,
     and this way a step's code stays in the processor's caches.
     """
-    group: list[Trial | Result] = []
+    group: list[CaseTrial | Result] = []
     small, values = [], 0
     while waiting and values < _GROUP_VALUES:
         case = waiting.popleft()
-        if reason := standard.exclusion(case) or expectations.skip_reason(case.id):
+        if reason := config.exclusion(case) or expectations.skip_reason(case.id):
             group.append(result_for(case, Verdict.SKIP, reason))
             continue
-        group.append(trial := Trial(case, standard))
-        values += trial.problem.size
-        if trial.problem.size <= _SMALL_VALUES:
+        group.append(trial := CaseTrial(case, config))
+        values += trial.built.size
+        if trial.built.size <= _SMALL_VALUES:
             small.append(trial)
     written = []
     for trial in small:

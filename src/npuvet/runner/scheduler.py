@@ -18,7 +18,7 @@ Piece = TypeVar("Piece")
 Loss = DeviceLostError | NpuvetError
 
 
-class Roster:
+class Boards:
     """The boards of a run, and what became of each."""
 
     def __init__(self, names: Iterable[str]) -> None:
@@ -73,18 +73,18 @@ class Roster:
         return str(self.losses.get(name, "")).partition(", which has no verdict")[0]
 
 
-class Rota(Generic[Piece]):
+class Scheduler(Generic[Piece]):
     """A piece that fails is tried on a second board too, before its results are given out."""
 
     def __init__(
         self,
-        roster: Roster,
+        boards: Boards,
         pieces: Iterator[Piece],
         name: Callable[[Piece], str],
-        condemn: Callable[[Piece, str], Result],
+        crash_of: Callable[[Piece, str], Result],
     ) -> None:
         """`condemn` gives the crash of a piece that has taken two boards down, from the reason."""
-        self._roster, self._fresh, self._name, self._condemn = roster, pieces, name, condemn
+        self._boards, self._fresh, self._name, self._crash_of = boards, pieces, name, crash_of
         self._waiting: dict[str | None, deque[Piece]] = defaultdict(deque)  # by who must not get it
         self._held: dict[str, tuple[str, Sequence[Result]]] = {}
         self._victims: dict[str, str] = {}
@@ -103,7 +103,7 @@ class Rota(Generic[Piece]):
         """Those that are final now."""
         if self._held and (held := self._held.pop(self._name(piece), None)):
             return _compared(held[1], {result.case: result for result in results}, board)
-        if any(map(_needs_second_opinion, results)) and len(self._roster.live) > 1:
+        if any(map(_needs_second_opinion, results)) and len(self._boards.live) > 1:
             self._held[self._name(piece)] = board, results
             self._waiting[board].append(piece)
             return []
@@ -113,7 +113,7 @@ class Rota(Generic[Piece]):
         self, board: str, loss: Loss, pieces: Sequence[Piece], at_hand: Piece | None
     ) -> list[Result]:
         """Its pieces go to the others. One that kills boards must not go round the whole lab."""
-        self._roster.losses[board], final = loss, list[Result]()
+        self._boards.losses[board], final = loss, list[Result]()
         was_at_work = isinstance(loss, DeviceLostError) or getattr(loss, "was_at_work", False)
         for piece in pieces:
             name, is_suspect = self._name(piece), was_at_work and piece is at_hand
@@ -124,11 +124,11 @@ class Rota(Generic[Piece]):
                     self._waiting[self._held[name][0]].append(piece)
             elif is_suspect and self._victims.setdefault(name, board) != board:
                 reason = f"it {DEADLY}, on {self._victims[name]} and then here"
-                final.append(replace(self._condemn(piece, reason), board=board))
+                final.append(replace(self._crash_of(piece, reason), board=board))
             else:
                 self._waiting[None].append(piece)
         for origin, queue in self._waiting.items():
-            while queue and origin is not None and set(self._roster.live) <= {origin}:
+            while queue and origin is not None and set(self._boards.live) <= {origin}:
                 final += self._held.pop(self._name(queue.popleft()))[1]
         return final
 

@@ -15,8 +15,8 @@ from npuvet.judge.verdict import Result, Verdict
 from npuvet.link.device import DEADLY, Connection, Device
 from npuvet.reference.computing import computing
 from npuvet.runner import reproducer
-from npuvet.runner.config import Standard
-from npuvet.runner.health_check import Watch
+from npuvet.runner.config import RunConfig
+from npuvet.runner.health_check import HealthCheck
 from npuvet.runner.shrinker import Shrinker, told
 from npuvet.suites.catalog import find_case
 
@@ -28,7 +28,7 @@ def shrunk(
     groups: Sequence[Group],
     failures: Sequence[Result],
     boards: Mapping[str, Connection],
-    standard: Standard,
+    config: RunConfig,
     seconds: float,
     out: Path | None,
 ) -> list[Group]:
@@ -55,19 +55,19 @@ def shrunk(
         for connection in dict.fromkeys(connection for _, connection in places):
             brief = replace(connection, timeout=min(connection.timeout, max(seconds, 10)))
             device = stack.enter_context(contextlib.closing(Device(brief)))
-            started[connection] = device.start(), Watch(device, standard)
+            started[connection] = device.start(), HealthCheck(device, config)
         deadline = time.monotonic() + seconds
         for count, (place, connection) in enumerate(places):
-            left, (environment, watch) = deadline - time.monotonic(), started[connection]
+            left, (environment, health) = deadline - time.monotonic(), started[connection]
             if left <= 0:
                 break
             share = min(max(left / (len(places) - count), min(left, 1)), max(_LONGEST, seconds / 4))
-            shrinker = Shrinker(watch, standard, share)
+            shrinker = Shrinker(health, config, share)
             if start := shrinker.failure(find_case(groups[place].cases[0])):
                 best = told(shrinker.shrunk(start))
                 done[place] = replace(done[place], shrunk=best.result.case)
                 if out:
                     folder = f"{_FOLDER}/{place + 1}"
-                    reproducer.write(out / folder, best, standard, connection, environment)
+                    reproducer.write(out / folder, best, config, connection, environment)
                     done[place] = replace(done[place], reproducer=folder)
     return done

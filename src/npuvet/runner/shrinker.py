@@ -12,10 +12,10 @@ from npuvet.errors import SpecError
 from npuvet.judge.diagnosis import explain
 from npuvet.judge.grouping import symptom
 from npuvet.judge.verdict import FAILURES, Explanation, Result
-from npuvet.runner.config import Standard
+from npuvet.runner.config import RunConfig
 from npuvet.runner.diagnoser import explained
-from npuvet.runner.health_check import Watch
-from npuvet.runner.trial import Trial
+from npuvet.runner.health_check import HealthCheck
+from npuvet.runner.trial import CaseTrial
 from npuvet.suites import smaller
 from npuvet.suites.case import Case, LayerCase
 from npuvet.suites.resembling import resembling
@@ -27,13 +27,13 @@ _TELLING = ("unwritten", "stale", "constant", "wrapped")
 
 @dataclass(frozen=True)
 class Failure:
-    trial: Trial
+    trial: CaseTrial
     result: Result
 
 
 class Shrinker:
-    def __init__(self, watch: Watch, standard: Standard, seconds: float) -> None:
-        self._watch, self._standard = watch, standard
+    def __init__(self, health: HealthCheck, config: RunConfig, seconds: float) -> None:
+        self._health, self._config = health, config
         self._deadline = time.monotonic() + seconds
         self._tried: set[str] = set()
         self.is_finished = True
@@ -45,8 +45,8 @@ class Shrinker:
     def failure(self, case: Case, like: Result | None = None) -> Failure | None:
         """The case's, if it fails, and does so in the way of any result that it must be `like`."""
         self._tried.add(case.id)
-        trial = Trial(case, self._standard)
-        result = self._watch.attempt(trial)
+        trial = CaseTrial(case, self._config)
+        result = self._health.attempt(trial)
         if not like:
             trial.require_sound_spec()
         if result.verdict not in FAILURES:
@@ -70,7 +70,7 @@ class Shrinker:
                 return None
             # A spec need not make sense for sizes that it does not sweep.
             with contextlib.suppress(SpecError):
-                is_new = case.id not in self._tried and not self._standard.exclusion(case)
+                is_new = case.id not in self._tried and not self._config.exclusion(case)
                 if is_new and (found := self.failure(case, like)):
                     return found
         return None
@@ -97,7 +97,7 @@ class Shrinker:
 
     def _spelled_out(self, start: Failure) -> Failure:
         """A Mesa test's id has no words to change, and a block's fault may be that of one op."""
-        case, graph = start.trial.case, start.trial.problem.graph
+        case, graph = start.trial.case, start.trial.built.graph
         if isinstance(case, LayerCase) and not case.is_block:
             return start
         like = start.result

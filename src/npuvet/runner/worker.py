@@ -12,9 +12,9 @@ from typing import Any
 from npuvet.errors import DeviceLostError, NpuvetError
 from npuvet.link.device import Device
 from npuvet.reference.computing import computing
-from npuvet.runner.diagnoser import Detective
-from npuvet.runner.health_check import Watch
-from npuvet.runner.prefetcher import Ahead
+from npuvet.runner.diagnoser import Diagnoser
+from npuvet.runner.health_check import HealthCheck
+from npuvet.runner.prefetcher import Prefetcher
 from npuvet.runner.runner import concluded, examine
 
 
@@ -33,18 +33,18 @@ def main() -> None:
 def _serve(link: Any) -> None:
     with contextlib.closing(Device(link.recv())) as device:
         environment = device.start()
-        standard, expectations, witness = link.recv()
-        watch, detective = Watch(device, standard, witness), Detective()
+        config, expectations, canary = link.recv()
+        health, diagnoser = HealthCheck(device, config, canary), Diagnoser()
         link.send(environment)
-        gc.set_threshold(20000)  # a lot of cases is many objects, and next to no cycles
+        gc.set_threshold(20000)  # a batch of cases is many objects, and next to no cycles
         gc.freeze()  # or each collection would walk all of NumPy and the schema again
         if device.connection.site.board:
-            ahead = Ahead(link, standard, expectations)
-            device.meanwhile = ahead.prepare
-            for prepared in ahead:
-                link.send(concluded(prepared, watch, expectations, detective))
+            prefetcher = Prefetcher(link, config, expectations)
+            device.meanwhile = prefetcher.prepare
+            for prepared in prefetcher:
+                link.send(concluded(prepared, health, expectations, diagnoser))
         while True:
-            for result in examine(link.recv(), watch, standard, expectations, detective):
+            for result in examine(link.recv(), health, config, expectations, diagnoser):
                 link.send_bytes(pickle.dumps(result))  # `send` sets up a pickler each time
 
 

@@ -26,18 +26,18 @@ from npuvet.judge.run import Group
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.link.device import Connection, Environment, LinkLostError
 from npuvet.runner import shrink_groups
-from npuvet.runner.config import Standard
-from npuvet.runner.scheduler import Loss, Roster, Rota
+from npuvet.runner.config import RunConfig
+from npuvet.runner.scheduler import Boards, Loss, Scheduler
 from npuvet.runner.trial import result_for
 from npuvet.suites.case import Case
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from npuvet.runner.worker import main; main()"
 _COMMAND = [sys.executable, "-c", _PROGRAM]
 _AHEAD = 3  # the fewest cases that a worker has in hand, so that it never waits for us
-# Cases go out in lots, which are quicker to prepare. On a slow device a lot is one case, so that
-# the workers end together, and a time budget is kept.
-_LOT_SECONDS = 0.25
-_LARGEST_LOT = 32
+# Cases go out in batches, which are quicker to prepare. On a slow device a batch is one case, so
+# that the workers end together, and a time budget is kept.
+_BATCH_SECONDS = 0.25
+_LARGEST_BATCH = 32
 
 
 @dataclass(eq=False)
@@ -65,29 +65,29 @@ class _Worker:
         with contextlib.suppress(ConnectionError):  # `receive` will tell why
             self.link.send(message)
 
-    def feed(self, rota: Rota[Case], seconds: float) -> None:
-        """Send another lot if it is on its last, sized to its pace over these seconds."""
-        paced = int(self.finished * _LOT_SECONDS / max(seconds, _LOT_SECONDS))
-        size = min(max(paced, 1), _LARGEST_LOT)
-        if len(self.pending) < max(size, _AHEAD) and (lot := rota.take(self.board, size)):
-            self.pending += lot
-            self.send(lot)
+    def feed(self, scheduler: Scheduler[Case], seconds: float) -> None:
+        """Send another batch if it is on its last, sized to its pace over these seconds."""
+        paced = int(self.finished * _BATCH_SECONDS / max(seconds, _BATCH_SECONDS))
+        size = min(max(paced, 1), _LARGEST_BATCH)
+        if len(self.pending) < max(size, _AHEAD) and (batch := scheduler.take(self.board, size)):
+            self.pending += batch
+            self.send(batch)
 
-    def dismiss(self, *, at_once: bool) -> None:
+    def stop(self, *, at_once: bool) -> None:
         self.link.close()
         assert self.process.stdin is not None
         if at_once:
             self.process.stdin.close()
 
 
-class Pool:
+class WorkerPool:
     def __init__(self, count: int, connections: Sequence[Connection]) -> None:
         """So many workers for each board. Returns at once, so that the caller can prepare while the
         agents start."""
-        self.roster = Roster(connection.site.board for connection in connections)
+        self.boards = Boards(connection.site.board for connection in connections)
         self._connections, self._started = connections, False
         self._workers: list[_Worker] = []
-        self._dismissed: list[_Worker] = []
+        self._stopped: list[_Worker] = []
         self._expectations, self._files = Expectations(), contextlib.ExitStack()
         for connection in connections:
             if count > 1 and connection.site.recover:
@@ -96,27 +96,30 @@ class Pool:
             self._workers += [_spawn(connection) for _ in range(count)]
 
     def start(
-        self, standard: Standard, expectations: Expectations, witness: str | None
+        self, config: RunConfig, expectations: Expectations, canary: str | None
     ) -> Environment:
         """Tell each worker how to judge, and wait until its target is up or has failed to start."""
         self._expectations = expectations
         for worker in self._workers:
-            worker.send((standard, expectations, witness))
+            worker.send((config, expectations, canary))
         for worker in list(self._workers):
             try:
                 if worker in self._workers:
-                    self.roster.add(worker.board, worker.receive())
+                    self.boards.add(worker.board, worker.receive())
             except NpuvetError as error:
-                self.roster.miss(worker.board, error)
-                self._dismiss(worker.board)
+                self.boards.miss(worker.board, error)
+                self._stop(worker.board)
         self._started = True
-        return self.roster.first_environment()
+        return self.boards.first_environment()
 
     def results(self, cases: Iterator[Case]) -> Iterator[list[Result]]:
         """The results as they come, in batches of those that are ready together."""
-        started, rota = time.monotonic(), Rota(self.roster, cases, lambda x: x.id, self._condemn)
+        started, scheduler = (
+            time.monotonic(),
+            Scheduler(self.boards, cases, lambda x: x.id, self._crash_of),
+        )
         for worker in self._workers * _AHEAD:
-            worker.feed(rota, 0)
+            worker.feed(scheduler, 0)
         workers = {worker.link.fileno(): worker for worker in self._workers}
         links = select.poll()
         for descriptor in workers:
@@ -131,10 +134,10 @@ class Pool:
                 ):
                     for worker in (workers[descriptor] for descriptor, _ in ready):
                         if worker in self._workers:
-                            batch += self._receive(worker, rota, links)
+                            batch += self._receive(worker, scheduler, links)
                     for worker in self._workers:
-                        worker.feed(rota, time.monotonic() - started)
-                self.roster.require_one()
+                        worker.feed(scheduler, time.monotonic() - started)
+                self.boards.require_one()
             except (Exception, KeyboardInterrupt):
                 yield batch
                 raise
@@ -144,50 +147,52 @@ class Pool:
         self,
         groups: Sequence[Group],
         failures: Sequence[Result],
-        standard: Standard,
+        config: RunConfig,
         seconds: float,
         out: Path | None,
     ) -> list[Group]:
         """Ends the workers, since some devices take one process at a time."""
         self.close()
-        live = {x.site.board: x for x in self._connections if x.site.board in self.roster.live}
-        return shrink_groups.shrunk(groups, failures, live, standard, seconds, out)
+        live = {x.site.board: x for x in self._connections if x.site.board in self.boards.live}
+        return shrink_groups.shrunk(groups, failures, live, config, seconds, out)
 
     def close(self) -> None:
         """Idle workers close their devices in good order. Busy ones are cut off."""
         for worker in self._workers:
-            worker.dismiss(at_once=bool(worker.pending) or not self._started)
-        workers, self._workers, self._dismissed = self._workers + self._dismissed, [], []
+            worker.stop(at_once=bool(worker.pending) or not self._started)
+        workers, self._workers, self._stopped = self._workers + self._stopped, [], []
         for worker in workers:
             with worker.process, contextlib.suppress(subprocess.TimeoutExpired):
                 worker.process.wait(3)
         self._files.close()
 
-    def _receive(self, worker: _Worker, rota: Rota[Case], links: select.poll) -> Sequence[Result]:
+    def _receive(
+        self, worker: _Worker, scheduler: Scheduler[Case], links: select.poll
+    ) -> Sequence[Result]:
         try:
             result = worker.receive()
         except (DeviceLostError, LinkLostError) as loss:
-            return self._lose(worker, loss, rota, links)
+            return self._lose(worker, loss, scheduler, links)
         worker.finished += 1
-        return rota.finish(worker.board, worker.pending.popleft(), [result])
+        return scheduler.finish(worker.board, worker.pending.popleft(), [result])
 
     def _lose(
-        self, worker: _Worker, loss: Loss, rota: Rota[Case], links: select.poll
+        self, worker: _Worker, loss: Loss, scheduler: Scheduler[Case], links: select.poll
     ) -> Sequence[Result]:
-        fellows = [each for each in self._workers if each.board == worker.board]
-        for each in fellows:
+        siblings = [each for each in self._workers if each.board == worker.board]
+        for each in siblings:
             links.unregister(each.link.fileno())
-        self._dismiss(worker.board)
-        cases = [case for each in fellows for case in each.pending]
-        return rota.lose(worker.board, loss, cases, worker.pending[0])
+        self._stop(worker.board)
+        cases = [case for each in siblings for case in each.pending]
+        return scheduler.lose(worker.board, loss, cases, worker.pending[0])
 
-    def _dismiss(self, board: str) -> None:
+    def _stop(self, board: str) -> None:
         for worker in [each for each in self._workers if each.board == board]:
             self._workers.remove(worker)
-            self._dismissed.append(worker)
-            worker.dismiss(at_once=True)
+            self._stopped.append(worker)
+            worker.stop(at_once=True)
 
-    def _condemn(self, case: Case, reason: str) -> Result:
+    def _crash_of(self, case: Case, reason: str) -> Result:
         return self._expectations.settle(result_for(case, Verdict.CRASH, reason))
 
 

@@ -44,7 +44,7 @@ class RunAbandonedError(NpuvetError):
         self.run = run
 
 
-class Journal:
+class RunRecorder:
     """Once the run has ended, an interruption or an error leaves this context with that run."""
 
     def __init__(
@@ -140,7 +140,7 @@ class Journal:
         if self._folder:
             self._folder.snapshot(run)
 
-    def __enter__(self) -> Journal:
+    def __enter__(self) -> RunRecorder:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:

@@ -13,7 +13,7 @@ from npuvet.ops.activation import Activation, FusedOp
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.space import Data
 from npuvet.suites import fitting, patterns
-from npuvet.suites.built_case import Problem
+from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.draw import Draw
 from npuvet.suites.ranges import Ranges
 from npuvet.suites.recipe import Recipe, Zero
@@ -26,7 +26,7 @@ _LONG_SUM = 128  # terms; past this a float sum's allowance could hide a small f
 
 def build(
     name: str, recipe: Recipe, connect: Callable[[GraphBuilder], Sequence[Tensor]]
-) -> Problem:
+) -> BuiltCase:
     """The problem that `name` stands for.
 
     Data that leaves the outputs dull is drawn again. Where a recipe can only give a constant
@@ -68,9 +68,11 @@ class GraphBuilder:
         self._ranges = Ranges(draw, recipe)
         self.liveliness = 1.0
 
-    def finish(self, outputs: Sequence[Tensor]) -> Problem:
+    def finish(self, outputs: Sequence[Tensor]) -> BuiltCase:
         runs = zip(*(self._values[tensor] for tensor in self._inputs), strict=True)
-        return Problem(Graph(tuple(self._inputs), tuple(outputs), tuple(self._nodes)), tuple(runs))
+        return BuiltCase(
+            Graph(tuple(self._inputs), tuple(outputs), tuple(self._nodes)), tuple(runs)
+        )
 
     @property
     def dtype(self) -> DType:

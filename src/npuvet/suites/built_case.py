@@ -17,7 +17,7 @@ _BATCH_VALUES = 1 << 19  # past which a batch would only take more memory
 
 
 @dataclass(frozen=True)
-class Problem:
+class BuiltCase:
     graph: Graph
     runs: tuple[tuple[Array, ...], ...]  # for each run, an array for each input
 
@@ -42,13 +42,13 @@ class Problem:
     def exact(self, run: int) -> list[Array]:
         return reference.exact(self.graph, self.runs[run])
 
-    def with_runs(self, count: int, seed: int) -> "Problem":
+    def with_runs(self, count: int, seed: int) -> "BuiltCase":
         """More runs have the same values in another order, which the scales still fit."""
         runs = list(self.runs[:count])
         for number in range(len(runs), count):
             draw = Draw(f"{seed} {number}")
             runs.append(tuple(_shuffled(x, draw) for x in self.runs[number % len(self.runs)]))
-        return Problem(self.graph, tuple(runs))
+        return BuiltCase(self.graph, tuple(runs))
 
     def _runs_make_a_batch(self) -> bool:
         node, *others = self.graph.nodes

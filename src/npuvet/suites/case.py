@@ -14,7 +14,7 @@ from npuvet.ops.function import FunctionLayer
 from npuvet.ops.layer import MOST_ACTIVATIONS, Layer
 from npuvet.suites import words
 from npuvet.suites.builder import build
-from npuvet.suites.built_case import Problem
+from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.recipe import Recipe
 
 MOST_RUN_VALUES = 2 * MOST_ACTIVATIONS
@@ -46,7 +46,7 @@ class Case(Protocol):
     def traits(self) -> Sequence[str]:
         """Its attributes as `key=value`, for telling one group of cases from another."""
 
-    def build(self) -> Problem: ...
+    def build(self) -> BuiltCase: ...
 
 
 @dataclass(frozen=True)
@@ -106,5 +106,5 @@ class LayerCase:
             *(["batch>1"] if len(shape) > 1 and shape[0] > 1 else []),
         ]
 
-    def build(self) -> Problem:
+    def build(self) -> BuiltCase:
         return build(self.id, self.recipe, self.layer.build)

@@ -18,7 +18,7 @@ from npuvet.bounds import Bounds
 from npuvet.ops import reference
 from npuvet.ops.window import Slide
 from npuvet.precision import Arithmetic
-from npuvet.suites.built_case import Problem
+from npuvet.suites.built_case import BuiltCase
 from npuvet.tensor import Array
 
 # Outputs along a side of a tile. With fewer, one channel has too few values to show a small fault.
@@ -70,7 +70,7 @@ def cheapest_folds(slide: Slide) -> tuple[Fold, Fold] | None:
 
 
 @dataclass(frozen=True)
-class FoldedProblem(Problem):
+class FoldedProblem(BuiltCase):
     """A problem with one input, which repeats as its run's fold says."""
 
     folds: tuple[Fold, ...]

@@ -15,7 +15,7 @@ from npuvet.ops.layer import Layer
 from npuvet.ops.space import Data
 from npuvet.ops.window import Padding
 from npuvet.suites.builder import GraphBuilder, build
-from npuvet.suites.built_case import Problem
+from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.case import LayerCase
 from npuvet.suites.draw import Draw
 from npuvet.suites.folding import FoldedProblem, cheapest_folds
@@ -79,7 +79,7 @@ class TeflonCase:
     def traits(self) -> Sequence[str]:
         return LayerCase(self.layer, self.recipe).traits
 
-    def build(self) -> Problem:
+    def build(self) -> BuiltCase:
         layer = self.layer
         if not isinstance(layer, ConvolutionLayer):
             return build(self.id, self.recipe, layer.build)

@@ -20,7 +20,7 @@ from npuvet.ops.function import Function
 from npuvet.ops.layer import MOST_ACTIVATIONS
 from npuvet.precision import Precision
 from npuvet.suites.builder import GraphBuilder, build
-from npuvet.suites.built_case import Problem
+from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.case import Case
 from npuvet.tensor import Array, Shape, Tensor
 
@@ -65,7 +65,7 @@ class UserFunction:
             raise ValueError(f"its inputs pass the limit of {MOST_ACTIVATIONS:,} values")
         return shapes
 
-    def problem(self, case: Case, scope: Scope, precision: Precision) -> Problem:
+    def build(self, case: Case, scope: Scope, precision: Precision) -> BuiltCase:
         ulps = self._ulps.number(scope)
         if not 0 <= ulps < math.inf:
             raise SpecError(f"function.ulps: it is {ulps}, and must be from 0 up.")
@@ -82,7 +82,7 @@ class UserFunction:
             problem = build(case.id, case.recipe, connect)
             if precision is Precision.FP16:  # so that the stated error need not cover the inputs'
                 runs = (tuple(x.astype("f2").astype("f4") for x in run) for run in problem.runs)
-                problem = Problem(problem.graph, tuple(runs))
+                problem = BuiltCase(problem.graph, tuple(runs))
         for run in problem.runs:
             reals = [x.astype(np.float64) for x in run]
             values, sizes = value(reals), magnitude(reals)

@@ -27,7 +27,7 @@ from npuvet.ops.blocks import Block
 from npuvet.ops.function import FunctionLayer
 from npuvet.ops.layer import Layer
 from npuvet.precision import Precision
-from npuvet.suites.built_case import Problem
+from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.case import Case, LayerCase
 from npuvet.tensor import DType, Tensor
 
@@ -97,11 +97,11 @@ class Spec:
             return f"the spec does not take it: {error}"
         return None
 
-    def problem(self, case: Case, precision: Precision) -> Problem:
+    def build(self, case: Case, precision: Precision) -> BuiltCase:
         if not self._function or self.exclusion(case):
             return case.build()
         with at(str(self.path)):
-            return self._function.problem(case, self._family.scope(case), precision)
+            return self._function.build(case, self._family.scope(case), precision)
 
     def model(self, case: Case, graph: Graph, precision: Precision) -> Model:
         if reason := self.exclusion(case):

@@ -13,17 +13,17 @@ from ..target import Session
 from ..wire import grouped
 from . import lock, vitals
 from .answers import Answers, Leeway
-from .worker import Duty, Worker
+from .worker import Assignment, Worker
 
 _MOST_TOLD = 1000  # mismatches of an agent, past which they are only counted
 _URGENT = 10  # mismatches that the host gets at once, since a crash may well follow
 _SENSOR_SECONDS = 1  # reading one can take milliseconds
 
 
-class Crew:
-    def __init__(self, floor: threading.Lock) -> None:
-        """The main thread holds the `floor` while it answers a request."""
-        self._floor = floor
+class LoadServer:
+    def __init__(self, request_lock: threading.Lock) -> None:
+        """The main thread holds the `request_lock` while it answers a request."""
+        self._request_lock = request_lock
         self._workers: dict[int, Worker] = {}
         self._answers: dict[int, Answers] = {}
         self._news = threading.Event()
@@ -34,14 +34,14 @@ class Crew:
         self._temperature: float | None = None
         self._sensed = -math.inf
 
-    def hire(self, number: int, load: Callable[[], Session], holds_gil: bool) -> Worker:
-        self._workers[number] = Worker(load, self._floor, holds_gil)
+    def add_worker(self, number: int, load: Callable[[], Session], holds_gil: bool) -> Worker:
+        self._workers[number] = Worker(load, self._request_lock, holds_gil)
         return self._workers[number]
 
     def make_lock(self, arrays: list[Any]) -> dict[str, Any]:
         return {"paths": lock.new_files()}
 
-    def learn(
+    def set_golden(
         self,
         arrays: list[Any],
         workers: list[int],
@@ -65,7 +65,7 @@ class Crew:
         reload: int,
         paths: list[str],
     ) -> dict[str, Any]:
-        self._workers[worker].duty = Duty(
+        self._workers[worker].assignment = Assignment(
             cycle=list(zip(cycle, grouped(arrays, len(cycle)))),
             own=set(own),
             answers=self._answers.get(worker),
@@ -82,8 +82,8 @@ class Crew:
         for number, runs in quotas:
             worker = self._workers[number]
             worker.is_running = True
-            witness = functools.partial(self._witness, number)
-            job = worker.thread.submit(worker.loop, self._started + seconds, runs, witness)
+            on_mismatch = functools.partial(self._on_mismatch, number)
+            job = worker.thread.submit(worker.loop, self._started + seconds, runs, on_mismatch)
             job.add_done_callback(lambda _: self._news.set())
         return {}
 
@@ -91,9 +91,9 @@ class Crew:
         """Waits so long for news. The outputs of any mismatches that are kept go into `arrays`."""
         workers = self._workers.values()
         if any(worker.is_running for worker in workers):
-            self._floor.release()
+            self._request_lock.release()
             self._news.wait(wait)
-            self._floor.acquire()
+            self._request_lock.acquire()
         self._news.clear()
         states = [{"number": n, **worker.state()} for n, worker in self._workers.items()]
         now = time.perf_counter()
@@ -118,19 +118,19 @@ class Crew:
             worker.must_halt = True
         return {}
 
-    def dismiss(self, arrays: list[Any], worker: int) -> dict[str, Any]:
+    def remove_worker(self, arrays: list[Any], worker: int) -> dict[str, Any]:
         leaving = self._workers.pop(worker)
-        self._floor.release()  # for a worker that is still on its way out
+        self._request_lock.release()  # for a worker that is still on its way out
         leaving.thread.submit(leaving.close).result()
-        self._floor.acquire()
+        self._request_lock.acquire()
         return {}
 
     def close(self) -> None:
         self.halt([])
         for number in list(self._workers):
-            self.dismiss([], number)
+            self.remove_worker([], number)
 
-    def _witness(self, worker: int, found: dict[str, Any], outputs: Sequence[Any]) -> None:
+    def _on_mismatch(self, worker: int, found: dict[str, Any], outputs: Sequence[Any]) -> None:
         self._told += 1
         if self._told <= max(_MOST_TOLD, self._kept):
             record = {**found, "worker": worker, "seconds": time.perf_counter() - self._started}

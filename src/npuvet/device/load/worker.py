@@ -20,11 +20,11 @@ from .lock import Lock
 BINS_PER_E = 1000
 """A run that takes t seconds counts in the bin round(BINS_PER_E * ln t), which is 0.1% wide."""
 
-Witness = Callable[["dict[str, Any]", Sequence[Any]], None]
+OnMismatch = Callable[["dict[str, Any]", Sequence[Any]], None]
 
 
 @dataclass(frozen=True)
-class Duty:
+class Assignment:
     cycle: Sequence[tuple[int, Sequence[Any]]]
     """Each input's number and arrays."""
     own: Collection[int]
@@ -37,16 +37,18 @@ class Duty:
 class Worker:
     """Its thread writes its state, and the agent's main thread reads it."""
 
-    def __init__(self, load: Callable[[], Session], floor: threading.Lock, holds_gil: bool) -> None:
-        """It waits for the `floor` before any call that may keep the main thread from running.
+    def __init__(
+        self, load: Callable[[], Session], request_lock: threading.Lock, holds_gil: bool
+    ) -> None:
+        """It waits for the `request_lock` before any call that may hold up the main thread.
 
         Otherwise an answer to the host would lose a whole run at each of its system calls.
         """
-        self._floor, self._holds_gil = floor, holds_gil
+        self._request_lock, self._holds_gil = request_lock, holds_gil
         self.thread = ThreadPoolExecutor(1)
         self.session: Session | None = None
         self._load = load
-        self.duty: Duty | None = None
+        self.assignment: Assignment | None = None
         self.runs = 0
         self.is_running = self.must_halt = False
         self.ended = 0.0
@@ -57,24 +59,31 @@ class Worker:
         self._seconds = array.array("f")
         self._counters: dict[str, float] = {}
 
-    def loop(self, deadline: float, runs: float, witness: Witness) -> None:
+    def loop(self, deadline: float, runs: float, on_mismatch: OnMismatch) -> None:
         """Until the deadline has passed, or so many more runs are done."""
-        assert self.duty is not None
+        assert self.assignment is not None
         try:
-            self._loop(self.duty, deadline, self.runs + runs, witness)
+            self._loop(self.assignment, deadline, self.runs + runs, on_mismatch)
         except Exception as error:
             self._error = str(error) or type(error).__name__
         self._since, self.ended = None, time.perf_counter()
         self.is_running = False
 
-    def _loop(self, duty: Duty, deadline: float, last: float, witness: Witness) -> None:
+    def _loop(
+        self, assignment: Assignment, deadline: float, last: float, on_mismatch: OnMismatch
+    ) -> None:
         clock, timed, lock, answers = (
             time.perf_counter,
             self._seconds.append,
-            duty.lock,
-            duty.answers,
+            assignment.lock,
+            assignment.answers,
         )
-        session, cycle, length, reload = self.session, duty.cycle, len(duty.cycle), duty.reload
+        session, cycle, length, reload = (
+            self.session,
+            assignment.cycle,
+            len(assignment.cycle),
+            assignment.reload,
+        )
         assert session is not None
         ended = -math.inf
         while ended < deadline and self.runs < last and not self.must_halt:
@@ -85,8 +94,8 @@ class Worker:
                 lock.acquire()
             try:
                 if is_reload or self._holds_gil:
-                    self._floor.acquire()
-                    self._floor.release()
+                    self._request_lock.acquire()
+                    self._request_lock.release()
                 if is_reload:
                     del session
                     session = self._reloaded()
@@ -104,13 +113,13 @@ class Worker:
             found = None
             if answers and not answers.is_exact(outputs, number):
                 poisoned_as = lap + place if is_poisoned else None
-                turn = Turn(number, cycle[place - 1][0], duty.own, poisoned_as)
+                turn = Turn(number, cycle[place - 1][0], assignment.own, poisoned_as)
                 found = answers.mismatch(outputs, turn)
             self._turns += 1
             self.runs += 1
             if found:
                 self._kinds[found["kind"]] += 1
-                witness({**found, "run": self.runs, "input": number}, outputs)
+                on_mismatch({**found, "run": self.runs, "input": number}, outputs)
         self._since = clock()
         self._counters = session.counters()
 

@@ -18,9 +18,9 @@ from npuvet.judge.verdict import Result, Verdict
 from npuvet.link.device import Device, Outcome
 from npuvet.link.execution import execute
 from npuvet.reference.inputs import loading
-from npuvet.reference.vectors import Measure
+from npuvet.reference.vectors import Vectors
 from npuvet.runner.config import broken
-from npuvet.runner.health_check import Triable
+from npuvet.runner.health_check import Trial
 from npuvet.runner.rig import Rig
 from npuvet.runner.runner import settled
 
@@ -29,17 +29,17 @@ from npuvet.runner.runner import settled
 class _Trial:
     name: str
     model: Compiled
-    measure: Measure
+    vectors: Vectors
     outcome: Outcome = field(default_factory=Outcome)
 
     def attempt(self, device: Device) -> Result:
-        started, model, samples = time.monotonic(), self.model, self.measure.samples
-        size, yardstick = sum(edge.bytes for edge in model.outputs), self.measure.yardstick
+        started, model, samples = time.monotonic(), self.model, self.vectors.samples
+        size, comparator = sum(edge.bytes for edge in model.outputs), self.vectors.comparator
         self.outcome = execute(
             device, model.content, samples, stateful=model.is_stateful, output_bytes=size
         )
         ending = broken(self.outcome)
-        ruling = Ruling(*ending) if ending else yardstick.rule(self.outcome.runs)
+        ruling = Ruling(*ending) if ending else comparator.rule(self.outcome.runs)
         return Result(
             case=self.name,
             verdict=ruling.verdict,
@@ -49,28 +49,28 @@ class _Trial:
             diagnosis=ruling.diagnosis,
             mismatch=ruling.mismatch,
             agreements=ruling.agreements,
-            reference=yardstick.name or NO_REFERENCE,
+            reference=comparator.name or NO_REFERENCE,
             log="" if ruling.verdict is Verdict.PASS else self.outcome.log,
-            warnings=(*yardstick.notes, *[ONE_INPUT] * (len(samples) == 1)),
+            warnings=(*comparator.notes, *[ONE_INPUT] * (len(samples) == 1)),
         )
 
 
 def results(
     name: str,
     model: Compiled,
-    measure: Measure,
+    vectors: Vectors,
     rig: Rig,
     earlier: Mapping[str, Result],
     expect: Sequence[StrPath],
 ) -> Iterator[Result]:
     """Those that are not among the earlier ones."""
-    trials: list[Triable] = [_Trial(f"{name}/{WHOLE}", model, measure)]
+    trials: list[Trial] = [_Trial(f"{name}/{WHOLE}", model, vectors)]
     if expect:
-        trials.append(_against_saved(f"{name}/{EXPECT}", model, measure, expect, rig))
+        trials.append(_against_saved(f"{name}/{EXPECT}", model, vectors, expect, rig))
 
-    def attempt(trial: Triable) -> Result:
+    def attempt(trial: Trial) -> Result:
         """No generated case runs on such a device, so nothing can ask whether it still lives."""
-        return rig.watch.signed(trial.attempt(rig.device))
+        return rig.health.signed(trial.attempt(rig.device))
 
     for trial in (trial for trial in trials if trial.name not in earlier):
         if reason := rig.expectations.skip_reason(trial.name):
@@ -83,18 +83,18 @@ def results(
 
 
 def _against_saved(
-    name: str, model: Compiled, measure: Measure, expect: Sequence[StrPath], rig: Rig
+    name: str, model: Compiled, vectors: Vectors, expect: Sequence[StrPath], rig: Rig
 ) -> WholeTrial:
-    yardstick, count = measure.yardstick, len(measure.samples)
+    comparator, count = vectors.comparator, len(vectors.samples)
     like = [[np.zeros(edge.shape or (), edge.type)] * count for edge in model.outputs]
-    spreads = yardstick.spreads if isinstance(yardstick, Pooled) else []
+    spreads = comparator.spreads if isinstance(comparator, Pooled) else []
     return WholeTrial(
         name=name,
         content=model.content,
-        samples=measure.samples,
+        samples=vectors.samples,
         stateful=model.is_stateful,
         spreads=spreads or list(map(Spread, model.outputs)),
         doubt="" if spreads else "nothing gives it a spread",
         saved=loading.saved_outputs(expect, model.outputs, like),
-        tolerance=rig.standard.tolerance,
+        tolerance=rig.config.tolerance,
     )

@@ -1,4 +1,4 @@
-"""The third view: the first op that is right alone, and wrong behind the ops before it."""
+"""Finds the first op that is right alone, and wrong behind the ops before it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from npuvet.formats.network import Edge, Form
 from npuvet.formats.steps import Part, Plan, Step
 from npuvet.jobs.check.whole_trial import WholeTrial
 from npuvet.judge.verdict import FAILURES, Result
-from npuvet.reference.reference_pass import Sample, Sweep
+from npuvet.reference.reference_pass import ReferencePass, Sample
 from npuvet.runner.rig import Rig
 
 _CUTS = 32  # that one pass of the reference serves
@@ -39,7 +39,7 @@ def first_wrong(plan: Plan, samples: Sequence[Sample], rig: Rig) -> Finding | No
     while wrong - right > 1:
         lengths = range(wrong - 1, right, -math.ceil((wrong - 1 - right) / _CUTS))
         for length, part, trial in _cuts(plan, samples, rig, lengths):
-            result = rig.watch.attempt(trial)
+            result = rig.health.attempt(trial)
             if result.verdict in FAILURES:
                 wrong, finding = length, Finding(plan.steps[length - 1], part, trial, result)
                 break
@@ -56,9 +56,9 @@ def grossly_wrong(plan: Plan, samples: Sequence[Sample], rig: Rig) -> Finding | 
         return None
     lengths = range(last, 1, -math.ceil(last / _SCOUTING_CUTS))
     for length, part, trial in _cuts(plan, samples, rig, lengths):
-        if _is_gross(rig.watch.attempt(trial)):
+        if _is_gross(rig.health.attempt(trial)):
             rig.device.close()  # what the device ran before must not be the cause
-            if _is_gross(result := rig.watch.attempt(trial)):
+            if _is_gross(result := rig.health.attempt(trial)):
                 return Finding(plan.steps[length - 1], part, trial, result)
     return None
 
@@ -74,20 +74,27 @@ def _cuts(
 
     No tensor becomes an output while an op still reads it, which could itself cause a fault.
     """
-    network, sweep = plan.network, Sweep(plan, samples, rig.standard.rigour(), rig.oracle)
-    given = {edge: Form.of(sweep.values[edge][0]) for edge in network.inputs}
+    network, reference_pass = (
+        plan.network,
+        ReferencePass(plan, samples, rig.config.reference_options(), rig.runtimes),
+    )
+    given = {edge: Form.of(reference_pass.values[edge][0]) for edge in network.inputs}
     ends: dict[Edge, None] = {}
-    for length, answer in enumerate(sweep, start=1):
+    for length, answer in enumerate(reference_pass, start=1):
         for edge in answer.step.inputs:
             if edge not in network.outputs:
                 ends.pop(edge, None)
         ends.update(dict.fromkeys(answer.step.outputs))
         if length not in lengths:
             continue
-        outputs = [edge for edge in ends if edge in sweep.values and edge not in sweep.doubtful]
+        outputs = [
+            edge
+            for edge in ends
+            if edge in reference_pass.values and edge not in reference_pass.doubtful
+        ]
         if outputs:
             # Inside a TFLite model the shapes stay as declared, and a runtime resizes them all.
-            forms = given | {edge: Form.of(sweep.values[edge][0]) for edge in outputs}
+            forms = given | {edge: Form.of(reference_pass.values[edge][0]) for edge in outputs}
             forms = forms if network.format == "onnx" else {}
             part = plan.part(plan.steps[:length], outputs, forms)
             places = [network.inputs.index(edge) for edge in part.inputs]
@@ -96,7 +103,7 @@ def _cuts(
                 content=part.content,
                 samples=[[sample[place] for place in places] for sample in samples],
                 stateful=network.is_stateful,
-                spreads=list(map(sweep.spread, outputs)),
+                spreads=list(map(reference_pass.spread, outputs)),
             )
             yield length, part, trial
         if length == lengths[0]:

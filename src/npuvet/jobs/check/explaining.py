@@ -17,18 +17,18 @@ from npuvet.judge.diagnosis import explain
 from npuvet.judge.diagnosis.evidence import Sighting
 from npuvet.judge.verdict import Explanation, Mismatch
 from npuvet.reference import exact
-from npuvet.reference.answer import Answer, Rigour
-from npuvet.reference.reference_pass import Sweep
-from npuvet.reference.runtimes import Oracle
-from npuvet.runner.config import Standard
+from npuvet.reference.answer import Answer, ReferenceOptions
+from npuvet.reference.reference_pass import ReferencePass
+from npuvet.reference.runtimes import ReferenceRuntimes
+from npuvet.runner.config import RunConfig
 from npuvet.tensor import Array
 
 _MOST_WORK = 1 << 27  # of an op on which every known fault is tried
 
 
 def meaning_on(plan: Plan, step: Step, operands: Mapping[Edge, Array]) -> Meaning | None:
-    with contextlib.closing(Oracle()) as oracle, contextlib.suppress(NoMeaningError):
-        constant = Sweep(plan, [], Rigour(), oracle).constant
+    with contextlib.closing(ReferenceRuntimes()) as runtimes, contextlib.suppress(NoMeaningError):
+        constant = ReferencePass(plan, [], ReferenceOptions(), runtimes).constant
         return exact.meaning(
             plan.network, step, lambda x: operands[x] if x in operands else constant(x)
         )[0]
@@ -41,12 +41,12 @@ def explanation(
     operands: Mapping[Edge, Sequence[Array]],
     runs: Outputs,
     mismatch: Mismatch,
-    standard: Standard,
+    config: RunConfig,
     suspects: Sequence[str] | None,
 ) -> Explanation:
     """Without `suspects`, every known fault is tried, unless the op is too large for that."""
-    step, tolerance = answer.step, standard.tolerance
-    arithmetic, values = exact.arithmetic_for(step, standard.arithmetic), answer.exact.__getitem__
+    step, tolerance = answer.step, config.tolerance
+    arithmetic, values = exact.arithmetic_for(step, config.arithmetic), answer.exact.__getitem__
     evidence = explain.gather(
         runs, answer.expected, values, lambda run: (None, ()), mismatch, arithmetic, tolerance
     )

@@ -15,7 +15,7 @@ from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled
 from npuvet.jobs.check import compiled
 from npuvet.jobs.check.entries import list_entries
-from npuvet.jobs.check.model_check import Views
+from npuvet.jobs.check.model_check import ModelCheck
 from npuvet.jobs.models import Opener, find_models
 from npuvet.judge.check import Check
 from npuvet.judge.criteria import Criteria, read_precision
@@ -24,14 +24,15 @@ from npuvet.link.device import Connection
 from npuvet.link.lab import Lab, sites
 from npuvet.link.matching import require_shapes
 from npuvet.precision import Arithmetic
-from npuvet.reference import preparation, vectors
+from npuvet.reference import preparation
 from npuvet.reference.computing import computing
 from npuvet.reference.inputs.options import Inputs
 from npuvet.reference.source_file import Reference
-from npuvet.runner.board_pool import Station, Stations
-from npuvet.runner.config import Standard
+from npuvet.reference.vectors import compiled_vectors
+from npuvet.runner.board_pool import BoardPool, BoardRunners
+from npuvet.runner.config import RunConfig
 from npuvet.store import culprit
-from npuvet.store.recorder import Journal, Progress, digest, read_expectations, require_folder
+from npuvet.store.recorder import Progress, RunRecorder, digest, read_expectations, require_folder
 from npuvet.version import __version__
 
 
@@ -81,7 +82,7 @@ def check_models(
     )
     targets = ", ".join(dict.fromkeys(str(each.target) for each in connections.values()))
     precision = read_precision(criteria.precision)
-    standard = Standard(arithmetic=Arithmetic(precision), tolerance=criteria.tolerance)
+    config = RunConfig(arithmetic=Arithmetic(precision), tolerance=criteria.tolerance)
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(computing())
@@ -92,30 +93,32 @@ def check_models(
             "models_or_inputs_digest": digest(prints),
             "expect": [os.fspath(path) for path in expect],
         }
-        journal = Journal(out, settings, precision, criteria.tolerance, expectations, resume=resume)
-        stack.enter_context(journal)
-        earlier = {result.case: result for result in journal.earlier}
+        recorder = RunRecorder(
+            out, settings, precision, criteria.tolerance, expectations, resume=resume
+        )
+        stack.enter_context(recorder)
+        earlier = {result.case: result for result in recorder.earlier}
         folder = None if out is None else Path(out)
 
-        def results(name: str, station: Station, is_first: bool) -> Iterator[Result]:
+        def results(name: str, board: BoardRunners, is_first: bool) -> Iterator[Result]:
             entry = entries[name]
             done = {case: earlier[case] for case in ids[name] if case in earlier}
-            rig, model = station.rigs[entry.connection], entry.read()
+            rig, model = board.rigs[entry.connection], entry.read()
             if isinstance(model, Compiled):
-                measure = vectors.of_compiled(
-                    model, reference, inputs, rig.standard.rigour(), rig.oracle
+                vectors = compiled_vectors(
+                    model, reference, inputs, rig.config.reference_options(), rig.runtimes
                 )
-                yield from compiled.results(name, model, measure, rig, done, expect)
+                yield from compiled.results(name, model, vectors, rig, done, expect)
             else:
-                prepared = preparation.prepare(name, model, inputs, rig.oracle)
+                prepared = preparation.prepare(name, model, inputs, rig.runtimes)
                 require_shapes(rig.target, model, prepared.samples)
-                yield from Views(
+                yield from ModelCheck(
                     prepared, rig, done, expect, folder if is_first else None
                 ).results()
 
-        stations = Stations(boards, list(connections.values()), standard, expectations)
-        stack.callback(stations.close)
-        environment = stations.roster.first_environment()
+        pool = BoardPool(boards, list(connections.values()), config, expectations)
+        stack.callback(pool.close)
+        environment = pool.boards.first_environment()
         names = [name for name in entries if not earlier.keys() >= set(ids[name])]
         check = Check(
             target=targets,
@@ -127,16 +130,16 @@ def check_models(
             stale_baseline=stale,
             paths={name: entry.path for name, entry in entries.items()},
         )
-        check = journal.follow(
+        check = recorder.follow(
             check,
-            stations.results(names, results),
+            pool.results(names, results),
             started=started,
             hardware=environment.hardware,
             baseline={case: each for case, each in expectations.baseline.items() if case in known},
             total=len(known),
             fail_fast=fail_fast,
             progress=progress,
-            conclude=lambda run, _: stations.roster.added_to(run),
+            conclude=lambda run, _: pool.boards.added_to(run),
         )
     saved = {name: culprit.folder_for(folder, name) for name in entries} if folder else {}
     return replace(check, culprits={n: str(x) for n, x in saved.items() if x.is_dir()})

@@ -1,4 +1,4 @@
-"""Takes one model through the three views."""
+"""Checks one model: each op alone, the whole of it, and its ops in context."""
 
 from __future__ import annotations
 
@@ -20,33 +20,33 @@ from npuvet.link.execution import execute
 from npuvet.ops import noise
 from npuvet.reference.answer import MORE_NOISY_RUNS, NOISY_RUNS, Answer
 from npuvet.reference.inputs import loading
-from npuvet.reference.preparation import Subject
-from npuvet.reference.reference_pass import Sample, Sweep, batches
+from npuvet.reference.preparation import PreparedModel
+from npuvet.reference.reference_pass import ReferencePass, Sample, batches
 from npuvet.runner.rig import Rig
 from npuvet.store import culprit
 from npuvet.suites import stimuli
 from npuvet.tensor import Array
 
 
-class Views:
+class ModelCheck:
     def __init__(
         self,
-        subject: Subject,
+        prepared: PreparedModel,
         rig: Rig,
         earlier: Mapping[str, Result],
         expect: Sequence[StrPath],
         out: Path | None,
     ) -> None:
-        self._subject, self._rig, self._expect = subject, rig, expect
-        self._folder = out and culprit.folder_for(out, subject.name)
+        self._prepared, self._rig, self._expect = prepared, rig, expect
+        self._folder = out and culprit.folder_for(out, prepared.name)
         self._final = dict(earlier)
         self._suspects: Sequence[str] | None = None
         self.whole = self._whole_trial()
 
     def results(self) -> Iterator[Result]:
         """Those that are not among the earlier ones, each as soon as it is final."""
-        for answer, first, is_last in self._swept(self.whole, NOISY_RUNS):
-            if op_id(self._subject.name, answer.step) not in self._final:
+        for answer, first, is_last in self._answers(self.whole, NOISY_RUNS):
+            if op_id(self._prepared.name, answer.step) not in self._final:
                 result, op_trial = self._op(answer, first)
                 if is_last or result.verdict is not Verdict.PASS:
                     if op_trial and is_failure(result) and not self._has_culprit:
@@ -56,7 +56,7 @@ class Views:
         if self.whole.name not in self._final:
             result = self._whole()
             yield replace(result, warnings=self._warnings(self.whole, result))
-        if self._expect and f"{self._subject.name}/{EXPECT}" not in self._final:
+        if self._expect and f"{self._prepared.name}/{EXPECT}" not in self._final:
             yield self._against_saved(self.whole)
 
     @property
@@ -64,51 +64,55 @@ class Views:
         return any(map(is_failure, self._final.values()))
 
     def _whole_trial(self) -> WholeTrial:
-        subject, network = self._subject, self._subject.network
+        prepared, network = self._prepared, self._prepared.network
         return WholeTrial(
-            name=f"{subject.name}/{WHOLE}",
+            name=f"{prepared.name}/{WHOLE}",
             content=network.content,
-            samples=subject.samples,
+            samples=prepared.samples,
             stateful=network.is_stateful,
-            spreads=[Spread(edge, subject.plan.step_size(edge)) for edge in network.outputs],
-            tolerance=self._rig.standard.tolerance,
+            spreads=[Spread(edge, prepared.plan.step_size(edge)) for edge in network.outputs],
+            tolerance=self._rig.config.tolerance,
             no_fallback=self._rig.expectations.no_fallback,
         )
 
-    def _swept(self, trial: WholeTrial, noisy_runs: int) -> Iterator[tuple[Answer, int, bool]]:
+    def _answers(self, trial: WholeTrial, noisy_runs: int) -> Iterator[tuple[Answer, int, bool]]:
         """Each step's answer on each batch, with the batch's start and whether it is the last.
 
         The outputs go into the trial's spreads.
         """
-        plan, rig, first = self._subject.plan, self._rig, 0
+        plan, rig, first = self._prepared.plan, self._rig, 0
         for batch in batches(plan, trial.samples, noisy_runs):
-            sweep = Sweep(
-                plan, batch, rig.standard.rigour(noisy_runs), rig.oracle, self._on_the_device
+            reference_pass = ReferencePass(
+                plan,
+                batch,
+                rig.config.reference_options(noisy_runs),
+                rig.runtimes,
+                self._on_the_device,
             )
-            for answer in sweep:
+            for answer in reference_pass:
                 yield answer, first, first + len(batch) == len(trial.samples)
-            doubt = sweep.gather(trial.spreads)
+            doubt = reference_pass.gather(trial.spreads)
             trial.doubt = trial.doubt or doubt
             first += len(batch)
 
     def _on_the_device(self, content: bytes, runs: Sequence[Sample]) -> Sequence[Sequence[Array]]:
-        stateful = self._subject.network.is_stateful
+        stateful = self._prepared.network.is_stateful
         return execute(self._rig.device, content, runs, stateful=stateful, regardless=True).runs
 
     def _op(self, answer: Answer, first: int) -> tuple[Result, OpTrial | None]:
-        subject, step = self._subject, answer.step
-        if reason := self._rig.expectations.skip_reason(op_id(subject.name, step)):
-            return op_result(subject, step, Verdict.SKIP, reason), None
+        prepared, step = self._prepared, answer.step
+        if reason := self._rig.expectations.skip_reason(op_id(prepared.name, step)):
+            return op_result(prepared, step, Verdict.SKIP, reason), None
         if len(answer.operands) < len(step.inputs) or not step.outputs:
             reason = f"it cannot be run alone, since {answer.unjudged or 'it has no output'}"
-            result = op_result(subject, step, Verdict.SKIP, reason)
+            result = op_result(prepared, step, Verdict.SKIP, reason)
             return replace(result, reference=NO_REFERENCE if step.outputs else ""), None
-        trial = OpTrial(subject, answer, self._rig, first)
+        trial = OpTrial(prepared, answer, self._rig, first)
         result = self._rig.settled(trial)
         if result.verdict in (Verdict.FAIL, Verdict.CRASH) and not self._has_culprit:
             # A device that goes wrong after so many models would fail whichever op came next.
             self._rig.device.close()
-            if self._rig.watch.attempt(trial).verdict is Verdict.PASS:
+            if self._rig.health.attempt(trial).verdict is Verdict.PASS:
                 note = (
                     f"{result.verdict}, and pass in a fresh process: the cause is what ran before"
                 )
@@ -130,12 +134,12 @@ class Views:
             return result
         if any(map(is_in_doubt, result.agreements)):
             trial = self.whole = self._whole_trial()
-            for _ in self._swept(trial, MORE_NOISY_RUNS):
+            for _ in self._answers(trial, MORE_NOISY_RUNS):
                 pass
             result = rig.settled(trial)
         if is_failure(result):
             return self._in_context(result, trial)
-        plan, few = self._subject.plan, trial.samples[: 1 if len(trial.samples) < 8 else 2]
+        plan, few = self._prepared.plan, trial.samples[: 1 if len(trial.samples) < 8 else 2]
         if result.agreements and (hidden := context.grossly_wrong(plan, few, rig)):
             trial = replace(trial, is_wrong_inside=True)
             return self._in_context(rig.settled(trial), trial, hidden)
@@ -144,7 +148,7 @@ class Views:
     def _in_context(
         self, result: Result, whole: WholeTrial, known: context.Finding | None = None
     ) -> Result:
-        plan = self._subject.plan
+        plan = self._prepared.plan
         finding = context.first_wrong(plan, self._worst_batch(whole), self._rig) or known
         if finding is None:
             note = "no op is wrong alone, and the fault vanishes when the model is cut"
@@ -169,18 +173,18 @@ class Views:
             pairs = zip(whole.spreads, outputs, strict=False)
             errors[number] = sum(each.share(number, output) for each, output in pairs)
         worst = whole.samples[int(errors.argmax())]
-        every = batches(self._subject.plan, whole.samples, NOISY_RUNS, most=32)
+        every = batches(self._prepared.plan, whole.samples, NOISY_RUNS, most=32)
         return next(batch for batch in every if any(sample is worst for sample in batch))
 
     def _against_saved(self, whole: WholeTrial) -> Result:
-        trial = replace(whole, name=f"{self._subject.name}/{EXPECT}")
+        trial = replace(whole, name=f"{self._prepared.name}/{EXPECT}")
         like = [each.plain for each in trial.spreads]
         if trial.doubt:
             like = list(
                 map(list, zip(*self._on_the_device(trial.content, trial.samples), strict=True))
             )
         if like:
-            trial.saved = loading.saved_outputs(self._expect, self._subject.network.outputs, like)
+            trial.saved = loading.saved_outputs(self._expect, self._prepared.network.outputs, like)
         return self._rig.settled(trial)
 
     def _warnings(self, trial: WholeTrial, result: Result) -> tuple[str, ...]:
@@ -217,7 +221,7 @@ class Views:
             result = culprit.save(
                 self._folder,
                 result,
-                (trial.part, self._subject.network.format),
+                (trial.part, self._prepared.network.format),
                 answer.step.outputs,
                 {"inputs": trial.inputs, "expected": expected, "actual": trial.outcome.runs},
                 worst=result.mismatch.run - 1 - first if result.mismatch else 0,

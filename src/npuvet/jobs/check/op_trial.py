@@ -1,4 +1,4 @@
-"""The first view: one op as a model of its own, fed the reference's activations."""
+"""Tries one op as a model of its own, fed the reference's activations."""
 
 from __future__ import annotations
 
@@ -15,15 +15,15 @@ from npuvet.judge.verdict import Mismatch, Result, Verdict
 from npuvet.link.device import Device, Ending, Outcome
 from npuvet.link.execution import execute
 from npuvet.reference.answer import Answer, alone, defined
-from npuvet.reference.preparation import Subject
+from npuvet.reference.preparation import PreparedModel
 from npuvet.runner.config import broken, judged
 from npuvet.runner.diagnoser import explained
 from npuvet.runner.rig import Rig
 
 
-def op_result(subject: Subject, step: Step, verdict: Verdict, diagnosis: str = "") -> Result:
+def op_result(prepared: PreparedModel, step: Step, verdict: Verdict, diagnosis: str = "") -> Result:
     return Result(
-        case=op_id(subject.name, step),
+        case=op_id(prepared.name, step),
         verdict=verdict,
         op=step.operation.kind,
         dtype=next((edge.type for edge in (*step.inputs, *step.outputs) if edge.type), "unknown"),
@@ -33,18 +33,18 @@ def op_result(subject: Subject, step: Step, verdict: Verdict, diagnosis: str = "
 
 
 class OpTrial:
-    def __init__(self, subject: Subject, answer: Answer, rig: Rig, first: int) -> None:
+    def __init__(self, prepared: PreparedModel, answer: Answer, rig: Rig, first: int) -> None:
         """`first` is the number of inputs in earlier batches."""
-        self._subject, self._first = subject, first
-        self._standard = rig.standard
+        self._prepared, self._first = prepared, first
+        self._config = rig.config
         provider = dict(rig.target.options).get("provider", "cpu").lower()
         self._is_its_own_reference = answer.reference.startswith(
             rig.target.name
         ) and provider.startswith("cpu")
-        self.name, self.outcome = op_id(subject.name, answer.step), Outcome()
+        self.name, self.outcome = op_id(prepared.name, answer.step), Outcome()
         self._mismatch: Mismatch | None = None
         plain = self._operands = {edge: runs[0] for edge, runs in answer.operands.items()}
-        self.part, self.inputs = alone(subject.plan, answer.step, plain, answer.results)
+        self.part, self.inputs = alone(prepared.plan, answer.step, plain, answer.results)
         # An op that reads no input is run once.
         count = len(self.inputs)
         self.answer = replace(
@@ -57,7 +57,7 @@ class OpTrial:
 
     def attempt(self, device: Device) -> Result:
         started, answer = time.monotonic(), self.answer
-        stateful = self._subject.network.is_stateful and bool(answer.reference)
+        stateful = self._prepared.network.is_stateful and bool(answer.reference)
         self.outcome = outcome = execute(device, self.part.content, self.inputs, stateful=stateful)
         reference, mismatch, strain = answer.reference, None, None
         if not answer.unjudged:
@@ -66,7 +66,7 @@ class OpTrial:
                 replace(outcome, runs=runs),
                 answer.expected,
                 answer.exact.__getitem__,
-                self._standard,
+                self._config,
                 self._first,
             )
             if mismatch or verdict is Verdict.PASS:
@@ -83,7 +83,7 @@ class OpTrial:
             diagnosis += f"\nnpuvet has no exact reference for it: the values are {reference}'s"
         self._mismatch = mismatch
         return replace(
-            op_result(self._subject, answer.step, verdict, diagnosis),
+            op_result(self._prepared, answer.step, verdict, diagnosis),
             seconds=round(time.monotonic() - started, 4),
             mismatch=mismatch,
             strain=strain,
@@ -98,7 +98,7 @@ class OpTrial:
         mismatch = replace(self._mismatch, run=self._mismatch.run - self._first)
         answer, runs = self.answer, defined(self.outcome.runs, self.answer)
         found = explanation(
-            self._subject.plan, answer, self._operands, runs, mismatch, self._standard, suspects
+            self._prepared.plan, answer, self._operands, runs, mismatch, self._config, suspects
         )
         return explained(result, found)
 

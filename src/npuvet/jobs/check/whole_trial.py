@@ -1,4 +1,4 @@
-"""The second view: a model of many ops, held to the spread of sound rounding."""
+"""Tries a model of many ops, held to the spread of sound rounding."""
 
 from __future__ import annotations
 

@@ -13,16 +13,16 @@ import numpy as np
 
 from npuvet.errors import NpuvetError
 from npuvet.formats.compiled import Compiled, ModelFile
-from npuvet.jobs.load.board_soak import Soaking
-from npuvet.jobs.load.driver import Conductor
+from npuvet.jobs.load.board_soak import BoardSoak
+from npuvet.jobs.load.driver import LoadDriver
 from npuvet.jobs.load.soak import start_agents
 from npuvet.jobs.load.stress import Stress
-from npuvet.jobs.load.worker_group import Rules, Team
-from npuvet.jobs.load.workload import Candidate, Workload, Workshop
+from npuvet.jobs.load.worker_group import Rules, WorkerGroup
+from npuvet.jobs.load.workload import Candidate, Workload, WorkloadBuilder
 from npuvet.jobs.models import Opener
 from npuvet.judge.criteria import Criteria
-from npuvet.judge.load import Slip, Soak
-from npuvet.link.load_client import Crew
+from npuvet.judge.load import BadRun, Soak
+from npuvet.link.load_client import LoadClient
 from npuvet.link.matching import connection_for
 from npuvet.reference.inputs.options import Inputs
 from npuvet.tensor import Array
@@ -50,26 +50,28 @@ def soak_subgraph(
     (part,) = whole.parts({"subgraph": subgraph})
     candidate = Candidate(part.label, part, connection_for(part, None, opener.site, opener.timeout))
     with contextlib.ExitStack() as stack:
-        conductor = stack.enter_context(Conductor(criteria, None, opener.site))
+        driver = stack.enter_context(LoadDriver(criteria, None, opener.site))
         if settings.same_input:
             inputs = _ramp(part, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         else:
             inputs = Inputs(count=stress.inputs_for(settings.inputs))
-        with Workshop.open(inputs, criteria, opener.reference, use_reference=True) as workshop:
-            workload = workshop.prepare(candidate, settings.inputs)
-        crew = stack.enter_context(contextlib.closing(Crew(lock=stress.lock)))
-        started = start_agents(crew, [workload], stress.workers)[workload.connection]
+        with WorkloadBuilder.open(
+            inputs, criteria, opener.reference, use_reference=True
+        ) as builder:
+            workload = builder.prepare(candidate, settings.inputs)
+        client = stack.enter_context(contextlib.closing(LoadClient(lock=stress.lock)))
+        started = start_agents(client, [workload], stress.workers)[workload.connection]
         files = _Files(workload, stress.cycles(len(workload.inputs)))
         rules = Rules(
             criteria=criteria,
             compares=settings.compares,
             kept=_MOST_SAVED * settings.saves_errors,
-            keeper=files.save_error,
+            saver=files.save_error,
         )
-        team = Team(workload, crew, started, rules)
+        group = WorkerGroup(workload, client, started, rules)
         if settings.saves_inputs:
-            stack.callback(files.save_inputs, team, settings.inputs)
-        return conductor.conduct(Soak, Soaking([team], crew, stress), progress)
+            stack.callback(files.save_inputs, group, settings.inputs)
+        return driver.drive(Soak, BoardSoak([group], client, stress), progress)
 
 
 def _ramp(model: ModelFile, folder: Path) -> Inputs:
@@ -86,27 +88,34 @@ class _Files:
         self._batch, self._cycles = workload.batch, cycles
         self._errors = Counter[int]()
 
-    def save_inputs(self, team: Team, count: int) -> None:
+    def save_inputs(self, group: WorkerGroup, count: int) -> None:
         """As ever, they are the last runner's, and only the first tensor on each side."""
         cycle = self._cycles[-1]
-        for place in range(count if team.opening else 0):
-            assert team.opening is not None
+        for place in range(count if group.first_run else 0):
+            assert group.first_run is not None
             number = cycle[place % len(cycle)]
-            pair = {"input": team.workload.inputs[number], "ouput": team.opening.answers[number]}
+            pair = {
+                "input": group.workload.inputs[number],
+                "ouput": group.first_run.answers[number],
+            }
             for role, arrays in pair.items():
                 for slot, values in enumerate(np.split(arrays[0], self._batch)):
                     Path(f"ref_{role}_c_{place}_batch_{slot}.bin").write_bytes(values.tobytes())
 
     def save_error(
-        self, workload: Workload, slip: Slip, actual: Sequence[Array], expected: Sequence[Array]
+        self,
+        workload: Workload,
+        bad_run: BadRun,
+        actual: Sequence[Array],
+        expected: Sequence[Array],
     ) -> None:
         """Each wrong output of a run is an error of its own."""
-        place = self._cycles[slip.worker].index(slip.input)
+        place = self._cycles[bad_run.worker].index(bad_run.input)
         for wrong, right in zip(actual, expected, strict=True):
-            self._errors[slip.worker] += not np.array_equal(wrong, right)
+            self._errors[bad_run.worker] += not np.array_equal(wrong, right)
             slots = zip(np.split(wrong, self._batch), np.split(right, self._batch), strict=True)
             for slot, (out, ref) in enumerate(slots):
-                name = f"t{slip.worker}_{place}_batch_{slot}_{self._errors[slip.worker]}.bin"
+                name = f"t{bad_run.worker}_{place}_batch_{slot}_{self._errors[bad_run.worker]}.bin"
                 if not np.array_equal(out, ref):
                     Path(f"ref_{name}").write_bytes(ref.tobytes())
                     Path(f"out_{name}").write_bytes(out.tobytes())

@@ -15,7 +15,7 @@ import platformdirs
 from npuvet import formats
 from npuvet.errors import NpuvetError
 from npuvet.formats import reading
-from npuvet.jobs.check.model_check import Views
+from npuvet.jobs.check.model_check import ModelCheck
 from npuvet.judge.check import ModelResult
 from npuvet.judge.criteria import Criteria
 from npuvet.judge.expectations import Expectations
@@ -29,9 +29,9 @@ from npuvet.reference.computing import computing
 from npuvet.reference.inputs.options import Inputs, require_plain
 from npuvet.reports.check import model_lines
 from npuvet.runner.cache import Cache
-from npuvet.runner.config import Standard
+from npuvet.runner.config import RunConfig
 from npuvet.runner.rig import Rig
-from npuvet.runner.trial import Trial, result_for
+from npuvet.runner.trial import CaseTrial, result_for
 from npuvet.suites import teflon
 from npuvet.suites.catalog import find_case
 from npuvet.tensor import Array
@@ -75,7 +75,7 @@ class Tester:
         dump: bool,
     ) -> None:
         self._cache = Cache(platformdirs.user_cache_path("npuvet")) if cache else None
-        self._standard = Standard(
+        self._config = RunConfig(
             target.format,
             Arithmetic(via_float=target.via_float),
             Criteria(tolerance=tolerance).tolerance,
@@ -84,18 +84,18 @@ class Tester:
         self._dump = dump
         self._target, self._stack = target, contextlib.ExitStack()
         connection = Connection(target, site, timeout)
-        self._rig = Rig.start(connection, self._standard, Expectations(), self._stack)
+        self._rig = Rig.start(connection, self._config, Expectations(), self._stack)
         self._stack.enter_context(computing())
 
     def test(self, name: str) -> Result:
         case = teflon.find(name)
         if case.impossible:
             return result_for(case, Verdict.SKIP, case.impossible)
-        trial = Trial(case, self._standard)
-        result = self._rig.watch.attempt(trial)
+        trial = CaseTrial(case, self._config)
+        result = self._rig.health.attempt(trial)
         if self._dump and trial.outcome.runs:
             run = result.mismatch.run - 1 if result.mismatch else 0
-            nearest = [np.rint(x).astype(case.recipe.dtype.numpy) for x in trial.problem.exact(run)]
+            nearest = [np.rint(x).astype(case.recipe.dtype.numpy) for x in trial.built.exact(run)]
             _dump(trial.outcome.runs[run], nearest)
         return result
 
@@ -105,11 +105,13 @@ class Tester:
         require_plain(network)
         if network.format != self._target.format:
             raise NpuvetError(f"{path} is not a {self._target.format} model.")
-        model = preparation.prepare("model", network, Inputs(count=_MODEL_INPUTS), self._rig.oracle)
-        views = Views(model, self._rig, {}, (), None)
-        found = ModelResult(path=str(path), results=list(views.results()))
-        if self._dump and views.whole.outcome.runs and not views.whole.doubt:
-            _dump(views.whole.outcome.runs[0], [each.plain[0] for each in views.whole.spreads])
+        model = preparation.prepare(
+            "model", network, Inputs(count=_MODEL_INPUTS), self._rig.runtimes
+        )
+        check = ModelCheck(model, self._rig, {}, (), None)
+        found = ModelResult(path=str(path), results=list(check.results()))
+        if self._dump and check.whole.outcome.runs and not check.whole.doubt:
+            _dump(check.whole.outcome.runs[0], [each.plain[0] for each in check.whole.spreads])
         return replace(
             found.wholes[0],
             verdict=Verdict.FAIL if found.verdict is Verdict.FLAKE else found.verdict,

@@ -10,17 +10,17 @@ from types import MappingProxyType
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
-from npuvet.jobs.load.driver import KEPT, Conductor
+from npuvet.jobs.load.driver import KEPT, LoadDriver
 from npuvet.jobs.load.gate import MAX_SLOWDOWN, Gate
 from npuvet.jobs.load.timing import Schedule, Stopwatch, timed
-from npuvet.jobs.load.worker_group import Rules, Team
-from npuvet.jobs.load.workload import Workshop, sole_candidate
+from npuvet.jobs.load.worker_group import Rules, WorkerGroup
+from npuvet.jobs.load.workload import WorkloadBuilder, sole_candidate
 from npuvet.jobs.models import Opener
 from npuvet.judge.criteria import Criteria
 from npuvet.judge.load import Bench, Track
 from npuvet.link.device import Connection
 from npuvet.link.lab import Lab, sites
-from npuvet.link.load_client import Crew
+from npuvet.link.load_client import LoadClient
 from npuvet.reference.inputs.options import Inputs
 from npuvet.reference.source_file import Reference
 
@@ -58,48 +58,54 @@ def bench_model(
         sole_candidate(model, Opener(x, reference, boards[0], timeout)) for x in targets or [None]
     ]
     with contextlib.ExitStack() as stack:
-        conductor = stack.enter_context(Conductor(criteria, out, boards[0]))
-        with Workshop.open(
+        driver = stack.enter_context(LoadDriver(criteria, out, boards[0]))
+        with WorkloadBuilder.open(
             inputs or Inputs(), criteria, reference, use_reference=use_reference
-        ) as workshop:
-            workloads = [workshop.prepare(each, _INPUTS) for each in found]
+        ) as builder:
+            workloads = [builder.prepare(each, _INPUTS) for each in found]
         workloads = [each.on(site) for site in boards for each in workloads]
         if gate:
             gate.match(workloads)
-        teams = []
+        groups = []
         for workload in workloads:
-            crew = stack.enter_context(contextlib.closing(Crew(processes=schedule.processes)))
+            client = stack.enter_context(
+                contextlib.closing(LoadClient(processes=schedule.processes))
+            )
             rules = Rules(
                 criteria=criteria,
                 nondeterministic=nondeterministic,
                 compares=not workload.is_stateful,
                 kept=KEPT,
-                keeper=conductor.save,
+                saver=driver.save,
             )
-            teams.append(team := Team(workload, crew, crew.start(workload.connection), rules))
+            groups.append(
+                group := WorkerGroup(workload, client, client.start(workload.connection), rules)
+            )
             if workload.is_stateful:
-                team.warnings.append(
+                group.warnings.append(
                     "The model has a state, so only its first outputs are checked."
                 )
-        return conductor.conduct(Bench, _Benching(teams, schedule, gate), progress)
+        return driver.drive(Bench, _Benching(groups, schedule, gate), progress)
 
 
 class _Benching:
     stopped: str | None = None
     losses: Mapping[str, str] = MappingProxyType({})
 
-    def __init__(self, teams: Sequence[Team], schedule: Schedule, gate: Gate | None) -> None:
-        self.teams, self._schedule, self._gate = teams, schedule, gate
-        self._watches = list(map(Stopwatch, teams))
+    def __init__(
+        self, groups: Sequence[WorkerGroup], schedule: Schedule, gate: Gate | None
+    ) -> None:
+        self.groups, self._schedule, self._gate = groups, schedule, gate
+        self._stopwatches = list(map(Stopwatch, groups))
 
     def steps(self) -> Iterator[None]:
-        yield from timed(self._watches, self._schedule)
-        for watch in self._watches:
-            watch.finish()
+        yield from timed(self._stopwatches, self._schedule)
+        for stopwatch in self._stopwatches:
+            stopwatch.finish()
 
     def tracks(self) -> list[Track]:
         tracks = []
-        for place, track in enumerate(watch.track() for watch in self._watches):
+        for place, track in enumerate(stopwatch.track() for stopwatch in self._stopwatches):
             case = track.model + f"@{place + 1}" * bool(place)
             track = replace(track, result=replace(track.result, case=case))
             tracks.append(self._gate.passed(place, track) if self._gate else track)

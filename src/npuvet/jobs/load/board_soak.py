@@ -10,12 +10,12 @@ from dataclasses import replace
 from npuvet.errors import NpuvetError
 from npuvet.jobs.load.stress import Stress
 from npuvet.jobs.load.tracks import failed, track_of
-from npuvet.jobs.load.worker_group import Team
+from npuvet.jobs.load.worker_group import WorkerGroup
 from npuvet.judge.load import Kind, Soak, Track
 from npuvet.judge.timeline import trends
 from npuvet.judge.verdict import Verdict
 from npuvet.link.device import LinkLostError
-from npuvet.link.load_client import Crew, Pulse, WorkersLostError
+from npuvet.link.load_client import LoadClient, Poll, WorkersLostError
 
 _POLLS = 24  # in a short run: three for each of the parts in which trends are sought
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.002, 0.25
@@ -23,11 +23,13 @@ _MOST_DROPS = 4
 _SUSPECT = 10  # times the longest run
 
 
-class Soaking:
+class BoardSoak:
     """Of one board, among so many `boards` that take turns at the host's attention."""
 
-    def __init__(self, teams: Sequence[Team], crew: Crew, stress: Stress, boards: int = 1) -> None:
-        self.teams, self._crew, self._stress, self._boards = teams, crew, stress, boards
+    def __init__(
+        self, groups: Sequence[WorkerGroup], client: LoadClient, stress: Stress, boards: int = 1
+    ) -> None:
+        self.groups, self._client, self._stress, self._boards = groups, client, stress, boards
         self.stopped: str | None = None
         self.losses: Mapping[str, str] = {}
         self._must_halt = False
@@ -37,39 +39,39 @@ class Soaking:
         drops, runs = 0, 0
         while True:
             try:
-                yield from self._shift()
+                yield from self._round()
                 break
             except WorkersLostError as lost:
-                for team in self.teams:
-                    team.lose(lost)
+                for group in self.groups:
+                    group.lose(lost)
                 break
             except LinkLostError:
-                before, runs = runs, sum(team.ledger.later_runs for team in self.teams)
+                before, runs = runs, sum(group.stats.later_runs for group in self.groups)
                 drops = 1 if runs > before else drops + 1
             if not self._is_back(drops):
                 return
-        if len(self.teams) > 1 and self._is_broken:
+        if len(self.groups) > 1 and self._is_broken:
             self.stopped = "since one of the models failed."
 
     def halt(self) -> None:
         self._must_halt = True
 
     def tracks(self) -> list[Track]:
-        return [self._track(team) for team in self.teams]
+        return [self._track(group) for group in self.groups]
 
     @property
     def _is_broken(self) -> bool:
         return any(
-            team.is_wrong_from_the_start
-            or (team.ending and team.ending[0] is not Verdict.UNSUPPORTED)
-            for team in self.teams
+            group.is_wrong_from_the_start
+            or (group.ending and group.ending[0] is not Verdict.UNSUPPORTED)
+            for group in self.groups
         )
 
-    def _shift(self) -> Iterator[None]:
-        if ready := self._hired():
+    def _round(self) -> Iterator[None]:
+        if ready := self._started():
             yield from self._soak(ready)
-        if not any(team.ending for team in ready):
-            self._crew.dismiss()
+        if not any(group.ending for group in ready):
+            self._client.close_sessions()
 
     def _is_back(self, drops: int) -> bool:
         """A board that went down under load is what a soak is for. A lost link tells nothing."""
@@ -77,52 +79,54 @@ class Soaking:
         try:
             if drops == _MOST_DROPS:
                 raise LinkLostError(f"the link dropped {drops} times with no run in between.")
-            had_gone_down, incident = self._crew.reconnect()
+            had_gone_down, incident = self._client.reconnect()
             if had_gone_down:
                 ending = Verdict.CRASH, f"under load, {incident}"
         except NpuvetError as error:
-            self.losses = {self.teams[0].board: str(error)}
+            self.losses = {self.groups[0].board: str(error)}
             ending = Verdict.SKIP, "the board was lost under load: it, or the link, may have failed"
-        for team in self.teams:
-            team.ledger.retire()
-            team.ending = team.ending or ending
-            team.incidents += [] if ending else [incident]
-        return not any(team.ending for team in self.teams)
+        for group in self.groups:
+            group.stats.retire()
+            group.ending = group.ending or ending
+            group.incidents += [] if ending else [incident]
+        return not any(group.ending for group in self.groups)
 
-    def _hired(self) -> list[Team]:
-        """The teams that are to run."""
-        for team in self.teams:
-            count = len(team.workload.inputs)
-            if 1 < count <= self._stress.workers and not team.incidents:
-                team.warnings.append(
+    def _started(self) -> list[WorkerGroup]:
+        """The groups that are to run."""
+        for group in self.groups:
+            count = len(group.workload.inputs)
+            if 1 < count <= self._stress.workers and not group.incidents:
+                group.warnings.append(
                     f"With {count} inputs no worker has its own, so another worker's answer may "
                     f"pass for its own. Give {self._stress.inputs}."
                 )
-            team.hire(self._stress.cycles(count), alone=True)
+            group.start(self._stress.cycles(count), alone=True)
             if self._is_broken:
                 return []
-        return [team for team in self.teams if not team.ending and not team.is_fallback]
+        return [group for group in self.groups if not group.ending and not group.is_fallback]
 
-    def _soak(self, teams: Sequence[Team]) -> Iterator[None]:
-        quotas = {worker: runs for team in teams for worker, runs in self._quotas(team)}
-        past = max((x.seconds for team in teams for x in team.ledger.timeline.points), default=0)
-        self._crew.go(quotas, self._stress.seconds, sum(team.rules.kept for team in teams), past)
-        running, started = list(teams), time.monotonic()
+    def _soak(self, groups: Sequence[WorkerGroup]) -> Iterator[None]:
+        quotas = {worker: runs for group in groups for worker, runs in self._quotas(group)}
+        past = max((x.seconds for group in groups for x in group.stats.timeline.points), default=0)
+        self._client.go(
+            quotas, self._stress.seconds, sum(group.rules.kept for group in groups), past
+        )
+        running, started = list(groups), time.monotonic()
         while running:
-            pulses: list[Pulse] = []
+            polls: list[Poll] = []
             wait = self._wait(time.monotonic() - started)
             try:
-                pulses.extend(self._crew.poll(wait / self._boards))
+                polls.extend(self._client.poll(wait / self._boards))
             finally:  # what came before a loss still counts
-                for team in running:
-                    points = team.ledger.timeline.points
-                    if stretch := team.absorb(pulses, points[-1].seconds if points else 0):
-                        team.ledger.keep(stretch)
-            running = [team for team in running if team.ledger.is_running]
-            is_enough = self._stress.fail_fast and any(team.ledger.slips for team in teams)
+                for group in running:
+                    points = group.stats.timeline.points
+                    if interval := group.absorb(polls, points[-1].seconds if points else 0):
+                        group.stats.keep(interval)
+            running = [group for group in running if group.stats.is_running]
+            is_enough = self._stress.fail_fast and any(group.stats.slips for group in groups)
             if running and (is_enough or self._is_broken or self._must_halt):
                 self.stopped = "at the first mismatch." if is_enough else None
-                self._crew.halt()
+                self._client.halt()
             yield
 
     def _wait(self, elapsed: float) -> float:
@@ -131,26 +135,26 @@ class Soaking:
         shortest_run = elapsed if self._stress.runs else self._stress.seconds
         return max(min(shortest_run / _POLLS, elapsed, _LONGEST_WAIT), _SHORTEST_WAIT)
 
-    def _quotas(self, team: Team) -> Iterator[tuple[int, float]]:
-        ledger, wanted, count = team.ledger, self._stress.runs, self._stress.workers
-        left = (wanted or 0) - sum(tally.runs for tally in ledger.tallies()[:-count])
-        newest = zip(ledger.workers[-count:], ledger.first_runs[-count:], strict=True)
+    def _quotas(self, group: WorkerGroup) -> Iterator[tuple[int, float]]:
+        stats, wanted, count = group.stats, self._stress.runs, self._stress.workers
+        left = (wanted or 0) - sum(tally.runs for tally in stats.tallies()[:-count])
+        newest = zip(stats.workers[-count:], stats.first_runs[-count:], strict=True)
         for place, (worker, first) in enumerate(newest):
             yield worker, max((left + place) // count - first, 1) if wanted else math.inf
 
-    def _track(self, team: Team) -> Track:
-        track = track_of(team, Soak.command)
+    def _track(self, group: WorkerGroup) -> Track:
+        track = track_of(group, Soak.command)
         processes = 1 if track.is_threaded else self._stress.workers
-        found = [x for x in trends(track.timeline, processes) if x.is_leak or not team.ending]
-        warnings = (*track.result.warnings, *self._doubts(team, track))
+        found = [x for x in trends(track.timeline, processes) if x.is_leak or not group.ending]
+        warnings = (*track.result.warnings, *self._doubts(group, track))
         track = replace(track, trends=found, result=replace(track.result, warnings=warnings))
         leaks = [trend.message for trend in found if trend.is_leak and self._stress.fail_on_leak]
         return failed(track, "\n".join(leaks)) if leaks else track
 
-    def _doubts(self, team: Team, track: Track) -> Iterator[str]:
+    def _doubts(self, group: WorkerGroup, track: Track) -> Iterator[str]:
         longest = track.latency.max_ms / 1000 if track.latency else 0
-        for place, worker in enumerate(() if team.ending else team.ledger.workers):
-            state = team.ledger.states.get(worker)
+        for place, worker in enumerate(() if group.ending else group.stats.workers):
+            state = group.stats.states.get(worker)
             if state and state.busy > max(1, _SUSPECT * longest):
                 yield f"Worker {place} had been {state.stage} for {state.busy:.0f} s: it may hang."
         slight = track.kinds.get(Kind.FLIPPED, 0) + track.kinds.get(Kind.WRONG, 0)

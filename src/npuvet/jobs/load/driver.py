@@ -13,15 +13,15 @@ from typing import Protocol, TypeVar
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath, drafted
 from npuvet.formats import tensor_files
-from npuvet.jobs.load.worker_group import Team
+from npuvet.jobs.load.worker_group import WorkerGroup
 from npuvet.jobs.load.workload import Workload
 from npuvet.judge.criteria import Criteria, read_precision
 from npuvet.judge.expectations import Expectations
-from npuvet.judge.load import Load, Slip, Track
+from npuvet.judge.load import BadRun, Load, Track
 from npuvet.judge.run import Board
 from npuvet.judge.verdict import Result
 from npuvet.link.site import Site
-from npuvet.store.recorder import Journal
+from npuvet.store.recorder import RunRecorder
 from npuvet.tensor import Array
 from npuvet.version import __version__
 
@@ -32,8 +32,8 @@ KEPT = 8  # mismatches of each model that are saved
 _PROGRESS_SECONDS, _SAVING_SECONDS = 0.2, 10
 
 
-class Drive(Protocol):
-    teams: Sequence[Team]
+class LoadJob(Protocol):
+    groups: Sequence[WorkerGroup]
     stopped: str | None
     losses: Mapping[str, str]
     """Why each board that is out of reach is so."""
@@ -44,7 +44,7 @@ class Drive(Protocol):
     def tracks(self) -> list[Track]: ...
 
 
-class Conductor:
+class LoadDriver:
     def __init__(self, criteria: Criteria, out: StrPath | None, site: Site) -> None:
         """Claims the folder, so that a bad one is refused before any work."""
         if criteria.skips or criteria.flakes:
@@ -52,19 +52,23 @@ class Conductor:
         self._started, self._out = time.monotonic(), None if out is None else Path(out)
         self._precision, self._tolerance = read_precision(criteria.precision), criteria.tolerance
         expectations = Expectations(no_fallback=criteria.no_fallback)
-        self._journal = Journal(
+        self._recorder = RunRecorder(
             out, site.settings, self._precision, self._tolerance, expectations, resume=None
         )
         self._saved = 0
 
     def save(
-        self, workload: Workload, slip: Slip, actual: Sequence[Array], expected: Sequence[Array]
+        self,
+        workload: Workload,
+        bad_run: BadRun,
+        actual: Sequence[Array],
+        expected: Sequence[Array],
     ) -> str | None:
         """A full disk must not end the run: the mismatch counts all the same."""
         if self._out is None:
             return None
         self._saved += 1
-        name, inputs = f"mismatches/{self._saved}", workload.inputs[slip.input]
+        name, inputs = f"mismatches/{self._saved}", workload.inputs[bad_run.input]
         archives = {
             "inputs": zip(workload.input_names, inputs, strict=True),
             "expected": zip(workload.output_names, expected, strict=False),
@@ -77,13 +81,15 @@ class Conductor:
             return name
         return None
 
-    def conduct(
-        self, kind: type[AnyLoad], drive: Drive, progress: Callable[[AnyLoad], None] | None
+    def drive(
+        self, kind: type[AnyLoad], job: LoadJob, progress: Callable[[AnyLoad], None] | None
     ) -> AnyLoad:
-        teams = drive.teams
-        versions = {key: x for team in teams for key, x in team.environment.versions.items()}
+        groups = job.groups
+        versions = {key: x for group in groups for key, x in group.environment.versions.items()}
         empty = kind(
-            target=", ".join(dict.fromkeys(str(team.workload.connection.target) for team in teams)),
+            target=", ".join(
+                dict.fromkeys(str(group.workload.connection.target) for group in groups)
+            ),
             precision=self._precision.value,
             tolerance=self._tolerance,
             versions={"npuvet": __version__, **versions},
@@ -92,36 +98,38 @@ class Conductor:
         )
 
         def now(run: AnyLoad) -> AnyLoad:
-            tracks, seconds = drive.tracks(), time.monotonic() - self._started
-            results, stopped = [track.result for track in tracks], run.stopped or drive.stopped
+            tracks, seconds = job.tracks(), time.monotonic() - self._started
+            results, stopped = [track.result for track in tracks], run.stopped or job.stopped
             boards = [
-                Board(name=name, **vars(environment), lost=drive.losses.get(name, ""))
-                for name, environment in {team.board: team.environment for team in teams}.items()
+                Board(name=name, **vars(environment), lost=job.losses.get(name, ""))
+                for name, environment in {
+                    group.board: group.environment for group in groups
+                }.items()
                 if name
             ]
-            run = replace(run, boards=boards, cut_off=run.cut_off or bool(drive.losses))
+            run = replace(run, boards=boards, cut_off=run.cut_off or bool(job.losses))
             return replace(run, tracks=tracks, results=results, seconds=seconds, stopped=stopped)
 
         def results() -> Iterator[Sequence[Result]]:
             """Empty batches, since no result is final before the end."""
             shown = saved = -math.inf
             news = 0
-            for _ in drive.steps():
-                clock, slips = time.monotonic(), sum(bool(x.ledger.slips) for x in teams)
+            for _ in job.steps():
+                clock, slips = time.monotonic(), sum(bool(x.stats.slips) for x in groups)
                 if progress and clock - shown >= _PROGRESS_SECONDS:
                     progress(now(empty))
                     shown = clock
                 if self._out and (clock - saved >= _SAVING_SECONDS or slips > news):
                     with contextlib.suppress(NpuvetError):  # the end will tell, if it lasts
-                        self._journal.snapshot(now(empty))
+                        self._recorder.snapshot(now(empty))
                     saved, news = clock, slips
                 yield ()
 
-        return self._journal.follow(
+        return self._recorder.follow(
             empty,
             results(),
             started=self._started,
-            hardware=teams[0].environment.hardware,
+            hardware=groups[0].environment.hardware,
             baseline={},
             total=None,
             fail_fast=False,
@@ -129,8 +137,8 @@ class Conductor:
             conclude=lambda run, _: now(run),
         )
 
-    def __enter__(self) -> Conductor:
+    def __enter__(self) -> LoadDriver:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self._journal.__exit__(kind, error, trace)
+        self._recorder.__exit__(kind, error, trace)

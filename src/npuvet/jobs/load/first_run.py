@@ -1,4 +1,4 @@
-"""Judges a model's first outputs, before they become the standard for all later ones."""
+"""Judges a model's first outputs, before they become the golden outputs for all later runs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from npuvet.device.target import is_poison
 from npuvet.jobs.load.workload import Workload
 from npuvet.judge.check import ONE_INPUT
 from npuvet.judge.comparators import Absent
-from npuvet.judge.load import Kind, Slip
+from npuvet.judge.load import BadRun, Kind
 from npuvet.judge.verdict import Verdict
 from npuvet.ops import noise
 from npuvet.tensor import Array
@@ -21,24 +21,24 @@ from npuvet.tensor import Array
 
 @dataclass(frozen=True)
 class WrongRun:
-    slip: Slip
+    bad_run: BadRun
     """Its worker and run are still to be filled in."""
     expected: Sequence[Array]
 
 
-class Opening:
+class FirstRunCheck:
     def __init__(
         self, workload: Workload, answers: Sequence[Sequence[Array]], tolerance: float
     ) -> None:
         """`answers` are the outputs of each of the workload's inputs."""
         self._workload, self.answers = workload, answers
-        samples, yardstick = workload.measure.samples, workload.measure.yardstick
+        samples, comparator = workload.vectors.samples, workload.vectors.comparator
         self._each = batches.parted(answers, workload.batch)[: len(samples)]
-        self.ruling = yardstick.rule(self._each)
+        self.ruling = comparator.rule(self._each)
         if self.ruling.verdict is Verdict.SKIP:
-            yardstick = Absent(reason=self.ruling.diagnosis, tolerance=tolerance)
-        self._yardstick = yardstick
-        self.reference = yardstick.name
+            comparator = Absent(reason=self.ruling.diagnosis, tolerance=tolerance)
+        self._comparator = comparator
+        self.reference = comparator.name
         self._distinct = len({b"".join(map(np.ndarray.tobytes, x)) for x in self._each})
 
     @property
@@ -58,7 +58,7 @@ class Opening:
         return not self.reference and (is_blank or self._distinct == 1 < len(self.answers))
 
     def leeways(self) -> list[list[Leeway]]:
-        each, batch = self._yardstick.leeways(self._each), self._workload.batch
+        each, batch = self._comparator.leeways(self._each), self._workload.batch
         lows = batches.joined([[x.low for x in outputs] for outputs in each], batch)
         highs = batches.joined([[x.high for x in outputs] for outputs in each], batch)
         return [
@@ -67,7 +67,7 @@ class Opening:
         ]
 
     def warnings(self) -> Iterator[str]:
-        yield from self._workload.measure.yardstick.notes
+        yield from self._workload.vectors.comparator.notes
         count = len(self._each)
         if self.ruling.verdict is Verdict.FAIL:
             return
@@ -94,8 +94,8 @@ class Opening:
         """After a fail, each run that is wrong on its own. A pooled error may have none."""
         if not self.ruling.mismatch and not self.ruling.agreements:  # of the wrong form
             return
-        leeways, batch = self._yardstick.leeways(self._each), self._workload.batch
-        found: dict[int, Slip] = {}
+        leeways, batch = self._comparator.leeways(self._each), self._workload.batch
+        found: dict[int, BadRun] = {}
         for number, (outputs, allowed) in enumerate(zip(self._each, leeways, strict=True)):
             run, slot = divmod(number, batch)
             for output, (array, leeway) in enumerate(zip(outputs, allowed, strict=True)):
@@ -103,7 +103,7 @@ class Opening:
                     kind = self._kind(number, output, leeways)
                     if batch == 1:
                         slot = int(leeway.outside(array).reshape(self.slots, -1).any(1).argmax())
-                    found[run] = Slip(
+                    found[run] = BadRun(
                         worker=0, run=1, seconds=0, input=run, output=output, slot=slot, kind=kind
                     )
         # A classifier has few answers, so within a spread a wrong one may be another's by chance.
@@ -111,9 +111,9 @@ class Opening:
         if self.ruling.agreements and len(borrowed) < len(self.answers) / 2:
             found.update({x.input: replace(x, kind=Kind.FIRST) for x in borrowed})
         every = self.leeways()
-        for slip in found.values():
-            pairs = zip(every[slip.input], self.answers[slip.input], strict=True)
-            yield WrongRun(slip, [noise.stored(x.middle, actual.dtype) for x, actual in pairs])
+        for bad_run in found.values():
+            pairs = zip(every[bad_run.input], self.answers[bad_run.input], strict=True)
+            yield WrongRun(bad_run, [noise.stored(x.middle, actual.dtype) for x, actual in pairs])
 
     def _kind(self, number: int, output: int, leeways: Sequence[Sequence[Leeway]]) -> Kind:
         array, batch = self._each[number][output], self._workload.batch

@@ -5,33 +5,33 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from npuvet.jobs.load.board_soak import Soaking
-from npuvet.jobs.load.worker_group import Team
+from npuvet.jobs.load.board_soak import BoardSoak
+from npuvet.jobs.load.worker_group import WorkerGroup
 from npuvet.judge.load import Track
 from npuvet.judge.verdict import FAILURES, Verdict
 
 
-class Everywhere:
-    def __init__(self, soakings: Sequence[Soaking], fail_fast: bool) -> None:
-        self._soakings, self._fail_fast = soakings, fail_fast
-        self.teams: Sequence[Team] = [team for soaking in soakings for team in soaking.teams]
+class MultiBoardSoak:
+    def __init__(self, soaks: Sequence[BoardSoak], fail_fast: bool) -> None:
+        self._soaks, self._fail_fast = soaks, fail_fast
+        self.groups: Sequence[WorkerGroup] = [group for soak in soaks for group in soak.groups]
         self.stopped: str | None = None
         self.losses: Mapping[str, str] = {}
 
     def steps(self) -> Iterator[None]:
-        running, end = [soaking.steps() for soaking in self._soakings], object()
+        running, end = [soak.steps() for soak in self._soaks], object()
         while running:
             running = [steps for steps in running if next(steps, end) is not end]
-            self.losses = {k: v for each in self._soakings for k, v in each.losses.items()}
+            self.losses = {k: v for each in self._soaks for k, v in each.losses.items()}
             self.stopped = self.stopped or next(filter(None, self._reasons()), None)
-            if self._fail_fast and running and any(team.ledger.slips for team in self.teams):
+            if self._fail_fast and running and any(group.stats.slips for group in self.groups):
                 self.stopped = "at the first mismatch."
-                for soaking in self._soakings:
-                    soaking.halt()
+                for soak in self._soaks:
+                    soak.halt()
             yield
 
     def tracks(self) -> list[Track]:
-        tracks = [track for soaking in self._soakings for track in soaking.tracks()]
+        tracks = [track for soak in self._soaks for track in soak.tracks()]
         passes = {x.model: x.result.board for x in tracks if x.result.verdict is Verdict.PASS}
         named = []
         for track in tracks:
@@ -42,5 +42,5 @@ class Everywhere:
         return named
 
     def _reasons(self) -> Iterator[str | None]:
-        for soaking in self._soakings:
-            yield soaking.stopped and f"on {soaking.teams[0].board}, {soaking.stopped}"
+        for soak in self._soaks:
+            yield soak.stopped and f"on {soak.groups[0].board}, {soak.stopped}"

@@ -7,18 +7,18 @@ from collections.abc import Callable, Sequence
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
-from npuvet.jobs.load.board_soak import Soaking
-from npuvet.jobs.load.driver import KEPT, Conductor
-from npuvet.jobs.load.multi_board import Everywhere
+from npuvet.jobs.load.board_soak import BoardSoak
+from npuvet.jobs.load.driver import KEPT, LoadDriver
+from npuvet.jobs.load.multi_board import MultiBoardSoak
 from npuvet.jobs.load.stress import Stress
-from npuvet.jobs.load.worker_group import Rules, Team
-from npuvet.jobs.load.workload import Workload, Workshop, candidates
+from npuvet.jobs.load.worker_group import Rules, WorkerGroup
+from npuvet.jobs.load.workload import Workload, WorkloadBuilder, candidates
 from npuvet.jobs.models import Opener
 from npuvet.judge.criteria import Criteria
 from npuvet.judge.load import Soak
 from npuvet.link.device import Connection, Environment
 from npuvet.link.lab import Lab, sites
-from npuvet.link.load_client import Crew
+from npuvet.link.load_client import LoadClient
 from npuvet.reference.inputs.options import Inputs
 from npuvet.reference.source_file import Reference
 
@@ -49,50 +49,50 @@ def soak_models(
     boards = sites(python, lab)
     found = candidates(models, Opener(target, reference, boards[0], timeout))
     with contextlib.ExitStack() as stack:
-        conductor = stack.enter_context(Conductor(criteria, out, boards[0]))
-        with Workshop.open(
+        driver = stack.enter_context(LoadDriver(criteria, out, boards[0]))
+        with WorkloadBuilder.open(
             inputs or Inputs(), criteria, reference, use_reference=use_reference
-        ) as workshop:
-            workloads = [workshop.prepare(each, stress.inputs) for each in found]
-        soakings = []
+        ) as builder:
+            workloads = [builder.prepare(each, stress.inputs) for each in found]
+        soaks = []
         for site in boards:
-            crew = Crew(processes=stress.processes, lock=stress.lock)
-            stack.callback(crew.close)
+            client = LoadClient(processes=stress.processes, lock=stress.lock)
+            stack.callback(client.close)
             own = [each.on(site) for each in workloads]
-            started = start_agents(crew, own, stress.workers)
-            teams = [
-                Team(x, crew, started[x.connection], rules_for(x, criteria, stress, conductor))
+            started = start_agents(client, own, stress.workers)
+            groups = [
+                WorkerGroup(
+                    x, client, started[x.connection], rules_for(x, criteria, stress, driver)
+                )
                 for x in own
             ]
-            soakings.append(Soaking(teams, crew, stress, boards=len(boards)))
+            soaks.append(BoardSoak(groups, client, stress, boards=len(boards)))
         if len(boards) > 1:
-            return conductor.conduct(Soak, Everywhere(soakings, stress.fail_fast), progress)
-        return conductor.conduct(Soak, soakings[0], progress)
+            return driver.drive(Soak, MultiBoardSoak(soaks, stress.fail_fast), progress)
+        return driver.drive(Soak, soaks[0], progress)
 
 
 def start_agents(
-    crew: Crew, workloads: Sequence[Workload], workers: int
+    client: LoadClient, workloads: Sequence[Workload], workers: int
 ) -> dict[Connection, Environment]:
     started: dict[Connection, Environment] = {}
     for connection in (each.connection for each in workloads for _ in range(workers)):
         if connection not in started:
-            started[connection] = crew.start(connection)
-        elif not crew.is_threaded(connection):
+            started[connection] = client.start(connection)
+        elif not client.is_threaded(connection):
             try:
-                crew.start(connection)
+                client.start(connection)
             except NpuvetError as error:
                 raise NpuvetError(f"it starts in one process, but not in more: {error}") from None
     return started
 
 
-def rules_for(
-    workload: Workload, criteria: Criteria, stress: Stress, conductor: Conductor
-) -> Rules:
+def rules_for(workload: Workload, criteria: Criteria, stress: Stress, driver: LoadDriver) -> Rules:
     return Rules(
         criteria=criteria,
         nondeterministic=stress.nondeterministic,
         # A model with a state gives its first answer again only when it is loaded anew.
         reload=1 if workload.is_stateful else stress.reload,
         kept=KEPT,
-        keeper=conductor.save,
+        saver=driver.save,
     )

@@ -9,41 +9,41 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from npuvet.judge.latency import Histogram
-from npuvet.judge.load import Kind, Slip, Tally
+from npuvet.judge.load import BadRun, Kind, Tally
 from npuvet.judge.timeline import Point, Timeline
-from npuvet.link.load_client import Pulse
+from npuvet.link.load_client import Poll
 from npuvet.link.replies import State
 from npuvet.tensor import Array
 
 # Saves a mismatch with what the run gave and should have given, and tells the file's name.
-Keeper = Callable[[Slip, Sequence[Array], Sequence[Array]], str | None]
+Saver = Callable[[BadRun, Sequence[Array], Sequence[Array]], str | None]
 
 _MOST_SLIPS = 1000
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Interval:
     point: Point
     bins: Sequence[tuple[int, int]]
 
-    def after(self, earlier: Stretch) -> Stretch:
-        return Stretch(self.point.after(earlier.point), [*earlier.bins, *self.bins])
+    def after(self, earlier: Interval) -> Interval:
+        return Interval(self.point.after(earlier.point), [*earlier.bins, *self.bins])
 
 
-class Ledger:
-    """In a report, a worker goes by its place in `workers`, and not by the crew's number."""
+class LoadStats:
+    """In a report, a worker goes by its place in `workers`, and not by the client's number."""
 
-    def __init__(self, keeper: Keeper | None, kept: int) -> None:
-        self._keeper, self._kept = keeper, kept
+    def __init__(self, saver: Saver | None, kept: int) -> None:
+        self._saver, self._kept = saver, kept
         self.workers: list[int] = []
         self.first_runs: list[int] = []
         self.states: dict[int, State] = {}
-        self.slips: list[Slip] = []
+        self.slips: list[BadRun] = []
         self.histogram, self.timeline = Histogram(), Timeline()
         self._wrong_firsts = Counter[tuple[int, Kind]]()
         self._before = 0, 0
 
-    def enrol(self, worker: int, first_runs: int) -> None:
+    def add_worker(self, worker: int, first_runs: int) -> None:
         self.workers.append(worker)
         self.first_runs.append(first_runs)
 
@@ -56,32 +56,32 @@ class Ledger:
         """A first output that the reference finds wrong."""
         self._wrong_firsts[place, kind] += 1
 
-    def record(self, slip: Slip, actual: Sequence[Array], expected: Sequence[Array]) -> None:
-        if actual and self._keeper and self._kept:
-            slip, self._kept = (
-                replace(slip, saved=self._keeper(slip, actual, expected)),
+    def record(self, bad_run: BadRun, actual: Sequence[Array], expected: Sequence[Array]) -> None:
+        if actual and self._saver and self._kept:
+            bad_run, self._kept = (
+                replace(bad_run, saved=self._saver(bad_run, actual, expected)),
                 self._kept - 1,
             )
         if len(self.slips) < _MOST_SLIPS:
-            self.slips.append(slip)
+            self.slips.append(bad_run)
 
     def absorb(
-        self, pulses: Sequence[Pulse], answers: Sequence[Sequence[Array]], start: float
-    ) -> Stretch | None:
+        self, polls: Sequence[Poll], answers: Sequence[Sequence[Array]], start: float
+    ) -> Interval | None:
         """Takes in a poll. Its times count only if the caller goes on to `keep` them."""
-        pulses = [x for x in pulses if any(state.number in self.workers for state in x.workers)]
-        if not pulses:
+        polls = [x for x in polls if any(state.number in self.workers for state in x.workers)]
+        if not polls:
             return None
-        states = [state for x in pulses for state in x.workers if state.number in self.workers]
+        states = [state for x in polls for state in x.workers if state.number in self.workers]
         self.states.update((state.number, state) for state in states)
-        for found, outputs in (each for pulse in pulses for each in pulse.mismatches):
+        for found, outputs in (each for poll in polls for each in poll.mismatches):
             if found.worker in self.workers:
-                slip = msgspec.convert(found, Slip, from_attributes=True)
-                slip = replace(slip, worker=self.workers.index(slip.worker))
-                self.record(slip, outputs, answers[slip.input])
+                bad_run = msgspec.convert(found, BadRun, from_attributes=True)
+                bad_run = replace(bad_run, worker=self.workers.index(bad_run.worker))
+                self.record(bad_run, outputs, answers[bad_run.input])
 
         bins = [each for state in states for each in state.bins]
-        latency, end = Histogram(bins).latency(), max(pulse.seconds for pulse in pulses)
+        latency, end = Histogram(bins).latency(), max(poll.seconds for poll in polls)
         before, self._before = self._before, (self.later_runs, self._later_mismatches)
         point = Point(
             seconds=end,
@@ -90,16 +90,16 @@ class Ledger:
             mismatches=self._before[1] - before[1],
             p50_ms=latency.p50_ms if latency else None,
             p99_ms=latency.p99_ms if latency else None,
-            memory_mb=sum(pulse.vitals.memory_mb for pulse in pulses),
-            mapped_mb=sum(pulse.vitals.mapped_mb for pulse in pulses),
-            open_files=sum(pulse.vitals.open_files for pulse in pulses),
-            temperature=max(filter(None, (x.vitals.temperature for x in pulses)), default=None),
+            memory_mb=sum(poll.vitals.memory_mb for poll in polls),
+            mapped_mb=sum(poll.vitals.mapped_mb for poll in polls),
+            open_files=sum(poll.vitals.open_files for poll in polls),
+            temperature=max(filter(None, (x.vitals.temperature for x in polls)), default=None),
         )
-        return Stretch(point, bins)
+        return Interval(point, bins)
 
-    def keep(self, stretch: Stretch) -> None:
-        self.timeline.add(stretch.point)
-        self.histogram.add(stretch.bins)
+    def keep(self, interval: Interval) -> None:
+        self.timeline.add(interval.point)
+        self.histogram.add(interval.bins)
 
     @property
     def is_running(self) -> bool:

@@ -1,10 +1,10 @@
-"""A team's figures and its verdict, as things stand."""
+"""A worker group's figures and its verdict, as things stand."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from npuvet.jobs.load.worker_group import Team
+from npuvet.jobs.load.worker_group import WorkerGroup
 from npuvet.judge.load import Track
 from npuvet.judge.verdict import FAILURES, Result, Verdict
 from npuvet.runner.config import left_to_the_cpu
@@ -12,9 +12,9 @@ from npuvet.runner.config import left_to_the_cpu
 _SLIPS_SHOWN = 3
 
 
-def track_of(team: Team, command: str) -> Track:
-    workload, ledger, opening = team.workload, team.ledger, team.opening
-    points = ledger.timeline.points
+def track_of(group: WorkerGroup, command: str) -> Track:
+    workload, stats, first_run = group.workload, group.stats, group.first_run
+    points = stats.timeline.points
     seconds = sum(point.duration for point in points)
     result = Result(
         case=workload.name,
@@ -22,37 +22,39 @@ def track_of(team: Team, command: str) -> Track:
         op=command,
         dtype=workload.dtype,
         seconds=round(seconds, 3),
-        mismatch=opening.ruling.mismatch if opening else None,
-        agreements=opening.ruling.agreements if opening else (),
-        log=team.log,
-        warnings=tuple(team.warnings),
-        board=team.board,
-        incidents=tuple(team.incidents),
+        mismatch=first_run.ruling.mismatch if first_run else None,
+        agreements=first_run.ruling.agreements if first_run else (),
+        log=group.log,
+        warnings=tuple(group.warnings),
+        board=group.board,
+        incidents=tuple(group.incidents),
     )
     track = Track(
         model=workload.name,
         target=str(workload.connection.target),
         digest=workload.digest,
         result=result,
-        reference=opening.reference if opening else "",
-        fallen_back=team.first.fallen_back,
-        is_threaded=team.crew.is_threaded(workload.connection),
-        is_poisoned=team.first.is_poisoned,
-        is_bit_for_bit=not team.rules.nondeterministic,
-        is_simulated="simulator" in team.environment.versions,
+        reference=first_run.reference if first_run else "",
+        fallen_back=group.first.fallen_back,
+        is_threaded=group.client.is_threaded(workload.connection),
+        is_poisoned=group.first.is_poisoned,
+        is_bit_for_bit=not group.rules.nondeterministic,
+        is_simulated="simulator" in group.environment.versions,
         batch=workload.batch,
-        slots=opening.slots if opening else 1,
-        workers=ledger.tallies(),
-        compared_runs=ledger.later_runs * team.rules.compares,
+        slots=first_run.slots if first_run else 1,
+        workers=stats.tallies(),
+        compared_runs=stats.later_runs * group.rules.compares,
         seconds=seconds,
         runs_per_second=sum(point.runs for point in points) / (seconds or 1),
-        kinds=dict(ledger.kinds().most_common()),
-        slips=sorted(ledger.slips, key=lambda slip: (slip.seconds, slip.worker, slip.run)),
-        latency=ledger.histogram.latency(),
+        kinds=dict(stats.kinds().most_common()),
+        slips=sorted(
+            stats.slips, key=lambda bad_run: (bad_run.seconds, bad_run.worker, bad_run.run)
+        ),
+        latency=stats.histogram.latency(),
         timeline=list(points),
     )
-    verdict, diagnosis = _verdict(team, track)
-    is_news = verdict is Verdict.UNSUPPORTED and team.rules.criteria.no_fallback
+    verdict, diagnosis = _verdict(group, track)
+    is_news = verdict is Verdict.UNSUPPORTED and group.rules.criteria.no_fallback
     unexpected = verdict in FAILURES or is_news
     return replace(
         track, result=replace(result, verdict=verdict, diagnosis=diagnosis, unexpected=unexpected)
@@ -69,22 +71,22 @@ def failed(track: Track, reason: str) -> Track:
     )
 
 
-def _verdict(team: Team, track: Track) -> tuple[Verdict, str]:
-    opening, said, left = team.opening, [], left_to_the_cpu(team.first)
-    if opening and team.is_wrong_from_the_start:
-        said.append(f"its first outputs are wrong: {opening.ruling.diagnosis}")
+def _verdict(group: WorkerGroup, track: Track) -> tuple[Verdict, str]:
+    first_run, said, left = group.first_run, [], left_to_the_cpu(group.first)
+    if first_run and group.is_wrong_from_the_start:
+        said.append(f"its first outputs are wrong: {first_run.ruling.diagnosis}")
     if track.slips:
         kinds = ", ".join(f"{kind.words} ({count:,})" for kind, count in track.kinds.items())
         said.append(f"{track.mismatches:,} of {track.runs:,} runs mismatch: {kinds}")
-        said += [slip.describe(track.slots) for slip in track.slips[:_SLIPS_SHOWN]]
-    if team.ending and not (team.ending[0] is Verdict.SKIP and track.mismatches):
-        return team.ending[0], "\n".join([team.ending[1], *said])
+        said += [bad_run.describe(track.slots) for bad_run in track.slips[:_SLIPS_SHOWN]]
+    if group.ending and not (group.ending[0] is Verdict.SKIP and track.mismatches):
+        return group.ending[0], "\n".join([group.ending[1], *said])
     if track.mismatches:
         return Verdict.FAIL, "\n".join([*said, left]).strip()
-    if opening and team.is_fallback:
+    if first_run and group.is_fallback:
         return Verdict.UNSUPPORTED, left
-    if not opening or not team.ledger.later_runs:
+    if not first_run or not group.stats.later_runs:
         return Verdict.SKIP, "it did not get as far as running under load"
-    if opening.cannot_fail:
+    if first_run.cannot_fail:
         return Verdict.SKIP, "every input gives the same outputs, as a dead device would"
     return Verdict.PASS, left

@@ -1,4 +1,4 @@
-"""One workload's workers: it hires them, sets their standard, and learns what stops them."""
+"""One workload's workers: it starts them, sets their golden outputs, and learns what stops them."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 
 from npuvet.device import batches
 from npuvet.errors import NpuvetError
-from npuvet.jobs.load.first_run import Opening
-from npuvet.jobs.load.stats import Ledger, Stretch
+from npuvet.jobs.load.first_run import FirstRunCheck
+from npuvet.jobs.load.stats import Interval, LoadStats
 from npuvet.jobs.load.workload import Workload
 from npuvet.judge.criteria import Criteria
-from npuvet.judge.load import Kind, Slip
+from npuvet.judge.load import BadRun, Kind
 from npuvet.judge.verdict import Verdict
 from npuvet.link.device import Ending, Environment, Outcome
-from npuvet.link.load_client import Crew, Pulse, WorkersLostError
+from npuvet.link.load_client import LoadClient, Poll, WorkersLostError
 from npuvet.runner.config import broken, left_to_the_cpu
 from npuvet.tensor import Array
 
@@ -28,18 +28,20 @@ class Rules:
     compares: bool = True
     reload: int = 0
     kept: int = 0
-    """How many mismatches go to the `keeper`."""
-    keeper: Callable[[Workload, Slip, Sequence[Array], Sequence[Array]], str | None] | None = None
+    """How many mismatches go to the `saver`."""
+    saver: Callable[[Workload, BadRun, Sequence[Array], Sequence[Array]], str | None] | None = None
 
 
-class Team:
-    def __init__(self, workload: Workload, crew: Crew, started: Environment, rules: Rules) -> None:
-        self.workload, self.crew, self.environment, self.rules = workload, crew, started, rules
-        keeper = functools.partial(rules.keeper, workload) if rules.keeper else None
-        self.ledger = Ledger(keeper, rules.kept)
+class WorkerGroup:
+    def __init__(
+        self, workload: Workload, client: LoadClient, started: Environment, rules: Rules
+    ) -> None:
+        self.workload, self.client, self.environment, self.rules = workload, client, started, rules
+        saver = functools.partial(rules.saver, workload) if rules.saver else None
+        self.stats = LoadStats(saver, rules.kept)
         self.first = Outcome()
         """Of its first worker."""
-        self.opening: Opening | None = None
+        self.first_run: FirstRunCheck | None = None
         self.ending: tuple[Verdict, str] | None = None
         """What has stopped it, and the reason."""
         self.warnings: list[str] = []
@@ -50,7 +52,7 @@ class Team:
 
     @property
     def is_wrong_from_the_start(self) -> bool:
-        return self.opening is not None and self.opening.ruling.verdict is Verdict.FAIL
+        return self.first_run is not None and self.first_run.ruling.verdict is Verdict.FAIL
 
     @property
     def is_fallback(self) -> bool:
@@ -58,48 +60,48 @@ class Team:
         first = self.first
         return not first.on_device or bool(first.fallen_back and self.rules.criteria.no_fallback)
 
-    def hire(self, cycles: Sequence[Sequence[int]], *, alone: bool = False) -> None:
+    def start(self, cycles: Sequence[Sequence[int]], *, alone: bool = False) -> None:
         """A worker for each cycle of inputs, which the first cycles must cover between them.
 
         They are `alone` if no earlier worker is still there.
         """
-        before = len(self.ledger.workers)
+        before = len(self.stats.workers)
         for cycle in cycles:
             if not self.ending:
-                self._hire_one([number for number in cycle if number not in self._firsts])
+                self._start_one([number for number in cycle if number not in self._firsts])
         if self.ending:
             return
-        opening, hired = self.opening or self._open(), self.ledger.workers[before:]
+        first_run, started = self.first_run or self._check_first_runs(), self.stats.workers[before:]
         if self.rules.compares:
             is_loose = self.rules.nondeterministic and not self.is_wrong_from_the_start
-            leeways = opening.leeways() if is_loose else ()
-            self.crew.teach(hired, opening.answers, opening.slots, leeways)
+            leeways = first_run.leeways() if is_loose else ()
+            self.client.set_golden(started, first_run.answers, first_run.slots, leeways)
         users = Counter(number for cycle in cycles for number in cycle)
-        for worker, cycle in zip(hired, cycles, strict=True):
+        for worker, cycle in zip(started, cycles, strict=True):
             inputs = {number: self.workload.inputs[number] for number in cycle}
             own = [number for number in cycle if users[number] == 1 and (alone or not before)]
-            self.crew.assign(worker, inputs, own, self.rules.reload)
+            self.client.assign(worker, inputs, own, self.rules.reload)
 
-    def absorb(self, pulses: Sequence[Pulse], start: float) -> Stretch | None:
-        if self.opening is None:
+    def absorb(self, polls: Sequence[Poll], start: float) -> Interval | None:
+        if self.first_run is None:
             return None
-        stretch = self.ledger.absorb(pulses, self.opening.answers, start)
-        for state in self.ledger.states.values():
+        interval = self.stats.absorb(polls, self.first_run.answers, start)
+        for state in self.stats.states.values():
             if state.error:
                 said = " ".join(state.error.split())
                 reason = f"the device reported an error {state.stage}: {said}"
                 self._stop(Verdict.FAIL, reason, [state.number])
-        if self.ledger.slips and not self.log:
-            self.log = self.crew.take_log(self.ledger.workers[self.ledger.slips[0].worker])
-        return stretch
+        if self.stats.slips and not self.log:
+            self.log = self.client.take_log(self.stats.workers[self.stats.slips[0].worker])
+        return interval
 
     def lose(self, lost: WorkersLostError) -> None:
-        if workers := [worker for worker in lost.workers if worker in self.ledger.workers]:
+        if workers := [worker for worker in lost.workers if worker in self.stats.workers]:
             ending = broken(Outcome(lost.ending, str(lost)))
             assert ending is not None
             verdict, reason = ending
             if lost.ending is not Ending.TIMEOUT or len(workers) > 1:  # since the last poll
-                reason += f", after at least {sum(x.runs for x in self.ledger.tallies()):,} runs"
+                reason += f", after at least {sum(x.runs for x in self.stats.tallies()):,} runs"
             if len(lost.workers) > len(workers):
                 reason += ". Other models ran in the same process: --processes tells them apart"
             self.log = lost.log or self.log
@@ -109,15 +111,15 @@ class Team:
             )
 
     def _stop(self, verdict: Verdict, reason: str, workers: Sequence[int]) -> None:
-        who = f"worker {self.ledger.workers.index(workers[0])}: " * (len(workers) == 1)
+        who = f"worker {self.stats.workers.index(workers[0])}: " * (len(workers) == 1)
         self.ending = self.ending or (verdict, who + reason)
-        self.log = self.log or self.crew.take_log(workers[0])
+        self.log = self.log or self.client.take_log(workers[0])
 
-    def _hire_one(self, new: Sequence[int]) -> None:
+    def _start_one(self, new: Sequence[int]) -> None:
         """It gives the first outputs of these inputs."""
-        workload, place = self.workload, len(self.ledger.workers)
+        workload, place = self.workload, len(self.stats.workers)
         samples = batches.parted([workload.inputs[number] for number in new], workload.batch)
-        worker, outcome = self.crew.hire(
+        worker, outcome = self.client.start_worker(
             workload.connection, workload.content, samples, anew=workload.is_stateful
         )
         first = self.first = self.first if place else outcome
@@ -144,20 +146,22 @@ class Team:
         runs = batches.joined(outcome.runs, workload.batch)
         for run, (number, outputs) in enumerate(zip(new, runs, strict=True), 1):
             self._firsts[number] = place, run, outputs
-        self.ledger.enrol(worker, len(new))
+        self.stats.add_worker(worker, len(new))
 
-    def _open(self) -> Opening:
+    def _check_first_runs(self) -> FirstRunCheck:
         answers = [self._firsts[number][2] for number in range(len(self.workload.inputs))]
-        opening = self.opening = Opening(self.workload, answers, self.rules.criteria.tolerance)
-        self.warnings += opening.warnings()
+        first_run = self.first_run = FirstRunCheck(
+            self.workload, answers, self.rules.criteria.tolerance
+        )
+        self.warnings += first_run.warnings()
         if self.is_wrong_from_the_start:
-            for wrong in opening.wrong():
-                place, run, actual = self._firsts[wrong.slip.input]
-                self.ledger.count_first(place, wrong.slip.kind)
-                self.ledger.record(
-                    replace(wrong.slip, worker=place, run=run), actual, wrong.expected
+            for wrong in first_run.wrong():
+                place, run, actual = self._firsts[wrong.bad_run.input]
+                self.stats.count_first(place, wrong.bad_run.kind)
+                self.stats.record(
+                    replace(wrong.bad_run, worker=place, run=run), actual, wrong.expected
                 )
-            if not self.ledger.slips:
-                self.ledger.count_first(0, Kind.FIRST)
+            if not self.stats.slips:
+                self.stats.count_first(0, Kind.FIRST)
             self.log = self.first.log
-        return opening
+        return first_run

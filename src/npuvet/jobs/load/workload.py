@@ -1,4 +1,4 @@
-"""What is to run under load: a model or a case, with its target, inputs and yardstick."""
+"""What is to run under load: a model or a case, with its target, inputs and comparator."""
 
 from __future__ import annotations
 
@@ -24,14 +24,19 @@ from npuvet.link.device import Connection, Device
 from npuvet.link.matching import choice_error, connection_for, parts_of, require_shapes
 from npuvet.link.site import Site
 from npuvet.link.spec import TargetSpec
-from npuvet.reference import vectors
 from npuvet.reference.computing import computing
 from npuvet.reference.inputs.options import Inputs, require_plain
 from npuvet.reference.reference_pass import Sample
-from npuvet.reference.runtimes import Oracle
+from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.reference.source_file import Reference
-from npuvet.reference.vectors import Measure
-from npuvet.runner.config import Standard
+from npuvet.reference.vectors import (
+    Vectors,
+    case_vectors,
+    compiled_vectors,
+    network_vectors,
+    samples_for,
+)
+from npuvet.runner.config import RunConfig
 from npuvet.suites.case import Case
 from npuvet.suites.catalog import find_case, is_like_an_id
 
@@ -52,7 +57,7 @@ class Workload:
     name: str
     connection: Connection
     content: bytes
-    measure: Measure
+    vectors: Vectors
     dtype: str
     input_names: Sequence[str]
     output_names: Sequence[str]
@@ -66,11 +71,11 @@ class Workload:
     @cached_property
     def inputs(self) -> list[Sample]:
         """Those of each run. A hardware's batch has another sample in each slot."""
-        return batches.joined(self.measure.samples, self.batch)
+        return batches.joined(self.vectors.samples, self.batch)
 
     @cached_property
     def digest(self) -> str:
-        shapes = sorted({tuple(x.shape for x in sample) for sample in self.measure.samples})
+        shapes = sorted({tuple(x.shape for x in sample) for sample in self.vectors.samples})
         return hashlib.sha256(self.content + repr(shapes).encode()).hexdigest()[:16]
 
 
@@ -107,46 +112,46 @@ def sole_candidate(word: StrPath, opener: Opener) -> Candidate:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class WorkloadBuilder:
     """Turns candidates into workloads."""
 
     inputs: Inputs
     criteria: Criteria
     reference: Reference | None
     use_reference: bool
-    oracle: Oracle
-    measures: dict[object, Measure] = field(default_factory=dict)
+    runtimes: ReferenceRuntimes
+    vectors: dict[object, Vectors] = field(default_factory=dict)
 
     @classmethod
     @contextlib.contextmanager
     def open(
         cls, inputs: Inputs, criteria: Criteria, reference: Reference | None, *, use_reference: bool
-    ) -> Iterator[Workshop]:
+    ) -> Iterator[WorkloadBuilder]:
         if reference and not use_reference:
             raise NpuvetError("--reference and --no-reference cannot go together.")
-        with computing(), contextlib.closing(Oracle()) as oracle:
-            yield cls(inputs, criteria, reference, use_reference, oracle)
+        with computing(), contextlib.closing(ReferenceRuntimes()) as runtimes:
+            yield cls(inputs, criteria, reference, use_reference, runtimes)
 
     def prepare(self, candidate: Candidate, runs: int) -> Workload:
         """With inputs for so many different runs, unless the user gave them or their number."""
         model, spec = candidate.model, candidate.connection.target
-        standard = Standard.for_cases(spec, self.criteria)
+        config = RunConfig.for_cases(spec, self.criteria)
         if not isinstance(model, ModelFile):
-            return self._of_case(candidate, model, standard, self.inputs.count or runs)
+            return self._of_case(candidate, model, config, self.inputs.count or runs)
         batch, inputs = _batch(candidate.connection, model), self.inputs
         if not inputs.files:
             has_spread = self.reference or (self.use_reference and not isinstance(model, Compiled))
             runs = max(runs, _FEWEST_POOLED) if has_spread else runs
             inputs = replace(inputs, count=(inputs.count or runs) * batch)
-        key = candidate.name, standard, batch  # the targets of a bench share a reference
-        measure = self.measures.get(key) or self._measure(model, inputs, standard)
-        self.measures[key] = measure
-        require_shapes(spec, model, measure.samples)
+        key = candidate.name, config, batch  # the targets of a bench share a reference
+        vectors = self.vectors.get(key) or self._vectors(model, inputs, config)
+        self.vectors[key] = vectors
+        require_shapes(spec, model, vectors.samples)
         return Workload(
             name=candidate.name,
             connection=candidate.connection,
             content=model.content,
-            measure=measure,
+            vectors=vectors,
             dtype=model.outputs[0].type or "unknown",
             input_names=unique_names(model.inputs, "input"),
             output_names=unique_names(model.outputs, "output"),
@@ -154,34 +159,34 @@ class Workshop:
             batch=batch,
         )
 
-    def _measure(self, model: ModelFile, inputs: Inputs, standard: Standard) -> Measure:
+    def _vectors(self, model: ModelFile, inputs: Inputs, config: RunConfig) -> Vectors:
         if not self.use_reference:
-            return Measure(vectors.samples_for(model, inputs), self._unjudged)
+            return Vectors(samples_for(model, inputs), self._unjudged)
         if isinstance(model, Compiled):
-            return vectors.of_compiled(
-                model, self.reference, inputs, standard.rigour(), self.oracle
+            return compiled_vectors(
+                model, self.reference, inputs, config.reference_options(), self.runtimes
             )
-        return vectors.of_network(model, inputs, standard.rigour(), self.oracle)
+        return network_vectors(model, inputs, config.reference_options(), self.runtimes)
 
-    def _of_case(self, named: Candidate, case: Case, standard: Standard, runs: int) -> Workload:
+    def _of_case(self, named: Candidate, case: Case, config: RunConfig, runs: int) -> Workload:
         if self.inputs.files or self.inputs.shapes:
             raise NpuvetError(f"{case.id} is a case, which has inputs of its own.")
         try:
-            if reason := standard.exclusion(case):
+            if reason := config.exclusion(case):
                 raise InexpressibleError(reason)
-            problem = standard.problem(case).with_runs(runs, self.inputs.seed)
-            model = standard.model(case, problem.graph)
+            built = config.build(case).with_runs(runs, self.inputs.seed)
+            model = config.model(case, built.graph)
         except InexpressibleError as error:
             raise NpuvetError(f"{case.id} has no model: {error}.") from None
-        measure = vectors.of_problem(problem, model, standard.rigour())
+        vectors = case_vectors(built, model, config.reference_options())
         return Workload(
             name=named.name,
             connection=named.connection,
             content=model.content,
-            measure=measure if self.use_reference else replace(measure, yardstick=self._unjudged),
+            vectors=vectors if self.use_reference else replace(vectors, comparator=self._unjudged),
             dtype=case.recipe.dtype.value,
-            input_names=[tensor.name for tensor in problem.graph.inputs],
-            output_names=[tensor.name for tensor in problem.graph.outputs],
+            input_names=[tensor.name for tensor in built.graph.inputs],
+            output_names=[tensor.name for tensor in built.graph.outputs],
             is_case=True,
         )
 

@@ -22,9 +22,9 @@ from npuvet.ops.selection import Selection
 from npuvet.ops.softmax import Softmax
 from npuvet.ops.unary import Curve
 from npuvet.reference import exact
-from npuvet.reference.answer import Answer, Rigour, Runs
-from npuvet.reference.reference_pass import Sample, Sweep
-from npuvet.reference.runtimes import Oracle
+from npuvet.reference.answer import Answer, ReferenceOptions, Runs
+from npuvet.reference.reference_pass import ReferencePass, Sample
+from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.suites.draw import Draw
 from npuvet.tensor import Array
 
@@ -79,10 +79,12 @@ class Quantizer:
         return (np.rint(values / step) * step).astype(values.dtype) if step else values
 
 
-def observe(sweep: Sweep, plan: Plan, answer: Answer, reaches: dict[Edge, Reach]) -> str:
+def observe(
+    reference_pass: ReferencePass, plan: Plan, answer: Answer, reaches: dict[Edge, Reach]
+) -> str:
     """Widens `reaches` by a plain run's step. Tells why it cannot be quantized, if it cannot."""
     step = answer.step
-    op = None if answer.reference or answer.unjudged else _op(sweep, plan, answer)
+    op = None if answer.reference or answer.unjudged else _op(reference_pass, plan, answer)
     if op is None and any(
         _is_weight(x.shape or ()) and "float" in x.type for x in plan.sources(step)
     ):
@@ -100,9 +102,13 @@ def observe(sweep: Sweep, plan: Plan, answer: Answer, reaches: dict[Edge, Reach]
     return ""
 
 
-def _op(sweep: Sweep, plan: Plan, answer: Answer) -> object:
+def _op(reference_pass: ReferencePass, plan: Plan, answer: Answer) -> object:
     def values(edge: Edge) -> Array:
-        return answer.operands[edge][0][0] if edge in answer.operands else sweep.constant(edge)
+        return (
+            answer.operands[edge][0][0]
+            if edge in answer.operands
+            else reference_pass.constant(edge)
+        )
 
     try:
         return exact.meaning(plan.network, answer.step, values)[0].graph.nodes[-1].op
@@ -115,20 +121,20 @@ def _is_weight(shape: Sequence[int]) -> bool:
     return len(shape) > 1 and math.prod(shape) > 1
 
 
-class QuantizedSweep(Sweep):
+class QuantizedSweep(ReferencePass):
     """One noisy run. `run` names its choices, which are the same for every batch."""
 
     def __init__(
         self,
         plan: Plan,
         samples: Sequence[Sample],
-        oracle: Oracle,
+        runtimes: ReferenceRuntimes,
         quantizer: Quantizer,
         reaches: Mapping[Edge, Reach],
         run: int,
         tolerance: float,
     ) -> None:
-        super().__init__(plan, samples, Rigour(), oracle)
+        super().__init__(plan, samples, ReferenceOptions(), runtimes)
         self._quantizer, self._reaches, self._run = quantizer, reaches, run
         self._coarser = 1 + 2 * tolerance  # half a step of error, and the tolerance
 

@@ -13,11 +13,11 @@ from npuvet.formats.steps import Plan
 from npuvet.judge import compare
 from npuvet.judge.spread import Spread
 from npuvet.precision import Precision
-from npuvet.reference.answer import Rigour, Runs
+from npuvet.reference.answer import ReferenceOptions, Runs
 from npuvet.reference.inputs import loading
 from npuvet.reference.inputs.options import Inputs, require_plain
-from npuvet.reference.reference_pass import Sample, Sweep, batches
-from npuvet.reference.runtimes import Oracle
+from npuvet.reference.reference_pass import ReferencePass, Sample, batches
+from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.reference.source import matching, remarks
 from npuvet.reference.source.coarseness import CoarseSpread
 from npuvet.reference.source.matching import Matching
@@ -48,7 +48,7 @@ class Source:
         compiled: Ports,
         source: Network,
         pairs: Mapping[str, str],
-        oracle: Oracle,
+        runtimes: ReferenceRuntimes,
         bits: int | None = None,
     ) -> None:
         """Raises NpuvetError, with the option to give, where the two can be matched in two ways.
@@ -57,7 +57,7 @@ class Source:
         """
         require_plain(compiled)
         require_plain(source)
-        self._compiled, self._oracle, self._plan = compiled, oracle, Plan(source)
+        self._compiled, self._runtimes, self._plan = compiled, runtimes, Plan(source)
         wishes = matching.wishes(compiled, source, pairs)
         ends = [End.of(self._plan, edge) for edge in source.inputs]
         self._inputs = Matching("input", compiled.inputs, ends).pairs(wishes["input"])
@@ -100,26 +100,30 @@ class Source:
         )
         return compiled(made[skipped:])
 
-    def spreads(self, samples: Sequence[Sample], rigour: Rigour) -> tuple[list[Spread], str]:
+    def spreads(
+        self, samples: Sequence[Sample], options: ReferenceOptions
+    ) -> tuple[list[Spread], str]:
         """One for each compiled output, and why they cannot be trusted, if they cannot."""
         kind = CoarseSpread if self.quantizer else Spread
         spreads = [kind(pair.own, self._step(pair)) for pair in self._outputs]
         doubts: list[str] = []
         swept = self._quantized if self.quantizer else self._rounded
-        for values in swept(samples, self._adjusted(rigour), doubts):
+        for values in swept(samples, self._adjusted(options), doubts):
             for pair, spread in zip(self._outputs, spreads, strict=True):
                 if not (runs := values.get(self._output(pair))):
                     doubts.append(f"the source gives {pair.source.edge.name} no values")
                 elif any(x.size != pair.compiled.size for run in runs for x in run):
                     doubts.append(f"the size of {pair.source.edge.name} depends on its inputs")
                 else:
-                    _pool(pair, runs, spread, rigour.tolerance)
+                    _pool(pair, runs, spread, options.tolerance)
         self._findings = list(remarks.clipping(self._inputs, samples))
         if not doubts:
             self._findings += remarks.coarseness(spreads)
         return spreads, next(iter(doubts), "")
 
-    def bounds(self, samples: Sequence[Sample], rigour: Rigour) -> compare.Expected | None:
+    def bounds(
+        self, samples: Sequence[Sample], options: ReferenceOptions
+    ) -> compare.Expected | None:
         """For each sample and compiled output, if the source is one op, conversions aside."""
         ends = [End.of(self._plan, x) for x in (*self._plan.network.inputs, *self._source_outputs)]
         steps = [x for x in self._plan.steps if x not in {end.conversion for end in ends}]
@@ -130,8 +134,8 @@ class Source:
             return None
         (step,), expected = steps, []
         for batch in batches(self._plan, samples, 1):
-            sweep = self._sweep(batch, replace(self._adjusted(rigour), noisy_runs=1))
-            answer = next(answer for answer in sweep if answer.step is step)
+            reference_pass = self._sweep(batch, replace(self._adjusted(options), noisy_runs=1))
+            answer = next(answer for answer in reference_pass if answer.step is step)
             # A runtime's answer may have no number in places, which bounds cannot say.
             is_finite = all(np.isfinite(x).all() for outputs in answer.exact for x in outputs)
             if answer.unjudged or not answer.expected or not is_finite:
@@ -155,12 +159,12 @@ class Source:
         if all(x.shape is not None and x.type and not x.free for x in network.outputs):
             return ends
         ones = [np.ones(pair.shape, pair.own.type) for pair in self._inputs]
-        sweep = self._sweep([ones], Rigour())
-        for _ in sweep:
+        reference_pass = self._sweep([ones], ReferenceOptions())
+        for _ in reference_pass:
             pass
         for place, end in enumerate(ends):
-            if end.edge in sweep.values:
-                ((array,),) = sweep.values[end.edge]
+            if end.edge in reference_pass.values:
+                ((array,),) = reference_pass.values[end.edge]
                 edge = replace(end.edge, shape=array.shape, type=array.dtype.name, free={})
                 ends[place] = replace(end, edge=edge, inner=end.inner if end.conversion else edge)
         return ends
@@ -177,11 +181,11 @@ class Source:
         widths = [8 * np.dtype(edge.type).itemsize for edge in edges]
         return Quantizer(bits or min(widths), Scheme.of(edges)) if bits or widths else None
 
-    def _adjusted(self, rigour: Rigour) -> Rigour:
+    def _adjusted(self, options: ReferenceOptions) -> ReferenceOptions:
         """A graph that takes or gives half floats has chosen that precision itself."""
         if not self._is_half or self.quantizer:
-            return rigour
-        return replace(rigour, arithmetic=replace(rigour.arithmetic, precision=Precision.FP16))
+            return options
+        return replace(options, arithmetic=replace(options.arithmetic, precision=Precision.FP16))
 
     def _step(self, pair: Pair) -> float:
         return self._plan.step_size(self._output(pair)) or max(pair.source.edge.scales, default=0)
@@ -190,51 +194,55 @@ class Source:
         places = [self._inputs.index(pair) for pair in self._in_order]
         return [[self._inputs[n].to_source(x[n], draw) for n in places] for x in samples]
 
-    def _sweep(self, samples: Sequence[Sample], rigour: Rigour) -> Sweep:
-        sweep = Sweep(self._plan, self._given(samples), rigour, self._oracle)
+    def _sweep(self, samples: Sequence[Sample], options: ReferenceOptions) -> ReferencePass:
+        reference_pass = ReferencePass(self._plan, self._given(samples), options, self._runtimes)
         if any(x.source.inner.is_scaled and not x.is_alike for x in self._inputs):
-            noisy = [self._given(samples, Draw(f"input {n}")) for n in range(rigour.noisy_runs)]
+            noisy = [self._given(samples, Draw(f"input {n}")) for n in range(options.noisy_runs)]
             for place, edge in enumerate(self._plan.network.inputs):
                 moved = [[sample[place] for sample in run] for run in noisy]
-                sweep.values[edge] = [sweep.values[edge][0], *moved]
-        return sweep
+                reference_pass.values[edge] = [reference_pass.values[edge][0], *moved]
+        return reference_pass
 
     def _real(self, samples: Sequence[Sample]) -> list[list[Array]] | None:
         """The plain answers, as far as the compiled outputs can tell them apart."""
-        sweep, outputs = self._sweep(samples, Rigour()), self._source_outputs
-        if any(answer.unjudged for answer in sweep) or not set(outputs) <= set(sweep.values):
+        reference_pass, outputs = self._sweep(samples, ReferenceOptions()), self._source_outputs
+        if any(answer.unjudged for answer in reference_pass) or not set(outputs) <= set(
+            reference_pass.values
+        ):
             return None
-        rows = zip(*(sweep.values[edge][0] for edge in outputs), strict=True)
+        rows = zip(*(reference_pass.values[edge][0] for edge in outputs), strict=True)
         return [list(map(_seen, self._outputs, row)) for row in rows]
 
     def _rounded(
-        self, samples: Sequence[Sample], rigour: Rigour, doubts: list[str]
+        self, samples: Sequence[Sample], options: ReferenceOptions, doubts: list[str]
     ) -> Iterator[Mapping[Edge, Runs]]:
         """The outputs of each batch, for a graph that has the source's own arithmetic."""
-        for batch in batches(self._plan, samples, rigour.noisy_runs):
-            sweep = self._sweep(batch, rigour)
-            for _ in sweep:
+        for batch in batches(self._plan, samples, options.noisy_runs):
+            reference_pass = self._sweep(batch, options)
+            for _ in reference_pass:
                 pass
-            doubts += filter(None, map(sweep.doubtful.get, self._source_outputs))
-            yield sweep.values
+            doubts += filter(None, map(reference_pass.doubtful.get, self._source_outputs))
+            yield reference_pass.values
 
     def _quantized(
-        self, samples: Sequence[Sample], rigour: Rigour, doubts: list[str]
+        self, samples: Sequence[Sample], options: ReferenceOptions, doubts: list[str]
     ) -> Iterator[Mapping[Edge, Runs]]:
         """The same for one that a tool has quantized. Ranges are those of all batches."""
         assert self.quantizer is not None
         plan, plains = self._plan, []
         reaches: dict[Edge, Reach] = {}
         for batch in batches(plan, samples, 0):
-            sweep = self._sweep(batch, Rigour())
-            causes = [observe(sweep, plan, answer, reaches) for answer in sweep]
-            doubts += filter(None, (*map(sweep.doubtful.get, self._source_outputs), *causes))
-            plains.append((batch, sweep.values))
+            reference_pass = self._sweep(batch, ReferenceOptions())
+            causes = [observe(reference_pass, plan, answer, reaches) for answer in reference_pass]
+            doubts += filter(
+                None, (*map(reference_pass.doubtful.get, self._source_outputs), *causes)
+            )
+            plains.append((batch, reference_pass.values))
         for batch, plain in plains if not doubts else ():
-            how = plan, self._given(batch), self._oracle, self.quantizer, reaches
+            how = plan, self._given(batch), self._runtimes, self.quantizer, reaches
             runs = [
-                QuantizedSweep(*how, run, rigour.tolerance).outputs()
-                for run in range(rigour.noisy_runs)
+                QuantizedSweep(*how, run, options.tolerance).outputs()
+                for run in range(options.noisy_runs)
             ]
             edges = (x for x in self._source_outputs if all(x in run for run in (plain, *runs)))
             yield {edge: [run[edge][0] for run in (plain, *runs)] for edge in edges}
