@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from npuvet.judge.run import Group, Run
     from npuvet.judge.verdict import Agreement, Explanation, Mismatch, Result, Verdict
     from npuvet.link.lab import Lab
+    from npuvet.outcome import Reason
     from npuvet.reference.inputs.options import Inputs
     from npuvet.reference.source_file import Reference
     from npuvet.reports.inspection import Inspection
@@ -43,6 +44,7 @@ else:
         "Criteria": "judge.criteria",
         "Mismatch": "judge.verdict",
         "NpuvetError": "errors",
+        "Reason": "outcome",
         "Result": "judge.verdict",
         "Run": "judge.run",
         "Selection": "jobs.selection",
@@ -101,6 +103,7 @@ __all__ = [
     "Mismatch",
     "ModelResult",
     "NpuvetError",
+    "Reason",
     "Reference",
     "Result",
     "Run",

@@ -1,4 +1,4 @@
-"""The error that a user can act on."""
+"""The errors that a user can act on."""
 
 
 class NpuvetError(Exception):
@@ -13,5 +13,18 @@ class DeviceError(Exception):
     """The target took a model, and then gave an error, crashed or hung."""
 
 
-class DeviceLostError(Exception):
+class DeviceLostError(DeviceError):
     """The device no longer runs anything, so further verdicts would be false."""
+
+    def __init__(self, finding: str, advice: str = "") -> None:
+        super().__init__(finding, advice)
+        self.finding = finding
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, self.args))
+
+
+class StartError(NpuvetError):
+    """A target cannot start. The `problem` is without the lines that its runtime printed."""
+
+    problem = ""

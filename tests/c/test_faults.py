@@ -12,7 +12,7 @@ import pytest
 from npuvet import NpuvetError
 from npuvet.device.load import vitals
 from npuvet.device.targets.c_host import CHost
-from npuvet.runner.config import broken
+from npuvet.judge.ruling import unfinished
 from tests.c.folders import network, opened, run_on
 from tests.programs import device, eventually, marked_processes
 
@@ -49,7 +49,9 @@ def test_misbehaviour_is_named(mood, ending, words, target, moody):
     outcome = moody(target, mood)
     assert outcome.ending.value == ending
     assert words in outcome.message
-    assert broken(outcome)[1].startswith("the device reported" if mood == FAILS else "in run 1: ")
+    assert unfinished(outcome).diagnosis.startswith(
+        "the device reported" if mood == FAILS else "in run 1: "
+    )
 
 
 def test_an_unwritten_output_is_poison(target, moody):
@@ -90,7 +92,7 @@ def test_a_hard_fault_is_a_crash_with_its_address(values, words, cortex_m, moody
     outcome = moody(cortex_m, *values)
     assert outcome.ending.value == "crash"
     assert re.search(words, outcome.message), outcome.message
-    assert broken(outcome)[1].startswith("in run 1: hard fault")
+    assert unfinished(outcome).diagnosis.startswith("in run 1: hard fault")
 
 
 # Turns of two instructions. In the first number of them, the STM32's timer wraps.

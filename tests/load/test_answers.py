@@ -10,8 +10,8 @@ from npuvet.device.load.answers import Answers, Leeway, Turn
 from npuvet.jobs.load.first_run import FirstRunCheck
 from npuvet.jobs.load.workload import WorkloadBuilder, sole_candidate
 from npuvet.jobs.models import Opener
-from npuvet.judge.comparators import Ruling
 from npuvet.judge.load import Kind
+from npuvet.judge.ruling import Ruling
 from npuvet.link.site import Site
 from tests import networks
 

@@ -13,8 +13,8 @@ from npuvet.device.nbg import tables
 from npuvet.errors import NpuvetError
 from npuvet.formats import reading
 from npuvet.link import simulator
-from npuvet.link.device import Ending
 from npuvet.link.spec import TargetSpec
+from npuvet.outcome import Ending
 from tests.nbg.graphs import CHIP
 from tests.nbg.writer import Port, signed, write
 from tests.programs import device

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from npuvet.formats import reading
 from npuvet.jobs.check.whole_trial import WholeTrial
 from npuvet.judge import compare
+from npuvet.judge.comparators import Pooled
 from npuvet.link.device import Device
 from npuvet.link.matching import connection_for
 from npuvet.link.site import Site
@@ -40,8 +41,8 @@ def verdict(compiled, source, pairs=None, target=None, **options):
             content=model.content,
             samples=samples,
             stateful=False,
-            spreads=spreads,
-            doubt=doubt,
+            outputs=model.outputs,
+            comparator=Pooled(spreads=spreads, doubt=doubt),
         )
         result, bounds = trial.attempt(device), None
         if expected := judge.bounds(samples, noisy):

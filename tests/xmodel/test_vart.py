@@ -11,7 +11,7 @@ import npuvet
 from npuvet.device.targets.vart import Vart
 from npuvet.errors import NpuvetError
 from npuvet.formats.xmodel.reader import XModel
-from npuvet.link.device import Ending
+from npuvet.outcome import Ending
 from tests.programs import device
 from tests.xmodel import models
 from tests.xmodel.stand_in import OTHER_FINGERPRINT

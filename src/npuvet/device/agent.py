@@ -15,7 +15,14 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence
 import numpy as np
 
 from . import batches, wire
-from .target import MisconductError, RefusedError, Session, Target, UnavailableError
+from .target import (
+    MisconductError,
+    RefusedError,
+    Session,
+    SpecMistakeError,
+    Target,
+    UnavailableError,
+)
 from .targets import built_in
 
 if TYPE_CHECKING:
@@ -135,7 +142,7 @@ class _Agent:
                 seconds.append(time.perf_counter() - started)
                 self._send([wire.BEAT])
             outputs = [x for slot in batches.parted(answers, batch)[: len(samples)] for x in slot]
-            ending, message = "done", ""
+            ending, message = "done", session.unchecked
             counters = session.counters() if answers else {}
             if worker:
                 worker.session, worker.runs, session = session, len(answers), None
@@ -143,6 +150,8 @@ class _Agent:
             ending, message = "refused", str(error)
         except MisconductError as error:
             ending, message = "misconduct", str(error)
+        except SpecMistakeError as error:
+            ending, message = "mistake", str(error)
         except Exception as error:
             ending = "no room" if _lacks_room(error) else "error"
             message = str(error) or type(error).__name__

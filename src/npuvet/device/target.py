@@ -27,6 +27,10 @@ class MisconductError(Exception):
     """npuvet itself saw the code under test touch memory that was not its own to touch."""
 
 
+class SpecMistakeError(Exception):
+    """The user's own description of the model is at fault, whatever the device."""
+
+
 def require(module: str, extra: str = "") -> Any:
     """Import a runtime, or raise UnavailableError with the extra of npuvet that installs it."""
     try:
@@ -71,6 +75,8 @@ class Session(abc.ABC):
 
     batch: int = 1
     """How many of the model's inputs the hardware takes at once, joined along the first axis."""
+    unchecked: str = ""
+    """Why its runs lacked a check that the user asked for, which then rules out a pass."""
 
     @abc.abstractmethod
     def placement(self) -> Placement: ...

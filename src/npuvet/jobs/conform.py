@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
@@ -15,6 +16,7 @@ from npuvet.judge.verdict import FAILURES, UNTESTED, Result, Verdict
 from npuvet.link.device import Connection, Device
 from npuvet.link.lab import Lab, sole_site
 from npuvet.link.spec import TargetSpec
+from npuvet.outcome import Reason
 from npuvet.runner.config import RunConfig
 from npuvet.runner.trial import CaseTrial
 from npuvet.suites.catalog import find_case
@@ -82,9 +84,9 @@ def _promises(device: Device, config: RunConfig) -> Iterator[tuple[str, Result]]
 
     trial = CaseTrial(find_case(first.case), config)
     device.submit(_NO_MODEL, [list(map(trial.model.from_graph, trial.built.runs[0]))])
-    verdict, said = Verdict.PASS, ""
+    junk = Result(case="no model", verdict=Verdict.PASS, op="conform", dtype=dtype)
     if device.collect().runs:
-        verdict, said = Verdict.FAIL, "it gave outputs for a file that is no model"
-    junk = Result(case="no model", verdict=verdict, op="conform", dtype=dtype, diagnosis=said)
+        said = "it gave outputs for a file that is no model"
+        junk = replace(junk, verdict=Verdict.FAIL, reason=Reason.WRONG_FORM, diagnosis=said)
     yield "what is no model gets no answer", junk
     yield "it goes on after that", trial.attempt(device)

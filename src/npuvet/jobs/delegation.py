@@ -6,9 +6,10 @@ import contextlib
 from collections import Counter
 
 from npuvet.formats.compiled import ModelFile
-from npuvet.link.device import Device, Ending
+from npuvet.link.device import Device
 from npuvet.link.matching import connection_for, sole_part
 from npuvet.link.site import Site
+from npuvet.outcome import Ending
 from npuvet.reports.inspection import Delegation
 
 

@@ -12,10 +12,11 @@ from npuvet.errors import DeviceError, NpuvetError
 from npuvet.files import StrPath
 from npuvet.formats.network import Edge, unique_names
 from npuvet.jobs.models import Opener
-from npuvet.link.device import Connection, Device, Ending
+from npuvet.link.device import Connection, Device
 from npuvet.link.execution import execute
 from npuvet.link.lab import Lab, sole_site
 from npuvet.link.matching import connection_for, require_shapes, sole_part
+from npuvet.outcome import Ending
 from npuvet.reference.inputs import loading
 from npuvet.reference.inputs.options import Inputs, require_plain
 from npuvet.reference.source_file import Reference

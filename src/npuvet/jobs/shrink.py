@@ -93,7 +93,7 @@ def shrink_case(
                 best = smaller
             best = told(best)
     except DeviceLostError as error:
-        raise NpuvetError(str(error).partition("\nReset")[0]) from None
+        raise NpuvetError(error.finding) from None
     except KeyboardInterrupt:
         if best is None:
             raise

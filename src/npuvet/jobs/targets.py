@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from npuvet.errors import NpuvetError
+from npuvet.errors import NpuvetError, StartError
 from npuvet.files import StrPath
 from npuvet.link.device import Connection, Device, LinkLostError
 from npuvet.link.lab import Lab, sole_site
@@ -42,8 +42,10 @@ def list_targets(*, python: StrPath | None = None, lab: Lab | None = None) -> li
             return replace(status, available=True, versions=versions)
         except LinkLostError:
             raise
-        except NpuvetError as error:  # without the runtime's own output
-            return replace(status, problem=str(error).partition("\n  | ")[0])
+        except NpuvetError as error:
+            return replace(
+                status, problem=error.problem if isinstance(error, StartError) else str(error)
+            )
 
     # An ssh server turns away more than ten logins at a time, and a board has little memory.
     with ThreadPoolExecutor(2 if site.board else None) as threads:

@@ -6,12 +6,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from npuvet.judge.verdict import FAILURES, Result, Verdict
+from npuvet.judge.verdict import FAILURES, Names, Result, Verdict, skipped
+from npuvet.outcome import Reason
 
 # For each case that the device is known to run, the verdicts that would be no news.
 Baseline = Mapping[str, frozenset[Verdict]]
-
-_SKIPPED = "it is in the skips, as "
 
 
 def id_pattern(text: str) -> re.Pattern[str]:
@@ -29,17 +28,16 @@ class Expectations:
     flakes: Sequence[re.Pattern[str]] = ()
     no_fallback: bool = False
 
-    def skip_reason(self, case: str) -> str | None:
+    def skipped(self, names: Names) -> Result | None:
+        """Its result, if it is in the skips."""
         for pattern in self.skips:
-            if pattern.search(case):
-                return f"{_SKIPPED}{pattern.pattern}"
+            if pattern.search(names["case"]):
+                return skipped(names, Reason.LISTED, f"it is in the skips, as {pattern.pattern}")
         return None
 
     def still_holds(self, result: Result) -> bool:
         """Whether a result from before a resume stands, now that the skips may have changed."""
-        return (
-            not result.diagnosis.startswith(_SKIPPED) or self.skip_reason(result.case) is not None
-        )
+        return result.reason is not Reason.LISTED or any(x.search(result.case) for x in self.skips)
 
     def surprises(self, result: Result) -> bool:
         known = self.baseline.get(result.case)
@@ -70,9 +68,8 @@ class Expectations:
         if known is None or (known == {Verdict.PASS} and verdict in FAILURES):
             return replace(first, unexpected=True)
         if verdict is Verdict.UNSUPPORTED:
-            return _prefixed(
-                first, "a regression: in the baseline the device ran it", verdict, True
-            )
+            note = "a regression: in the baseline the device ran it"
+            return _prefixed(replace(first, reason=Reason.REGRESSION), note, verdict, True)
         note = f"the baseline expects {' or '.join(sorted(known))}"
         final = Verdict.UNEXPECTED_PASS if verdict is Verdict.PASS else verdict
         return _prefixed(first, note, final, True)

@@ -9,6 +9,7 @@ from npuvet.formats.compiled import Compiled
 from npuvet.formats.network import Ports
 from npuvet.formats.steps import Plan, Step
 from npuvet.judge.check import WHOLE
+from npuvet.judge.verdict import Names
 
 
 def quoted(text: str) -> str:
@@ -26,3 +27,14 @@ def result_ids(name: str, plan: Plan) -> list[str]:
 
 def part_name(name: str, part: Ports) -> str:
     return f"{name}:{quoted(part.label)}" if isinstance(part, Compiled) and part.label else name
+
+
+def op_names(name: str, step: Step) -> Names:
+    dtype = next((edge.type for edge in (*step.inputs, *step.outputs) if edge.type), "unknown")
+    kind, index = step.operation.kind, step.operation.index
+    return {"case": op_id(name, step), "op": kind, "dtype": dtype, "op_index": index}
+
+
+def whole_names(case: str, dtype: str = "") -> Names:
+    """Of an id that ends in `/whole` or `/expect`."""
+    return {"case": case, "op": case.rpartition("/")[2], "dtype": dtype or "unknown"}

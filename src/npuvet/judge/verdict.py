@@ -5,6 +5,9 @@ from __future__ import annotations
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
+
+from npuvet.outcome import Reason
 
 
 class Verdict(str, enum.Enum):
@@ -109,6 +112,8 @@ class Result:
     """Whether it fails the run."""
     observed: Verdict | None = None
     """For an expected failure, whether it was a fail, a crash or a timeout."""
+    reason: Reason | None = None
+    """Why it is not a pass, for programs. A result that an older release stored may lack it."""
     diagnosis: str = ""
     """What was wrong, or why the case was not tested."""
     mismatch: Mismatch | None = None
@@ -133,3 +138,12 @@ class Result:
     """What befell the link or the board meanwhile."""
     counters: Mapping[str, float] = field(default_factory=dict, hash=False)
     """What an OpenCL device measured of the last run, such as `device_ms` and `gflops`."""
+
+
+Names = Mapping[str, Any]
+"""The fields of a Result that tell what it is about: `case`, `op`, `dtype` and `op_index`."""
+
+
+def skipped(names: Names, reason: Reason, diagnosis: str) -> Result:
+    """The result of what is never sent to a device."""
+    return Result(**names, verdict=Verdict.SKIP, reason=reason, diagnosis=diagnosis)

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import enum
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from npuvet.device import wire
-from npuvet.errors import NpuvetError
+from npuvet.errors import NpuvetError, StartError
 from npuvet.link import simulator
 from npuvet.link.process import AgentDiedError, AgentProcess
 from npuvet.link.site import TIMEOUT, Site
 from npuvet.link.spec import TargetSpec
+from npuvet.outcome import Ending
 from npuvet.tensor import Array
 
 if TYPE_CHECKING:
@@ -43,14 +43,6 @@ class Connection:
 class Environment:
     versions: dict[str, str]
     hardware: dict[str, str]
-
-
-class Ending(enum.Enum):
-    DONE = "done"
-    REFUSED = "refused"
-    ERROR = "error"
-    CRASH = "crash"
-    TIMEOUT = "timeout"
 
 
 class AgentLostError(Exception):
@@ -166,9 +158,10 @@ class Agent:
         said = "".join(f"\n  | {line[:300]}" for line in lines[-10:])
         if not self._process.is_link_lost:
             where = f" on {board}" * bool(board)
-            return NpuvetError(
-                f"{self._connection.target.name} cannot start{where}: {problem[:2000]}.{said}"
-            )
+            problem = f"{self._connection.target.name} cannot start{where}: {problem[:2000]}."
+            unstarted = StartError(problem + said)
+            unstarted.problem = problem
+            return unstarted
         is_refusal = bool(_LOGIN_REFUSED.search(log))
         cure = " npuvet answers no prompt: see that ssh logs in without one." * is_refusal
         error = LinkLostError(f"cannot reach {board}.{cure}{said}")

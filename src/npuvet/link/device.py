@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,46 +13,18 @@ import numpy as np
 from npuvet.device import wire
 from npuvet.errors import NpuvetError
 from npuvet.link import ports, revival
-from npuvet.link.agent import (
-    Agent,
-    AgentLostError,
-    Connection,
-    Ending,
-    Environment,
-    LinkLostError,
-)
+from npuvet.link.agent import Agent, AgentLostError, Connection, Environment, LinkLostError
+from npuvet.outcome import Ending, Outcome, Reason
 from npuvet.tensor import Array
 
-__all__ = ["DEADLY", "Connection", "Device", "Ending", "Environment", "LinkLostError", "Outcome"]
+__all__ = ["Connection", "Device", "Environment", "LinkLostError"]
 
-DEADLY = "took the whole board down"
 
 _MOST_DROPS, _MOST_DOWNS = 4, 2  # in one trial
 _AWAKE_SECONDS = 2  # a board that has been idle for longer may have gone down by itself
 _SLACK_BYTES = 1 << 26
-
-
-@dataclass
-class Outcome:
-    """What a device did with a model. `runs` has the outputs of each run that was made."""
-
-    ending: Ending = Ending.DONE
-    message: str = ""
-    on_device: Sequence[str] = ()
-    fallen_back: Sequence[str] = ()
-    runs: list[Sequence[Array]] = field(default_factory=list)
-    log: str = ""
-    batch: int = 1
-    """How many inputs the hardware takes at once."""
-    seconds: Sequence[float] = ()
-    """What the load took, and the first run."""
-    is_poisoned: bool = False
-    counters: Mapping[str, float] = field(default_factory=dict)
-    """What the device itself measured of a run."""
-    is_deadly: bool = False
-    """Whether it has taken the whole board down, more than once."""
-    is_misconduct: bool = False
-    """Whether its error is what npuvet's own guards found, and not what the device reported."""
+# Errors that npuvet's own code found in an agent, and that no device reported.
+_FINDINGS = {"misconduct": Reason.MISCONDUCT, "mistake": Reason.SPEC_MISTAKE}
 
 
 class Device:
@@ -151,7 +123,9 @@ class Device:
                 error.was_at_work = self._is_awake
                 raise
             if downs == _MOST_DOWNS:
-                return Outcome(Ending.CRASH, f"it {DEADLY}, twice", is_deadly=True)
+                return Outcome(
+                    Ending.CRASH, "it took the whole board down, twice", Reason.BOARD_DOWN
+                )
             assert self.agent is not None
             self._is_awake = True
             self.agent.ask("trial", self._arrays, **self._trial)
@@ -200,12 +174,13 @@ class Device:
                 f"cannot write a temporary file{where}: {ended.message[:200]}. "
                 "Make room, or name another folder with --env TMPDIR=DIR."
             )
-        outcome.is_misconduct = ended.event == "misconduct"
-        outcome.ending = Ending.ERROR if outcome.is_misconduct else Ending(ended.event)
+        outcome.reason = _FINDINGS.get(ended.event)
+        outcome.ending = Ending.ERROR if outcome.reason else Ending(ended.event)
         outcome.log = agent.take_log(after_trial=True)
-        outcome.message = f"{stage}: {' '.join(ended.message[:4000].split())}"
+        said = " ".join(ended.message[:4000].split())
+        outcome.message = said if outcome.reason is Reason.SPEC_MISTAKE else f"{stage}: {said}"
         outcome.seconds, outcome.is_poisoned = ended.seconds[:2], ended.is_poisoned
         if outcome.ending is Ending.DONE:
-            outcome.counters = ended.counters
+            outcome.counters, outcome.unchecked = ended.counters, said
             outcome.runs = wire.grouped(arrays, runs)
         return outcome

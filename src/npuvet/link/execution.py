@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from npuvet.link.device import Device, Ending, Outcome
+from npuvet.link.device import Device
+from npuvet.outcome import Ending, Outcome
 from npuvet.tensor import Array
 
 _BYTES_AT_A_TIME = 1 << 28

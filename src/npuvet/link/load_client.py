@@ -13,8 +13,9 @@ from npuvet.device import wire
 from npuvet.device.load.answers import Leeway
 from npuvet.link import replies
 from npuvet.link.agent import Agent, AgentLostError
-from npuvet.link.device import Connection, Device, Ending, Environment, LinkLostError, Outcome
+from npuvet.link.device import Connection, Device, Environment, LinkLostError
 from npuvet.link.replies import Found, State, Vitals
+from npuvet.outcome import Ending, Outcome
 from npuvet.tensor import Array
 
 Arrays = Sequence[Array]

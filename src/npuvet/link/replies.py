@@ -33,8 +33,9 @@ class Loaded(msgspec.Struct):
 
 
 class Ended(msgspec.Struct):
-    event: Literal["done", "refused", "error", "misconduct", "no room"]
+    event: Literal["done", "refused", "error", "misconduct", "mistake", "no room"]
     message: str
+    """The error. When it is done, why a check was left out, if one was."""
     seconds: list[Finite]
     is_poisoned: bool
     counters: dict[str, Finite]

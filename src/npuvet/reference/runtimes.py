@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from npuvet.errors import NpuvetError
-from npuvet.link.device import Connection, Device, Ending
+from npuvet.link.device import Connection, Device
 from npuvet.link.execution import execute
 from npuvet.link.spec import TargetSpec
+from npuvet.outcome import Ending
 from npuvet.reference.answer import NoReferenceError, RejectedError
 from npuvet.tensor import Array
 

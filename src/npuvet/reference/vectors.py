@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +11,8 @@ from npuvet.bounds import Bounds
 from npuvet.formats.compiled import Compiled, NotExactError
 from npuvet.formats.model import Model
 from npuvet.formats.network import Edge, Network, Ports
-from npuvet.judge.comparators import Absent, Bounded, Comparator, Pooled
+from npuvet.judge.comparators import Absent, Bounded, Pooled, ReferenceComparator
+from npuvet.judge.compare import Expected
 from npuvet.judge.spread import Spread
 from npuvet.precision import OutOfRangeError
 from npuvet.reference import preparation
@@ -30,24 +32,25 @@ from npuvet.tensor import Array
 EXACT, SPREAD = "exact arithmetic", "the spread of sound rounding"
 
 _INPUTS = 8
+_TURN = "on sample"
 
 
 @dataclass(frozen=True)
 class Vectors:
     samples: Sequence[Sample]
-    comparator: Comparator
+    comparator: ReferenceComparator
 
 
 def case_vectors(built: BuiltCase, model: Model, options: ReferenceOptions) -> Vectors:
     """In the layout of the written `model`."""
     samples = [list(map(model.from_graph, run)) for run in built.runs]
-    try:
+    every: Expected = []
+    with contextlib.suppress(OutOfRangeError):
         every = built.every_bounds(options.arithmetic)
-    except OutOfRangeError:
-        reason = f"its values exceed the range of {options.arithmetic.precision.value}"
-        return Vectors(samples, Absent(reason=reason, tolerance=options.tolerance))
     comparator = Bounded(
+        turn=_TURN,
         name=EXACT,
+        precision=options.arithmetic.precision,
         expected=[[bounds.laid_out(model.from_graph) for bounds in run] for run in every],
         exact=lambda run: list(map(model.from_graph, built.exact(run))),
         tolerance=options.tolerance,
@@ -80,7 +83,7 @@ def compiled_vectors(
     try:
         exact = model.exact(source)
     except NotExactError as error:
-        absent = Absent(reason=str(error), tolerance=options.tolerance)
+        absent = Absent(why=str(error), tolerance=options.tolerance)
         return Vectors(samples_for(model, inputs), absent)
 
     def evaluate(candidates: Sequence[Sample]) -> list[list[Array]]:
@@ -90,6 +93,7 @@ def compiled_vectors(
     answers = list(map(exact.outputs, samples))
     unconfirmed = f"No output of the vendor's has confirmed: {'; '.join(exact.unconfirmed)}."
     comparator = Bounded(
+        turn=_TURN,
         name="its bit-exact answer",
         notes=[unconfirmed] * bool(exact.unconfirmed),
         expected=[list(map(Bounds.known, map(Edge.holding, model.outputs, x))) for x in answers],
@@ -109,9 +113,10 @@ def samples_for(model: Ports, inputs: Inputs, evaluate: Evaluate | None = None) 
 
 def _of_source(source: Source, inputs: Inputs, options: ReferenceOptions) -> Vectors:
     samples = source.samples(inputs)
-    comparator: Comparator
+    comparator: ReferenceComparator
     if expected := source.bounds(samples, options):
         comparator = Bounded(
+            turn=_TURN,
             name="the exact arithmetic of its source",
             expected=expected,
             exact=lambda run: [bounds.low / 2 + bounds.high / 2 for bounds in expected[run]],
@@ -127,17 +132,17 @@ def _pooled(
     name: str,
     spreads: Callable[[ReferenceOptions], tuple[list[Spread], str]],
     options: ReferenceOptions,
-) -> Comparator:
+) -> ReferenceComparator:
     found, doubt = spreads(options)
     if doubt:
-        return Absent(reason=doubt, tolerance=options.tolerance)
+        return Absent(why=doubt, tolerance=options.tolerance)
     more = replace(options, noisy_runs=MORE_NOISY_RUNS)
     return Pooled(name=name, spreads=found, sharpened=lambda: spreads(more)[0])
 
 
 def _bounded(
     prepared: PreparedModel, options: ReferenceOptions, runtimes: ReferenceRuntimes
-) -> Comparator | None:
+) -> ReferenceComparator | None:
     """A model of one op gets that op's allowance, which is far tighter than a spread."""
     plan = prepared.plan
     if [step.outputs for step in plan.steps] != [tuple(plan.network.outputs)]:
@@ -146,7 +151,9 @@ def _bounded(
     if answer.reference or not answer.expected:
         return None
     exact = answer.exact.__getitem__
-    return Bounded(name=EXACT, expected=answer.expected, exact=exact, tolerance=options.tolerance)
+    return Bounded(
+        turn=_TURN, name=EXACT, expected=answer.expected, exact=exact, tolerance=options.tolerance
+    )
 
 
 def _spreads(

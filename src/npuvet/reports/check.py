@@ -10,6 +10,7 @@ from pathlib import Path
 from npuvet.judge.check import NO_REFERENCE, WHOLE, ModelResult, is_failure, is_wrong
 from npuvet.judge.spread import short
 from npuvet.judge.verdict import UNTESTED, Agreement, Result, Verdict
+from npuvet.outcome import Reason
 from npuvet.reports.notices import on_board, only_there
 
 _LOG_LINES = 6
@@ -60,7 +61,7 @@ def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[s
 
 
 def _regressions(model: ModelResult) -> list[Result]:
-    return [r for r in model.fallen_back if r.diagnosis.startswith("a regression")][:_LISTED]
+    return [r for r in model.fallen_back if r.reason is Reason.REGRESSION][:_LISTED]
 
 
 def details(result: Result) -> Iterator[str]:

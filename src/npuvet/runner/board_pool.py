@@ -12,7 +12,8 @@ from dataclasses import replace
 from npuvet.errors import DeviceLostError, NpuvetError
 from npuvet.judge.check import WHOLE
 from npuvet.judge.expectations import Expectations
-from npuvet.judge.verdict import Result, Verdict
+from npuvet.judge.ids import whole_names
+from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection, Environment, LinkLostError
 from npuvet.link.site import Site
 from npuvet.runner.config import RunConfig
@@ -89,7 +90,10 @@ class BoardPool:
             self._idle.pop().close()
 
     def _shared(self, names: Sequence[str], work: Work) -> Iterator[Sequence[Result]]:
-        scheduler, busy = Scheduler(self.boards, iter(names), str, self._crash_of), 0
+        scheduler = Scheduler(
+            self.boards, iter(names), lambda x: whole_names(f"{x}/{WHOLE}"), self._expectations
+        )
+        busy = 0
         ends = queue.SimpleQueue[tuple[BoardRunners, str, list[Result] | Exception]]()
 
         def check(board: BoardRunners, name: str, is_first: bool) -> None:
@@ -126,7 +130,3 @@ class BoardPool:
                 raise found
             else:
                 yield scheduler.finish(board.board, name, found)
-
-    def _crash_of(self, name: str, reason: str) -> Result:
-        result = Result(case=f"{name}/{WHOLE}", verdict=Verdict.CRASH, op=WHOLE, dtype="unknown")
-        return self._expectations.settle(replace(result, diagnosis=reason))

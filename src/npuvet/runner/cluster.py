@@ -16,13 +16,13 @@ from npuvet.device.extras import how_to_add
 from npuvet.errors import DeviceLostError, NpuvetError, SpecError
 from npuvet.judge.expectations import Expectations
 from npuvet.judge.run import Group
-from npuvet.judge.verdict import Result, Verdict
+from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection, Environment, LinkLostError
 from npuvet.runner import cluster_tasks
 from npuvet.runner.cluster_tasks import BatchResults, TaskConfig
 from npuvet.runner.config import RunConfig
 from npuvet.runner.scheduler import Boards, Scheduler
-from npuvet.runner.trial import result_for
+from npuvet.runner.trial import named
 from npuvet.suites.case import Case
 from npuvet.version import __version__
 
@@ -78,7 +78,7 @@ class Cluster:
         return self.boards.first_environment()
 
     def results(self, cases: Iterator[Case]) -> Iterator[list[Result]]:
-        scheduler, size = Scheduler(self.boards, cases, lambda case: case.id, self._crash_of), 1
+        scheduler, size = Scheduler(self.boards, cases, named, self._expectations), 1
         with self._reaching():
             while True:
                 threads = max(sum(self._usable().values()), 1)
@@ -176,9 +176,6 @@ class Cluster:
             self._client.cancel(batches)
             how = {"on_error": "ignore", "callback_timeout": _CONNECT_SECONDS}
             self._client.run(cluster_tasks.end, self._config.token, **how)
-
-    def _crash_of(self, case: Case, reason: str) -> Result:
-        return self._expectations.settle(result_for(case, Verdict.CRASH, reason))
 
     @contextlib.contextmanager
     def _reaching(self) -> Iterator[None]:

@@ -6,13 +6,13 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Protocol
 
 from npuvet.errors import DeviceLostError, NpuvetError
 from npuvet.judge.verdict import Result, Verdict
-from npuvet.link.device import Device, Ending, LinkLostError, Outcome
+from npuvet.link.device import Device, LinkLostError
+from npuvet.outcome import Ending
 from npuvet.runner.config import RunConfig
-from npuvet.runner.trial import CaseTrial
+from npuvet.runner.trial import CaseTrial, Trial
 from npuvet.suites.catalog import find_case
 
 _BROKEN = (Ending.CRASH, Ending.TIMEOUT, Ending.ERROR)
@@ -24,15 +24,6 @@ _SIMPLEST = (
     "fully_connected/int8/input=1x4/units=4",
     "add/float32/a=1x4x4x4/b=1x4x4x4",
 )
-
-
-class Trial(Protocol):
-    """A case, or a real model or a part of one."""
-
-    name: str
-    outcome: Outcome  # of its last attempt
-
-    def attempt(self, device: Device) -> Result: ...
 
 
 class HealthCheck:
@@ -103,8 +94,8 @@ class HealthCheck:
         cure = "--recover" if site.recover else "a restart"
         raise DeviceLostError(
             f"the device is dead. Even after {cure} it does not run {tried}: {symptom}\n"
-            f"It was lost at {last.name}, which has no verdict.\n"
-            "Reset the device and use --resume. If that case kills it, add it to --skips."
+            f"It was lost at {last.name}, which has no verdict.",
+            "Reset the device and use --resume. If that case kills it, add it to --skips.",
         )
 
     def _symptom_after_recovery(self, canaries: Sequence[Trial]) -> str | None:

@@ -11,8 +11,9 @@ from npuvet.link.device import Connection, Device, Environment
 from npuvet.link.spec import TargetSpec
 from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.runner.config import RunConfig
-from npuvet.runner.health_check import HealthCheck, Trial
+from npuvet.runner.health_check import HealthCheck
 from npuvet.runner.runner import settled
+from npuvet.runner.trial import Trial
 
 
 @dataclass(frozen=True)

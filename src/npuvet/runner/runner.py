@@ -9,11 +9,12 @@ from dataclasses import replace
 
 from npuvet.formats.model import InexpressibleError
 from npuvet.judge.expectations import Expectations
-from npuvet.judge.verdict import Result, Verdict
+from npuvet.judge.verdict import Result, skipped
+from npuvet.outcome import Reason
 from npuvet.runner.config import RunConfig
 from npuvet.runner.diagnoser import Diagnoser
-from npuvet.runner.health_check import HealthCheck, Trial
-from npuvet.runner.trial import CaseTrial, result_for
+from npuvet.runner.health_check import HealthCheck
+from npuvet.runner.trial import CaseTrial, Trial, named
 from npuvet.suites.case import Case
 
 _GROUP_VALUES = 1 << 20  # a group ends with the case that passes this, which bounds its memory
@@ -50,7 +51,7 @@ def concluded(
 def settled(trial: Trial, attempt: Callable[[Trial], Result], expectations: Expectations) -> Result:
     """Tries it again if the first result is a surprise."""
     first = attempt(trial)
-    if not expectations.needs_second_try(first) or trial.outcome.is_deadly:
+    if not expectations.needs_second_try(first) or first.reason is Reason.BOARD_DOWN:
         return expectations.settle(first)
     second = attempt(trial)
     incidents = (*first.incidents, *second.incidents)
@@ -69,8 +70,11 @@ def next_group(
     small, values = [], 0
     while waiting and values < _GROUP_VALUES:
         case = waiting.popleft()
-        if reason := config.exclusion(case) or expectations.skip_reason(case.id):
-            group.append(result_for(case, Verdict.SKIP, reason))
+        if excluded := config.exclusion(case):
+            group.append(skipped(named(case), Reason.NO_MODEL, excluded))
+            continue
+        if listed := expectations.skips and expectations.skipped(named(case)):
+            group.append(listed)
             continue
         group.append(trial := CaseTrial(case, config))
         values += trial.built.size

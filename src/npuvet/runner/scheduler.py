@@ -9,9 +9,12 @@ from dataclasses import replace
 from typing import Generic, TypeVar
 
 from npuvet.errors import DeviceLostError, NpuvetError
+from npuvet.judge.expectations import Expectations
+from npuvet.judge.ruling import unfinished
 from npuvet.judge.run import Board
-from npuvet.judge.verdict import FAILURES, Result, Verdict
-from npuvet.link.device import DEADLY, Environment, LinkLostError
+from npuvet.judge.verdict import FAILURES, Names, Result, Verdict
+from npuvet.link.device import Environment, LinkLostError
+from npuvet.outcome import Ending, Outcome, Reason
 from npuvet.store.recorder import AnyRun
 
 Piece = TypeVar("Piece")
@@ -70,7 +73,8 @@ class Boards:
         return replace(run, boards=boards, device_lost=run.device_lost or self.has_dead_device)
 
     def _why(self, name: str) -> str:
-        return str(self.losses.get(name, "")).partition(", which has no verdict")[0]
+        loss = self.losses.get(name, "")
+        return loss.finding if isinstance(loss, DeviceLostError) else str(loss)
 
 
 class Scheduler(Generic[Piece]):
@@ -80,11 +84,11 @@ class Scheduler(Generic[Piece]):
         self,
         boards: Boards,
         pieces: Iterator[Piece],
-        name: Callable[[Piece], str],
-        crash_of: Callable[[Piece, str], Result],
+        names: Callable[[Piece], Names],
+        expectations: Expectations,
     ) -> None:
-        """`condemn` gives the crash of a piece that has taken two boards down, from the reason."""
-        self._boards, self._fresh, self._name, self._crash_of = boards, pieces, name, crash_of
+        self._boards, self._fresh, self._names = boards, pieces, names
+        self._expectations = expectations
         self._waiting: dict[str | None, deque[Piece]] = defaultdict(deque)  # by who must not get it
         self._held: dict[str, tuple[str, Sequence[Result]]] = {}
         self._victims: dict[str, str] = {}
@@ -123,8 +127,7 @@ class Scheduler(Generic[Piece]):
                 else:
                     self._waiting[self._held[name][0]].append(piece)
             elif is_suspect and self._victims.setdefault(name, board) != board:
-                reason = f"it {DEADLY}, on {self._victims[name]} and then here"
-                final.append(replace(self._crash_of(piece, reason), board=board))
+                final.append(self._crash(piece, self._victims[name], board))
             else:
                 self._waiting[None].append(piece)
         for origin, queue in self._waiting.items():
@@ -132,9 +135,18 @@ class Scheduler(Generic[Piece]):
                 final += self._held.pop(self._name(queue.popleft()))[1]
         return final
 
+    def _name(self, piece: Piece) -> str:
+        return str(self._names(piece)["case"])
+
+    def _crash(self, piece: Piece, first: str, second: str) -> Result:
+        said = f"it took the whole board down, on {first} and then here"
+        ruling = unfinished(Outcome(Ending.CRASH, said, Reason.BOARD_DOWN))
+        return self._expectations.settle(Result(**self._names(piece), **vars(ruling), board=second))
+
 
 def _needs_second_opinion(result: Result) -> bool:
-    return result.unexpected and result.verdict in FAILURES and DEADLY not in result.diagnosis
+    is_failure = result.unexpected and result.verdict in FAILURES
+    return is_failure and result.reason is not Reason.BOARD_DOWN
 
 
 def _compared(first: Sequence[Result], second: Mapping[str, Result], board: str) -> list[Result]:

@@ -12,7 +12,8 @@ from pathlib import Path
 from npuvet.errors import DeviceLostError, NpuvetError
 from npuvet.judge.run import Group
 from npuvet.judge.verdict import Result, Verdict
-from npuvet.link.device import DEADLY, Connection, Device
+from npuvet.link.device import Connection, Device
+from npuvet.outcome import Reason
 from npuvet.reference.computing import computing
 from npuvet.runner import reproducer
 from npuvet.runner.config import RunConfig
@@ -40,7 +41,7 @@ def shrunk(
         for place, example in enumerate(examples[group.cases[0]] for group in groups)
         if example.verdict in (Verdict.FAIL, Verdict.CRASH)
         and example.board in boards
-        and DEADLY not in example.diagnosis
+        and example.reason is not Reason.BOARD_DOWN
     ]
     if out:
         for earlier in (out / _FOLDER).glob(f"*/{reproducer.MANIFEST}"):  # from before a resume

@@ -5,28 +5,35 @@ from __future__ import annotations
 import math
 import time
 from functools import cached_property, partial
-from typing import Any
+from typing import Protocol
 
-from npuvet.device.opencl.oclgrind import UNCHECKED
-from npuvet.device.opencl.plan import MISTAKE
 from npuvet.errors import SpecError
 from npuvet.formats.model import InexpressibleError, Model
 from npuvet.judge import compare
+from npuvet.judge.comparators import Bounded
 from npuvet.judge.diagnosis.evidence import Evidence
 from npuvet.judge.diagnosis.explain import gather
-from npuvet.judge.verdict import Mismatch, Result, Verdict
-from npuvet.link.device import Device, Outcome
+from npuvet.judge.ruling import decide
+from npuvet.judge.verdict import Mismatch, Names, Result, skipped
+from npuvet.link.device import Device
+from npuvet.outcome import Outcome, Reason
 from npuvet.precision import OutOfRangeError
-from npuvet.runner.config import RunConfig, judged
+from npuvet.runner.config import RunConfig
 from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.case import Case
 
 
-def result_for(case: Case, verdict: Verdict, diagnosis: str = "", **details: Any) -> Result:
-    dtype = case.recipe.dtype.value
-    return Result(
-        case=case.id, verdict=verdict, op=case.op, dtype=dtype, diagnosis=diagnosis, **details
-    )
+class Trial(Protocol):
+    """A case, or a real model or a part of one."""
+
+    name: str
+    outcome: Outcome  # of its last attempt
+
+    def attempt(self, device: Device) -> Result: ...
+
+
+def named(case: Case) -> Names:
+    return {"case": case.id, "op": case.op, "dtype": case.recipe.dtype.value}
 
 
 class CaseTrial:
@@ -52,39 +59,28 @@ class CaseTrial:
         try:
             model = self.model
         except InexpressibleError as error:
-            return result_for(self.case, Verdict.SKIP, str(error))
+            return skipped(named(self.case), Reason.NO_MODEL, str(error))
         runs = [list(map(model.from_graph, run)) for run in self.built.runs]
         each = sum(math.prod(x.shape) * x.dtype.numpy.itemsize for x in self.built.graph.outputs)
         device.submit(model.content, runs, output_bytes=each * len(runs))
-        expected = self.expected  # computed while the device works
+        comparator = Bounded(
+            expected=self.expected,  # computed while the device works
+            exact=self.built.exact,
+            tolerance=self._config.tolerance,
+            precision=self._config.arithmetic.precision,
+        )
         self.outcome = device.collect()
         self.outcome.runs = [list(map(model.to_graph, run)) for run in self.outcome.runs]
-        verdict, diagnosis, mismatch = judged(
-            self.outcome, expected, self.built.exact, self._config
-        )
-        self.mismatch = mismatch
-        if verdict is Verdict.PASS and compare.cannot_fail(expected):
-            verdict, diagnosis = Verdict.SKIP, "even a constant would pass it"
-        counters = self.outcome.counters if self._config.format == "opencl" else {}
-        if verdict is Verdict.PASS and counters.get("oclgrind") == 0:
-            reason = self.outcome.log.rpartition(UNCHECKED)[2].partition("\n")[0]
-            verdict, diagnosis = Verdict.SKIP, f"its values are right, but {UNCHECKED}{reason}"
-        return result_for(
-            self.case,
-            verdict,
-            diagnosis,
-            seconds=round(time.monotonic() - started, 4),
-            mismatch=mismatch,
-            log="" if verdict is Verdict.PASS else self.outcome.log,
-            counters={name: float(f"{value:.4g}") for name, value in counters.items()},
-        )
+        ruling = decide(self.outcome, comparator, no_fallback=True)
+        self.mismatch = ruling.mismatch
+        counters = {name: float(f"{value:.4g}") for name, value in self.outcome.counters.items()}
+        return ruling.result(self.outcome, started, **named(self.case), counters=counters)
 
     def require_sound_spec(self) -> None:
         """Raises SpecError if its last attempt showed a mistake in a spec or in its source."""
-        _, found, mistake = self.outcome.message.partition(MISTAKE)
-        if found and (spec := self._config.spec):
+        if self.outcome.reason is Reason.SPEC_MISTAKE and (spec := self._config.spec):
             said = "".join(f"\n  | {line}" for line in self.outcome.log.splitlines())
-            raise SpecError(f"{spec.path}: {mistake}.{said}")
+            raise SpecError(f"{spec.path}: {self.outcome.message}.{said}")
 
     def evidence(self) -> Evidence:
         """Of a last attempt that gave wrong values."""

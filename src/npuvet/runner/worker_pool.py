@@ -23,12 +23,12 @@ from typing import Any
 from npuvet.errors import DeviceLostError, NpuvetError
 from npuvet.judge.expectations import Expectations
 from npuvet.judge.run import Group
-from npuvet.judge.verdict import Result, Verdict
+from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection, Environment, LinkLostError
 from npuvet.runner import shrink_groups
 from npuvet.runner.config import RunConfig
 from npuvet.runner.scheduler import Boards, Loss, Scheduler
-from npuvet.runner.trial import result_for
+from npuvet.runner.trial import named
 from npuvet.suites.case import Case
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from npuvet.runner.worker import main; main()"
@@ -116,7 +116,7 @@ class WorkerPool:
         """The results as they come, in batches of those that are ready together."""
         started, scheduler = (
             time.monotonic(),
-            Scheduler(self.boards, cases, lambda x: x.id, self._crash_of),
+            Scheduler(self.boards, cases, named, self._expectations),
         )
         for worker in self._workers * _AHEAD:
             worker.feed(scheduler, 0)
@@ -191,9 +191,6 @@ class WorkerPool:
             self._workers.remove(worker)
             self._stopped.append(worker)
             worker.stop(at_once=True)
-
-    def _crash_of(self, case: Case, reason: str) -> Result:
-        return self._expectations.settle(result_for(case, Verdict.CRASH, reason))
 
 
 def _spawn(connection: Connection) -> _Worker:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import asdict, fields
 from typing import Any, TypeVar
 
@@ -11,10 +12,17 @@ from npuvet.judge.latency import Latency
 from npuvet.judge.load import Bench, Soak, Track
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import Result
+from npuvet.outcome import Reason
 
 Value = TypeVar("Value")
 
 _NOT_FINITE = ("nan", "inf", "-inf")
+# Results were first stored with no reason. These are the words of those on which code branches.
+_WORDED = (
+    ("^it is in the skips, as ", Reason.LISTED),
+    ("^a regression", Reason.REGRESSION),
+    ("(?m)^it took the whole board down", Reason.BOARD_DOWN),
+)
 _SUMMARY = ("seconds", "stopped", "device_lost", "cut_off", "stale_baseline", "rounding", "paths")
 
 
@@ -44,7 +52,13 @@ def read_result(record: object) -> Result:
         record = record | {key: record.get(key, "") for key in ("op", "dtype")}
         if isinstance(found := record.get("mismatch"), dict):
             record["mismatch"] = {k: float(v) if v in _NOT_FINITE else v for k, v in found.items()}
+        if record.get("reason") not in tuple(Reason):  # an older release's, or a later one's
+            record["reason"] = _reason_in(str(record.get("diagnosis")))
     return read_as(Result, record)
+
+
+def _reason_in(diagnosis: str) -> Reason | None:
+    return next((each for words, each in _WORDED if re.search(words, diagnosis)), None)
 
 
 def read_as(kind: type[Value], record: object) -> Value:

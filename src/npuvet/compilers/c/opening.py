@@ -19,8 +19,9 @@ from npuvet.errors import NpuvetError
 from npuvet.formats.c import tvm_stm32
 from npuvet.formats.c.network import CNetwork, Description, Footprint
 from npuvet.formats.network import MalformedError, Ports
-from npuvet.link.device import Connection, Device, Ending, Outcome
+from npuvet.link.device import Connection, Device
 from npuvet.link.execution import execute
+from npuvet.outcome import Ending, Outcome
 from npuvet.tensor import Array
 
 _ROOMY_STACK = 6 * machines.MIB

@@ -19,7 +19,6 @@ from . import driver
 from .launch import Launch
 from .plan import Plan
 
-UNCHECKED = "Oclgrind did not check it: "
 """Opens the line of the log that says why."""
 
 _SECONDS = 30

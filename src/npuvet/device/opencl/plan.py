@@ -11,9 +11,6 @@ import numpy as np
 
 from .. import wire
 
-MISTAKE = "the spec cannot be run: "
-"""Opens the message of an error that is a spec's or its source's, whatever the device."""
-
 TYPES = {
     "char": "int8",
     "uchar": "uint8",

@@ -7,11 +7,11 @@ import multiprocessing
 import os
 from typing import Any, Iterator, Sequence
 
-from ..target import Cause, Session, Target, UnavailableError
+from ..target import Cause, Session, SpecMistakeError, Target, UnavailableError
 from . import driver
 from .launch import Launch
-from .oclgrind import UNCHECKED, Oclgrind
-from .plan import MISTAKE, MistakeError, Plan
+from .oclgrind import Oclgrind
+from .plan import MistakeError, Plan
 
 _OCLGRIND_WORK = 1 << 18  # which takes it a few seconds
 
@@ -86,7 +86,7 @@ class _Session(Launch):
             else:
                 trouble = self._oclgrind.check(self._plan, inputs)
             if trouble:
-                print(f"{UNCHECKED}{trouble}")
+                self.unchecked = f"Oclgrind did not check it: {trouble}"
             self._counters["oclgrind"] = float(not trouble)
         with _blaming(self._plan):
             return super().run(inputs)
@@ -98,7 +98,7 @@ def _blaming(plan: Plan) -> Iterator[None]:
     try:
         yield
     except MistakeError as error:
-        raise MistakeError(f"{MISTAKE * bool(plan.spec)}{error}") from None
+        raise SpecMistakeError(error) if plan.spec else error from None
 
 
 def _probe(cl: Any) -> None:

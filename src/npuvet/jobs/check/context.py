@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from npuvet.formats.network import Edge, Form
 from npuvet.formats.steps import Part, Plan, Step
 from npuvet.jobs.check.whole_trial import WholeTrial
+from npuvet.judge.comparators import Pooled
 from npuvet.judge.verdict import FAILURES, Result
 from npuvet.reference.reference_pass import ReferencePass, Sample
 from npuvet.runner.rig import Rig
@@ -25,7 +26,7 @@ class Finding:
 
     step: Step
     part: Part
-    trial: WholeTrial
+    trial: WholeTrial[Pooled]
     result: Result
 
 
@@ -69,7 +70,7 @@ def _is_gross(result: Result) -> bool:
 
 def _cuts(
     plan: Plan, samples: Sequence[Sample], rig: Rig, lengths: range
-) -> Iterator[tuple[int, Part, WholeTrial]]:
+) -> Iterator[tuple[int, Part, WholeTrial[Pooled]]]:
     """The first so many steps as a model. Its outputs are the model's own and the loose ends.
 
     No tensor becomes an output while an op still reads it, which could itself cause a fault.
@@ -103,7 +104,8 @@ def _cuts(
                 content=part.content,
                 samples=[[sample[place] for place in places] for sample in samples],
                 stateful=network.is_stateful,
-                spreads=list(map(reference_pass.spread, outputs)),
+                outputs=outputs,
+                comparator=Pooled(spreads=list(map(reference_pass.spread, outputs))),
             )
             yield length, part, trial
         if length == lengths[0]:

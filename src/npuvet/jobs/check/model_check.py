@@ -10,14 +10,16 @@ import numpy as np
 
 from npuvet.files import StrPath
 from npuvet.jobs.check import context
-from npuvet.jobs.check.op_trial import OpTrial, op_result
+from npuvet.jobs.check.op_trial import OpTrial
 from npuvet.jobs.check.whole_trial import WholeTrial
 from npuvet.judge.check import EXPECT, NO_REFERENCE, ONE_INPUT, WHOLE, is_failure
-from npuvet.judge.ids import op_id
+from npuvet.judge.comparators import Pooled
+from npuvet.judge.ids import op_id, op_names, whole_names
 from npuvet.judge.spread import Spread, is_in_doubt
-from npuvet.judge.verdict import Result, Verdict
+from npuvet.judge.verdict import Result, Verdict, skipped
 from npuvet.link.execution import execute
 from npuvet.ops import noise
+from npuvet.outcome import Reason
 from npuvet.reference.answer import MORE_NOISY_RUNS, NOISY_RUNS, Answer
 from npuvet.reference.inputs import loading
 from npuvet.reference.preparation import PreparedModel
@@ -63,19 +65,22 @@ class ModelCheck:
     def _has_culprit(self) -> bool:
         return any(map(is_failure, self._final.values()))
 
-    def _whole_trial(self) -> WholeTrial:
+    def _whole_trial(self) -> WholeTrial[Pooled]:
         prepared, network = self._prepared, self._prepared.network
+        spreads = [Spread(edge, prepared.plan.step_size(edge)) for edge in network.outputs]
         return WholeTrial(
             name=f"{prepared.name}/{WHOLE}",
             content=network.content,
             samples=prepared.samples,
             stateful=network.is_stateful,
-            spreads=[Spread(edge, prepared.plan.step_size(edge)) for edge in network.outputs],
-            tolerance=self._rig.config.tolerance,
+            outputs=network.outputs,
+            comparator=Pooled(spreads=spreads, tolerance=self._rig.config.tolerance),
             no_fallback=self._rig.expectations.no_fallback,
         )
 
-    def _answers(self, trial: WholeTrial, noisy_runs: int) -> Iterator[tuple[Answer, int, bool]]:
+    def _answers(
+        self, trial: WholeTrial[Pooled], noisy_runs: int
+    ) -> Iterator[tuple[Answer, int, bool]]:
         """Each step's answer on each batch, with the batch's start and whether it is the last.
 
         The outputs go into the trial's spreads.
@@ -91,8 +96,8 @@ class ModelCheck:
             )
             for answer in reference_pass:
                 yield answer, first, first + len(batch) == len(trial.samples)
-            doubt = reference_pass.gather(trial.spreads)
-            trial.doubt = trial.doubt or doubt
+            doubt = reference_pass.gather(trial.comparator.spreads)
+            trial.comparator.doubt = trial.comparator.doubt or doubt
             first += len(batch)
 
     def _on_the_device(self, content: bytes, runs: Sequence[Sample]) -> Sequence[Sequence[Array]]:
@@ -101,11 +106,12 @@ class ModelCheck:
 
     def _op(self, answer: Answer, first: int) -> tuple[Result, OpTrial | None]:
         prepared, step = self._prepared, answer.step
-        if reason := self._rig.expectations.skip_reason(op_id(prepared.name, step)):
-            return op_result(prepared, step, Verdict.SKIP, reason), None
+        names = op_names(prepared.name, step)
+        if listed := self._rig.expectations.skipped(names):
+            return listed, None
         if len(answer.operands) < len(step.inputs) or not step.outputs:
-            reason = f"it cannot be run alone, since {answer.unjudged or 'it has no output'}"
-            result = op_result(prepared, step, Verdict.SKIP, reason)
+            said = f"it cannot be run alone, since {answer.unjudged or 'it has no output'}"
+            result = skipped(names, Reason.NO_REFERENCE, said)
             return replace(result, reference=NO_REFERENCE if step.outputs else ""), None
         trial = OpTrial(prepared, answer, self._rig, first)
         result = self._rig.settled(trial)
@@ -126,9 +132,8 @@ class ModelCheck:
 
     def _whole(self) -> Result:
         rig, trial = self._rig, self.whole
-        if reason := rig.expectations.skip_reason(trial.name):
-            skipped = Result(case=trial.name, verdict=Verdict.SKIP, op=WHOLE, dtype="unknown")
-            return replace(skipped, diagnosis=reason)
+        if listed := rig.expectations.skipped(whole_names(trial.name)):
+            return listed
         result = rig.settled(trial)
         if self._has_culprit:
             return result
@@ -141,12 +146,12 @@ class ModelCheck:
             return self._in_context(result, trial)
         plan, few = self._prepared.plan, trial.samples[: 1 if len(trial.samples) < 8 else 2]
         if result.agreements and (hidden := context.grossly_wrong(plan, few, rig)):
-            trial = replace(trial, is_wrong_inside=True)
+            trial = replace(trial, comparator=replace(trial.comparator, is_wrong_inside=True))
             return self._in_context(rig.settled(trial), trial, hidden)
         return result
 
     def _in_context(
-        self, result: Result, whole: WholeTrial, known: context.Finding | None = None
+        self, result: Result, whole: WholeTrial[Pooled], known: context.Finding | None = None
     ) -> Result:
         plan = self._prepared.plan
         finding = context.first_wrong(plan, self._worst_batch(whole), self._rig) or known
@@ -160,34 +165,38 @@ class ModelCheck:
         )
         result = replace(result, op_index=operation.index, diagnosis=f"{result.diagnosis}\n{note}")
         if self._folder:
-            expected = list(zip(*(each.plain for each in trial.spreads), strict=True))
+            expected = list(zip(*(each.plain for each in trial.comparator.spreads), strict=True))
             runs = {"inputs": trial.samples, "expected": expected, "actual": trial.outcome.runs}
-            outputs = [each.edge for each in trial.spreads]
+            outputs = [each.edge for each in trial.comparator.spreads]
             model = finding.part, plan.network.format
             result = culprit.save(self._folder, result, model, outputs, runs)
         return result
 
-    def _worst_batch(self, whole: WholeTrial) -> Sequence[Sample]:
+    def _worst_batch(self, whole: WholeTrial[Pooled]) -> Sequence[Sample]:
         errors = np.zeros(len(whole.samples))
         for number, outputs in enumerate(whole.outcome.runs):
-            pairs = zip(whole.spreads, outputs, strict=False)
+            pairs = zip(whole.comparator.spreads, outputs, strict=False)
             errors[number] = sum(each.share(number, output) for each, output in pairs)
         worst = whole.samples[int(errors.argmax())]
         every = batches(self._prepared.plan, whole.samples, NOISY_RUNS, most=32)
         return next(batch for batch in every if any(sample is worst for sample in batch))
 
-    def _against_saved(self, whole: WholeTrial) -> Result:
-        trial = replace(whole, name=f"{self._prepared.name}/{EXPECT}")
-        like = [each.plain for each in trial.spreads]
-        if trial.doubt:
+    def _against_saved(self, whole: WholeTrial[Pooled]) -> Result:
+        trial = replace(
+            whole, name=f"{self._prepared.name}/{EXPECT}", comparator=replace(whole.comparator)
+        )
+        like = [each.plain for each in trial.comparator.spreads]
+        if trial.comparator.doubt:
             like = list(
                 map(list, zip(*self._on_the_device(trial.content, trial.samples), strict=True))
             )
         if like:
-            trial.saved = loading.saved_outputs(self._expect, self._prepared.network.outputs, like)
+            trial.comparator.saved = loading.saved_outputs(
+                self._expect, self._prepared.network.outputs, like
+            )
         return self._rig.settled(trial)
 
-    def _warnings(self, trial: WholeTrial, result: Result) -> tuple[str, ...]:
+    def _warnings(self, trial: WholeTrial[Pooled], result: Result) -> tuple[str, ...]:
         warnings = [
             f"Rounding alone could turn {each.output} to zeros, so its agreement says nothing."
             for each in result.agreements
@@ -196,9 +205,11 @@ class ModelCheck:
         count = len(trial.samples)
         if count == 1:
             warnings.append(ONE_INPUT)
-        if trial.doubt:
+        if trial.comparator.doubt:
             return tuple(warnings)
-        answers = [[x.edge.real(x.plain[n]) for x in trial.spreads] for n in range(count)]
+        answers = [
+            [x.edge.real(x.plain[n]) for x in trial.comparator.spreads] for n in range(count)
+        ]
         if not all(np.isfinite(output).all() for outputs in answers for output in outputs):
             warnings.append("The reference's outputs hold NaN or infinity, which are not judged.")
         elif count > 1 and len(stimuli.unlike(answers, enough=2)) < 2:

@@ -6,30 +6,20 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from npuvet.formats.steps import Step
 from npuvet.jobs.check.explaining import explanation
 from npuvet.judge import compare
 from npuvet.judge.check import NO_REFERENCE
-from npuvet.judge.ids import op_id
+from npuvet.judge.comparators import Absent, Bounded
+from npuvet.judge.ids import op_id, op_names
+from npuvet.judge.ruling import Comparator, decide
 from npuvet.judge.verdict import Mismatch, Result, Verdict
-from npuvet.link.device import Device, Ending, Outcome
+from npuvet.link.device import Device
 from npuvet.link.execution import execute
+from npuvet.outcome import Outcome, Reason
 from npuvet.reference.answer import Answer, alone, defined
 from npuvet.reference.preparation import PreparedModel
-from npuvet.runner.config import broken, judged
 from npuvet.runner.diagnoser import explained
 from npuvet.runner.rig import Rig
-
-
-def op_result(prepared: PreparedModel, step: Step, verdict: Verdict, diagnosis: str = "") -> Result:
-    return Result(
-        case=op_id(prepared.name, step),
-        verdict=verdict,
-        op=step.operation.kind,
-        dtype=next((edge.type for edge in (*step.inputs, *step.outputs) if edge.type), "unknown"),
-        op_index=step.operation.index,
-        diagnosis=diagnosis,
-    )
 
 
 class OpTrial:
@@ -59,36 +49,33 @@ class OpTrial:
         started, answer = time.monotonic(), self.answer
         stateful = self._prepared.network.is_stateful and bool(answer.reference)
         self.outcome = outcome = execute(device, self.part.content, self.inputs, stateful=stateful)
-        reference, mismatch, strain = answer.reference, None, None
-        if not answer.unjudged:
-            runs = defined(outcome.runs, answer)
-            verdict, diagnosis, mismatch = judged(
-                replace(outcome, runs=runs),
-                answer.expected,
-                answer.exact.__getitem__,
-                self._config,
-                self._first,
-            )
-            if mismatch or verdict is Verdict.PASS:
-                strain = compare.strain(runs, answer.expected, answer.exact)
-        else:
-            verdict, diagnosis = unjudged(outcome, answer.unjudged)
-            reference = reference or NO_REFERENCE
+        runs = outcome.runs if answer.unjudged else defined(outcome.runs, answer)
+        ruling = decide(replace(outcome, runs=runs), self._comparator(), no_fallback=True)
+        self._mismatch, reference, strain, notes = ruling.mismatch, answer.reference, None, []
+        if ruling.mismatch or ruling.verdict is Verdict.PASS or ruling.reason is Reason.DISPUTED:
+            strain = compare.strain(runs, answer.expected, answer.exact)
         if answer.disputed_by:
-            dispute = f"{answer.disputed_by} and {reference} disagree on it"
-            if verdict is Verdict.PASS and self._is_its_own_reference:
-                verdict, reference = Verdict.SKIP, NO_REFERENCE  # it cannot vouch for itself
-            diagnosis = f"{diagnosis}\n{dispute}".strip()
-        if mismatch and reference:
-            diagnosis += f"\nnpuvet has no exact reference for it: the values are {reference}'s"
-        self._mismatch = mismatch
-        return replace(
-            op_result(self._prepared, answer.step, verdict, diagnosis),
-            seconds=round(time.monotonic() - started, 4),
-            mismatch=mismatch,
-            strain=strain,
-            reference=reference,
-            log="" if verdict is Verdict.PASS else outcome.log,
+            notes.append(f"{answer.disputed_by} and {reference} disagree on it")
+        if ruling.mismatch and reference:
+            notes.append(f"npuvet has no exact reference for it: the values are {reference}'s")
+        if ruling.reason is Reason.DISPUTED or (answer.unjudged and not reference):
+            reference = NO_REFERENCE
+        ruling = replace(ruling, diagnosis="\n".join([ruling.diagnosis, *notes]).strip())
+        names = op_names(self._prepared.name, answer.step)
+        return ruling.result(outcome, started, **names, strain=strain, reference=reference)
+
+    def _comparator(self) -> Comparator:
+        answer = self.answer
+        if answer.unjudged:
+            return Absent(why=answer.unjudged, has_tried=True)
+        return Bounded(
+            expected=answer.expected,
+            exact=answer.exact.__getitem__,
+            tolerance=self._config.tolerance,
+            precision=self._config.arithmetic.precision,
+            earlier_runs=self._first,
+            may_be_constant=True,
+            is_own_reference=bool(answer.disputed_by) and self._is_its_own_reference,
         )
 
     def explained(self, result: Result, suspects: Sequence[str] | None) -> Result:
@@ -101,12 +88,3 @@ class OpTrial:
             self._prepared.plan, answer, self._operands, runs, mismatch, self._config, suspects
         )
         return explained(result, found)
-
-
-def unjudged(outcome: Outcome, reason: str) -> tuple[Verdict, str]:
-    """With no reference, an error may be the input's fault. A crash or a hang is the device's."""
-    if outcome.ending is not Ending.ERROR and (ending := broken(outcome)):
-        return ending
-    if outcome.ending is Ending.DONE and not outcome.on_device:
-        return Verdict.UNSUPPORTED, "it fell back to the CPU"
-    return Verdict.SKIP, reason

@@ -11,8 +11,9 @@ import numpy as np
 from npuvet.errors import DeviceError, NpuvetError
 from npuvet.formats.c.network import CNetwork
 from npuvet.formats.network import Edge
-from npuvet.link.device import Connection, Device, Ending
+from npuvet.link.device import Connection, Device
 from npuvet.link.execution import execute
+from npuvet.outcome import Ending
 from npuvet.tensor import Array
 
 IMAGES = 10

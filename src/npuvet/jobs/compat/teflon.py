@@ -19,10 +19,11 @@ from npuvet.jobs.check.model_check import ModelCheck
 from npuvet.judge.check import ModelResult
 from npuvet.judge.criteria import Criteria
 from npuvet.judge.expectations import Expectations
-from npuvet.judge.verdict import Result, Verdict
+from npuvet.judge.verdict import Result, Verdict, skipped
 from npuvet.link.device import Connection
 from npuvet.link.site import Site
 from npuvet.link.spec import TargetSpec
+from npuvet.outcome import Reason
 from npuvet.precision import Arithmetic
 from npuvet.reference import preparation
 from npuvet.reference.computing import computing
@@ -31,7 +32,7 @@ from npuvet.reports.check import model_lines
 from npuvet.runner.cache import Cache
 from npuvet.runner.config import RunConfig
 from npuvet.runner.rig import Rig
-from npuvet.runner.trial import CaseTrial, result_for
+from npuvet.runner.trial import CaseTrial, named
 from npuvet.suites import teflon
 from npuvet.suites.catalog import find_case
 from npuvet.tensor import Array
@@ -90,7 +91,7 @@ class Tester:
     def test(self, name: str) -> Result:
         case = teflon.find(name)
         if case.impossible:
-            return result_for(case, Verdict.SKIP, case.impossible)
+            return skipped(named(case), Reason.NO_MODEL, case.impossible)
         trial = CaseTrial(case, self._config)
         result = self._rig.health.attempt(trial)
         if self._dump and trial.outcome.runs:
@@ -110,8 +111,11 @@ class Tester:
         )
         check = ModelCheck(model, self._rig, {}, (), None)
         found = ModelResult(path=str(path), results=list(check.results()))
-        if self._dump and check.whole.outcome.runs and not check.whole.doubt:
-            _dump(check.whole.outcome.runs[0], [each.plain[0] for each in check.whole.spreads])
+        if self._dump and check.whole.outcome.runs and not check.whole.comparator.doubt:
+            _dump(
+                check.whole.outcome.runs[0],
+                [each.plain[0] for each in check.whole.comparator.spreads],
+            )
         return replace(
             found.wholes[0],
             verdict=Verdict.FAIL if found.verdict is Verdict.FLAKE else found.verdict,

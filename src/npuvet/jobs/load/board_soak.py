@@ -13,9 +13,9 @@ from npuvet.jobs.load.tracks import failed, track_of
 from npuvet.jobs.load.worker_group import WorkerGroup
 from npuvet.judge.load import Kind, Soak, Track
 from npuvet.judge.timeline import trends
-from npuvet.judge.verdict import Verdict
 from npuvet.link.device import LinkLostError
 from npuvet.link.load_client import LoadClient, Poll, WorkersLostError
+from npuvet.outcome import Ending, Outcome, Reason
 
 _POLLS = 24  # in a short run: three for each of the parts in which trends are sought
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.002, 0.25
@@ -63,7 +63,7 @@ class BoardSoak:
     def _is_broken(self) -> bool:
         return any(
             group.is_wrong_from_the_start
-            or (group.ending and group.ending[0] is not Verdict.UNSUPPORTED)
+            or (group.ending and group.ending.ending is not Ending.REFUSED)
             for group in self.groups
         )
 
@@ -81,10 +81,11 @@ class BoardSoak:
                 raise LinkLostError(f"the link dropped {drops} times with no run in between.")
             had_gone_down, incident = self._client.reconnect()
             if had_gone_down:
-                ending = Verdict.CRASH, f"under load, {incident}"
+                ending = Outcome(Ending.CRASH, f"under load, {incident}", Reason.BOARD_DOWN)
         except NpuvetError as error:
             self.losses = {self.groups[0].board: str(error)}
-            ending = Verdict.SKIP, "the board was lost under load: it, or the link, may have failed"
+            said = "the board was lost under load: it, or the link, may have failed"
+            ending = Outcome(Ending.CUT_OFF, said)
         for group in self.groups:
             group.stats.retire()
             group.ending = group.ending or ending
@@ -103,7 +104,11 @@ class BoardSoak:
             group.start(self._stress.cycles(count), alone=True)
             if self._is_broken:
                 return []
-        return [group for group in self.groups if not group.ending and not group.is_fallback]
+        return [
+            group
+            for group in self.groups
+            if not group.ending and not group.first.falls_short(group.rules.criteria.no_fallback)
+        ]
 
     def _soak(self, groups: Sequence[WorkerGroup]) -> Iterator[None]:
         quotas = {worker: runs for group in groups for worker, runs in self._quotas(group)}
@@ -149,7 +154,7 @@ class BoardSoak:
         warnings = (*track.result.warnings, *self._doubts(group, track))
         track = replace(track, trends=found, result=replace(track.result, warnings=warnings))
         leaks = [trend.message for trend in found if trend.is_leak and self._stress.fail_on_leak]
-        return failed(track, "\n".join(leaks)) if leaks else track
+        return failed(track, Reason.LEAK, "\n".join(leaks)) if leaks else track
 
     def _doubts(self, group: WorkerGroup, track: Track) -> Iterator[str]:
         longest = track.latency.max_ms / 1000 if track.latency else 0

@@ -36,7 +36,7 @@ class FirstRunCheck:
         self._each = batches.parted(answers, workload.batch)[: len(samples)]
         self.ruling = comparator.rule(self._each)
         if self.ruling.verdict is Verdict.SKIP:
-            comparator = Absent(reason=self.ruling.diagnosis, tolerance=tolerance)
+            comparator = Absent(why=self.ruling.diagnosis, tolerance=tolerance)
         self._comparator = comparator
         self.reference = comparator.name
         self._distinct = len({b"".join(map(np.ndarray.tobytes, x)) for x in self._each})

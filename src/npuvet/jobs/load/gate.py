@@ -12,6 +12,7 @@ from npuvet.jobs.load.tracks import failed
 from npuvet.jobs.load.workload import Workload
 from npuvet.judge.load import Bench, Timing, Track
 from npuvet.judge.verdict import Verdict
+from npuvet.outcome import Reason
 from npuvet.store.reading import read_run
 
 MAX_SLOWDOWN = 10.0  # percent
@@ -67,7 +68,9 @@ class Gate:
         old, timing, latency = self._matched[place], track.timing or Timing(), track.latency
         track = replace(track, timing=replace(timing, baseline_p50_ms=old.p50_ms))
         if len(track.fallen_back) > old.fallen_back or track.result.verdict is Verdict.UNSUPPORTED:
-            return failed(track, "a regression: in the baseline the device ran more of it")
+            return failed(
+                track, Reason.REGRESSION, "a regression: in the baseline the device ran more of it"
+            )
         if not latency or not timing.interval_ms:
             return track
         percent = 100 * (latency.p50_ms / old.p50_ms - 1)
@@ -78,7 +81,7 @@ class Gate:
             f"{self._most:g}% is allowed"
         )
         if timing.interval_ms[0] > old.high_ms:
-            return failed(track, said)
+            return failed(track, Reason.SLOWER, said)
         doubt = f"{said}, but the times vary too much to tell. Use a longer --duration."
         return replace(
             track, result=replace(track.result, warnings=(*track.result.warnings, doubt))

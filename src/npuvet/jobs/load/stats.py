@@ -18,7 +18,7 @@ from npuvet.tensor import Array
 # Saves a mismatch with what the run gave and should have given, and tells the file's name.
 Saver = Callable[[BadRun, Sequence[Array], Sequence[Array]], str | None]
 
-_MOST_SLIPS = 1000
+_MOST_BAD_RUNS = 1000
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class LoadStats:
                 replace(bad_run, saved=self._saver(bad_run, actual, expected)),
                 self._kept - 1,
             )
-        if len(self.slips) < _MOST_SLIPS:
+        if len(self.slips) < _MOST_BAD_RUNS:
             self.slips.append(bad_run)
 
     def absorb(

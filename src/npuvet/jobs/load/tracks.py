@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from npuvet.jobs.load.worker_group import WorkerGroup
+from npuvet.judge.compare import Outputs
 from npuvet.judge.load import Track
+from npuvet.judge.ruling import Comparator, Ruling, decide
 from npuvet.judge.verdict import FAILURES, Result, Verdict
-from npuvet.runner.config import left_to_the_cpu
+from npuvet.outcome import Ending, Outcome, Reason
 
-_SLIPS_SHOWN = 3
+_BAD_RUNS_SHOWN = 3
+_NOT_RUN = "it did not get as far as running under load"
 
 
 def track_of(group: WorkerGroup, command: str) -> Track:
@@ -47,46 +51,59 @@ def track_of(group: WorkerGroup, command: str) -> Track:
         seconds=seconds,
         runs_per_second=sum(point.runs for point in points) / (seconds or 1),
         kinds=dict(stats.kinds().most_common()),
-        slips=sorted(
-            stats.slips, key=lambda bad_run: (bad_run.seconds, bad_run.worker, bad_run.run)
-        ),
+        slips=sorted(stats.slips, key=lambda each: (each.seconds, each.worker, each.run)),
         latency=stats.histogram.latency(),
         timeline=list(points),
     )
-    verdict, diagnosis = _verdict(group, track)
-    is_news = verdict is Verdict.UNSUPPORTED and group.rules.criteria.no_fallback
-    unexpected = verdict in FAILURES or is_news
-    return replace(
-        track, result=replace(result, verdict=verdict, diagnosis=diagnosis, unexpected=unexpected)
+    no_fallback, comparator = group.rules.criteria.no_fallback, _UnderLoad(group, track)
+    outcome = group.first if first_run else Outcome(Ending.CUT_OFF, _NOT_RUN)
+    # Wrong outputs stand even if the board was then lost.
+    if group.ending and not (group.ending.ending is Ending.CUT_OFF and track.mismatches):
+        outcome = group.ending
+    ruling = decide(outcome, comparator, no_fallback=no_fallback)
+    diagnosis = ruling.diagnosis
+    if outcome is group.ending:
+        who = "" if group.blamed is None else f"worker {group.blamed}: "
+        diagnosis = "\n".join([who + diagnosis, *comparator.mismatches()])
+    verdict = ruling.verdict
+    unexpected = verdict in FAILURES or (verdict is Verdict.UNSUPPORTED and no_fallback)
+    result = replace(
+        result, verdict=verdict, reason=ruling.reason, diagnosis=diagnosis, unexpected=unexpected
     )
+    return replace(track, result=result)
 
 
-def failed(track: Track, reason: str) -> Track:
+def failed(track: Track, reason: Reason, said: str) -> Track:
     """For more than wrong outputs: for a leak, or for being slow."""
     result = track.result
-    verdict = result.verdict if result.verdict in FAILURES else Verdict.FAIL
-    diagnosis = f"{reason}\n{result.diagnosis}".strip()
-    return replace(
-        track, result=replace(result, verdict=verdict, unexpected=True, diagnosis=diagnosis)
-    )
+    if result.verdict not in FAILURES:
+        result = replace(result, verdict=Verdict.FAIL, reason=reason)
+    diagnosis = f"{said}\n{result.diagnosis}".strip()
+    return replace(track, result=replace(result, unexpected=True, diagnosis=diagnosis))
 
 
-def _verdict(group: WorkerGroup, track: Track) -> tuple[Verdict, str]:
-    first_run, said, left = group.first_run, [], left_to_the_cpu(group.first)
-    if first_run and group.is_wrong_from_the_start:
-        said.append(f"its first outputs are wrong: {first_run.ruling.diagnosis}")
-    if track.slips:
-        kinds = ", ".join(f"{kind.words} ({count:,})" for kind, count in track.kinds.items())
-        said.append(f"{track.mismatches:,} of {track.runs:,} runs mismatch: {kinds}")
-        said += [bad_run.describe(track.slots) for bad_run in track.slips[:_SLIPS_SHOWN]]
-    if group.ending and not (group.ending[0] is Verdict.SKIP and track.mismatches):
-        return group.ending[0], "\n".join([group.ending[1], *said])
-    if track.mismatches:
-        return Verdict.FAIL, "\n".join([*said, left]).strip()
-    if first_run and group.is_fallback:
-        return Verdict.UNSUPPORTED, left
-    if not first_run or not group.stats.later_runs:
-        return Verdict.SKIP, "it did not get as far as running under load"
-    if first_run.cannot_fail:
-        return Verdict.SKIP, "every input gives the same outputs, as a dead device would"
-    return Verdict.PASS, left
+@dataclass
+class _UnderLoad(Comparator):
+    """The first outputs have been held to the reference, and the agent holds all others to them."""
+
+    group: WorkerGroup
+    track: Track
+
+    def rule(self, runs: Outputs) -> Ruling:
+        if self.track.mismatches:
+            return Ruling(Verdict.FAIL, Reason.WRONG_VALUES, "\n".join(self.mismatches()))
+        if not self.group.first_run or not self.group.stats.later_runs:
+            return Ruling(Verdict.SKIP, Reason.CUT_OFF, _NOT_RUN)
+        if self.group.first_run.cannot_fail:
+            said = "every input gives the same outputs, as a dead device would"
+            return Ruling(Verdict.SKIP, Reason.CANNOT_FAIL, said)
+        return Ruling(Verdict.PASS)
+
+    def mismatches(self) -> Iterator[str]:
+        first_run, track = self.group.first_run, self.track
+        if first_run and self.group.is_wrong_from_the_start:
+            yield f"its first outputs are wrong: {first_run.ruling.diagnosis}"
+        if track.slips:
+            kinds = ", ".join(f"{kind.words} ({count:,})" for kind, count in track.kinds.items())
+            yield f"{track.mismatches:,} of {track.runs:,} runs mismatch: {kinds}"
+            yield from (each.describe(track.slots) for each in track.slips[:_BAD_RUNS_SHOWN])

@@ -15,9 +15,9 @@ from npuvet.jobs.load.workload import Workload
 from npuvet.judge.criteria import Criteria
 from npuvet.judge.load import BadRun, Kind
 from npuvet.judge.verdict import Verdict
-from npuvet.link.device import Ending, Environment, Outcome
+from npuvet.link.device import Environment
 from npuvet.link.load_client import LoadClient, Poll, WorkersLostError
-from npuvet.runner.config import broken, left_to_the_cpu
+from npuvet.outcome import Ending, Outcome, Reason
 from npuvet.tensor import Array
 
 
@@ -42,8 +42,10 @@ class WorkerGroup:
         self.first = Outcome()
         """Of its first worker."""
         self.first_run: FirstRunCheck | None = None
-        self.ending: tuple[Verdict, str] | None = None
-        """What has stopped it, and the reason."""
+        self.ending: Outcome | None = None
+        """What has stopped it."""
+        self.blamed: int | None = None
+        """The worker that this befell, if that is worth telling."""
         self.warnings: list[str] = []
         self.log = ""
         self.board = workload.connection.site.board
@@ -53,12 +55,6 @@ class WorkerGroup:
     @property
     def is_wrong_from_the_start(self) -> bool:
         return self.first_run is not None and self.first_run.ruling.verdict is Verdict.FAIL
-
-    @property
-    def is_fallback(self) -> bool:
-        """Whether the device runs too little of it for a pass."""
-        first = self.first
-        return not first.on_device or bool(first.fallen_back and self.rules.criteria.no_fallback)
 
     def start(self, cycles: Sequence[Sequence[int]], *, alone: bool = False) -> None:
         """A worker for each cycle of inputs, which the first cycles must cover between them.
@@ -89,30 +85,30 @@ class WorkerGroup:
         for state in self.stats.states.values():
             if state.error:
                 said = " ".join(state.error.split())
-                reason = f"the device reported an error {state.stage}: {said}"
-                self._stop(Verdict.FAIL, reason, [state.number])
+                self._stop(Outcome(Ending.ERROR, f"{state.stage}: {said}"), [state.number])
         if self.stats.slips and not self.log:
             self.log = self.client.take_log(self.stats.workers[self.stats.slips[0].worker])
         return interval
 
     def lose(self, lost: WorkersLostError) -> None:
         if workers := [worker for worker in lost.workers if worker in self.stats.workers]:
-            ending = broken(Outcome(lost.ending, str(lost)))
-            assert ending is not None
-            verdict, reason = ending
+            outcome = Outcome(lost.ending, str(lost))
+            if lost.ending is Ending.REFUSED:  # it has run the model, so this is no mere refusal
+                outcome.ending, outcome.reason = Ending.CRASH, Reason.REFUSED
             if lost.ending is not Ending.TIMEOUT or len(workers) > 1:  # since the last poll
-                reason += f", after at least {sum(x.runs for x in self.stats.tallies()):,} runs"
+                runs = sum(x.runs for x in self.stats.tallies())
+                outcome.message += f", after at least {runs:,} runs"
             if len(lost.workers) > len(workers):
-                reason += ". Other models ran in the same process: --processes tells them apart"
+                outcome.message += (
+                    ". Other models ran in the same process: --processes tells them apart"
+                )
             self.log = lost.log or self.log
-            # It has run the model, so an abort is no mere refusal.
-            self._stop(
-                Verdict.CRASH if verdict is Verdict.UNSUPPORTED else verdict, reason, workers
-            )
+            self._stop(outcome, workers)
 
-    def _stop(self, verdict: Verdict, reason: str, workers: Sequence[int]) -> None:
-        who = f"worker {self.stats.workers.index(workers[0])}: " * (len(workers) == 1)
-        self.ending = self.ending or (verdict, who + reason)
+    def _stop(self, outcome: Outcome, workers: Sequence[int]) -> None:
+        if not self.ending:
+            self.ending = outcome
+            self.blamed = self.stats.workers.index(workers[0]) if len(workers) == 1 else None
         self.log = self.log or self.client.take_log(workers[0])
 
     def _start_one(self, new: Sequence[int]) -> None:
@@ -123,20 +119,13 @@ class WorkerGroup:
             workload.connection, workload.content, samples, anew=workload.is_stateful
         )
         first = self.first = self.first if place else outcome
-        ending = broken(outcome)
-        if not ending and outcome.fallen_back != first.fallen_back:
-            ending = (
-                Verdict.FAIL,
-                f"{left_to_the_cpu(outcome) or 'nothing fell back'}, unlike for worker 0",
-            )
-        if ending:
-            verdict, reason = ending
-            if place:  # it has taken the model before
-                verdict = Verdict.FAIL if verdict is Verdict.UNSUPPORTED else verdict
-            self.ending, self.log = (
-                (verdict, f"worker {place}: " * bool(place) + reason),
-                outcome.log,
-            )
+        if outcome.ending is Ending.DONE and outcome.fallen_back != first.fallen_back:
+            said = f"{outcome.fallback or 'nothing fell back'}, unlike for worker 0"
+            outcome = Outcome(Ending.ERROR, said, Reason.FALLBACK, log=outcome.log)
+        elif outcome.ending is Ending.REFUSED and place:  # it has taken the model before
+            outcome = replace(outcome, ending=Ending.ERROR, reason=Reason.REFUSED)
+        if outcome.ending is not Ending.DONE:
+            self.ending, self.log, self.blamed = outcome, outcome.log, place or None
             return
         if outcome.batch != workload.batch:
             raise NpuvetError(

@@ -192,7 +192,7 @@ class WorkloadBuilder:
 
     @property
     def _unjudged(self) -> Absent:
-        return Absent(reason="it was turned off", tolerance=self.criteria.tolerance)
+        return Absent(why="it was turned off", tolerance=self.criteria.tolerance)
 
 
 def _batch(connection: Connection, model: ModelFile) -> int:

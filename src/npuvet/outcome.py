@@ -1,0 +1,81 @@
+"""What a device did with a model, before anything is judged."""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from npuvet.tensor import Array
+
+
+class Reason(str, enum.Enum):
+    """Why a result is not a pass. Code branches on this, and people read the diagnosis."""
+
+    WRONG_VALUES = "wrong-values"
+    WRONG_FORM = "wrong-form"  # the number, types or shapes of the outputs
+    ERROR = "error"  # the device reported one
+    MISCONDUCT = "misconduct"  # npuvet's guards saw it touch memory that was not its own
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    BOARD_DOWN = "board-down"
+    LEAK = "leak"
+    SLOWER = "slower"  # than the baseline allows
+    REGRESSION = "regression"  # in the baseline the device ran more of it
+    REFUSED = "refused"
+    FALLBACK = "fallback"
+    LISTED = "listed"  # in the skips
+    NO_MODEL = "no-model"  # none can be written for this target
+    SPEC_MISTAKE = "spec-mistake"
+    NO_REFERENCE = "no-reference"
+    DISPUTED = "disputed"  # reference runtimes disagree, and the target is one of them
+    OUT_OF_RANGE = "out-of-range"  # of the precision
+    CANNOT_FAIL = "cannot-fail"
+    UNCHECKED = "unchecked"  # a check that the user asked for was not made
+    CUT_OFF = "cut-off"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+class Ending(enum.Enum):
+    DONE = "done"
+    REFUSED = "refused"
+    ERROR = "error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    CUT_OFF = "cut-off"  # before it ran under load, or by a lost link
+
+
+@dataclass
+class Outcome:
+    ending: Ending = Ending.DONE
+    message: str = ""
+    reason: Reason | None = None
+    """Why it ended so, where that says more than the ending."""
+    on_device: Sequence[str] = ()
+    fallen_back: Sequence[str] = ()
+    runs: list[Sequence[Array]] = field(default_factory=list)
+    """The outputs of each run that was made."""
+    log: str = ""
+    batch: int = 1
+    """How many inputs the hardware takes at once."""
+    seconds: Sequence[float] = ()
+    """What the load took, and the first run."""
+    is_poisoned: bool = False
+    counters: Mapping[str, float] = field(default_factory=dict)
+    """What the device itself measured of a run."""
+    unchecked: str = ""
+    """Why the target left out a check of its own that the user asked for."""
+
+    @property
+    def fallback(self) -> str:
+        """What it left to the CPU, in words."""
+        counted = Counter(self.fallen_back).items()
+        kinds = ", ".join(f"{count} {kind}" if count > 1 else kind for kind, count in counted)
+        return f"{kinds} fell back to the CPU" if kinds else ""
+
+    def falls_short(self, no_fallback: bool) -> bool:
+        """Whether the device ran too little of the model for a pass."""
+        return not self.on_device or bool(self.fallen_back and no_fallback)
