@@ -1,4 +1,4 @@
-"""npuvet under pytest: one run of the device, and a test for each case."""
+"""npuvet under pytest: the device stays open, and each case is a test."""
 
 import os
 
@@ -7,26 +7,24 @@ import pytest
 import npuvet
 
 TARGET = os.environ.get("TARGET", "xnnpack")
-LAB = npuvet.Lab(on=os.environ.get("BOARDS", "").split())
+LAB = npuvet.Lab(on=os.environ.get("BOARD", "").split())
 CASES = npuvet.list_cases(npuvet.Selection(pattern="^softmax/int8/"))
 
 
 @pytest.fixture(scope="module")
-def run(request):
-    """Of the cases that are left after pytest's own -k."""
-    chosen = (getattr(item, "callspec", None) for item in request.session.items)
-    ids = [each.params["case"] for each in chosen if each and "case" in each.params]
-    return npuvet.run_ops(npuvet.Selection(ids=ids or CASES), target=TARGET, lab=LAB, shrink=0)
+def runner():
+    with npuvet.open_runner(TARGET, lab=LAB) as runner:
+        yield runner
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_case(run, case):
-    result = next((each for each in run.results if each.case == case), None)
-    assert result, f"the run stopped: {run.stopped}"
+def test_case(runner, case):
+    result = runner.run(case)
     assert not result.unexpected, result.diagnosis
     if result.verdict is not npuvet.Verdict.PASS:
         pytest.skip(f"{result.verdict}: {result.diagnosis}")
 
 
-def test_the_device_ran_something_and_survived(run):
-    assert run.ok
+def test_the_device_ran_something_and_survived(runner):
+    """Or a device that left every case to the CPU would only be skipped."""
+    assert any(runner.run(case).verdict is npuvet.Verdict.PASS for case in CASES)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from npuvet.jobs.load.soak import soak_models
     from npuvet.jobs.load.stress import Stress
     from npuvet.jobs.load.timing import Schedule
+    from npuvet.jobs.open_runner import open_runner
     from npuvet.jobs.ops import run_ops
     from npuvet.jobs.report import compare_runs, write_report
     from npuvet.jobs.run import run_model
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from npuvet.reference.source_file import Reference
     from npuvet.reports.inspection import Inspection
     from npuvet.reports.outputs import Inference
+    from npuvet.runner.runner import Runner
 else:
     _HOMES = {
         "Lab": "link.lab",
@@ -45,6 +47,8 @@ else:
         "Mismatch": "judge.verdict",
         "NpuvetError": "errors",
         "Reason": "outcome",
+        "Runner": "runner.runner",
+        "open_runner": "jobs.open_runner",
         "Result": "judge.verdict",
         "Run": "judge.run",
         "Selection": "jobs.selection",
@@ -107,6 +111,7 @@ __all__ = [
     "Reference",
     "Result",
     "Run",
+    "Runner",
     "Schedule",
     "Selection",
     "Shrunk",
@@ -123,6 +128,7 @@ __all__ = [
     "inspect_model",
     "list_cases",
     "list_targets",
+    "open_runner",
     "run_model",
     "run_ops",
     "shrink_case",

@@ -18,7 +18,7 @@ def shared_runtimes():
     """Starting ONNX's evaluator takes longer than any of these tests."""
     runtimes = ReferenceRuntimes()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("npuvet.runner.rig.ReferenceRuntimes", lambda: runtimes)
+        patch.setattr("npuvet.runner.board_pool.ReferenceRuntimes", lambda: runtimes)
         patch.setattr(runtimes, "close", lambda: None)
         yield
     runtimes.close()

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npuvet.link.device import Connection
 from npuvet.link.spec import TargetSpec
 from npuvet.runner import reproducer
 from npuvet.runner.config import RunConfig
+from npuvet.runner.runner import Runner
 from npuvet.runner.shrinker import Failure
 from npuvet.runner.trial import CaseTrial
 from npuvet.suites import smaller
@@ -110,8 +110,8 @@ def test_each_runtimes_script_runs(target, tmp_path, request):
     config = RunConfig(spec.format)
     trial = CaseTrial(find_case("conv2d/float32/input=1x3x4x2/kernel=2x2/filters=3"), config)
     with device(target) as tested:
-        environment, result = tested.start(), trial.attempt(tested)
-    reproducer.write(tmp_path, Failure(trial, result), config, Connection(spec), environment)
+        runner = Runner(tested, config)
+        reproducer.write(tmp_path, Failure(trial, runner.attempt(trial)), runner)
     (tmp_path / "inputs-2.npz").write_bytes((tmp_path / "inputs-1.npz").read_bytes())
     done = reproduce(tmp_path)
     assert "run 1" not in done.stdout

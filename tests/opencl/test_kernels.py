@@ -9,7 +9,7 @@ import pytest
 
 import npuvet
 from npuvet import NpuvetError, Selection, Verdict
-from npuvet.runner.health_check import HealthCheck
+from npuvet.runner.runner import Runner
 from npuvet.runner.shrinker import Shrinker
 from npuvet.suites.catalog import find_case
 from tests import programs
@@ -221,7 +221,7 @@ def test_the_command_groups_shrinks_reproduces_and_keeps_a_baseline(opencl, tmp_
 
 def test_shrinking_passes_over_sizes_for_which_a_spec_makes_no_sense(pocl, tmp_path):
     spec = faulty(tmp_path, "ignores_the_bias", ('K = "K"', 'K = "K if K > 2 else 1 / 0"'))
-    shrinker = Shrinker(HealthCheck(pocl, config := config_of(spec)), config, 60)
+    shrinker = Shrinker(Runner(pocl, config_of(spec)), 60)
     assert shrinker.shrunk(shrinker.failure(find_case(CASE))).trial.case.layer.input == (1, 3)
 
 

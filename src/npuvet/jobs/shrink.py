@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 import time
@@ -20,8 +19,8 @@ from npuvet.link.spec import TargetSpec
 from npuvet.reference.computing import computing
 from npuvet.runner import reproducer
 from npuvet.runner.config import RunConfig
-from npuvet.runner.health_check import HealthCheck
-from npuvet.runner.shrinker import Shrinker, told
+from npuvet.runner.runner import Runner
+from npuvet.runner.shrinker import Shrinker
 from npuvet.suites.catalog import find_case
 
 SECONDS = 60
@@ -77,9 +76,8 @@ def shrink_case(
 
     best, interrupted = None, False
     try:
-        with contextlib.closing(Device(connection)) as device, computing():
-            environment = device.start()
-            shrinker = Shrinker(HealthCheck(device, config), config, duration)
+        with Runner(Device(connection), config) as runner, computing():
+            shrinker = Shrinker(runner, duration)
             if saved:
                 start = shrinker.first(saved.cases, saved.result)
                 problem = "no generated case with its op and shapes fails as it does"
@@ -91,7 +89,7 @@ def shrink_case(
             best = start
             for smaller in shrinker.ever_smaller(start):
                 best = smaller
-            best = told(best)
+            best = best.fully_explained()
     except DeviceLostError as error:
         raise NpuvetError(error.finding) from None
     except KeyboardInterrupt:
@@ -109,7 +107,7 @@ def shrink_case(
     )
     if out is not None:
         try:
-            reproducer.write(Path(out), best, config, connection, environment)
+            reproducer.write(Path(out), best, runner)
         except NpuvetError as error:
             raise NpuvetError(f"{error} The smallest case is {shrunk.case}") from None
     if interrupted:

@@ -14,15 +14,16 @@ from npuvet.judge.check import WHOLE
 from npuvet.judge.expectations import Expectations
 from npuvet.judge.ids import whole_names
 from npuvet.judge.verdict import Result
-from npuvet.link.device import Connection, Environment, LinkLostError
+from npuvet.link.device import Connection, Device, Environment, LinkLostError
 from npuvet.link.site import Site
+from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.runner.config import RunConfig
-from npuvet.runner.rig import Rig
+from npuvet.runner.runner import Runner
 from npuvet.runner.scheduler import Boards, Scheduler
 
 
 class BoardRunners:
-    """One board, with a rig for each target."""
+    """One board, with a runner for each target, and the reference runtimes of its thread."""
 
     def __init__(
         self,
@@ -31,18 +32,18 @@ class BoardRunners:
         config: RunConfig,
         expectations: Expectations,
     ) -> None:
-        self.board, self.rigs = site.board, dict[Connection, Rig]()
+        self.name, self.runners = site.board, dict[Connection, Runner]()
         with contextlib.ExitStack() as stack:
+            self.runtimes = stack.enter_context(contextlib.closing(ReferenceRuntimes()))
             for connection in dict.fromkeys(connections):
-                target = connection.target
-                arithmetic = replace(config.arithmetic, via_float=target.via_float)
-                own = replace(config, format=target.format, arithmetic=arithmetic)
-                rig = Rig.start(replace(connection, site=site), own, expectations, stack)
-                if self.rigs:  # it starts again when its turn comes
-                    rig.device.close()
-                self.rigs[connection] = rig
+                device = Device(replace(connection, site=site))
+                runner = Runner(device, config.for_target(connection.target), expectations)
+                stack.enter_context(runner)
+                if self.runners:  # it starts again when its turn comes
+                    runner.close()
+                self.runners[connection] = runner
             self.close = stack.pop_all().close
-        found = [rig.environment for rig in self.rigs.values()]
+        found = [runner.environment for runner in self.runners.values()]
         versions = {key: value for each in found for key, value in each.versions.items()}
         self.environment = Environment(versions, found[0].hardware)
 
@@ -83,7 +84,7 @@ class BoardPool:
         return ([result] for name in names for result in work(name, self._idle[0], True))
 
     def close(self) -> None:
-        """A station that is at work is closed by its own thread, after its next result."""
+        """A board that is at work is closed by its own thread, after its next result."""
         with self._lock:
             self._is_over = True
         while self._idle:
@@ -115,7 +116,7 @@ class BoardPool:
 
         while True:
             for board in list(self._idle):
-                for name in scheduler.take(board.board, 1):
+                for name in scheduler.take(board.name, 1):
                     self._idle.remove(board)
                     task = board, name, not scheduler.is_second_opinion(name)
                     threading.Thread(target=check, args=task, daemon=True).start()
@@ -124,9 +125,9 @@ class BoardPool:
                 return
             (board, name, found), busy = ends.get(), busy - 1
             if isinstance(found, DeviceLostError | LinkLostError):
-                yield scheduler.lose(board.board, found, [name], name)
+                yield scheduler.lose(board.name, found, [name], name)
                 self.boards.require_one()
             elif isinstance(found, Exception):
                 raise found
             else:
-                yield scheduler.finish(board.board, name, found)
+                yield scheduler.finish(board.name, name, found)

@@ -133,7 +133,7 @@ class Cluster:
         own = replace(self._expectations, baseline={x: baseline[x] for x in ids if x in baseline})
         # As a wish and not a rule, or the task would wait for ever if those workers left.
         where = {"workers": list(self._usable()), "allow_other_workers": True}
-        task = cluster_tasks.examine_batch, self._config, tuple(ids), own
+        task = cluster_tasks.run_batch, self._config, tuple(ids), own
         key = f"npuvet-{uuid.uuid4().hex}"
         is_picky = self.boards.losses and where["workers"]
         future = self._client.submit(*task, key=key, **(where if is_picky else {}))

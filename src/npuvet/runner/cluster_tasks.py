@@ -16,9 +16,7 @@ from npuvet.link.device import Connection, Device, Environment
 from npuvet.reference.computing import computing
 from npuvet.runner import shrink_groups
 from npuvet.runner.config import RunConfig
-from npuvet.runner.diagnoser import Diagnoser
-from npuvet.runner.health_check import HealthCheck
-from npuvet.runner.runner import examine
+from npuvet.runner.runner import Runner
 from npuvet.runner.scheduler import Loss
 from npuvet.suites.catalog import find_case
 from npuvet.version import __version__
@@ -46,46 +44,34 @@ class BatchResults:
     """Why there are no more results, and will be none from this worker."""
 
 
-class _Seat:
-    """An agent, which is kept from task to task."""
-
-    def __init__(self, task: TaskConfig) -> None:
-        if task.version != __version__:
-            raise NpuvetError(f"it has npuvet {__version__}, and the run {task.version}.")
-        self.device = Device(task.connection)
-        self.environment = self.device.start()
-        self.health, self.diagnoser = (
-            HealthCheck(self.device, task.config, task.canary),
-            Diagnoser(),
-        )
-        self.timer: threading.Timer | None = None
-
-
-_idle: dict[str, list[_Seat]] = defaultdict(list)
+# Runners are kept from task to task, each with the timer that would close it.
+_idle: dict[str, list[tuple[Runner, threading.Timer]]] = defaultdict(list)
 _losses: dict[str, Loss] = {}  # or the next task would blame its cases for a dead device
 _ended: set[str] = set()
 _lock = threading.Lock()
 
 
-def examine_batch(task: TaskConfig, ids: Sequence[str], expectations: Expectations) -> BatchResults:
+def run_batch(task: TaskConfig, ids: Sequence[str], expectations: Expectations) -> BatchResults:
     from distributed import get_worker
 
     done = BatchResults(get_worker().address, loss=_losses.get(task.token))
     if done.loss:
         return done
-    seat = _taken(task.token)
+    runner = _taken(task.token)
     with contextlib.ExitStack() as unless_kept, computing():
         try:
-            seat = seat or _Seat(task)
-            unless_kept.callback(seat.device.close)
-            done.environment, cases = seat.environment, list(map(find_case, ids))
-            for result in examine(cases, seat.health, task.config, expectations, seat.diagnoser):
+            if task.version != __version__:
+                raise NpuvetError(f"it has npuvet {__version__}, and the run {task.version}.")
+            runner = runner or Runner(Device(task.connection), task.config, canary=task.canary)
+            unless_kept.enter_context(runner)
+            done.environment, runner.expectations = runner.environment, expectations
+            for result in runner.run_all(list(map(find_case, ids))):
                 done.results.append(replace(result, board=done.worker))
         except (DeviceLostError, NpuvetError) as loss:
             done.loss = _losses[task.token] = loss.with_traceback(None)
         else:
             unless_kept.pop_all()
-            _keep(task.token, seat)
+            _keep(task.token, runner)
     return done
 
 
@@ -103,26 +89,25 @@ def end(token: str) -> None:
 
 
 def _release(token: str) -> None:
-    while seat := _taken(token):
-        seat.device.close()
+    while runner := _taken(token):
+        runner.close()
 
 
-def _taken(token: str) -> _Seat | None:
+def _taken(token: str) -> Runner | None:
     with _lock:
         if not _idle[token]:
             del _idle[token]
             return None
-        seat = _idle[token].pop()
-    if seat.timer:
-        seat.timer.cancel()
-    return seat
+        runner, timer = _idle[token].pop()
+    timer.cancel()
+    return runner
 
 
-def _keep(token: str, seat: _Seat) -> None:
-    seat.timer = threading.Timer(_IDLE_SECONDS, _release, [token])
-    seat.timer.daemon = True
+def _keep(token: str, runner: Runner) -> None:
+    timer = threading.Timer(_IDLE_SECONDS, _release, [token])
+    timer.daemon = True
     with _lock:
-        seat.timer.start()
-        _idle[token].append(seat)
+        timer.start()
+        _idle[token].append((runner, timer))
     if token in _ended:
         _release(token)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -42,6 +42,10 @@ class RunConfig:
             precision = spec.precision
         arithmetic = Arithmetic(precision, target.via_float)
         return cls(target.format, arithmetic, criteria.tolerance, cache, spec)
+
+    def for_target(self, target: TargetSpec) -> RunConfig:
+        arithmetic = replace(self.arithmetic, via_float=target.via_float)
+        return replace(self, format=target.format, arithmetic=arithmetic)
 
     def reference_options(self, noisy_runs: int = NOISY_RUNS) -> ReferenceOptions:
         return ReferenceOptions(self.arithmetic, self.tolerance, noisy_runs)

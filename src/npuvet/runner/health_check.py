@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
 from npuvet.errors import DeviceLostError, NpuvetError
+from npuvet.formats import WRITTEN
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.link.device import Device, LinkLostError
 from npuvet.outcome import Ending
@@ -40,18 +40,9 @@ class HealthCheck:
         self._broken_tries = 0
 
     def attempt(self, trial: Trial) -> Result:
-        """Raises DeviceLostError or LinkLostError in place of a result that the case is not to
-        blame for."""
-        return self.signed(self._attempt(trial))
-
-    def signed(self, result: Result) -> Result:
-        """With its board, and what has befallen that since the last result."""
-        device = self._device
-        incidents, device.incidents = tuple(device.incidents), []
-        board = device.connection.site.board
-        return replace(result, board=board, incidents=incidents) if board or incidents else result
-
-    def _attempt(self, trial: Trial) -> Result:
+        """Raises DeviceLostError if the device is dead, and LinkLostError."""
+        if self._config.format not in WRITTEN:  # no generated case could ask whether it lives
+            return trial.attempt(self._device)
         try:
             result = self._try(trial)
         except LinkLostError:

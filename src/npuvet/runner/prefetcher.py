@@ -7,18 +7,16 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from npuvet.judge.expectations import Expectations
 from npuvet.judge.verdict import Result
-from npuvet.runner.config import RunConfig
-from npuvet.runner.runner import next_group
+from npuvet.runner.runner import Runner
 from npuvet.runner.trial import CaseTrial
 from npuvet.suites.case import Case
 
 
 class Prefetcher:
-    def __init__(self, link: Any, config: RunConfig, expectations: Expectations) -> None:
+    def __init__(self, link: Any, runner: Runner) -> None:
         """Batches of cases come over the `link`."""
-        self._link, self._config, self._expectations = link, config, expectations
+        self._link, self._runner = link, runner
         self._waiting = deque[Case]()
         self._ready: CaseTrial | Result | None = None
 
@@ -42,4 +40,4 @@ class Prefetcher:
                 self._waiting.popleft()
 
     def _prepared(self, case: Case) -> CaseTrial | Result:
-        return next_group(deque([case]), self._config, self._expectations)[0]
+        return self._runner.prepare(deque([case]))[0]

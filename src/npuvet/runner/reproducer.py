@@ -12,9 +12,8 @@ from npuvet.device.opencl.plan import Plan
 from npuvet.files import drafted
 from npuvet.formats import tensor_files
 from npuvet.link import ports
-from npuvet.link.device import Connection, Environment
 from npuvet.runner.case_files import case_files
-from npuvet.runner.config import RunConfig
+from npuvet.runner.runner import Runner
 from npuvet.runner.shrinker import Failure
 from npuvet.version import __version__
 
@@ -22,15 +21,14 @@ FORMAT = 1
 MANIFEST = "reproducer.json"
 
 
-def write(
-    folder: Path,
-    failure: Failure,
-    config: RunConfig,
-    connection: Connection,
-    environment: Environment,
-) -> None:
+def write(folder: Path, failure: Failure, runner: Runner) -> None:
     """The case's own files, what the device gave, and a script. Settings stay out of its code."""
-    trial, target = failure.trial, connection.target
+    trial, target, config, environment = (
+        failure.trial,
+        runner.target,
+        runner.config,
+        runner.environment,
+    )
     manifest: dict[str, object] = {
         "format": FORMAT,
         "case": trial.case.id,

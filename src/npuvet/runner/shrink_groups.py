@@ -17,8 +17,8 @@ from npuvet.outcome import Reason
 from npuvet.reference.computing import computing
 from npuvet.runner import reproducer
 from npuvet.runner.config import RunConfig
-from npuvet.runner.health_check import HealthCheck
-from npuvet.runner.shrinker import Shrinker, told
+from npuvet.runner.runner import Runner
+from npuvet.runner.shrinker import Shrinker
 from npuvet.suites.catalog import find_case
 
 _FOLDER = "reproducers"
@@ -52,23 +52,22 @@ def shrunk(
         stack.enter_context(computing())
         # The verdicts stand without this.
         stack.enter_context(contextlib.suppress(DeviceLostError, NpuvetError))
-        started = {}
+        runners = {}
         for connection in dict.fromkeys(connection for _, connection in places):
             brief = replace(connection, timeout=min(connection.timeout, max(seconds, 10)))
-            device = stack.enter_context(contextlib.closing(Device(brief)))
-            started[connection] = device.start(), HealthCheck(device, config)
+            runners[connection] = stack.enter_context(Runner(Device(brief), config))
         deadline = time.monotonic() + seconds
         for count, (place, connection) in enumerate(places):
-            left, (environment, health) = deadline - time.monotonic(), started[connection]
+            left, runner = deadline - time.monotonic(), runners[connection]
             if left <= 0:
                 break
             share = min(max(left / (len(places) - count), min(left, 1)), max(_LONGEST, seconds / 4))
-            shrinker = Shrinker(health, config, share)
+            shrinker = Shrinker(runner, share)
             if start := shrinker.failure(find_case(groups[place].cases[0])):
-                best = told(shrinker.shrunk(start))
+                best = shrinker.shrunk(start).fully_explained()
                 done[place] = replace(done[place], shrunk=best.result.case)
                 if out:
                     folder = f"{_FOLDER}/{place + 1}"
-                    reproducer.write(out / folder, best, config, connection, environment)
+                    reproducer.write(out / folder, best, runner)
                     done[place] = replace(done[place], reproducer=folder)
     return done

@@ -12,9 +12,8 @@ from npuvet.errors import SpecError
 from npuvet.judge.diagnosis import explain
 from npuvet.judge.grouping import symptom
 from npuvet.judge.verdict import FAILURES, Explanation, Result
-from npuvet.runner.config import RunConfig
 from npuvet.runner.diagnoser import explained
-from npuvet.runner.health_check import HealthCheck
+from npuvet.runner.runner import Runner
 from npuvet.runner.trial import CaseTrial
 from npuvet.suites import smaller
 from npuvet.suites.case import Case, LayerCase
@@ -28,12 +27,23 @@ _TELLING = ("unwritten", "stale", "constant", "wrapped")
 @dataclass(frozen=True)
 class Failure:
     trial: CaseTrial
-    result: Result
+    plain: Result
+    explanation: Explanation | None = None
+
+    @property
+    def result(self) -> Result:
+        return explained(self.plain, self.explanation) if self.explanation else self.plain
+
+    def fully_explained(self) -> Failure:
+        """With every known fault tried on it, as `ops` would."""
+        if self.explanation is None or not self.explanation.is_partial:
+            return self
+        return replace(self, explanation=explain.explain(self.trial.evidence()))
 
 
 class Shrinker:
-    def __init__(self, health: HealthCheck, config: RunConfig, seconds: float) -> None:
-        self._health, self._config = health, config
+    def __init__(self, runner: Runner, seconds: float) -> None:
+        self._runner = runner
         self._deadline = time.monotonic() + seconds
         self._tried: set[str] = set()
         self.is_finished = True
@@ -45,8 +55,8 @@ class Shrinker:
     def failure(self, case: Case, like: Result | None = None) -> Failure | None:
         """The case's, if it fails, and does so in the way of any result that it must be `like`."""
         self._tried.add(case.id)
-        trial = CaseTrial(case, self._config)
-        result = self._health.attempt(trial)
+        trial = CaseTrial(case, self._runner.config)
+        result = self._runner.attempt(trial)
         if not like:
             trial.require_sound_spec()
         if result.verdict not in FAILURES:
@@ -57,11 +67,7 @@ class Shrinker:
             return Failure(trial, result)
         wanted = like and like.explanation
         found = explain.explain(trial.evidence(), wanted.fits or None if wanted else None)
-        return (
-            None
-            if wanted and not _is_alike(found, wanted)
-            else Failure(trial, explained(result, found))
-        )
+        return None if wanted and not _is_alike(found, wanted) else Failure(trial, result, found)
 
     def first(self, cases: Iterable[Case], like: Result | None) -> Failure | None:
         for case in cases:
@@ -70,7 +76,7 @@ class Shrinker:
                 return None
             # A spec need not make sense for sizes that it does not sweep.
             with contextlib.suppress(SpecError):
-                is_new = case.id not in self._tried and not self._config.exclusion(case)
+                is_new = case.id not in self._tried and not self._runner.config.exclusion(case)
                 if is_new and (found := self.failure(case, like)):
                     return found
         return None
@@ -118,13 +124,3 @@ def _is_alike(found: Explanation, wanted: Explanation) -> bool:
         return False  # it has a known fault, which the first case has not
     # A small case has too few values to show most patterns, but does show how grave it is.
     return wanted.pattern not in _MILD or found.pattern in _MILD or wanted.pattern == "factor"
-
-
-def told(failure: Failure) -> Failure:
-    """With every known fault tried on it, as `ops` would."""
-    found = failure.result.explanation
-    if found is None or not found.is_partial:
-        return failure
-    plain = failure.result.diagnosis.removesuffix(f"\n{explain.describe(found)}")
-    result = replace(failure.result, diagnosis=plain)
-    return Failure(failure.trial, explained(result, explain.explain(failure.trial.evidence())))

@@ -12,10 +12,8 @@ from typing import Any
 from npuvet.errors import DeviceLostError, NpuvetError
 from npuvet.link.device import Device
 from npuvet.reference.computing import computing
-from npuvet.runner.diagnoser import Diagnoser
-from npuvet.runner.health_check import HealthCheck
 from npuvet.runner.prefetcher import Prefetcher
-from npuvet.runner.runner import concluded, examine
+from npuvet.runner.runner import Runner
 
 
 def main() -> None:
@@ -32,19 +30,18 @@ def main() -> None:
 
 def _serve(link: Any) -> None:
     with contextlib.closing(Device(link.recv())) as device:
-        environment = device.start()
-        config, expectations, canary = link.recv()
-        health, diagnoser = HealthCheck(device, config, canary), Diagnoser()
-        link.send(environment)
+        device.start()  # while the main process lists the cases
+        runner = Runner(device, *link.recv())
+        link.send(runner.environment)
         gc.set_threshold(20000)  # a batch of cases is many objects, and next to no cycles
         gc.freeze()  # or each collection would walk all of NumPy and the schema again
         if device.connection.site.board:
-            prefetcher = Prefetcher(link, config, expectations)
+            prefetcher = Prefetcher(link, runner)
             device.meanwhile = prefetcher.prepare
             for prepared in prefetcher:
-                link.send(concluded(prepared, health, expectations, diagnoser))
+                link.send(runner.conclude(prepared))
         while True:
-            for result in examine(link.recv(), health, config, expectations, diagnoser):
+            for result in runner.run_all(link.recv()):
                 link.send_bytes(pickle.dumps(result))  # `send` sets up a pickler each time
 
 

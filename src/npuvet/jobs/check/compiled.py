@@ -17,16 +17,14 @@ from npuvet.judge.spread import Spread
 from npuvet.judge.verdict import Result
 from npuvet.reference.inputs import loading
 from npuvet.reference.vectors import Vectors
-from npuvet.runner.rig import Rig
-from npuvet.runner.runner import settled
-from npuvet.runner.trial import Trial
+from npuvet.runner.runner import Runner
 
 
 def results(
     name: str,
     model: Compiled,
     vectors: Vectors,
-    rig: Rig,
+    runner: Runner,
     earlier: Mapping[str, Result],
     expect: Sequence[StrPath],
 ) -> Iterator[Result]:
@@ -38,27 +36,23 @@ def results(
         samples=vectors.samples,
         stateful=model.is_stateful,
         comparator=vectors.comparator,
-        no_fallback=rig.expectations.no_fallback,
+        no_fallback=runner.expectations.no_fallback,
     )
     trials = [whole]
     if expect:
-        saved = _saved(model, vectors, expect, rig.config.tolerance)
+        saved = _saved(model, vectors, expect, runner.config.tolerance)
         trials.append(replace(whole, name=f"{name}/{EXPECT}", comparator=saved))
 
-    def attempt(trial: Trial) -> Result:
-        """No generated case runs on such a device, so nothing can ask whether it still lives."""
-        return rig.health.signed(trial.attempt(rig.device))
-
     for trial in (trial for trial in trials if trial.name not in earlier):
-        listed = rig.expectations.skipped(whole_names(trial.name))
-        result = listed or settled(trial, attempt, rig.expectations)
+        listed = runner.expectations.skipped(whole_names(trial.name))
+        result = listed or runner.settle(trial)
         if trial is whole and not listed:
             warnings = (*trial.comparator.notes, *[ONE_INPUT] * (len(trial.samples) == 1))
             result = replace(
                 result, reference=trial.comparator.name or NO_REFERENCE, warnings=warnings
             )
         yield result
-    rig.device.close()
+    runner.close()
 
 
 def _saved(

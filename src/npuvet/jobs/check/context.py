@@ -12,7 +12,8 @@ from npuvet.jobs.check.whole_trial import WholeTrial
 from npuvet.judge.comparators import Pooled
 from npuvet.judge.verdict import FAILURES, Result
 from npuvet.reference.reference_pass import ReferencePass, Sample
-from npuvet.runner.rig import Rig
+from npuvet.reference.runtimes import ReferenceRuntimes
+from npuvet.runner.runner import Runner
 
 _CUTS = 32  # that one pass of the reference serves
 _SCOUTING_CUTS = 4
@@ -30,7 +31,9 @@ class Finding:
     result: Result
 
 
-def first_wrong(plan: Plan, samples: Sequence[Sample], rig: Rig) -> Finding | None:
+def first_wrong(
+    plan: Plan, samples: Sequence[Sample], runner: Runner, runtimes: ReferenceRuntimes
+) -> Finding | None:
     """None if every cut is right.
 
     A later op can dilute an error, so this tries cuts in order and does not bisect. A long model
@@ -39,8 +42,8 @@ def first_wrong(plan: Plan, samples: Sequence[Sample], rig: Rig) -> Finding | No
     right, wrong, finding = 0, len(plan.steps) + 1, None
     while wrong - right > 1:
         lengths = range(wrong - 1, right, -math.ceil((wrong - 1 - right) / _CUTS))
-        for length, part, trial in _cuts(plan, samples, rig, lengths):
-            result = rig.health.attempt(trial)
+        for length, part, trial in _cuts(plan, samples, runner, runtimes, lengths):
+            result = runner.attempt(trial)
             if result.verdict in FAILURES:
                 wrong, finding = length, Finding(plan.steps[length - 1], part, trial, result)
                 break
@@ -50,16 +53,18 @@ def first_wrong(plan: Plan, samples: Sequence[Sample], rig: Rig) -> Finding | No
     return finding
 
 
-def grossly_wrong(plan: Plan, samples: Sequence[Sample], rig: Rig) -> Finding | None:
+def grossly_wrong(
+    plan: Plan, samples: Sequence[Sample], runner: Runner, runtimes: ReferenceRuntimes
+) -> Finding | None:
     """Tries a few cuts of a model that seems right: pooling or an arg max can hide a fault."""
     last = len(plan.steps) - 1
     if last < 2:
         return None
     lengths = range(last, 1, -math.ceil(last / _SCOUTING_CUTS))
-    for length, part, trial in _cuts(plan, samples, rig, lengths):
-        if _is_gross(rig.health.attempt(trial)):
-            rig.device.close()  # what the device ran before must not be the cause
-            if _is_gross(result := rig.health.attempt(trial)):
+    for length, part, trial in _cuts(plan, samples, runner, runtimes, lengths):
+        if _is_gross(runner.attempt(trial)):
+            runner.close()  # what the device ran before must not be the cause
+            if _is_gross(result := runner.attempt(trial)):
                 return Finding(plan.steps[length - 1], part, trial, result)
     return None
 
@@ -69,7 +74,11 @@ def _is_gross(result: Result) -> bool:
 
 
 def _cuts(
-    plan: Plan, samples: Sequence[Sample], rig: Rig, lengths: range
+    plan: Plan,
+    samples: Sequence[Sample],
+    runner: Runner,
+    runtimes: ReferenceRuntimes,
+    lengths: range,
 ) -> Iterator[tuple[int, Part, WholeTrial[Pooled]]]:
     """The first so many steps as a model. Its outputs are the model's own and the loose ends.
 
@@ -77,7 +86,7 @@ def _cuts(
     """
     network, reference_pass = (
         plan.network,
-        ReferencePass(plan, samples, rig.config.reference_options(), rig.runtimes),
+        ReferencePass(plan, samples, runner.config.reference_options(), runtimes),
     )
     given = {edge: Form.of(reference_pass.values[edge][0]) for edge in network.inputs}
     ends: dict[Edge, None] = {}

@@ -103,17 +103,17 @@ def check_models(
         def results(name: str, board: BoardRunners, is_first: bool) -> Iterator[Result]:
             entry = entries[name]
             done = {case: earlier[case] for case in ids[name] if case in earlier}
-            rig, model = board.rigs[entry.connection], entry.read()
+            runner, model = board.runners[entry.connection], entry.read()
             if isinstance(model, Compiled):
                 vectors = compiled_vectors(
-                    model, reference, inputs, rig.config.reference_options(), rig.runtimes
+                    model, reference, inputs, runner.config.reference_options(), board.runtimes
                 )
-                yield from compiled.results(name, model, vectors, rig, done, expect)
+                yield from compiled.results(name, model, vectors, runner, done, expect)
             else:
-                prepared = preparation.prepare(name, model, inputs, rig.runtimes)
-                require_shapes(rig.target, model, prepared.samples)
+                prepared = preparation.prepare(name, model, inputs, board.runtimes)
+                require_shapes(runner.target, model, prepared.samples)
                 yield from ModelCheck(
-                    prepared, rig, done, expect, folder if is_first else None
+                    prepared, runner, board.runtimes, done, expect, folder if is_first else None
                 ).results()
 
         pool = BoardPool(boards, list(connections.values()), config, expectations)

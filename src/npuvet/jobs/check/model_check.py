@@ -24,7 +24,8 @@ from npuvet.reference.answer import MORE_NOISY_RUNS, NOISY_RUNS, Answer
 from npuvet.reference.inputs import loading
 from npuvet.reference.preparation import PreparedModel
 from npuvet.reference.reference_pass import ReferencePass, Sample, batches
-from npuvet.runner.rig import Rig
+from npuvet.reference.runtimes import ReferenceRuntimes
+from npuvet.runner.runner import Runner
 from npuvet.store import culprit
 from npuvet.suites import stimuli
 from npuvet.tensor import Array
@@ -34,12 +35,14 @@ class ModelCheck:
     def __init__(
         self,
         prepared: PreparedModel,
-        rig: Rig,
+        runner: Runner,
+        runtimes: ReferenceRuntimes,
         earlier: Mapping[str, Result],
         expect: Sequence[StrPath],
         out: Path | None,
     ) -> None:
-        self._prepared, self._rig, self._expect = prepared, rig, expect
+        self._prepared, self._runner, self._expect = prepared, runner, expect
+        self._runtimes = runtimes
         self._folder = out and culprit.folder_for(out, prepared.name)
         self._final = dict(earlier)
         self._suspects: Sequence[str] | None = None
@@ -74,8 +77,8 @@ class ModelCheck:
             samples=prepared.samples,
             stateful=network.is_stateful,
             outputs=network.outputs,
-            comparator=Pooled(spreads=spreads, tolerance=self._rig.config.tolerance),
-            no_fallback=self._rig.expectations.no_fallback,
+            comparator=Pooled(spreads=spreads, tolerance=self._runner.config.tolerance),
+            no_fallback=self._runner.expectations.no_fallback,
         )
 
     def _answers(
@@ -85,13 +88,13 @@ class ModelCheck:
 
         The outputs go into the trial's spreads.
         """
-        plan, rig, first = self._prepared.plan, self._rig, 0
+        plan, runner, first = self._prepared.plan, self._runner, 0
         for batch in batches(plan, trial.samples, noisy_runs):
             reference_pass = ReferencePass(
                 plan,
                 batch,
-                rig.config.reference_options(noisy_runs),
-                rig.runtimes,
+                runner.config.reference_options(noisy_runs),
+                self._runtimes,
                 self._on_the_device,
             )
             for answer in reference_pass:
@@ -102,23 +105,23 @@ class ModelCheck:
 
     def _on_the_device(self, content: bytes, runs: Sequence[Sample]) -> Sequence[Sequence[Array]]:
         stateful = self._prepared.network.is_stateful
-        return execute(self._rig.device, content, runs, stateful=stateful, regardless=True).runs
+        return execute(self._runner.device, content, runs, stateful=stateful, regardless=True).runs
 
     def _op(self, answer: Answer, first: int) -> tuple[Result, OpTrial | None]:
         prepared, step = self._prepared, answer.step
         names = op_names(prepared.name, step)
-        if listed := self._rig.expectations.skipped(names):
+        if listed := self._runner.expectations.skipped(names):
             return listed, None
         if len(answer.operands) < len(step.inputs) or not step.outputs:
             said = f"it cannot be run alone, since {answer.unjudged or 'it has no output'}"
             result = skipped(names, Reason.NO_REFERENCE, said)
             return replace(result, reference=NO_REFERENCE if step.outputs else ""), None
-        trial = OpTrial(prepared, answer, self._rig, first)
-        result = self._rig.settled(trial)
+        trial = OpTrial(prepared, answer, self._runner, first)
+        result = self._runner.settle(trial)
         if result.verdict in (Verdict.FAIL, Verdict.CRASH) and not self._has_culprit:
             # A device that goes wrong after so many models would fail whichever op came next.
-            self._rig.device.close()
-            if self._rig.health.attempt(trial).verdict is Verdict.PASS:
+            self._runner.close()
+            if self._runner.attempt(trial).verdict is Verdict.PASS:
                 note = (
                     f"{result.verdict}, and pass in a fresh process: the cause is what ran before"
                 )
@@ -131,30 +134,35 @@ class ModelCheck:
         return result, trial
 
     def _whole(self) -> Result:
-        rig, trial = self._rig, self.whole
-        if listed := rig.expectations.skipped(whole_names(trial.name)):
+        runner, trial = self._runner, self.whole
+        if listed := runner.expectations.skipped(whole_names(trial.name)):
             return listed
-        result = rig.settled(trial)
+        result = runner.settle(trial)
         if self._has_culprit:
             return result
         if any(map(is_in_doubt, result.agreements)):
             trial = self.whole = self._whole_trial()
             for _ in self._answers(trial, MORE_NOISY_RUNS):
                 pass
-            result = rig.settled(trial)
+            result = runner.settle(trial)
         if is_failure(result):
             return self._in_context(result, trial)
         plan, few = self._prepared.plan, trial.samples[: 1 if len(trial.samples) < 8 else 2]
-        if result.agreements and (hidden := context.grossly_wrong(plan, few, rig)):
+        if result.agreements and (
+            hidden := context.grossly_wrong(plan, few, runner, self._runtimes)
+        ):
             trial = replace(trial, comparator=replace(trial.comparator, is_wrong_inside=True))
-            return self._in_context(rig.settled(trial), trial, hidden)
+            return self._in_context(runner.settle(trial), trial, hidden)
         return result
 
     def _in_context(
         self, result: Result, whole: WholeTrial[Pooled], known: context.Finding | None = None
     ) -> Result:
         plan = self._prepared.plan
-        finding = context.first_wrong(plan, self._worst_batch(whole), self._rig) or known
+        finding = (
+            context.first_wrong(plan, self._worst_batch(whole), self._runner, self._runtimes)
+            or known
+        )
         if finding is None:
             note = "no op is wrong alone, and the fault vanishes when the model is cut"
             return replace(result, diagnosis=f"{result.diagnosis}\n{note}")
@@ -194,7 +202,7 @@ class ModelCheck:
             trial.comparator.saved = loading.saved_outputs(
                 self._expect, self._prepared.network.outputs, like
             )
-        return self._rig.settled(trial)
+        return self._runner.settle(trial)
 
     def _warnings(self, trial: WholeTrial[Pooled], result: Result) -> tuple[str, ...]:
         warnings = [

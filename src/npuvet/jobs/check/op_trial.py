@@ -19,17 +19,17 @@ from npuvet.outcome import Outcome, Reason
 from npuvet.reference.answer import Answer, alone, defined
 from npuvet.reference.preparation import PreparedModel
 from npuvet.runner.diagnoser import explained
-from npuvet.runner.rig import Rig
+from npuvet.runner.runner import Runner
 
 
 class OpTrial:
-    def __init__(self, prepared: PreparedModel, answer: Answer, rig: Rig, first: int) -> None:
+    def __init__(self, prepared: PreparedModel, answer: Answer, runner: Runner, first: int) -> None:
         """`first` is the number of inputs in earlier batches."""
         self._prepared, self._first = prepared, first
-        self._config = rig.config
-        provider = dict(rig.target.options).get("provider", "cpu").lower()
+        self._config = runner.config
+        provider = dict(runner.target.options).get("provider", "cpu").lower()
         self._is_its_own_reference = answer.reference.startswith(
-            rig.target.name
+            runner.target.name
         ) and provider.startswith("cpu")
         self.name, self.outcome = op_id(prepared.name, answer.step), Outcome()
         self._mismatch: Mismatch | None = None

@@ -18,20 +18,19 @@ from npuvet.formats import reading
 from npuvet.jobs.check.model_check import ModelCheck
 from npuvet.judge.check import ModelResult
 from npuvet.judge.criteria import Criteria
-from npuvet.judge.expectations import Expectations
 from npuvet.judge.verdict import Result, Verdict, skipped
-from npuvet.link.device import Connection
+from npuvet.link.device import Connection, Device
 from npuvet.link.site import Site
 from npuvet.link.spec import TargetSpec
 from npuvet.outcome import Reason
-from npuvet.precision import Arithmetic
 from npuvet.reference import preparation
 from npuvet.reference.computing import computing
 from npuvet.reference.inputs.options import Inputs, require_plain
+from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.reports.check import model_lines
 from npuvet.runner.cache import Cache
 from npuvet.runner.config import RunConfig
-from npuvet.runner.rig import Rig
+from npuvet.runner.runner import Runner
 from npuvet.runner.trial import CaseTrial, named
 from npuvet.suites import teflon
 from npuvet.suites.catalog import find_case
@@ -76,24 +75,19 @@ class Tester:
         dump: bool,
     ) -> None:
         self._cache = Cache(platformdirs.user_cache_path("npuvet")) if cache else None
-        self._config = RunConfig(
-            target.format,
-            Arithmetic(via_float=target.via_float),
-            Criteria(tolerance=tolerance).tolerance,
-            self._cache,
-        )
-        self._dump = dump
-        self._target, self._stack = target, contextlib.ExitStack()
-        connection = Connection(target, site, timeout)
-        self._rig = Rig.start(connection, self._config, Expectations(), self._stack)
+        config = RunConfig(tolerance=Criteria(tolerance=tolerance).tolerance, cache=self._cache)
+        self._dump, self._stack = dump, contextlib.ExitStack()
+        device = Device(Connection(target, site, timeout))
+        self._runner = self._stack.enter_context(Runner(device, config.for_target(target)))
+        self._runtimes = self._stack.enter_context(contextlib.closing(ReferenceRuntimes()))
         self._stack.enter_context(computing())
 
     def test(self, name: str) -> Result:
         case = teflon.find(name)
         if case.impossible:
             return skipped(named(case), Reason.NO_MODEL, case.impossible)
-        trial = CaseTrial(case, self._config)
-        result = self._rig.health.attempt(trial)
+        trial = CaseTrial(case, self._runner.config)
+        result = self._runner.attempt(trial)
         if self._dump and trial.outcome.runs:
             run = result.mismatch.run - 1 if result.mismatch else 0
             nearest = [np.rint(x).astype(case.recipe.dtype.numpy) for x in trial.built.exact(run)]
@@ -104,12 +98,10 @@ class Tester:
         """As `npuvet check`, with all its lines for a diagnosis."""
         started, network = time.monotonic(), reading.read(path)
         require_plain(network)
-        if network.format != self._target.format:
-            raise NpuvetError(f"{path} is not a {self._target.format} model.")
-        model = preparation.prepare(
-            "model", network, Inputs(count=_MODEL_INPUTS), self._rig.runtimes
-        )
-        check = ModelCheck(model, self._rig, {}, (), None)
+        if network.format != self._runner.target.format:
+            raise NpuvetError(f"{path} is not a {self._runner.target.format} model.")
+        model = preparation.prepare("model", network, Inputs(count=_MODEL_INPUTS), self._runtimes)
+        check = ModelCheck(model, self._runner, self._runtimes, {}, (), None)
         found = ModelResult(path=str(path), results=list(check.results()))
         if self._dump and check.whole.outcome.runs and not check.whole.comparator.doubt:
             _dump(
