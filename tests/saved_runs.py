@@ -6,7 +6,8 @@ from contextlib import closing
 from npuvet.judge.check import Check
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import FAILURES, Explanation, Heat, Result, Verdict
-from npuvet.store.folder import FORMAT, RunFolder
+from npuvet.store.folder import RunFolder
+from npuvet.store.json_files import FORMAT
 from npuvet.store.records import summary_record
 
 EXPLANATION = Explanation(

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from npuvet import Mismatch, NpuvetError, Verdict
+from npuvet import Mismatch, NpuvetError, Reason, Verdict
 from npuvet.judge.run import Group
+from npuvet.store.json_files import read_results
 from npuvet.store.reading import read_run
-from npuvet.store.records import result_record
+from npuvet.store.records import read_result, result_record
 from tests.saved_runs import EXPLANATION, layer, result, save, whole
 
 MISMATCH = Mismatch(
@@ -140,3 +141,26 @@ def test_a_journal_that_is_vast_missing_or_a_pipe_is_refused(folder):
     os.mkfifo(journal)
     with pytest.raises(NpuvetError, match="not a plain file"):
         read_run(folder)
+
+
+@pytest.mark.parametrize(
+    ("diagnosis", "reason"),
+    [
+        ("it is in the skips, as ^add", Reason.LISTED),
+        ("a regression: in the baseline the device ran it\nADD fell back", Reason.REGRESSION),
+        ("the baseline expects fail\nit took the whole board down, twice", Reason.BOARD_DOWN),
+        ("the runtime refused it: a regression", None),
+    ],
+)
+@pytest.mark.parametrize("stored", [{}, {"reason": "of-a-later-release"}])
+def test_a_result_with_no_known_reason_gets_one_from_its_words(diagnosis, reason, stored):
+    record = {"case": "add/int8/a", "verdict": "skip", "diagnosis": diagnosis, **stored}
+    assert read_result(record).reason is reason
+
+
+@pytest.mark.parametrize("damage", [b"[]", b"\xff", b'{"case": "x", "verdict": "fail"}', b"{"])
+def test_only_a_run_that_will_repeat_a_damaged_line_passes_over_it(folder, damage):
+    edit(journal := folder / "results.jsonl", lambda text: damage + b"\n" + text)
+    assert read_results(journal, skip_damaged=True) == RESULTS
+    with pytest.raises(NpuvetError, match=r"results\.jsonl"):
+        read_results(journal)

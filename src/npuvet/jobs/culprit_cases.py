@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
-from npuvet.files import content_of
-from npuvet.formats import FORMATS, reading
+from npuvet.formats import reading
 from npuvet.formats.steps import Plan
 from npuvet.jobs.check.explaining import meaning_on
 from npuvet.judge.verdict import Result
 from npuvet.reference.inputs import loading
 from npuvet.reference.inputs.options import Inputs
 from npuvet.store import culprit
-from npuvet.store.records import read_result
 from npuvet.suites import design
 from npuvet.suites.case import Case
 from npuvet.suites.resembling import resembling
@@ -32,17 +29,7 @@ class Saved:
 
 def load(path: Path) -> Saved:
     """From a culprit's folder, or its model."""
-    folder = path if path.is_dir() else path.parent
-    try:
-        manifest = json.loads(content_of(folder / culprit.MANIFEST))
-        if manifest["format"] > culprit.FORMAT:
-            raise NpuvetError(f"{folder} is from a newer npuvet. Shrink it with that one.")
-        result = read_result(manifest["result"])
-        (file,) = filter(Path.exists, (folder / f"model.{name}" for name in FORMATS))
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise NpuvetError(
-            f"{path} is not a culprit. `npuvet check --out DIR` saves those under DIR/culprits."
-        ) from None
+    file, result = culprit.load(path)
     network = reading.read(file)
     plan = Plan(network)
     step = plan.steps[-1]
@@ -50,7 +37,7 @@ def load(path: Path) -> Saved:
         dtype = step.inputs[0].dtype
         blocks = [case for case in design.quick(0) if case.is_block and case.recipe.dtype is dtype]
         return Saved(network.format, blocks, None)
-    (sample,) = loading.load(network, Inputs(files=[folder / "inputs"], count=1))
+    (sample,) = loading.load(network, Inputs(files=[file.parent / "inputs"], count=1))
     found = meaning_on(plan, step, dict(zip(network.inputs, sample.arrays, strict=True)))
     if found is None:
         raise NpuvetError(

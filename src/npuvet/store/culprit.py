@@ -1,4 +1,4 @@
-"""Saves the part of a model that is wrong, as a model with its inputs and right outputs."""
+"""A culprit: the part of a model that is wrong, as a model with its inputs and right outputs."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
-from npuvet.files import drafted
-from npuvet.formats import tensor_files
+from npuvet.files import content_of, drafted
+from npuvet.formats import FORMATS, tensor_files
 from npuvet.formats.network import Edge, unique_names
 from npuvet.formats.steps import Part
 from npuvet.judge.verdict import Result
-from npuvet.store.records import result_record
+from npuvet.store.records import read_result, result_record
 from npuvet.tensor import Array
 from npuvet.version import __version__
 
@@ -24,10 +24,6 @@ MANIFEST = "culprit.json"
 _MOST_INPUTS = 16
 
 Runs = Sequence[Sequence[Array]]
-
-
-def folder_for(out: Path, name: str) -> Path:
-    return out / "culprits" / name
 
 
 def save(
@@ -64,3 +60,19 @@ def save(
     except NpuvetError as error:
         return replace(result, diagnosis=f"{result.diagnosis}\nno culprit is saved: {error}")
     return result
+
+
+def load(path: Path) -> tuple[Path, Result]:
+    """The model's file and the result, from a culprit's folder or its model."""
+    folder = path if path.is_dir() else path.parent
+    try:
+        manifest = json.loads(content_of(folder / MANIFEST))
+        if manifest["format"] > FORMAT:
+            raise NpuvetError(f"{folder} is from a newer npuvet. Shrink it with that one.")
+        result = read_result(manifest["result"])
+        (file,) = filter(Path.exists, (folder / f"model.{name}" for name in FORMATS))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise NpuvetError(
+            f"{path} is not a culprit. `npuvet check --out DIR` saves those under DIR/culprits."
+        ) from None
+    return file, result

@@ -15,12 +15,12 @@ from npuvet.files import content_of, unwritable
 from npuvet.judge.expectations import Baseline
 from npuvet.judge.load import Bench, Load, Soak
 from npuvet.judge.run import Run
-from npuvet.judge.verdict import FAILURES, Result
+from npuvet.judge.verdict import Result
 from npuvet.reports.matrix import markdown
 from npuvet.store import deqp
-from npuvet.store.records import read_result, result_record, summary_record, track_record
+from npuvet.store.json_files import FORMAT, read_results
+from npuvet.store.records import result_record, summary_record, track_record
 
-FORMAT = 1
 MANIFEST, JOURNAL, SUMMARY, TRACKS = "run.json", "results.jsonl", "summary.json", "tracks.json"
 
 _SUMMARIES = (SUMMARY, "results.csv", "failures.csv", "junit.xml", "support.md")
@@ -47,14 +47,9 @@ class RunFolder:
             raise
 
     def recovered(self) -> list[Result]:
-        """The results that a resumed run already has. A line that a crash tore is dropped."""
-        results = {}
-        with self._writing(), contextlib.suppress(FileNotFoundError):
-            for line in content_of(self._path / JOURNAL).splitlines():
-                with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
-                    result = journalled(json.loads(line))
-                    results[result.case] = result
-        return list(results.values())
+        """The results that a resumed run already has. A damaged line's case will run again."""
+        path = self._path / JOURNAL
+        return read_results(path, skip_damaged=True) if os.path.exists(path) else []
 
     def begin(self, manifest: Mapping[str, Any], kept: Sequence[Result]) -> None:
         """Write a new run's manifest, or check a resumed one's, and start the journal."""
@@ -169,12 +164,8 @@ class RunFolder:
             raise unwritable(self._path, error, cure) from None
 
 
-def journalled(record: object) -> Result:
-    """Raises ValueError for what no run can have written."""
-    result = read_result(record)
-    if result.verdict in FAILURES and not result.unexpected:  # or the run would pass
-        raise ValueError(f"a {result.verdict} is not marked `unexpected`")
-    return result
+def culprit_folder(out: Path, name: str) -> Path:
+    return out / "culprits" / name
 
 
 def _write_through(path: Path, mode: str, content: bytes) -> None:

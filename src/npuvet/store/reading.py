@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from npuvet.errors import NpuvetError
-from npuvet.files import content_of
 from npuvet.judge.case_groups import groups
 from npuvet.judge.check import EXPECT, WHOLE, Check
 from npuvet.judge.load import Bench, Soak, Track
 from npuvet.judge.run import Board, Group, Run
 from npuvet.judge.saved_run import Manifest, SavedRun
-from npuvet.judge.verdict import Result
-from npuvet.store.folder import FORMAT, JOURNAL, MANIFEST, SUMMARY, TRACKS, journalled
+from npuvet.store.folder import JOURNAL, MANIFEST, SUMMARY, TRACKS, culprit_folder
+from npuvet.store.json_files import read_results, reading, versioned
 from npuvet.store.records import read_as, read_track
 
 _LOADS = {kind.command: kind for kind in (Soak, Bench)}
@@ -48,7 +45,7 @@ def read_run(folder: Path) -> SavedRun:
     # Before the results: the other way round, a run that ended meanwhile would seem whole.
     summary = _summary(folder / SUMMARY)
     is_begun = summary is not None or os.path.exists(folder / JOURNAL)
-    results = _results(folder / JOURNAL) if is_begun else []
+    results = read_results(folder / JOURNAL) if is_begun else []
     if summary is None:
         summary = _Summary(seconds=0, stopped=_UNFINISHED)
         if manifest.command == Run.command:
@@ -85,8 +82,8 @@ def read_run(folder: Path) -> SavedRun:
 
 
 def _tracks(path: Path) -> list[Track]:
-    with _reading(path):
-        tracks = _versioned(path).get("tracks") if path.exists() else []
+    with reading(path):
+        tracks = versioned(path).get("tracks") if path.exists() else []
         records = read_as(list[dict[str, Any]], tracks)
         for key in (key for record in records for key in _FIGURES if key not in record):
             raise ValueError(f"a track has no `{key}`")
@@ -94,13 +91,12 @@ def _tracks(path: Path) -> list[Track]:
 
 
 def _check(folder: Path, paths: Mapping[str, str], fields: Mapping[str, Any]) -> Check:
-    from npuvet.store.culprit import folder_for  # slow to import
 
     paths = dict(paths)
     for result in fields["results"]:
         name = result.case.rsplit("/", 1 if result.op in (WHOLE, EXPECT) else 2)[0]
         paths.setdefault(name, name)
-    saved = {name: str(folder_for(folder, name)) for name in paths}
+    saved = {name: str(culprit_folder(folder, name)) for name in paths}
     culprits = {name: path for name, path in saved.items() if os.path.isdir(path)}
     return Check(**fields, paths=paths, culprits=culprits)
 
@@ -111,10 +107,10 @@ def _manifest(folder: Path) -> Manifest:
         problem = "is not a folder" if os.path.exists(folder) else "does not exist"
         raise NpuvetError(f"{folder} {problem}. {advice}")
     path = folder / MANIFEST
-    with _reading(path):
+    with reading(path):
         if not path.exists():
             raise NpuvetError(f"{folder} is not a run: it has no {MANIFEST}. {advice}")
-        record = _versioned(path)
+        record = versioned(path)
         command = record.get("command")
         if isinstance(command, str) and command not in (Run.command, Check.command, *_LOADS):
             raise NpuvetError(
@@ -124,74 +120,5 @@ def _manifest(folder: Path) -> Manifest:
 
 
 def _summary(path: Path) -> _Summary | None:
-    with _reading(path):
-        return read_as(_Summary, _versioned(path)) if path.exists() else None
-
-
-def _results(path: Path) -> list[Result]:
-    """Each case's last result. A last line that a crash tore is dropped."""
-    with _reading(path):
-        lines = _text(path).rstrip().split("\n")
-    results: dict[str, Result] = {}
-    for number, line in enumerate(lines, start=1):
-        if not line.strip():
-            continue
-        with _reading(path, number):
-            try:
-                record = json.loads(line)
-            except json.JSONDecodeError:
-                if number == len(lines) and _is_torn(line):
-                    break
-                raise
-            result = journalled(record)
-        results[result.case] = result
-    return list(results.values())
-
-
-def _is_torn(line: str) -> bool:
-    """Whether it is an object that never closes, or the zeros that a power cut may leave."""
-    try:
-        json.JSONDecoder().raw_decode(line.lstrip())
-    except json.JSONDecodeError:
-        return line.lstrip().startswith(("{", "\0"))
-    return False
-
-
-def _versioned(path: Path) -> dict[str, Any]:
-    record = json.loads(_text(path), object_hook=_finite)
-    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
-        raise ValueError("it has no format number")
-    if record["format"] > FORMAT:
-        raise NpuvetError(f"{path} is from a newer npuvet. Upgrade this one to read it.")
-    return record
-
-
-def _finite(record: dict[str, Any]) -> dict[str, Any]:
-    """Python's JSON takes NaN, with which every comparison is false, and integers of any size."""
-    for key, value in record.items():
-        for each in value if isinstance(value, list) else [value]:
-            if isinstance(each, int | float) and not abs(each) <= sys.float_info.max:
-                raise ValueError(f"`{key}` is not a finite number")
-    return record
-
-
-def _text(path: Path) -> str:
-    return content_of(path).decode("utf-8-sig")
-
-
-@contextlib.contextmanager
-def _reading(path: Path, line: int | None = None) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise NpuvetError(f"cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise NpuvetError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        reason = "it nests too deeply" if isinstance(error, RecursionError) else str(error)[:300]
-        if isinstance(error, json.JSONDecodeError):
-            line, reason = line or error.lineno, f"not JSON ({error.msg}, column {error.colno})"
-        place = f" at line {line}" if line else ""
-        raise NpuvetError(
-            f"{path} is damaged{place}: {reason}. Restore it, or run again."
-        ) from None
+    with reading(path):
+        return read_as(_Summary, versioned(path)) if path.exists() else None

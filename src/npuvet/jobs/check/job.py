@@ -31,7 +31,7 @@ from npuvet.reference.source_file import Reference
 from npuvet.reference.vectors import compiled_vectors
 from npuvet.runner.board_pool import BoardPool, BoardRunners
 from npuvet.runner.config import RunConfig
-from npuvet.store import culprit
+from npuvet.store.folder import culprit_folder
 from npuvet.store.recorder import Progress, RunRecorder, digest, read_expectations, require_folder
 from npuvet.version import __version__
 
@@ -141,5 +141,5 @@ def check_models(
             progress=progress,
             conclude=lambda run, _: pool.boards.added_to(run),
         )
-    saved = {name: culprit.folder_for(folder, name) for name in entries} if folder else {}
+    saved = {name: culprit_folder(folder, name) for name in entries} if folder else {}
     return replace(check, culprits={n: str(x) for n, x in saved.items() if x.is_dir()})

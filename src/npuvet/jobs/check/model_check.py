@@ -27,6 +27,7 @@ from npuvet.reference.reference_pass import ReferencePass, Sample, batches
 from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.runner.runner import Runner
 from npuvet.store import culprit
+from npuvet.store.folder import culprit_folder
 from npuvet.suites import stimuli
 from npuvet.tensor import Array
 
@@ -43,7 +44,7 @@ class ModelCheck:
     ) -> None:
         self._prepared, self._runner, self._expect = prepared, runner, expect
         self._runtimes = runtimes
-        self._folder = out and culprit.folder_for(out, prepared.name)
+        self._folder = out and culprit_folder(out, prepared.name)
         self._final = dict(earlier)
         self._suspects: Sequence[str] | None = None
         self.whole = self._whole_trial()
