@@ -17,7 +17,7 @@ from tests.programs import dense
 # The examples' test holds `command` to the same, and tests/opencl its target. The others take no
 # generated case.
 @pytest.mark.parametrize(
-    "name", [x for x in NAMES if built_in(x).formats[0] in FORMATS and x != "command"]
+    "name", [x for x in NAMES if not FORMATS[built_in(x).formats[0]].is_compiled and x != "command"]
 )
 def test_target_conforms(name, delegate, request):
     if name == "litert-gpu":

@@ -18,8 +18,10 @@ from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.suites.catalog import suite_cases
 from tests import networks
 
+FORMATS = [each.name for each in formats.CUTTABLE]
 
-@pytest.mark.parametrize("format", formats.FORMATS)
+
+@pytest.mark.parametrize("format", FORMATS)
 def test_a_written_case_reads_back_as_the_same_arithmetic(format, tmp_path):
     """Up to four cases of each op and type, through the reader, the steps and their meanings."""
     counts, borrowed, runtimes = {}, set(), ReferenceRuntimes()
@@ -64,9 +66,7 @@ def test_inspect_counts_what_a_model_holds(tmp_path):
 
 def test_both_formats_tell_the_same_quantization_and_work(tmp_path):
     case = "depthwise_conv2d/uint8/input=1x8x6x3/kernel=3x2/multiplier=2"
-    one, other = (
-        npuvet.inspect_model(networks.of_case(tmp_path, case, f)) for f in formats.FORMATS
-    )
+    one, other = (npuvet.inspect_model(networks.of_case(tmp_path, case, f)) for f in FORMATS)
     assert one.macs == other.macs == 6 * 5 * 6 * 6
     for a, b in zip([*one.inputs, *one.outputs], [*other.inputs, *other.outputs], strict=True):
         assert (a.dtype, a.scale, a.zero_point) == (b.dtype, b.scale, b.zero_point)
@@ -102,7 +102,7 @@ def test_what_is_no_model_is_refused(tmp_path, content, cause):
         npuvet.inspect_model(tmp_path / "model.tflite")
 
 
-@pytest.mark.parametrize("format", formats.FORMATS)
+@pytest.mark.parametrize("format", FORMATS)
 def test_a_cut_file_is_refused_wherever_it_is_cut(tmp_path, format):
     path = networks.classifier(tmp_path, format=format)
     content = path.read_bytes()
@@ -112,7 +112,7 @@ def test_a_cut_file_is_refused_wherever_it_is_cut(tmp_path, format):
             reading.read(path)
 
 
-@pytest.mark.parametrize("format", formats.FORMATS)
+@pytest.mark.parametrize("format", FORMATS)
 def test_damage_gives_a_model_or_a_refusal(tmp_path, format):
     path = networks.of_case(tmp_path, "residual_block/int8/input=1x2x2x1", format)
     content = path.read_bytes()

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from npuvet.formats.format import Format
 from npuvet.tensor import UNQUANTIZED, Array, DType, Quantization, Shape, Tensor
 
 # Both formats stop at 2 GiB. The others are far past any model that runs on one accelerator.
@@ -155,7 +156,7 @@ class Cut:
 class Ports(abc.ABC):
     """A model as seen from outside: what goes in and what comes out."""
 
-    format: ClassVar[str]
+    format: ClassVar[Format]
 
     inputs: Sequence[Edge]
     outputs: Sequence[Edge]

@@ -8,6 +8,7 @@ from pathlib import Path
 from npuvet import formats
 from npuvet.errors import NpuvetError
 from npuvet.formats.compiled import ModelFile
+from npuvet.formats.format import Format
 from npuvet.formats.network import MOST_MODEL_BYTES, MalformedError, Network, require_order
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -25,8 +26,8 @@ def read(path: Path) -> Network:
 def read_any(path: Path) -> ModelFile:
     """Raises NpuvetError, with the cause, for anything but a whole model."""
     try:
-        name = format_of(path)
-        model: ModelFile = formats.part(name, "reader").read(path.read_bytes(), path.parent)
+        reader = format_of(path).module("reader")
+        model: ModelFile = reader.read(path.read_bytes(), path.parent)
         if isinstance(model, Network):
             require_order(model)
     except OSError as error:
@@ -52,7 +53,7 @@ def require_size(path: Path) -> None:
         raise NpuvetError(f"cannot read {path}: it has {size:,} bytes, and the limit is 2 GiB.")
 
 
-def format_of(path: Path) -> str:
+def format_of(path: Path) -> Format:
     require_size(path)
     if not path.is_file():
         raise MalformedError(f"it is {'a folder' if path.is_dir() else 'not a regular file'}")
@@ -62,18 +63,15 @@ def format_of(path: Path) -> str:
         raise MalformedError("it is empty")
     if _LFS_POINTER in head:
         raise MalformedError("it is a Git LFS pointer and not the model. Run `git lfs pull`")
-    if head[4:8] == b"TFL3":
-        return "tflite"
-    if head[:4] in (b"VPMN", b"RKNN"):
-        return "nbg"
-    if head[0] == 0x08:  # ONNX has no mark, but its first field is the number of its version
-        return "onnx"
+    every = formats.FORMATS.values()
+    for each in every:
+        if any(head.startswith(mark, offset) for offset, mark in each.marks):
+            return each
     if path.suffix in (".c", ".h"):
         raise MalformedError("it is one file of C. Give the folder that holds the network")
-    # An .xmodel has no mark either, and a reader can best say what else bears its suffix.
-    for name, suffixes in formats.COMPILED.items():
-        if path.suffix.lower() in suffixes:
-            return name
-    raise MalformedError(
-        f"it is neither a TFLite nor an ONNX model, nor an .xmodel or .nb. It begins {head[:16]!r}"
-    )
+    # A compiled model may have no mark, and its reader can best say what else bears its suffix.
+    for each in every:
+        if each.is_compiled and path.suffix.lower() in each.suffixes:
+            return each
+    known = " nor ".join(each.title for each in every if each.suffixes)
+    raise MalformedError(f"it is neither {known} model. It begins {head[:16]!r}")

@@ -12,8 +12,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from npuvet import formats
 from npuvet.device.extras import how_to_add
+from npuvet.formats import onnx
 from npuvet.formats.network import MalformedError
 from npuvet.tensor import Array
 
@@ -40,7 +40,7 @@ def natural(path: Path) -> list[int | str]:
 def read_array(path: Path) -> Array:
     """From a .npy or an ONNX .pb file."""
     if path.suffix.lower() == ".pb":
-        return _numbers(formats.part("onnx", "tensors").read_file(path)[1])
+        return _numbers(onnx.FORMAT.module("tensors").read_file(path)[1])
     try:
         # Mapped first, which finds a header that promises more than the file holds.
         return _numbers(np.lib.format.open_memmap(path, "r"))  # type: ignore[no-untyped-call,unused-ignore]

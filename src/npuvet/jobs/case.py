@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from npuvet import formats
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath, drafted
 from npuvet.judge.criteria import read_precision
@@ -18,8 +19,9 @@ def write_case(
     case_id: str, out: StrPath, *, precision: str = "fp32", format: str = "tflite"
 ) -> list[Path]:
     """Write a case into a folder, and return the files. It overwrites none."""
-    arithmetic = Arithmetic(read_precision(precision), via_float=format.lower() == "onnx")
-    files = case_files(find_case(case_id), RunConfig(format.lower(), arithmetic))
+    written = formats.writable(format.lower())
+    arithmetic = Arithmetic(read_precision(precision), written.via_float)
+    files = case_files(find_case(case_id), RunConfig(written, arithmetic))
     paths = [Path(out, name) for name in files]
     for path in filter(os.path.exists, paths):
         raise NpuvetError(f"{path} already exists. Use another --out.")

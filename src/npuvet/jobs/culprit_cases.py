@@ -8,6 +8,7 @@ from pathlib import Path
 
 from npuvet.errors import NpuvetError
 from npuvet.formats import reading
+from npuvet.formats.format import Format
 from npuvet.formats.steps import Plan
 from npuvet.jobs.check.explaining import meaning_on
 from npuvet.judge.verdict import Result
@@ -21,7 +22,7 @@ from npuvet.suites.resembling import resembling
 
 @dataclass(frozen=True)
 class Saved:
-    format: str
+    format: Format
     cases: Sequence[Case]
     result: Result | None
     """How they must fail. A fault in context tells too little for that."""

@@ -48,7 +48,7 @@ def inspect_model(
 def _of_compiled(path: str, model: Compiled) -> Inspection:
     return Inspection(
         path=path,
-        format=model.format,
+        format=model.format.name,
         inputs=[_info(edge, False) for edge in model.inputs],
         outputs=[_info(edge, False) for edge in model.outputs],
         ops=model.ops,
@@ -67,13 +67,13 @@ def _of_network(path: str, network: Network, given: Sequence[Shape | None]) -> I
         network = network.sized(
             [s or x.shape or () for s, x in zip(given, network.inputs, strict=True)]
         )
-    is_open = network.format == "onnx" and any(
+    is_open = network.format.has_open_sizes and any(
         edge.free and not shape for edge, shape in zip(network.inputs, given, strict=True)
     )
     operations = network.operations
     return Inspection(
         path=path,
-        format=network.format,
+        format=network.format.name,
         inputs=[_info(edge, is_open) for edge in network.inputs],
         outputs=[_info(edge, is_open) for edge in network.outputs],
         ops=dict(Counter(operation.kind for operation in operations).most_common()),

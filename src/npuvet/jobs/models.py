@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
-from npuvet.formats import COMPILED, FORMATS, reading
+from npuvet.formats import CUTTABLE, FORMATS, c, reading
 from npuvet.formats.compiled import Compiled, ModelFile
 from npuvet.judge.ids import quoted
 from npuvet.link.site import Site
@@ -32,7 +32,7 @@ class Opener:
         from npuvet.link.spec import TargetSpec
 
         if self.target:
-            return TargetSpec.parse(self.target).format == "c"
+            return TargetSpec.parse(self.target).format.is_source_code
         return any(folder.glob("*.c"))
 
     def open(self, path: Path) -> ModelFile:
@@ -49,8 +49,8 @@ class Opener:
         from npuvet.link.device import Connection
         from npuvet.link.spec import TargetSpec
 
-        spec = TargetSpec.for_model(self.target, "c")
-        if spec.format != "c":
+        spec = TargetSpec.for_model(self.target, c.FORMAT)
+        if not spec.format.is_source_code:
             raise NpuvetError(f"{spec.name} cannot run C. Give --target c or cortex-m.")
         if not path.is_dir() and not reading.is_library(path):
             raise NpuvetError(f"{path} is neither a folder of C sources nor a shared library.")
@@ -83,11 +83,12 @@ def _models_in(folder: Path, opener: Opener) -> list[Path]:
     """Compiled models lie beside their sources, so only one of the two kinds is taken."""
     from npuvet.link.spec import TargetSpec
 
-    plain = [f".{name}" for name in FORMATS]
-    compiled = [suffix for suffixes in COMPILED.values() for suffix in suffixes]
+    plain = [suffix for each in CUTTABLE for suffix in each.suffixes]
+    compiled = [suffix for each in FORMATS.values() if each.is_compiled for suffix in each.suffixes]
     kinds: list[Sequence[str]] = [compiled] if opener.reference else [plain, compiled]
     if opener.target:
-        kinds = [COMPILED.get(TargetSpec.parse(opener.target).format, plain)]
+        own = TargetSpec.parse(opener.target).format
+        kinds = [own.suffixes if own.is_compiled and own.suffixes else plain]
     shown = [x for x in folder.rglob("*") if all(p[0] != "." for p in x.relative_to(folder).parts)]
     for suffixes in kinds:
         if files := sorted(x for x in shown if x.suffix.lower() in suffixes):

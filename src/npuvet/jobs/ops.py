@@ -12,7 +12,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from npuvet import formats
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.jobs.selection import Cases, Selection
@@ -78,7 +77,7 @@ def run_ops(
             stack.callback(store.trim)
         pool = _pool(connections, cluster, jobs, len(selection.ids) or MOST_JOBS)
         stack.callback(pool.close)
-        formats.writer(config.format)  # or each case would find that it is not installed
+        config.format.module("writer")  # or each case would find that it is not installed
         cases = Cases(selection, config)
         expectations, stale = read_expectations(criteria, cases.canonical)
         total = None if duration else len(cases.chosen)

@@ -16,7 +16,6 @@ from npuvet.runner.config import RunConfig
 from npuvet.suites.case import Case
 from npuvet.suites.catalog import find_case, suite_cases
 
-DEFAULT_SUITE = "quick"
 _SWEEP = "sweep"  # a kernel spec's own cases
 
 
@@ -48,10 +47,9 @@ class Selection:
 class Cases:
     """The cases of a selection. Raises NpuvetError if there are none."""
 
-    def __init__(self, selection: Selection, config: RunConfig | None = None) -> None:
-        self._selection, self.spec = selection, config.spec if config else None
-        usual = "opencl" if config and config.format == "opencl" else DEFAULT_SUITE
-        usual = _SWEEP if self.spec else usual
+    def __init__(self, selection: Selection, config: RunConfig) -> None:
+        self._selection, self.spec = selection, config.spec
+        usual = _SWEEP if self.spec else config.format.suite
         self.suite = None if selection.ids else (selection.suite or usual).lower()
         try:
             self._pattern = id_pattern(selection.pattern or "")

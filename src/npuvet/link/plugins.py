@@ -17,7 +17,7 @@ from npuvet.formats import FORMATS
 GROUP = "npuvet.targets"
 
 _MOST_BYTES = 1 << 20
-_FORMATS = (*FORMATS, "nbg")
+_FORMATS = tuple(name for name, each in FORMATS.items() if each.takes_plugins)
 _SWITCHES = ("THREADS", "VIA_FLOAT")
 
 

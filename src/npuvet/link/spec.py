@@ -9,10 +9,9 @@ from pathlib import Path
 from npuvet.device import targets
 from npuvet.device.target import Target
 from npuvet.errors import NpuvetError
-from npuvet.formats import WRITTEN
+from npuvet.formats import DEFAULT, FORMATS
+from npuvet.formats.format import Format
 from npuvet.link import plugins
-
-_NATURAL = {"tflite": "xnnpack", "onnx": "onnxruntime", "xmodel": "vart", "nbg": "openvx", "c": "c"}
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class TargetSpec:
             if not options.get(key):
                 raise NpuvetError(f"{name} needs {key}=. Write the target as {usage(kind)}")
         spec = replace(bare, options=tuple(options.items()))
-        if spec.format not in kind.formats:
+        if spec._format_name not in kind.formats:
             raise NpuvetError(f"{name} takes format={' or '.join(kind.formats)}.")
         return spec
 
@@ -63,15 +62,19 @@ class TargetSpec:
         )
 
     @property
-    def format(self) -> str:
+    def format(self) -> Format:
         """The model format in which it gets its cases."""
+        return FORMATS[self._format_name]
+
+    @property
+    def _format_name(self) -> str:
         first, *others = self.kind.formats
         return dict(self.options).get("format", first) if others else first
 
     @classmethod
     def for_cases(cls, text: str | None) -> TargetSpec:
-        spec = cls.parse(text or _NATURAL["tflite"])
-        if spec.format not in WRITTEN:
+        spec = cls.parse(text or DEFAULT.target)
+        if not spec.format.suite:
             raise NpuvetError(
                 f"{spec.name} runs only models that its vendor's tools have compiled, and no "
                 "generated case. Give one to `npuvet check`, `soak` or `bench`."
@@ -79,12 +82,12 @@ class TargetSpec:
         return spec
 
     @classmethod
-    def for_model(cls, text: str | None, format_name: str) -> TargetSpec:
+    def for_model(cls, text: str | None, format: Format) -> TargetSpec:
         """The target for a model file: the one named, or else the format's own."""
-        spec = cls.parse(text or _NATURAL[format_name])
-        is_open = format_name in spec.kind.formats and "format" not in dict(spec.options)
-        if spec.format != format_name and is_open:
-            return replace(spec, options=(*spec.options, ("format", format_name)))
+        spec = cls.parse(text or format.target)
+        is_open = format.name in spec.kind.formats and "format" not in dict(spec.options)
+        if spec.format != format and is_open:
+            return replace(spec, options=(*spec.options, ("format", format.name)))
         return spec
 
     @property
@@ -93,8 +96,8 @@ class TargetSpec:
 
     @property
     def via_float(self) -> bool:
-        """Whether it may compute quantized ops in floats. ONNX's QDQ form defines them so."""
-        return self.format == "onnx" or self.kind.via_float
+        """Whether it may compute quantized ops in floats."""
+        return self.format.via_float or self.kind.via_float
 
     def __str__(self) -> str:
         return ":".join(filter(None, (self.name, ",".join(map("=".join, self.options)))))

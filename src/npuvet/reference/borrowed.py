@@ -28,7 +28,7 @@ from npuvet.reference.answer import (
     defined,
 )
 from npuvet.reference.exact import arithmetic_for
-from npuvet.reference.runtimes import RUNTIMES, ReferenceRuntimes
+from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.suites.draw import Draw
 from npuvet.tensor import Array
 
@@ -55,7 +55,7 @@ def answer(
     runtime it is asked too, and if the two disagree its answer stands: as a disputed one, unless
     rounding explains it.
     """
-    names = RUNTIMES[plan.network.format]
+    names = plan.network.format.reference_runtimes
     first = _answer(_Loan(plan, step, options, runtimes, names), step, operands, count, options)
     if _is_undefined(step, operands, first):
         return replace(first, unjudged="it is given NaN or infinity, on which runtimes may differ")

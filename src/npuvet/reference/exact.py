@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from npuvet import formats
 from npuvet.bounds import Bounds
 from npuvet.formats.meaning import Meaning, NoMeaningError, Values, require
 from npuvet.formats.network import Edge, Network
@@ -23,7 +22,7 @@ _SMALL_VALUES = 1 << 14
 
 def meaning(network: Network, step: Step, values: Values) -> tuple[Meaning, list[Array]]:
     """A step's meaning and its exact results, in the graph's layout. Raises NoMeaningError."""
-    translate: Callable[..., Meaning] = formats.part(network.format, "meanings").meaning
+    translate: Callable[..., Meaning] = network.format.module("meanings").meaning
     try:
         found = translate(network, step, values)
         return found, reference.exact(found.graph, ())

@@ -104,7 +104,7 @@ def _is_amiss(answer: Answer) -> bool:
 def generated_shapes(
     network: Ports, inputs: Inputs, free_size: int = _FREE_SIZES[0]
 ) -> list[Shape]:
-    """TFLite has a size for every axis. ONNX's free axes are taken as a batch, or as a length."""
+    """A free axis that the file gives no size is taken as a batch, or as a length."""
     shapes = []
     for edge, shape in zip(network.inputs, chosen_shapes(network, inputs.shapes), strict=True):
         if shape is None and edge.shape is None:
@@ -113,7 +113,7 @@ def generated_shapes(
             lengths = [
                 axis
                 for axis, name in edge.free.items()
-                if network.format == "onnx" and "batch" not in name.lower()
+                if network.format.has_open_sizes and "batch" not in name.lower()
                 if axis or "seq" in name.lower()
             ]
             sizes = enumerate(edge.shape or ())

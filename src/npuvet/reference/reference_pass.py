@@ -18,7 +18,7 @@ from npuvet.ops.conversion import Dequantize
 from npuvet.ops.selection import Selection
 from npuvet.reference import borrowed, exact
 from npuvet.reference.answer import Answer, NoReferenceError, ReferenceOptions, Runs, alone
-from npuvet.reference.runtimes import RUNTIMES, ReferenceRuntimes
+from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.tensor import Array
 
 Sample = Sequence[Array]  # an array for each of a model's inputs
@@ -150,6 +150,7 @@ class ReferencePass:
         except NoMeaningError:
             content = self._plan.part([step], step.outputs, {}).content
         try:
-            return self._runtimes.run(RUNTIMES[network.format], content, [[]], False)[0][0][number]
+            names = network.format.reference_runtimes
+            return self._runtimes.run(names, content, [[]], False)[0][0][number]
         except NoReferenceError:
             raise NoMeaningError from None

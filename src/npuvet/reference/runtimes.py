@@ -12,8 +12,6 @@ from npuvet.outcome import Ending
 from npuvet.reference.answer import NoReferenceError, RejectedError
 from npuvet.tensor import Array
 
-# In order of trust. ONNX Runtime's own ops, which many models use, have no other definition.
-RUNTIMES = {"tflite": ("litert-ref",), "onnx": ("onnx-ref", "onnxruntime:optimize=none")}
 _TIMEOUT = 600  # they are slow, and not what is being tested
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from npuvet.formats import FORMATS
 from npuvet.tensor import Shape
 
 
@@ -80,7 +81,7 @@ def lines(inspection: Inspection) -> Iterator[str]:
     yield from (f"{heading:<12}{line}" for heading, line in inspection.rows)
     if any(tensor.free_axes for tensor in inspection.inputs):
         shapes = ", ".join(dict.fromkeys(str(list(s or ())) for s in inspection.counted_for))
-        other = ". --shape gives others" * (inspection.format == "onnx")
+        other = ". --shape gives others" * FORMATS[inspection.format].has_open_sizes
         yield f"{'':<12}MACs and activations are for inputs of {shapes}{other}"
     if inspection.uncounted_ops:
         yield f"{'':<12}The sizes of {inspection.uncounted_ops:,} ops show only in a run"

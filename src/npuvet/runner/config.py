@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from npuvet import formats
+from npuvet.formats.format import Format
 from npuvet.formats.model import Model
 from npuvet.graph import Graph
 from npuvet.judge.criteria import Criteria, read_precision
@@ -25,7 +26,7 @@ COMMA = "%2C"  # in the path of a spec, since a target's option cannot hold one
 
 @dataclass(frozen=True)
 class RunConfig:
-    format: str = "tflite"
+    format: Format = formats.DEFAULT
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
     tolerance: float = 0
     cache: Cache | None = None
@@ -61,11 +62,11 @@ class RunConfig:
         """Raises InexpressibleError if the target has no way to be given it."""
         if self.spec:
             return self.spec.model(case, graph, self.arithmetic.precision)
-        return formats.write(graph, self.format, self.arithmetic.precision)
+        return self.format.write(graph, self.arithmetic.precision)
 
 
 def spec_of(target: TargetSpec) -> Spec | None:
-    path = dict(target.options).get("spec") if target.format == "opencl" else None
+    path = dict(target.options).get("spec") if target.format.is_kernels else None
     if path is None:
         return None
     from npuvet.compilers.kernel.spec import Spec  # which most runs need not spend time on

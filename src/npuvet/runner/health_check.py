@@ -7,7 +7,6 @@ import time
 from collections.abc import Sequence
 
 from npuvet.errors import DeviceLostError, NpuvetError
-from npuvet.formats import WRITTEN
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.link.device import Device, LinkLostError
 from npuvet.outcome import Ending
@@ -41,7 +40,7 @@ class HealthCheck:
 
     def attempt(self, trial: Trial) -> Result:
         """Raises DeviceLostError if the device is dead, and LinkLostError."""
-        if self._config.format not in WRITTEN:  # no generated case could ask whether it lives
+        if not self._config.format.suite:  # no generated case could ask whether it lives
             return trial.attempt(self._device)
         try:
             result = self._try(trial)

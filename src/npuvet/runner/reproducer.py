@@ -53,7 +53,7 @@ def write(folder: Path, failure: Failure, runner: Runner) -> None:
             tensor_files.write_archive(draft / f"actual-{number}.npz", arrays)
         if target.plugin:
             (draft / "target.py").write_text(target.plugin.source, "utf-8")
-        if config.format == "opencl":
+        if config.format.is_kernels:
             _add_runner(draft, trial.model.content)
         (draft / "reproduce.py").write_text(parts[0].replace("# LOAD\n", parts[1]), "utf-8")
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")

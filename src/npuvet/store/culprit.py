@@ -10,7 +10,8 @@ from pathlib import Path
 
 from npuvet.errors import NpuvetError
 from npuvet.files import content_of, drafted
-from npuvet.formats import FORMATS, tensor_files
+from npuvet.formats import CUTTABLE, tensor_files
+from npuvet.formats.format import Format
 from npuvet.formats.network import Edge, unique_names
 from npuvet.formats.steps import Part
 from npuvet.judge.verdict import Result
@@ -29,7 +30,7 @@ Runs = Sequence[Sequence[Array]]
 def save(
     folder: Path,
     result: Result,
-    model: tuple[Part, str],
+    model: tuple[Part, Format],
     outputs: Sequence[Edge],
     runs: Mapping[str, Runs],
     *,
@@ -40,7 +41,7 @@ def save(
     Of many inputs it keeps those that lead up to the `worst`. A full disk must not cost the
     result, which is returned, and then says so.
     """
-    part, format_name = model
+    part, format = model
     kept = slice(max(worst + 1 - _MOST_INPUTS, 0), max(worst + 1, _MOST_INPUTS))
     manifest = {"format": FORMAT, "case": result.case, "npuvet": __version__}
     manifest |= {"op_index": result.op_index, "result": result_record(result)}
@@ -48,7 +49,7 @@ def save(
         shutil.rmtree(folder / role, ignore_errors=True)
     try:
         with drafted(folder) as draft:
-            (draft / f"model.{format_name}").write_bytes(part.content)
+            (draft / f"model.{format}").write_bytes(part.content)
             for role, every in runs.items():
                 is_input = role == "inputs"
                 names = unique_names(*((part.inputs, "input") if is_input else (outputs, "output")))
@@ -70,7 +71,7 @@ def load(path: Path) -> tuple[Path, Result]:
         if manifest["format"] > FORMAT:
             raise NpuvetError(f"{folder} is from a newer npuvet. Shrink it with that one.")
         result = read_result(manifest["result"])
-        (file,) = filter(Path.exists, (folder / f"model.{name}" for name in FORMATS))
+        (file,) = filter(Path.exists, (folder / f"model.{each}" for each in CUTTABLE))
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise NpuvetError(
             f"{path} is not a culprit. `npuvet check --out DIR` saves those under DIR/culprits."

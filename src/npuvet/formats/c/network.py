@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from npuvet.device.c.bundle import Buffer, Bundle
+from npuvet.formats.c import FORMAT
 from npuvet.formats.compiled import Compiled
 from npuvet.formats.network import Edge
 
@@ -69,7 +70,7 @@ class Footprint:
 
 
 class CNetwork(Compiled):
-    format = "c"
+    format = FORMAT
     sources = "the .onnx or .tflite that it was generated from"
 
     def __init__(

@@ -11,6 +11,7 @@ from npuvet.device.nbg import chips
 from npuvet.device.nbg.graph import BinaryGraph, Port, Scheme, parse
 from npuvet.device.nbg.tables import MAGIC, DamagedError
 from npuvet.formats.compiled import Compiled
+from npuvet.formats.nbg import FORMAT
 from npuvet.formats.network import Edge, MalformedError
 
 _RKNN_HEAD = 24
@@ -19,7 +20,7 @@ _PADDLE_LITE = re.compile(rb"[\0-\x09]\0(?=[ -~]{3})[ -~\0]{16}")
 
 
 class Nbg(Compiled):
-    format = "nbg"
+    format = FORMAT
     sources = "the .tflite or .onnx that it was compiled from"
 
     def __init__(self, content: bytes, graph: BinaryGraph, container: str) -> None:

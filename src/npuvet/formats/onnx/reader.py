@@ -21,7 +21,7 @@ from npuvet.formats.network import (
     Readers,
     require_count,
 )
-from npuvet.formats.onnx import groups, nodes, quantization, shapes, tensors
+from npuvet.formats.onnx import FORMAT, groups, nodes, quantization, shapes, tensors
 from npuvet.formats.onnx.library import messages
 from npuvet.tensor import Array, Shape
 
@@ -44,7 +44,7 @@ def read(content: bytes, folder: Path) -> Network:
 
 
 class OnnxNetwork(Network):
-    format = "onnx"
+    format = FORMAT
 
     def __init__(
         self, content: bytes, model: Any, folder: Path, sizes: Sequence[Shape] | None = None

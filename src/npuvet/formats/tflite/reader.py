@@ -12,7 +12,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from npuvet.formats.network import Cut, Edge, MalformedError, Network, Operation, require_count
-from npuvet.formats.tflite import cutting
+from npuvet.formats.tflite import FORMAT, cutting
 from npuvet.tensor import Array, DType
 
 
@@ -41,7 +41,7 @@ def read(content: bytes, folder: Path) -> Network:
 
 
 class TFLiteNetwork(Network):
-    format = "tflite"
+    format = FORMAT
 
     def __init__(self, content: bytes, model: Any) -> None:
         self._content, self._model = content, model

@@ -12,7 +12,7 @@ from typing import Any
 from npuvet.errors import NpuvetError
 from npuvet.formats.compiled import Compiled, Exact, NotExactError
 from npuvet.formats.network import MalformedError
-from npuvet.formats.xmodel import schema
+from npuvet.formats.xmodel import FORMAT, schema
 from npuvet.formats.xmodel.attributes import Attributes
 from npuvet.formats.xmodel.nodes import CONSTANTS, INPUTS, Node, nodes_of
 from npuvet.formats.xmodel.subgraphs import Subgraph, by_tensor_name, subgraphs_of
@@ -29,7 +29,7 @@ def read(content: bytes, folder: Path) -> Compiled:
 class _Ops(Compiled):
     """What a file and a part of it have in common."""
 
-    format = "xmodel"
+    format = FORMAT
     sources = "the quantized .xmodel that it was compiled from, often named *_int.xmodel"
 
     def __init__(self, content: bytes, nodes: Sequence[Node], shown: Sequence[Subgraph]) -> None:

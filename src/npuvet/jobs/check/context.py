@@ -105,7 +105,7 @@ def _cuts(
         if outputs:
             # Inside a TFLite model the shapes stay as declared, and a runtime resizes them all.
             forms = given | {edge: Form.of(reference_pass.values[edge][0]) for edge in outputs}
-            forms = forms if network.format == "onnx" else {}
+            forms = forms if network.format.has_open_sizes else {}
             part = plan.part(plan.steps[:length], outputs, forms)
             places = [network.inputs.index(edge) for edge in part.inputs]
             trial = WholeTrial(

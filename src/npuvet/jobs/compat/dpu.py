@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from npuvet.errors import NpuvetError
+from npuvet.formats import xmodel
 from npuvet.formats.compiled import Compiled, ModelFile
 from npuvet.jobs.load.board_soak import BoardSoak
 from npuvet.jobs.load.driver import LoadDriver
@@ -45,7 +46,7 @@ def soak_subgraph(
     path: Path, subgraph: str, settings: Settings, opener: Opener, progress: Callable[[Soak], None]
 ) -> Soak:
     stress, criteria, whole = settings.stress, Criteria(), opener.open(path)
-    if not isinstance(whole, Compiled) or whole.format != "xmodel":
+    if not isinstance(whole, Compiled) or whole.format != xmodel.FORMAT:
         raise NpuvetError(f"{path} is not an .xmodel.")
     (part,) = whole.parts({"subgraph": subgraph})
     candidate = Candidate(part.label, part, connection_for(part, None, opener.site, opener.timeout))

@@ -12,9 +12,8 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
-from npuvet import formats
 from npuvet.errors import NpuvetError
-from npuvet.formats import reading
+from npuvet.formats import reading, tflite
 from npuvet.jobs.check.model_check import ModelCheck
 from npuvet.judge.check import ModelResult
 from npuvet.judge.criteria import Criteria
@@ -137,9 +136,7 @@ def generate_model(*arguments: int) -> None:
         f"multiplier={filters // channels}" if depthwise else f"filters={filters}",
         f"seed={seed}",
     ]
-    _write(
-        {"model.tflite": formats.write(find_case("/".join(words)).build().graph, "tflite").content}
-    )
+    _write({"model.tflite": tflite.FORMAT.write(find_case("/".join(words)).build().graph).content})
 
 
 def _dump(actual: Sequence[Array], right: Sequence[Array]) -> None:
