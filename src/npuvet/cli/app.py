@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from npuvet.cli.groups import expanded
 from npuvet.version import __version__
 
 # Each is a module with a function of the same name.
@@ -46,8 +47,7 @@ def _compat() -> typer.Typer:
 
 
 def _command(package: str, name: str) -> Callable[..., None]:
-    command: Callable[..., None] = getattr(importlib.import_module(f"{package}.{name}"), name)
-    return command
+    return expanded(getattr(importlib.import_module(f"{package}.{name}"), name))
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,6 +1,7 @@
 """`npuvet bench`."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +15,7 @@ from npuvet.errors import NpuvetError
 
 
 def bench(
+    *,
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A file, or a case id.")],
     targets: Annotated[
         list[str] | None,
@@ -36,24 +38,11 @@ def bench(
         str, typer.Option(metavar="PERCENT", help="By how much p50 may pass the baseline's.")
     ] = "10%",
     nondeterministic: load_options.Nondeterministic = False,
-    files: model_options.Files = None,
-    count: model_options.Count = None,
-    seed: model_options.Seed = 0,
-    shapes: model_options.Shapes = None,
-    mean: model_options.Mean = None,
-    std: model_options.Std = None,
-    source: model_options.Source = None,
-    matches: model_options.Matches = None,
-    bits: model_options.Bits = None,
+    inputs: model_options.Inputs,
+    reference: model_options.Reference,
     no_reference: load_options.NoReference = False,
-    precision: options.Precision = options.PRECISION,
-    tolerance: options.Tolerance = 0,
-    no_fallback: options.NoFallback = False,
-    timeout: options.Timeout = options.TIMEOUT,
-    python: options.Python = None,
-    on: options.On = None,
-    env: options.Env = None,
-    recover: options.Recover = None,
+    criteria: options.LoadCriteria,
+    where: options.Boards,
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
@@ -69,10 +58,6 @@ def bench(
     from npuvet.reports.terminal import plain_console
     from npuvet.store.records import bench_record
 
-    inputs = model_options.inputs(files, shapes, mean, std, count, seed)
-    criteria = npuvet.Criteria(
-        precision=precision, tolerance=tolerance, no_fallback=no_fallback, baseline=baseline
-    )
     schedule = npuvet.Schedule(
         duration=options.seconds(duration),
         warmup=options.seconds(warmup),
@@ -86,16 +71,14 @@ def bench(
             return npuvet.bench_model(
                 model,
                 inputs,
-                criteria,
+                replace(criteria, baseline=baseline),
                 schedule,
                 targets=targets or (),
                 max_slowdown=_percent(max_slowdown),
                 nondeterministic=nondeterministic,
-                reference=model_options.reference(source, matches, bits),
+                reference=reference,
                 use_reference=not no_reference,
-                python=python,
-                lab=options.lab(on, env, recover),
-                timeout=timeout,
+                **where.keywords,
                 out=out,
                 progress=progress,
             )

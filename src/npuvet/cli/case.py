@@ -13,7 +13,7 @@ from npuvet.reports.text import printable
 def case(
     case_id: Annotated[str, typer.Argument(metavar="ID", help="As `npuvet ops --list` prints it.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path("case"),
-    precision: options.Precision = "fp32",
+    precision: options.Precision = options.PRECISION,
     format: Annotated[str, typer.Option(metavar="NAME", help="tflite or onnx.")] = "tflite",
     as_json: options.Json = False,
 ) -> None:

@@ -13,35 +13,20 @@ _UNTESTED = "no model was tested whole: the target did not run it, or nothing co
 
 
 def check(
+    *,
     models: Annotated[
         list[Path], typer.Argument(metavar="MODEL...", help="Model files, or folders of them.")
     ],
     target: model_options.Target = None,
-    files: model_options.Files = None,
-    count: model_options.Count = None,
-    seed: model_options.Seed = 0,
-    shapes: model_options.Shapes = None,
-    mean: model_options.Mean = None,
-    std: model_options.Std = None,
+    inputs: model_options.Inputs,
     expect: Annotated[
         list[str] | None,
         options.option(metavar="FILE", help="Saved outputs to compare with, given as --input is."),
     ] = None,
-    source: model_options.Source = None,
-    matches: model_options.Matches = None,
-    bits: model_options.Bits = None,
-    precision: options.Precision = options.PRECISION,
-    tolerance: options.Tolerance = 0,
-    no_fallback: options.NoFallback = False,
-    baseline: options.Baseline = None,
-    skips: options.Skips = None,
-    flakes: options.Flakes = None,
+    reference: model_options.Reference,
+    criteria: options.Criteria,
     fail_fast: options.FailFast = False,
-    timeout: options.Timeout = options.TIMEOUT,
-    python: options.Python = None,
-    on: options.On = None,
-    env: options.Env = None,
-    recover: options.Recover = None,
+    where: options.Boards,
     out: options.Out = None,
     resume: options.Resume = False,
     as_json: options.Json = False,
@@ -55,16 +40,7 @@ def check(
     from npuvet.reports.terminal import TerminalReport, plain_console
     from npuvet.store.records import check_record
 
-    inputs = model_options.inputs(files, shapes, mean, std, count, seed)
-    criteria = npuvet.Criteria(
-        precision=precision,
-        tolerance=tolerance,
-        no_fallback=no_fallback,
-        baseline=baseline,
-        skips=skips,
-        flakes=flakes,
-    )
-    repeat = options.to_repeat(target, python, env, precision, tolerance, timeout)
+    repeat = where.to_repeat(target, criteria)
     report = TerminalReport(plain_console(stderr=as_json), repeat)
 
     def job() -> npuvet.Check:
@@ -74,11 +50,9 @@ def check(
                 inputs,
                 criteria,
                 expect=expect or (),
-                reference=model_options.reference(source, matches, bits),
+                reference=reference,
                 target=target,
-                python=python,
-                lab=options.lab(on, env, recover),
-                timeout=timeout,
+                **where.keywords,
                 fail_fast=fail_fast,
                 out=out,
                 resume=resume,

@@ -11,15 +11,12 @@ from npuvet.reports.text import printable
 
 
 def conform(
+    *,
     target: Annotated[
         str, typer.Argument(metavar="TARGET", help="As --target takes it: a name or a .py file.")
     ],
-    precision: options.Precision = options.PRECISION,
-    tolerance: options.Tolerance = 0,
-    timeout: options.Timeout = options.TIMEOUT,
-    python: options.Python = None,
-    on: options.On = None,
-    env: options.Env = None,
+    criteria: options.Allowance,
+    where: options.BoardsWithoutRecovery,
     as_json: options.Json = False,
 ) -> None:
     """Check that a target of your own does what npuvet counts on.
@@ -32,13 +29,7 @@ def conform(
     from npuvet.reports.check import details
     from npuvet.store.records import result_record
 
-    found = npuvet.conform(
-        target,
-        npuvet.Criteria(precision=precision, tolerance=tolerance),
-        python=python,
-        lab=options.lab(on, env),
-        timeout=timeout,
-    )
+    found = npuvet.conform(target, criteria, **where.keywords)
     if as_json:
         options.print_json({"promises": {key: result_record(x) for key, x in found.items()}})
     for promise, result in () if as_json else found.items():

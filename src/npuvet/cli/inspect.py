@@ -9,16 +9,14 @@ from npuvet.reports.text import printable
 
 
 def inspect(
+    *,
     model: model_options.Model,
     shapes: model_options.Shapes = None,
     target: Annotated[
         str | None, options.target_option("Also show what this target takes.")
     ] = None,
-    source: model_options.Source = None,
-    timeout: options.Timeout = options.TIMEOUT,
-    python: options.Python = None,
-    on: options.On = None,
-    env: options.Env = None,
+    reference: model_options.Source,
+    where: options.BoardsWithoutRecovery,
     as_json: options.Json = False,
 ) -> None:
     """Show a model's inputs, outputs, quantization, ops and memory.
@@ -31,13 +29,7 @@ def inspect(
 
     sizes = model_options.read_shapes(shapes)
     found = npuvet.inspect_model(
-        model,
-        shapes=sizes,
-        reference=model_options.reference(source),
-        target=target,
-        python=python,
-        lab=options.lab(on, env),
-        timeout=timeout,
+        model, shapes=sizes, reference=reference, target=target, **where.keywords
     )
     if as_json:
         options.print_json(record(found))

@@ -58,7 +58,6 @@ def _take_the_options_of_ops() -> None:
     *own, _ = inspect.signature(kernel).parameters.values()
     shared = (x for x in inspect.signature(ops).parameters.values() if x.name not in _NOT_SHARED)
     kernel.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-    kernel.__annotations__ = ops.__annotations__ | kernel.__annotations__
 
 
 _take_the_options_of_ops()

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Optional
 
 import typer
 
 import npuvet
+from npuvet.cli.groups import OptionGroup
 from npuvet.cli.options import option, target_option
 from npuvet.errors import NpuvetError
 
@@ -15,43 +16,26 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model, or a comp
 Target = Annotated[
     str | None, target_option("What to test: see `npuvet targets`. By default the format's own.")
 ]
-Files = Annotated[
-    list[str] | None,
-    option(
-        "--input",
-        "-i",
-        metavar="[NAME=]FILE",
-        help="A .npy, .npz, .pb, raw or image file, or a folder of them. May be repeated.",
-    ),
-]
-Count = Annotated[
-    int | None,
-    option("--count", "-n", metavar="N", help="How many inputs: the first of --input, or drawn."),
-]
-Seed = Annotated[int, option(metavar="N", help="Draw other inputs.")]
 Shapes = Annotated[
     list[str] | None,
     option("--shape", metavar="[NAME=]1x128", help="The shape of an input that has free axes."),
 ]
-Mean = Annotated[
-    str | None, option(metavar="N[,N...]", help="Subtract this from each value, or by channel.")
-]
-Std = Annotated[str | None, option(metavar="N[,N...]", help="And then divide by this.")]
-Source = Annotated[
-    Path | None,
-    option("--reference", metavar="SOURCE", help="What a compiled model was made from."),
-]
-Matches = Annotated[
-    list[str] | None,
-    option("--match", metavar="COMPILED=SOURCE", help="Pair two tensors, where that is ambiguous."),
-]
-Bits = Annotated[
-    int | None, option(metavar="N", help="The width to which a float source was quantized.")
-]
 
 
-def reference(
-    source: Path | None, matches: Sequence[str] | None = None, bits: int | None = None
+def _reference(
+    source: Annotated[
+        Path | None,
+        option("--reference", metavar="SOURCE", help="What a compiled model was made from."),
+    ] = None,
+    matches: Annotated[
+        list[str] | None,
+        option(
+            "--match", metavar="COMPILED=SOURCE", help="Pair two tensors, where that is ambiguous."
+        ),
+    ] = None,
+    bits: Annotated[
+        int | None, option(metavar="N", help="The width to which a float source was quantized.")
+    ] = None,
 ) -> "npuvet.Reference | None":
     pairs = {}
     for word in matches or ():
@@ -64,13 +48,28 @@ def reference(
     return npuvet.Reference(source, matches=pairs, bits=bits) if source else None
 
 
-def inputs(
-    files: Sequence[str] | None,
-    shapes: Sequence[str] | None,
-    mean: str | None,
-    std: str | None,
-    count: int | None,
-    seed: int = 0,
+def _inputs(
+    files: Annotated[
+        list[str] | None,
+        option(
+            "--input",
+            "-i",
+            metavar="[NAME=]FILE",
+            help="A .npy, .npz, .pb, raw or image file, or a folder of them. May be repeated.",
+        ),
+    ] = None,
+    count: Annotated[
+        int | None,
+        option(
+            "--count", "-n", metavar="N", help="How many inputs: the first of --input, or drawn."
+        ),
+    ] = None,
+    seed: Annotated[int, option(metavar="N", help="Draw other inputs.")] = 0,
+    shapes: Shapes = None,
+    mean: Annotated[
+        str | None, option(metavar="N[,N...]", help="Subtract this from each value, or by channel.")
+    ] = None,
+    std: Annotated[str | None, option(metavar="N[,N...]", help="And then divide by this.")] = None,
 ) -> "npuvet.Inputs":
     return npuvet.Inputs(
         files=files or (),
@@ -80,6 +79,14 @@ def inputs(
         count=count,
         seed=seed,
     )
+
+
+Inputs = Annotated["npuvet.Inputs", OptionGroup(_inputs)]
+Files = Annotated["npuvet.Inputs", OptionGroup(_inputs, without=["seed"])]
+Reference = Annotated[Optional["npuvet.Reference"], OptionGroup(_reference)]
+Source = Annotated[
+    Optional["npuvet.Reference"], OptionGroup(_reference, without=["matches", "bits"])
+]
 
 
 def read_shapes(words: Sequence[str] | None) -> dict[str, tuple[int, ...]]:

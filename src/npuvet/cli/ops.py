@@ -17,6 +17,7 @@ _TARGET = "xnnpack"
 
 
 def ops(
+    *,
     ids: Annotated[
         list[str] | None, typer.Argument(metavar="ID...", help="Cases to run, in place of a suite.")
     ] = None,
@@ -34,12 +35,7 @@ def ops(
         option("--duration", "--for", metavar="TIME", help="Draw fresh cases this long: 10m."),
     ] = None,
     list_only: Annotated[bool, option("--list", help="Print the ids and run nothing.")] = False,
-    precision: options.Precision = options.PRECISION,
-    tolerance: options.Tolerance = 0,
-    no_fallback: options.NoFallback = False,
-    baseline: options.Baseline = None,
-    skips: options.Skips = None,
-    flakes: options.Flakes = None,
+    criteria: options.Criteria,
     jobs: Annotated[
         int | None,
         option(
@@ -50,11 +46,7 @@ def ops(
     shrink: Annotated[
         str, typer.Option(metavar="TIME", help="Time to spend on shrinking failures.")
     ] = "10s",
-    timeout: options.Timeout = options.TIMEOUT,
-    python: options.Python = None,
-    on: options.On = None,
-    env: options.Env = None,
-    recover: options.Recover = None,
+    where: options.Boards,
     cluster: Annotated[
         str | None, option(metavar="ADDRESS", help="Run the cases on this Dask cluster.")
     ] = None,
@@ -88,16 +80,8 @@ def ops(
         else:
             print("\n".join(listed))
         return
-    criteria = npuvet.Criteria(
-        precision=precision,
-        tolerance=tolerance,
-        no_fallback=no_fallback,
-        baseline=baseline,
-        skips=skips,
-        flakes=flakes,
-    )
     named = None if target == _TARGET else target
-    repeat = options.to_repeat(named, python, env, precision, tolerance, timeout)
+    repeat = where.to_repeat(named, criteria)
     report = TerminalReport(plain_console(stderr=as_json), repeat)
 
     def job() -> npuvet.Run:
@@ -106,9 +90,7 @@ def ops(
                 selection,
                 criteria,
                 target=target,
-                python=python,
-                lab=options.lab(on, env, recover),
-                timeout=timeout,
+                **where.keywords,
                 cluster=cluster,
                 jobs=jobs,
                 duration=None if duration is None else options.seconds(duration),

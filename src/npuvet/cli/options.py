@@ -2,12 +2,14 @@
 
 import json
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import npuvet
+from npuvet.cli.groups import OptionGroup
 from npuvet.errors import NpuvetError
 
 TIMEOUT, PRECISION = 60.0, "fp32"
@@ -22,38 +24,6 @@ def target_option(help: str, *, show_default: bool = False) -> Any:
 
 
 Target = Annotated[str, target_option("What to test: see `npuvet targets`.", show_default=True)]
-Python = Annotated[
-    str | None, typer.Option(metavar="PATH", help="The Python that holds the target's runtime.")
-]
-On = Annotated[
-    list[str] | None, option("--on", metavar="ssh://HOST", help="Run the target on this board.")
-]
-Env = Annotated[
-    list[str] | None, option("--env", metavar="NAME=VALUE", help="Set this for the runtime.")
-]
-Recover = Annotated[
-    str | None, option(metavar="COMMAND", help="Run this to power-cycle a hung board, {host}.")
-]
-Timeout = Annotated[
-    float, typer.Option(metavar="SECONDS", help="The limit for one load or one inference.")
-]
-Precision = Annotated[
-    str, typer.Option(metavar="NAME", help="Judge floats as fp32, fp16, bf16 or tf32.")
-]
-Tolerance = Annotated[
-    float,
-    typer.Option(
-        metavar="N", help="Widen each allowance by N steps, or for floats by N times itself."
-    ),
-]
-NoFallback = Annotated[
-    bool, option("--no-fallback", help="Fail if the device leaves anything to the CPU.")
-]
-Baseline = Annotated[
-    Path | None, option(metavar="PATH", help="Known results: an earlier --out, or a fails file.")
-]
-Skips = Annotated[Path | None, option(metavar="FILE", help="Patterns of ids not to run.")]
-Flakes = Annotated[Path | None, option(metavar="FILE", help="Patterns of ids known to flake.")]
 FailFast = Annotated[bool, option("--fail-fast", help="Stop at the first unexpected result.")]
 Resume = Annotated[bool, option("--resume", help="Go on with the run in --out.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the results to this folder.")]
@@ -71,34 +41,98 @@ def seconds(text: str) -> float:
     return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, clean))
 
 
-def lab(on: list[str] | None, env: list[str] | None, recover: str | None = None) -> "npuvet.Lab":
-    for setting in env or ():
-        if "=" not in setting:
-            raise NpuvetError(f"{setting[:80]!r} has no value. Write --env NAME=VALUE.")
-    variables = dict(setting.split("=", 1) for setting in env or ())
-    return npuvet.Lab(on=on or (), env=variables, recover=recover)
+@dataclass(frozen=True)
+class Where:
+    """Where the target runs, and how long it may take."""
+
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The limit for one load or one inference.")
+    ] = TIMEOUT
+    python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The Python that holds the target's runtime.")
+    ] = None
+    on: Annotated[
+        list[str] | None, option("--on", metavar="ssh://HOST", help="Run the target on this board.")
+    ] = None
+    env: Annotated[
+        list[str] | None, option("--env", metavar="NAME=VALUE", help="Set this for the runtime.")
+    ] = None
+    recover: Annotated[
+        str | None, option(metavar="COMMAND", help="Run this to power-cycle a hung board, {host}.")
+    ] = None
+
+    @property
+    def lab(self) -> "npuvet.Lab":
+        for setting in self.env or ():
+            if "=" not in setting:
+                raise NpuvetError(f"{setting[:80]!r} has no value. Write --env NAME=VALUE.")
+        variables = dict(setting.split("=", 1) for setting in self.env or ())
+        return npuvet.Lab(on=self.on or (), env=variables, recover=self.recover)
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """As every job takes them."""
+        return {"python": self.python, "lab": self.lab, "timeout": self.timeout}
+
+    def to_repeat(self, target: str | None, criteria: "npuvet.Criteria") -> list[str]:
+        """The options that are not at their defaults, as words of a command. Each result has its
+        own board."""
+        settings = {
+            "--target": (target, None),
+            "--python": (self.python, None),
+            "--precision": (criteria.precision, PRECISION),
+            "--tolerance": (criteria.tolerance, 0),
+            "--timeout": (self.timeout, TIMEOUT),
+        }
+        changed = {name: value for name, (value, default) in settings.items() if value != default}
+        pairs = [*changed.items(), *(("--env", setting) for setting in self.env or ())]
+        return [word for name, value in pairs for word in (name, str(value))]
 
 
-def to_repeat(
-    target: str | None,
-    python: str | None,
-    env: list[str] | None,
-    precision: str,
-    tolerance: float,
-    timeout: float,
-) -> list[str]:
-    """The options that are not at their defaults, as words of a command. Each result has its own
-    board."""
-    settings = {
-        "--target": (target, None),
-        "--python": (python, None),
-        "--precision": (precision, PRECISION),
-        "--tolerance": (tolerance, 0),
-        "--timeout": (timeout, TIMEOUT),
-    }
-    changed = {name: value for name, (value, default) in settings.items() if value != default}
-    pairs = [*changed.items(), *(("--env", setting) for setting in env or ())]
-    return [word for name, value in pairs for word in (name, str(value))]
+Precision = Annotated[
+    str, typer.Option(metavar="NAME", help="Judge floats as fp32, fp16, bf16 or tf32.")
+]
+Tolerance = Annotated[
+    float,
+    typer.Option(
+        metavar="N", help="Widen each allowance by N steps, or for floats by N times itself."
+    ),
+]
+
+
+def _criteria(
+    precision: Precision = PRECISION,
+    tolerance: Tolerance = 0,
+    no_fallback: Annotated[
+        bool, option("--no-fallback", help="Fail if the device leaves anything to the CPU.")
+    ] = False,
+    baseline: Annotated[
+        Path | None,
+        option(metavar="PATH", help="Known results: an earlier --out, or a fails file."),
+    ] = None,
+    skips: Annotated[
+        Path | None, option(metavar="FILE", help="Patterns of ids not to run.")
+    ] = None,
+    flakes: Annotated[
+        Path | None, option(metavar="FILE", help="Patterns of ids known to flake.")
+    ] = None,
+) -> "npuvet.Criteria":
+    return npuvet.Criteria(
+        precision=precision,
+        tolerance=tolerance,
+        no_fallback=no_fallback,
+        baseline=baseline,
+        skips=skips,
+        flakes=flakes,
+    )
+
+
+_LISTS = ("baseline", "skips", "flakes")
+Criteria = Annotated["npuvet.Criteria", OptionGroup(_criteria)]
+LoadCriteria = Annotated["npuvet.Criteria", OptionGroup(_criteria, without=_LISTS)]
+Allowance = Annotated["npuvet.Criteria", OptionGroup(_criteria, without=("no_fallback", *_LISTS))]
+Boards = Annotated[Where, OptionGroup(Where)]
+BoardsWithoutRecovery = Annotated[Where, OptionGroup(Where, without=["recover"])]
 
 
 def print_json(record: object) -> None:

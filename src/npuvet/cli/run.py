@@ -12,13 +12,10 @@ from npuvet.reports.text import printable
 
 
 def run(
+    *,
     model: model_options.Model,
-    files: model_options.Files = None,
+    inputs: model_options.Files,
     target: model_options.Target = None,
-    count: model_options.Count = None,
-    shapes: model_options.Shapes = None,
-    mean: model_options.Mean = None,
-    std: model_options.Std = None,
     raw: Annotated[bool, options.option("--raw", help="Leave outputs quantized.")] = False,
     top: Annotated[
         int | None, options.option(metavar="K", help="Show the K greatest scores.")
@@ -30,12 +27,8 @@ def run(
         Path | None, options.option(metavar="DIR", help="Write an .npz here for each input.")
     ] = None,
     text: Annotated[bool, options.option("--text", help="Write text, and not .npz.")] = False,
-    source: model_options.Source = None,
-    timeout: options.Timeout = options.TIMEOUT,
-    python: options.Python = None,
-    on: options.On = None,
-    env: options.Env = None,
-    recover: options.Recover = None,
+    reference: model_options.Source,
+    where: options.Boards,
     as_json: options.Json = False,
 ) -> None:
     """Run a model on your files, and show or save its outputs.
@@ -57,17 +50,9 @@ def run(
     names = scores.Labels.read(labels) if labels else None
     if out:
         require_empty(out)
-    inputs = model_options.inputs(files, shapes, mean, std, count)
     try:
         inference = npuvet.run_model(
-            model,
-            inputs,
-            raw=raw,
-            reference=model_options.reference(source),
-            target=target,
-            python=python,
-            lab=options.lab(on, env, recover),
-            timeout=timeout,
+            model, inputs, raw=raw, reference=reference, target=target, **where.keywords
         )
     except npuvet.DeviceError as error:
         print(f"npuvet: {printable(str(error))}", file=sys.stderr)

@@ -12,20 +12,16 @@ from npuvet.reports.text import printable
 
 
 def shrink(
+    *,
     case: Annotated[
         str, typer.Argument(metavar="ID", help="A case that fails, or a culprit's folder.")
     ],
     target: model_options.Target = None,
-    precision: options.Precision = options.PRECISION,
-    tolerance: options.Tolerance = 0,
+    criteria: options.Allowance,
     duration: Annotated[
         str, typer.Option("--duration", "--for", metavar="TIME", help="Run for at most this long.")
     ] = "60s",
-    timeout: options.Timeout = options.TIMEOUT,
-    python: options.Python = None,
-    on: options.On = None,
-    env: options.Env = None,
-    recover: options.Recover = None,
+    where: options.Boards,
     out: Annotated[
         Path | None, options.option(metavar="DIR", help="Write a reproducer to this folder.")
     ] = None,
@@ -44,11 +40,9 @@ def shrink(
     try:
         shrunk = npuvet.shrink_case(
             case,
-            npuvet.Criteria(precision=precision, tolerance=tolerance),
+            criteria,
             target=target,
-            python=python,
-            lab=options.lab(on, env, recover),
-            timeout=timeout,
+            **where.keywords,
             duration=options.seconds(duration),
             out=out,
         )
@@ -67,7 +61,7 @@ def shrink(
         f"{shrunk.result.verdict} after {shrunk.tries:,} tries in {shrunk.seconds:.1f} s{ending}"
     )
     board = on_board(shrunk.result)
-    words = options.to_repeat(target, python, env, precision, tolerance, timeout)
+    words = where.to_repeat(target, criteria)
     lines.append(f"repeat: {shlex.join(['npuvet', 'ops', shrunk.case, *words, *board])}")
     if out:
         lines.append(f"reproducer: {out}")

@@ -11,6 +11,7 @@ from npuvet.cli.options import option
 
 
 def soak(
+    *,
     models: Annotated[
         list[str],
         typer.Argument(metavar="MODEL...", help="Files, folders or case ids, run at once."),
@@ -34,24 +35,11 @@ def soak(
     fail_on_leak: Annotated[
         bool, option("--fail-on-leak", help="Fail if memory or open files grow steadily.")
     ] = False,
-    files: model_options.Files = None,
-    count: model_options.Count = None,
-    seed: model_options.Seed = 0,
-    shapes: model_options.Shapes = None,
-    mean: model_options.Mean = None,
-    std: model_options.Std = None,
-    source: model_options.Source = None,
-    matches: model_options.Matches = None,
-    bits: model_options.Bits = None,
+    inputs: model_options.Inputs,
+    reference: model_options.Reference,
     no_reference: load_options.NoReference = False,
-    precision: options.Precision = options.PRECISION,
-    tolerance: options.Tolerance = 0,
-    no_fallback: options.NoFallback = False,
-    timeout: options.Timeout = options.TIMEOUT,
-    python: options.Python = None,
-    on: options.On = None,
-    env: options.Env = None,
-    recover: options.Recover = None,
+    criteria: options.LoadCriteria,
+    where: options.Boards,
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
@@ -65,8 +53,6 @@ def soak(
     from npuvet.reports.terminal import plain_console
     from npuvet.store.records import soak_record
 
-    inputs = model_options.inputs(files, shapes, mean, std, count, seed)
-    criteria = npuvet.Criteria(precision=precision, tolerance=tolerance, no_fallback=no_fallback)
     stress = npuvet.Stress(
         workers=threads,
         duration=None if duration is None else options.seconds(duration),
@@ -87,12 +73,10 @@ def soak(
                 inputs,
                 criteria,
                 stress,
-                reference=model_options.reference(source, matches, bits),
+                reference=reference,
                 use_reference=not no_reference,
                 target=target,
-                python=python,
-                lab=options.lab(on, env, recover),
-                timeout=timeout,
+                **where.keywords,
                 out=out,
                 progress=progress,
             )

@@ -1,16 +1,16 @@
 """`npuvet targets`."""
 
 import dataclasses
+from typing import Annotated
 
 import npuvet
 from npuvet.cli import options
+from npuvet.cli.groups import OptionGroup
 from npuvet.reports.text import printable
 
 
 def targets(
-    python: options.Python = None,
-    on: options.On = None,
-    env: options.Env = None,
+    where: Annotated[options.Where, OptionGroup(options.Where, without=["timeout", "recover"])],
     as_json: options.Json = False,
 ) -> None:
     """List the targets: which can run here, and how to get the rest.
@@ -19,7 +19,7 @@ def targets(
     Example:
       npuvet targets --python /opt/vendor/bin/python3
     """
-    statuses = npuvet.list_targets(python=python, lab=options.lab(on, env))
+    statuses = npuvet.list_targets(python=where.python, lab=where.lab)
     if as_json:
         options.print_json({"targets": [dataclasses.asdict(status) for status in statuses]})
         return

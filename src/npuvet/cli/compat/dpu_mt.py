@@ -16,17 +16,14 @@ _STEPS = ("COPY_INPUT", "COPY_OUTPUT", "ENABLE_MEMCMP")
 
 
 def dpu_mt(
+    *,
     xmodel: Annotated[Path, typer.Argument(metavar="XMODEL", help="A compiled model.")],
     subgraph: Annotated[
         str, typer.Argument(metavar="SUBGRAPH", help="A name, or k_0 for an index.")
     ],
     threads: Annotated[int, typer.Argument(metavar="THREADS", help="How many runners.")],
-    source: model_options.Source = None,
-    timeout: options.Timeout = options.TIMEOUT,
-    python: options.Python = None,
-    on: options.On = None,
-    env: options.Env = None,
-    recover: options.Recover = None,
+    reference: model_options.Source,
+    where: options.Boards,
 ) -> None:
     """Stand in for Vitis AI's test_dpu_runner_mt.
 
@@ -57,8 +54,8 @@ def dpu_mt(
         raise NpuvetError("NUM_OF_REF must be 1 or more.")
     console, is_verbose = plain_console(stderr=True), _is_on("DEBUG_TEST")
     report = LoadReport(console, None, offers_out=False)
-    site = sole_site(python, options.lab(on, env, recover))
-    opener = Opener(None, model_options.reference(source), site, timeout)
+    site = sole_site(where.python, where.lab)
+    opener = Opener(None, reference, site, where.timeout)
 
     def job() -> npuvet.Soak:
         if not settings.compares:

@@ -11,13 +11,11 @@ from npuvet.cli.ending import see_through
 
 
 def nbg_runner(
+    *,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A Network Binary Graph.")],
     target: model_options.Target = None,
-    source: model_options.Source = None,
-    timeout: options.Timeout = options.TIMEOUT,
-    python: options.Python = None,
-    on: options.On = None,
-    env: options.Env = None,
+    reference: model_options.Source,
+    where: options.BoardsWithoutRecovery,
 ) -> None:
     """Stand in for TIM-VX's nbg_runner.
 
@@ -40,10 +38,8 @@ def nbg_runner(
             npuvet.Inputs(count=2),
             schedule=npuvet.Schedule(duration=0.5, warmup=0, workers=[1]),
             targets=[target],
-            reference=model_options.reference(source),
-            python=python,
-            lab=options.lab(on, env),
-            timeout=timeout,
+            reference=reference,
+            **where.keywords,
         )
 
     def conclude(bench: npuvet.Bench) -> None:

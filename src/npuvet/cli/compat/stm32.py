@@ -17,6 +17,7 @@ def _folder(variable: str, help: str) -> Any:
 
 
 def stm32(
+    *,
     model: Annotated[
         Path | None,
         typer.Argument(envvar="MODEL_PATH", metavar="MODEL", help="A folder of C, or a library."),
@@ -25,11 +26,8 @@ def stm32(
     build: Annotated[Path | None, _folder("BUILD_PATH", "Where tvm_results.txt goes.")] = None,
     tvm: Annotated[Path | None, _folder("TVM_PATH", "TVM's sources, for their headers.")] = None,
     target: options.Target = "c",
-    source: model_options.Source = None,
-    timeout: options.Timeout = options.TIMEOUT,
-    python: options.Python = None,
-    on: options.On = None,
-    env: options.Env = None,
+    reference: model_options.Source,
+    where: options.BoardsWithoutRecovery,
 ) -> None:
     """Stand in for TVM's STM32 test program and its Makefile.
 
@@ -53,13 +51,15 @@ def stm32(
         print(printable(line, one_line=True), flush=True)
 
     job.clear(build)
-    site = sole_site(python, options.lab(on, env))
-    opener = Opener(target, model_options.reference(source), site, timeout)
+    site = sole_site(where.python, where.lab)
+    opener = Opener(target, reference, site, where.timeout)
     network = opener.open_c(model, job.header_folders(tvm))
     for line in job.listing(network):
         say(line)
     try:
-        job.run_images(network, connection_for(network, target, site, timeout), images, build, say)
+        job.run_images(
+            network, connection_for(network, target, site, where.timeout), images, build, say
+        )
     except npuvet.DeviceError as error:
         say(f"E: AI error: ai_run - {error}")
         say("Error running.")

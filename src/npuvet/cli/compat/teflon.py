@@ -12,6 +12,7 @@ import typer
 
 from npuvet.cli import options
 from npuvet.cli.compat import gtest
+from npuvet.cli.groups import OptionGroup
 from npuvet.errors import NpuvetError
 from npuvet.reports.text import printable
 
@@ -25,6 +26,7 @@ _GENERATE = "generate_model INPUT KERNEL IN OUT STRIDE SAME SIGNED DEPTHWISE SEE
 
 
 def teflon(
+    *,
     words: Annotated[
         list[str] | None,
         typer.Argument(metavar="COMMAND", help="As above. With none, run the tests."),
@@ -38,11 +40,7 @@ def teflon(
         str | None, options.target_option("What to test, if not TEFLON_TEST_DELEGATE.")
     ] = None,
     tolerance: options.Tolerance = _MESA_TOLERANCE,
-    timeout: options.Timeout = _TIMEOUT,
-    python: options.Python = None,
-    on: options.On = None,
-    env: options.Env = None,
-    recover: options.Recover = None,
+    where: Annotated[options.Where, OptionGroup(options.Where, timeout=_TIMEOUT)],
 ) -> None:
     """Stand in for Mesa's test_teflon.
 
@@ -88,8 +86,8 @@ def teflon(
     counts = Counter[Verdict]()
     tester = job.Tester(
         TargetSpec.for_cases(target) if target else TargetSpec("delegate", (("path", library),)),
-        site=sole_site(python, options.lab(on, env, recover)),
-        timeout=timeout,
+        site=sole_site(where.python, where.lab),
+        timeout=where.timeout,
         tolerance=tolerance,
         cache="TEFLON_ENABLE_CACHE" in os.environ,
         dump=os.environ.get("TEFLON_DUMP_OUTPUT", "").strip().lower() not in ("", "0", "false"),
