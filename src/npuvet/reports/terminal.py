@@ -162,8 +162,9 @@ def _counts(cell: Cell) -> str:
 
 
 def _kernel_lines(run: Run) -> Iterator[str]:
-    """For each op, the speed of an OpenCL device on the largest case that it passed."""
-    timed = [r for r in run.results if r.verdict is Verdict.PASS and "device_ms" in r.counters]
+    """For each op, the speed on the largest pass, where a device times kernels and transfers."""
+    passes = (result for result in run.results if result.verdict is Verdict.PASS)
+    timed = [result for result in passes if result.counters.keys() >= {"device_ms", "transfer_ms"}]
     for op in sorted({result.op for result in timed}):
         largest = max((r for r in timed if r.op == op), key=lambda r: _weight(r.counters))
         times = largest.counters
