@@ -43,16 +43,16 @@ def tensor(name, shape, scale, data=None):
 
 def unfitted_graph(case):
     """The case's shapes with noise and fixed scales, so that the recipe pays for no fitting."""
-    layer = case.layer
-    x, nodes = tensor("x", layer.input, 2.0**-6), []
-    shape = getattr(layer, "weights", (case.filters, case.size))
+    spec = case.spec
+    x, nodes = tensor("x", spec.input, 2.0**-6), []
+    shape = getattr(spec, "weights", (case.filters, case.size))
     for branch in range(2 if case.op.startswith("Add") else 1):
         weights = tensor(f"weights{branch}", shape, 2.0**-7, noise(shape))
-        bias = layer.op.bias(f"bias{branch}", x, weights, noise((case.filters,)))
-        nodes.append(Node(layer.op, (x, weights, bias), (tensor(f"y{branch}", layer.output, 1.0),)))
+        bias = spec.op.bias(f"bias{branch}", x, weights, noise((case.filters,)))
+        nodes.append(Node(spec.op, (x, weights, bias), (tensor(f"y{branch}", spec.output, 1.0),)))
     if len(nodes) == 2:
         branches = nodes[0].outputs + nodes[1].outputs
-        nodes.append(Node(Add(), branches, (tensor("sum", layer.output, 2.0),)))
+        nodes.append(Node(Add(), branches, (tensor("sum", spec.output, 2.0),)))
     return Graph((x,), nodes[-1].outputs, tuple(nodes))
 
 

@@ -94,7 +94,7 @@ def run():
                     found.append(diagnoser.annotated(trial, result))
         return found
 
-    suite = [case for case in suite_cases("quick") if case.layer.work * case.recipe.runs < 10**6]
+    suite = [case for case in suite_cases("quick") if case.spec.work * case.recipe.runs < 10**6]
     return results
 
 

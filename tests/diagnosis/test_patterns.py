@@ -98,7 +98,7 @@ def test_a_few_values_name_no_cause_though_one_fits():
 
 def test_garbage_from_any_op_gets_a_description_and_no_cause():
     small = [
-        case for case in suite_cases("quick") if case.layer.work < 3000 and case.recipe.runs < 9
+        case for case in suite_cases("quick") if case.spec.work < 3000 and case.recipe.runs < 9
     ]
     cases = {(case.op, case.recipe.dtype): case.id for case in small}
     random = np.random.default_rng(0)

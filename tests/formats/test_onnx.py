@@ -61,7 +61,7 @@ def test_quick_models_are_valid_and_the_evaluator_is_within_their_bounds(op):
             continue
         onnx.checker.check_model(model.content, full_check=True)
         proto = onnx.load_from_string(model.content)
-        if case.layer.work <= MOST_WORK and not evaluator_is_wrong(proto):
+        if case.spec.work <= MOST_WORK and not evaluator_is_wrong(proto):
             found[case.id] = disagreement(problem, model, proto)
     assert found
     assert {case: problem for case, problem in found.items() if problem} == {}

@@ -28,7 +28,7 @@ def test_a_written_case_reads_back_as_the_same_arithmetic(format, tmp_path):
     arithmetic = Arithmetic(via_float=format == "onnx")
     for case in suite_cases("quick"):
         seen = counts.setdefault((case.op, case.recipe.dtype), [])
-        if len(seen) == 4 or case.layer.work > 20_000:
+        if len(seen) == 4 or case.spec.work > 20_000:
             continue
         problem = case.build()
         try:

@@ -222,7 +222,7 @@ def test_the_command_groups_shrinks_reproduces_and_keeps_a_baseline(opencl, tmp_
 def test_shrinking_passes_over_sizes_for_which_a_spec_makes_no_sense(pocl, tmp_path):
     spec = faulty(tmp_path, "ignores_the_bias", ('K = "K"', 'K = "K if K > 2 else 1 / 0"'))
     shrinker = Shrinker(Runner(pocl, config_of(spec)), 60)
-    assert shrinker.shrunk(shrinker.failure(find_case(CASE))).trial.case.layer.input == (1, 3)
+    assert shrinker.shrunk(shrinker.failure(find_case(CASE))).trial.case.spec.input == (1, 3)
 
 
 def test_soak_runs_the_specs_kernel(opencl, tmp_path):

@@ -87,7 +87,7 @@ def test_a_mistake_names_its_key(tmp_path, old, new, words):
 
 
 def test_each_kernel_meets_every_tail_of_every_size_that_it_takes():
-    layers = [case.layer for case in Spec(EXAMPLES / "dense.toml").cases(0)]
+    layers = [case.spec for case in Spec(EXAMPLES / "dense.toml").cases(0)]
     for is_row in (True, False):
         own = [x for x in layers if (x.input[0] == 1) is is_row]
         assert {x.input[1] for x in own} & {x.units for x in own} >= {*range(1, 18), 63, 64, 65}
@@ -98,7 +98,7 @@ def test_each_kernel_meets_every_tail_of_every_size_that_it_takes():
 def test_a_condition_bounds_the_sweep_and_any_other_case_is_left_out(tmp_path):
     when = 'when = "M % 16 == 0 and K % 32 == 0 and N % 64 == 0"\nglobal'
     spec = Spec(faulty(tmp_path, "sound", ("global", when)))
-    layers = [case.layer for case in spec.cases(0)]
+    layers = [case.spec for case in spec.cases(0)]
     assert all(x.input[0] % 16 == x.input[1] % 32 == x.units % 64 == 0 for x in layers)
     assert len({x.input[0] for x in layers}) > 3
     assert "no kernel's `when` holds" in spec.exclusion(find_case(shape(16, 32, 63)))

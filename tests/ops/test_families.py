@@ -9,7 +9,7 @@ import pytest
 from npuvet.bounds import Bounds
 from npuvet.graph import Graph
 from npuvet.judge import compare
-from npuvet.ops import LAYERS, binary, movement, reduction, resize, unary
+from npuvet.ops import SPECS, binary, curves, movement, reduction, resize
 from npuvet.ops.activation import Activation
 from npuvet.precision import Arithmetic, Precision
 from npuvet.suites.catalog import suite_cases
@@ -102,7 +102,7 @@ WRONG = {
     "logistic/int16": formula(lambda x: 1 / (1 + np.exp(-np.round(x * 256) / 256))),
     "tanh/float32": formula(lambda x: np.tanh(x).astype(np.float16).astype(float)),
     "hard_swish/": formula(lambda x: x / (1 + np.exp(-x))),
-    "gelu/float32": as_op(unary.Gelu(approximate=True)),
+    "gelu/float32": as_op(curves.Gelu(approximate=True)),
     "rsqrt/float32": formula(lambda x: (1 + 2.0**-12) / np.sqrt(x)),
     "relu6/": changed(activation=Activation.RELU),
     "leaky_relu/": changed(alpha=0.2),
@@ -163,11 +163,11 @@ def test_a_wrong_version_is_caught_where_the_right_one_passes(pattern):
 
 def some_cases(op):
     return {
-        case.recipe.dtype: case for case in QUICK if case.op == op and case.layer.work < 10**5
+        case.recipe.dtype: case for case in QUICK if case.op == op and case.spec.work < 10**5
     }.values()
 
 
-@pytest.mark.parametrize("op", LAYERS)
+@pytest.mark.parametrize("op", SPECS)
 def test_wider_arithmetic_admits_all_that_fp32_does(op):
     for case in some_cases(op):
         problem = case.build()
@@ -178,7 +178,7 @@ def test_wider_arithmetic_admits_all_that_fp32_does(op):
                 assert ((least <= low) & (high <= most)).all(), case.id
 
 
-@pytest.mark.parametrize("op", LAYERS)
+@pytest.mark.parametrize("op", SPECS)
 def test_bounds_on_a_doubtful_input_hold_the_result_of_any_input_within_them(op):
     random = np.random.default_rng(0)
     for case in some_cases(op):
@@ -204,7 +204,7 @@ def test_bounds_on_a_doubtful_input_hold_the_result_of_any_input_within_them(op)
 
 
 @pytest.mark.parametrize(
-    "op", [name for name, kind in LAYERS.items() if "movement" in kind.__module__]
+    "op", [name for name, kind in SPECS.items() if issubclass(kind, movement.MovementSpec)]
 )
 def test_data_movement_has_no_allowance(op):
     for case in some_cases(op):

@@ -8,15 +8,14 @@ from hypothesis import strategies as st
 from npuvet.bounds import Bounds
 from npuvet.ops import summation
 from npuvet.ops.activation import Activation
-from npuvet.ops.add import Add, AddLayer
+from npuvet.ops.add import Add, AddSpec
 from npuvet.ops.broadcast import Operands
-from npuvet.ops.convolution import Conv2D, DepthwiseConv2D
-from npuvet.ops.convolution_layers import Conv2DLayer, DepthwiseConv2DLayer
-from npuvet.ops.fully_connected import FullyConnected, FullyConnectedLayer
+from npuvet.ops.convolution import Conv2D, Conv2DSpec, DepthwiseConv2D, DepthwiseConv2DSpec
+from npuvet.ops.fully_connected import FullyConnected, FullyConnectedSpec
 from npuvet.ops.space import Data
 from npuvet.ops.window import Padding
 from npuvet.precision import Arithmetic, OutOfRangeError, Precision
-from npuvet.suites.case import LayerCase
+from npuvet.suites.case import OpCase
 from npuvet.suites.recipe import Recipe
 from npuvet.tensor import DType, Quantization, Tensor
 from tests.ops import naive
@@ -41,12 +40,12 @@ def convolutions(draw):
         "bias": draw(st.booleans()),
     }
     if draw(st.booleans()):
-        return DepthwiseConv2DLayer.chosen(multiplier=draw(small), **choices)
-    return Conv2DLayer.chosen(filters=draw(small), **choices)
+        return DepthwiseConv2DSpec.chosen(multiplier=draw(small), **choices)
+    return Conv2DSpec.chosen(filters=draw(small), **choices)
 
 
 dense_layers = st.builds(
-    FullyConnectedLayer,
+    FullyConnectedSpec,
     input=st.tuples(small, small, st.sampled_from([1, 5, 300])),
     units=small,
     keep_dims=st.booleans(),
@@ -54,7 +53,7 @@ dense_layers = st.builds(
     bias=st.booleans(),
 )
 additions = st.builds(
-    AddLayer,
+    AddSpec,
     a=st.sampled_from([(), (4,), (3, 1), (2, 3, 4)]),
     b=st.sampled_from([(), (1, 4), (2, 1, 1), (2, 3, 4)]),
     operands=st.sampled_from([Operands.LIVE, Operands.CONSTANT_A, Operands.CONSTANT_B]),
@@ -64,11 +63,11 @@ additions = st.builds(
 
 @st.composite
 def cases(draw):
-    layer = draw(st.one_of(convolutions(), dense_layers, additions))
-    dtype = draw(st.sampled_from(layer.types))
-    per_channel = dtype is DType.INT8 and layer.weighted and draw(st.booleans())
+    spec = draw(st.one_of(convolutions(), dense_layers, additions))
+    dtype = draw(st.sampled_from(spec.types))
+    per_channel = dtype is DType.INT8 and spec.weighted and draw(st.booleans())
     data, seed = draw(st.sampled_from(Data)), draw(st.integers(0, 99))
-    return LayerCase(layer, Recipe(dtype=dtype, per_channel=per_channel, data=data, seed=seed))
+    return OpCase(spec, Recipe(dtype=dtype, per_channel=per_channel, data=data, seed=seed))
 
 
 def naive_result(problem):
@@ -111,7 +110,7 @@ def test_exact_values_and_bounds_match_a_naive_reference(case):
     assert ((bounds.low <= wanted + noise) & (wanted - noise <= bounds.high)).all()
     nearest, (low, high) = np.rint(wanted), bounds.storable()
     if output.dtype.is_float:
-        terms = case.layer.terms + 2
+        terms = case.spec.terms + 2
         assert (high - low <= 2.01 * terms * 2.0**-23 * magnitude + 1e-30).all()
     else:
         assert ((low <= nearest) & (nearest <= high)).all()

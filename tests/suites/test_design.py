@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npuvet.ops import LAYERS
+from npuvet.ops import SPECS
 from npuvet.ops.broadcast import Operands
 from npuvet.ops.space import Data
 from npuvet.suites import design
@@ -40,7 +40,7 @@ def test_another_seed_shares_no_case():
 def test_full_has_far_more_cases_and_network_sizes():
     full = design.full(0)
     assert len(full) > 6 * len(QUICK)
-    assert sum(case.layer.work > 10**7 for case in full) > 1000
+    assert sum(case.spec.work > 10**7 for case in full) > 1000
 
 
 @given(st.lists(st.integers(1, 6), min_size=2, max_size=6))
@@ -55,12 +55,12 @@ def test_pairwise_rows_hold_every_pair(sizes):
 @pytest.mark.parametrize("op", ["conv2d", "depthwise_conv2d", "fully_connected", "add"])
 def test_every_pair_of_attribute_values_occurs(op, dtype):
     cases = cases_of(op, dtype)
-    attributes = LAYERS[op].space().attributes
-    factors = {name: values for name, values in attributes.items() if hasattr(cases[0].layer, name)}
+    attributes = SPECS[op].space().attributes
+    factors = {name: values for name, values in attributes.items() if hasattr(cases[0].spec, name)}
     factors["data"] = [data for data in Data if data is not Data.EVERY]
     if dtype is DType.INT8 and op != "add":
         factors["per_channel"] = [True, False]
-    rows = [vars(case.layer) | vars(case.recipe) for case in cases]
+    rows = [vars(case.spec) | vars(case.recipe) for case in cases]
     for a, b in itertools.combinations(factors, 2):
         assert set(itertools.product(factors[a], factors[b])) <= {(row[a], row[b]) for row in rows}
 
@@ -69,39 +69,39 @@ def test_every_pair_of_attribute_values_occurs(op, dtype):
 @pytest.mark.parametrize(
     ("op", "size", "vector", "longest"),
     [
-        ("conv2d", lambda layer: layer.input[0], 8, 64),
-        ("conv2d", lambda layer: layer.input[1], 16, 1024),
-        ("conv2d", lambda layer: layer.input[2], 16, 4096),
-        ("conv2d", lambda layer: layer.input[3], 32, 4096),
-        ("conv2d", lambda layer: layer.filters, 32, 2048),
-        ("conv2d", lambda layer: layer.kernel[0], 8, 32),
-        ("conv2d", lambda layer: layer.stride[1], 8, 16),
-        ("depthwise_conv2d", lambda layer: layer.input[1], 16, 1024),
-        ("depthwise_conv2d", lambda layer: layer.input[2], 16, 4096),
-        ("depthwise_conv2d", lambda layer: layer.input[3], 32, 2048),
-        ("depthwise_conv2d", lambda layer: layer.multiplier, 8, 64),
-        ("fully_connected", lambda layer: layer.input[0], 16, 1024),
-        ("fully_connected", lambda layer: layer.terms, 32, 32768),
-        ("fully_connected", lambda layer: layer.units, 32, 4096),
-        ("add", lambda layer: math.prod(layer.output), 32, 65536),
+        ("conv2d", lambda spec: spec.input[0], 8, 64),
+        ("conv2d", lambda spec: spec.input[1], 16, 1024),
+        ("conv2d", lambda spec: spec.input[2], 16, 4096),
+        ("conv2d", lambda spec: spec.input[3], 32, 4096),
+        ("conv2d", lambda spec: spec.filters, 32, 2048),
+        ("conv2d", lambda spec: spec.kernel[0], 8, 32),
+        ("conv2d", lambda spec: spec.stride[1], 8, 16),
+        ("depthwise_conv2d", lambda spec: spec.input[1], 16, 1024),
+        ("depthwise_conv2d", lambda spec: spec.input[2], 16, 4096),
+        ("depthwise_conv2d", lambda spec: spec.input[3], 32, 2048),
+        ("depthwise_conv2d", lambda spec: spec.multiplier, 8, 64),
+        ("fully_connected", lambda spec: spec.input[0], 16, 1024),
+        ("fully_connected", lambda spec: spec.terms, 32, 32768),
+        ("fully_connected", lambda spec: spec.units, 32, 4096),
+        ("add", lambda spec: math.prod(spec.output), 32, 65536),
     ],
 )
 def test_dimension_visits_every_tail_and_both_sides_of_each_tile(op, dtype, size, vector, longest):
-    visited = {size(case.layer) for case in cases_of(op, dtype)}
+    visited = {size(case.spec) for case in cases_of(op, dtype)}
     assert set(range(1, vector + 2)) | around_powers_of_two(longest) <= visited
 
 
 @pytest.mark.parametrize("dtype", CASE_TYPES)
 def test_every_broadcast_of_four_axes_and_every_pair_of_ranks_occurs(dtype):
-    layers = [case.layer for case in cases_of("add", dtype)]
+    specs = [case.spec for case in cases_of("add", dtype)]
     kinds = {
-        tuple(np.sign(np.subtract(layer.a, layer.b)))
-        for layer in layers
-        if len(layer.a) == len(layer.b) == 4
+        tuple(np.sign(np.subtract(spec.a, spec.b)))
+        for spec in specs
+        if len(spec.a) == len(spec.b) == 4
     }
     assert len(kinds) == 3**4
-    assert set(itertools.product(range(5), repeat=2)) <= {(len(x.a), len(x.b)) for x in layers}
-    assert {layer.operands for layer in layers} == set(Operands)
+    assert set(itertools.product(range(5), repeat=2)) <= {(len(x.a), len(x.b)) for x in specs}
+    assert {spec.operands for spec in specs} == set(Operands)
 
 
 @pytest.mark.parametrize("dtype", [DType.UINT8, DType.INT8])
@@ -147,12 +147,12 @@ def test_rsqrt_is_tried_on_every_positive_input():
 @pytest.mark.parametrize("dtype", CASE_TYPES)
 def test_the_layers_that_networks_are_made_of_occur(dtype):
     for op in ("conv2d", "depthwise_conv2d"):
-        layers = [case.layer for case in cases_of(op, dtype)]
+        specs = [case.spec for case in cases_of(op, dtype)]
         usual = [
-            x for x in layers if (x.kernel, x.dilation, x.padding.value) == ((3, 3), (1, 1), "same")
+            x for x in specs if (x.kernel, x.dilation, x.padding.value) == ((3, 3), (1, 1), "same")
         ]
         assert any(x.stride == (2, 2) and x.input[1] % 2 == 0 and x.input[3] == 3 for x in usual)
         assert any(x.stride == (1, 1) and x.input[2] > 64 and x.input[3] > 128 for x in usual)
-        assert any(math.prod(x.input) > 2**20 for x in layers)
-    adds = [case.layer for case in cases_of("add", dtype)]
+        assert any(math.prod(x.input) > 2**20 for x in specs)
+    adds = [case.spec for case in cases_of("add", dtype)]
     assert any(len(x.a) == 4 and x.a[0] == 1 and x.b == x.a[3:] and x.b[0] > 32 for x in adds)

@@ -10,7 +10,7 @@ from npuvet.errors import NpuvetError
 from npuvet.formats import reading
 from npuvet.formats.format import Format
 from npuvet.formats.steps import Plan
-from npuvet.jobs.check.explaining import meaning_on
+from npuvet.jobs.check.explaining import imported_on
 from npuvet.judge.verdict import Result
 from npuvet.reference.inputs import loading
 from npuvet.reference.inputs.options import Inputs
@@ -39,7 +39,7 @@ def load(path: Path) -> Saved:
         blocks = [case for case in design.quick(0) if case.is_block and case.recipe.dtype is dtype]
         return Saved(network.format, blocks, None)
     (sample,) = loading.load(network, Inputs(files=[file.parent / "inputs"], count=1))
-    found = meaning_on(plan, step, dict(zip(network.inputs, sample.arrays, strict=True)))
+    found = imported_on(plan, step, dict(zip(network.inputs, sample.arrays, strict=True)))
     if found is None:
         raise NpuvetError(
             f"npuvet generates no cases of such a {step.operation.kind}, so {file} is as small as "

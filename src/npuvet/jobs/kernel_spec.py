@@ -17,7 +17,7 @@ from npuvet.compilers.kernel.spec import FORMAT, OPS, input_names
 from npuvet.device.opencl.plan import TYPES
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
-from npuvet.ops.layer import Layer
+from npuvet.ops.spec import OpSpec
 from npuvet.suites import design, words
 
 _ATTRIBUTE = r"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)"
@@ -64,7 +64,7 @@ def write_kernel_spec(
     return spec
 
 
-def _lines(source: str, kind: type[Layer], kernels: Mapping[str, str]) -> Iterator[str]:
+def _lines(source: str, kind: type[OpSpec], kernels: Mapping[str, str]) -> Iterator[str]:
     case = _case(kind)
     sizes = dict.fromkeys(re.findall(r"'(\w+)'", str(list(case.values()))))
     yield f"# Check each guess, and fill in each {OPEN}. docs/opencl.md lists every key."
@@ -93,16 +93,16 @@ def _lines(source: str, kind: type[Layer], kernels: Mapping[str, str]) -> Iterat
                 yield f"{parameter[0]} = {guess}  # {declared}"
 
 
-def _case(kind: type[Layer]) -> dict[str, Any]:
+def _case(kind: type[OpSpec]) -> dict[str, Any]:
     """The words that the op needs. Where sizes depend on each other, those of one real case."""
     needed = [x.name for x in dataclasses.fields(kind) if x.default is dataclasses.MISSING]
     if kind.name in _CASES:
         return _CASES[kind.name]
     if set(needed) <= {"input", "a", "b"} and "block" not in kind.__dataclass_fields__:
         return {word: ["N"] for word in needed}
-    layer = design.of_op(kind, kind.types[-1], 0)[0].layer
-    changed = (word.partition("=")[0] for word in words.spell(layer))
-    values = {word: getattr(layer, word) for word in changed}
+    spec = design.of_op(kind, kind.types[-1], 0)[0].spec
+    changed = (word.partition("=")[0] for word in words.spell(spec))
+    values = {word: getattr(spec, word) for word in changed}
     return {k: x if words.holds_sizes(kind, k) else words.spelled(x) for k, x in values.items()}
 
 

@@ -19,5 +19,5 @@ def groups(results: Sequence[Result]) -> list[Group]:
 @functools.lru_cache(maxsize=1 << 14)
 def _facts(case_id: str) -> grouping.Facts:
     case = find_case(case_id)
-    layer = case.layer
+    layer = case.spec
     return grouping.Facts(features(case.op, layer, case.recipe), layer.work, case.is_block)

@@ -8,20 +8,22 @@ from npuvet.ops import (
     binary,
     blocks,
     conversion,
+    convolution,
     convolution_kinds,
-    convolution_layers,
+    curves,
     fully_connected,
-    movement_layers,
+    indexing,
+    movement,
     pooling,
     reduction,
     resize,
     softmax,
-    unary_layers,
+    unary,
 )
-from npuvet.ops.layer import Layer
+from npuvet.ops.spec import OpSpec
 
 _FAMILIES = (
-    convolution_layers,
+    convolution,
     convolution_kinds,
     fully_connected,
     batch_matmul,
@@ -30,16 +32,18 @@ _FAMILIES = (
     pooling,
     reduction,
     softmax,
-    unary_layers,
+    unary,
+    curves,
     resize,
-    movement_layers,
+    movement,
+    indexing,
     conversion,
     blocks,
 )
-# Every layer with a name of its own, in the order of the families.
-LAYERS: dict[str, type[Layer]] = {
+# Every spec with a name of its own, in the order of the families.
+SPECS: dict[str, type[OpSpec]] = {
     kind.name: kind
     for family in _FAMILIES
     for kind in vars(family).values()
-    if isinstance(kind, ABCMeta) and issubclass(kind, Layer) and "name" in vars(kind)
+    if isinstance(kind, ABCMeta) and issubclass(kind, OpSpec) and "name" in vars(kind)
 }

@@ -17,14 +17,14 @@ from npuvet.ops.broadcast import (
     LIVE_OR_CONSTANT,
     NETWORK,
     SIZES,
-    BroadcastLayer,
+    BroadcastSpec,
     Operands,
     space_with,
 )
 from npuvet.ops.formula import Allowance, Formula
-from npuvet.ops.layer import Builder
 from npuvet.ops.rounding import MULTIPLIER_ERROR
 from npuvet.ops.space import ARITHMETIC_DATA, Data, Space, edges, grid, sweep_two
+from npuvet.ops.spec import Builder
 from npuvet.tensor import Array, DType, Tensor
 
 
@@ -81,7 +81,7 @@ class Balance(enum.Enum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AddLayer(BroadcastLayer):
+class AddSpec(BroadcastSpec):
     balance: Balance = Balance.NEAR
     activation: Activation = Activation.NONE
 
@@ -139,7 +139,7 @@ class AddLayer(BroadcastLayer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SubLayer(AddLayer):
+class SubSpec(AddSpec):
     name: ClassVar[str] = "sub"
 
     @property

@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from npuvet.ops.dot_product import DotProduct
-from npuvet.ops.layer import Builder, Layer
 from npuvet.ops.space import Data, Space, grid
+from npuvet.ops.spec import Builder, OpSpec
 from npuvet.ops.summation import Summation
 from npuvet.tensor import Array, Shape, Tensor
 
@@ -42,7 +42,7 @@ class BatchMatMul(DotProduct):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BatchMatMulLayer(Layer):
+class BatchMatMulSpec(OpSpec):
     a: Shape
     b: Shape
     transpose_a: bool = False
@@ -79,7 +79,7 @@ class BatchMatMulLayer(Layer):
         return builder.apply(self.op, a, builder.operand(self.b, constant=self.constant_b))
 
     @classmethod
-    def chosen(cls, **choices: Any) -> Layer:
+    def chosen(cls, **choices: Any) -> OpSpec:
         (stack_a, stack_b), rows, depth, columns = map(
             choices.pop, ("stacks", "rows", "depth", "columns")
         )

@@ -11,12 +11,12 @@ import numpy as np
 from npuvet.bounds import Bounds
 from npuvet.graph import Op
 from npuvet.ops.activation import Activation
-from npuvet.ops.broadcast import NETWORK, SIZES, BroadcastLayer, Operands, space_with
+from npuvet.ops.broadcast import NETWORK, SIZES, BroadcastSpec, Operands, space_with
 from npuvet.ops.formula import RESCALED, Allowance, Formula
-from npuvet.ops.layer import Builder
+from npuvet.ops.passthrough import Passthrough
 from npuvet.ops.rounding import MULTIPLIER_ERROR, TWO_ROUNDINGS
-from npuvet.ops.selection import Selection
 from npuvet.ops.space import Data, Space
+from npuvet.ops.spec import Builder
 from npuvet.precision import Precision
 from npuvet.tensor import Array, DType, Shape, Tensor
 
@@ -76,7 +76,7 @@ class SquaredDifference(Formula):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Maximum(Selection):
+class Maximum(Passthrough):
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
         return (np.broadcast_shapes(*inputs),)
 
@@ -91,7 +91,7 @@ class Minimum(Maximum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MulLayer(BroadcastLayer):
+class MulSpec(BroadcastSpec):
     activation: Activation = Activation.NONE
 
     name: ClassVar[str] = "mul"
@@ -109,7 +109,7 @@ class MulLayer(BroadcastLayer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SquaredDifferenceLayer(BroadcastLayer):
+class SquaredDifferenceSpec(BroadcastSpec):
     name: ClassVar[str] = "squared_difference"
 
     @property
@@ -118,7 +118,7 @@ class SquaredDifferenceLayer(BroadcastLayer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MaximumLayer(BroadcastLayer):
+class MaximumSpec(BroadcastSpec):
     name: ClassVar[str] = "maximum"
 
     @property
@@ -130,7 +130,7 @@ class MaximumLayer(BroadcastLayer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MinimumLayer(MaximumLayer):
+class MinimumSpec(MaximumSpec):
     name: ClassVar[str] = "minimum"
 
     @property
@@ -139,7 +139,7 @@ class MinimumLayer(MaximumLayer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PReluLayer(BroadcastLayer):
+class PReluSpec(BroadcastSpec):
     """`a` is the input and `b` the slope."""
 
     operands: Operands = Operands.CONSTANT_B

@@ -15,14 +15,14 @@ from npuvet.ops.add import Add
 from npuvet.ops.batch_matmul import BatchMatMul
 from npuvet.ops.binary import Mul
 from npuvet.ops.convolution import Conv2D, DepthwiseConv2D
+from npuvet.ops.curves import Logistic
 from npuvet.ops.fully_connected import FullyConnected
-from npuvet.ops.layer import Builder, Layer
 from npuvet.ops.movement import Pad
 from npuvet.ops.pooling import AveragePool, MaxPool
 from npuvet.ops.reduction import Mean
 from npuvet.ops.softmax import Softmax
 from npuvet.ops.space import Choices, Space
-from npuvet.ops.unary import Logistic
+from npuvet.ops.spec import Builder, OpSpec
 from npuvet.ops.window import Padding
 from npuvet.tensor import Shape, Tensor
 
@@ -44,7 +44,7 @@ def _conv(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Block(Layer):
+class Block(OpSpec):
     input: tuple[int, int, int, int]
 
     weighted: ClassVar[bool] = True

@@ -11,8 +11,8 @@ from typing import Any
 
 from npuvet.graph import Op
 from npuvet.ops.activation import Activation
-from npuvet.ops.layer import Builder, Layer
 from npuvet.ops.space import Choices, Data, Space
+from npuvet.ops.spec import Builder, OpSpec
 from npuvet.tensor import Shape, Tensor
 
 COMMON = ["xxxx+x", "x+xxxx", "xxxx+", "+xxxx", "xxxx+x11x", "xxx1+xxxx", "xxx+xxxx"]
@@ -42,7 +42,7 @@ LIVE_OR_CONSTANT = [Operands.LIVE, Operands.CONSTANT_A, Operands.CONSTANT_B]
 
 
 @dataclass(frozen=True, kw_only=True)
-class BroadcastLayer(Layer):
+class BroadcastSpec(OpSpec):
     a: Shape
     b: Shape
     operands: Operands = Operands.LIVE
@@ -93,7 +93,7 @@ class BroadcastLayer(Layer):
         return self.connect(builder)
 
     @classmethod
-    def chosen(cls, **choices: Any) -> Layer:
+    def chosen(cls, **choices: Any) -> OpSpec:
         """`broadcast` has a letter for each axis of each operand: `x` for full size, or `1`."""
         sizes = [2, 3, *map(choices.pop, ("batch", "height", "width", "channels"))]
         a, b = (

@@ -9,10 +9,9 @@ from typing import ClassVar
 from npuvet.bounds import Bounds
 from npuvet.graph import Op
 from npuvet.ops.formula import Allowance, Formula
-from npuvet.ops.layer import QUANTIZED, Builder
 from npuvet.ops.space import Choices, Data, Space
-from npuvet.ops.unary import Linear
-from npuvet.ops.unary_layers import UnaryLayer
+from npuvet.ops.spec import QUANTIZED, Builder
+from npuvet.ops.unary import Linear, UnarySpec
 from npuvet.precision import Precision
 from npuvet.tensor import Array, DType, Tensor
 
@@ -55,7 +54,7 @@ class Dequantize(Formula):
 
 
 @dataclass(frozen=True, kw_only=True)
-class QuantizeLayer(UnaryLayer):
+class QuantizeSpec(UnarySpec):
     """Its type is the output's. With `again`, the input has that type too."""
 
     again: bool = False
@@ -83,7 +82,7 @@ class QuantizeLayer(UnaryLayer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DequantizeLayer(UnaryLayer):
+class DequantizeSpec(UnarySpec):
     name: ClassVar[str] = "dequantize"
     types: ClassVar[tuple[DType, ...]] = QUANTIZED
 

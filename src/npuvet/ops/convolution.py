@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import abc
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 
+from npuvet.ops.activation import Activation
 from npuvet.ops.dot_product import DotProduct
+from npuvet.ops.space import ARITHMETIC_DATA, Choices, Space, crossed, edges, grid, sweep_two
+from npuvet.ops.spec import Builder, OpSpec
 from npuvet.ops.summation import Summation, tiles
-from npuvet.ops.window import NO_PADS, Padding, Pads, Pair, Slide, slides, windows
-from npuvet.tensor import Array, Shape
+from npuvet.ops.window import NO_PADS, Padding, Pads, Pair, Slide, image_for, slides, windows
+from npuvet.tensor import Array, Shape, Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,3 +81,218 @@ class DepthwiseConv2D(Convolution):
         else:
             total = np.einsum("nyxijc,ijc->nyxc", patches, taps)
         return np.asarray(total, np.float64, order="C")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvolutionSpec(OpSpec):
+    input: tuple[int, int, int, int]
+    kernel: Pair
+    stride: Pair = (1, 1)
+    dilation: Pair = (1, 1)
+    padding: Padding = Padding.VALID
+    pads: Pads = NO_PADS
+    activation: Activation = Activation.NONE
+    bias: bool = True
+
+    weighted: ClassVar[bool] = True
+    kind: ClassVar[type[Convolution]]
+
+    def __post_init__(self) -> None:
+        self.require_limits(self.weights)
+
+    @property
+    @abc.abstractmethod
+    def weights(self) -> Shape: ...
+
+    @property
+    def op(self) -> Convolution:
+        return self.kind(
+            stride=self.stride,
+            dilation=self.dilation,
+            padding=self.padding,
+            pads=self.pads,
+            activation=self.activation,
+        )
+
+    @cached_property
+    def output(self) -> Shape:
+        return self.op.shapes([self.input, self.weights])[0]
+
+    @property
+    def footprint(self) -> int:
+        down, across = self.op.slides(self.input, self.weights)
+        padded = self.input[0] * down.padded * across.padded * self.weights[3]
+        return max(padded, super().footprint)
+
+    @property
+    def terms(self) -> int:
+        return math.prod(self.weights) // self.weights[self.kind.channel_axis]
+
+    def build(self, builder: Builder) -> Sequence[Tensor]:
+        x = builder.operand(self.input, terms=self.terms, activation=self.activation)
+        return [builder.weighted(self.op, x, self.weights, bias=self.bias)]
+
+    @classmethod
+    def chosen(cls, **choices: Any) -> OpSpec:
+        return cls(input=image_for(choices), **choices)
+
+
+_ATTRIBUTES: dict[str, Sequence[Any]] = {
+    "kernel": [(1, 1), (3, 3), (5, 5), (2, 2), (1, 3), (3, 1), (4, 7)],
+    "stride": [(1, 1), (2, 2), (1, 2), (2, 1), (3, 4)],
+    "dilation": [(1, 1), (2, 2), (1, 3), (2, 1)],
+    "padding": list(Padding),
+    "activation": list(Activation),
+    "bias": [True, False],
+    "batch": [1, 2, 3],
+}
+_SIZES = {"height": range(1, 13), "width": range(1, 13), "channels": [*range(1, 10), 12, 16, 32]}
+_NETWORK: dict[str, Sequence[Any]] = {
+    "kernel": [(1, 1), (3, 3), (3, 3), (5, 5), (7, 7), (1, 7), (7, 1)],
+    "stride": [(1, 1), (1, 1), (2, 2)],
+    "dilation": [(1, 1), (1, 1), (1, 1), (2, 2)],
+    "batch": [1, 1, 1, 2, 4],
+    "height": [7, 10, 14, 19, 28, 38, 49, 56, 65, 75, 112, 150, 224, 300],
+    "width": [7, 10, 14, 19, 28, 38, 40, 56, 65, 75, 112, 160, 224, 320],
+    "channels": [1, 3, 8, 16, 24, 32, 48, 64, 96, 128, 144, 192, 256, 384, 512, 960, 1024, 2048],
+}
+_LARGE = {"height": 40, "width": 70, "channels": 136}
+_EXPLICIT_PADS = [(1, 1, 1, 1), (1, 0, 0, 2), (0, 2, 1, 0)]
+# The window of most real layers, for which drivers keep their hand-tuned kernels.
+_PLAIN: Choices = {"dilation": (1, 1), "batch": 1}
+
+
+def _pinned(thin: Choices, large: Choices) -> list[Choices]:
+    """What both kinds must try. `thin` has few channels, and `large` sizes past a tile."""
+    same = {"padding": Padding.SAME}
+    roomy = {"height": 36, "width": 37, "batch": 1, **thin}
+    sweeps = [
+        *sweep_two("height", "width", edges(32), **same, **_PLAIN),
+        *({"height": n, "width": 3, **thin} for n in edges(1024, above=33)),
+        *({"width": n, "height": 3, **thin} for n in edges(4096, above=33)),
+        *({"batch": n, "height": 3, "width": 4, **thin} for n in edges(64, vector=8, above=3)),
+        *({"kernel": k, "dilation": (1, 1), **roomy} for k in crossed(edges(32, vector=10))),
+        *({"stride": s, **roomy} for s in crossed(edges(16, vector=8))),
+        *({"dilation": d, "kernel": (3, 2), **roomy} for d in crossed(edges(16, vector=8))),
+    ]
+    large_windows = [
+        {"kernel": (kernel, kernel), "stride": (stride, stride), **roomy, **_PLAIN}
+        for kernel, stride in [(4, 4), (7, 2), (8, 8), (9, 3), (11, 4), (16, 16), (32, 32)]
+    ]
+    tuned = grid(
+        kernel=[(1, 1), (3, 3), (5, 5)],
+        stride=[(1, 1), (2, 2)],
+        padding=list(Padding),
+        channels=[1, 3, 8, 16, 32, 64],
+        height=[8],
+    )
+    # Under a stride, even sizes are padded unevenly and odd ones evenly.
+    tuned += [
+        {**choices, "height": 9}
+        for choices in tuned
+        if choices["stride"] == (2, 2) and choices["padding"] is Padding.SAME
+    ]
+    tuned = [{**choices, **_PLAIN, "width": choices["height"] + 2} for choices in tuned]
+    usual = {**_PLAIN, **same, "stride": (1, 1), "height": 9, "width": 10}
+    rarer = [
+        *grid(kernel=[(7, 7), (7, 1), (1, 7)], channels=[3, 16]),
+        *grid(kernel=[(3, 3)], dilation=[(2, 2), (3, 3), (6, 6)], channels=[4, 48]),
+        *grid(kernel=[(1, 1), (1, 5), (3, 3)], height=[1], width=[1, 40], channels=[24]),
+        *grid(kernel=[(5, 1), (3, 3)], height=[40], width=[1]),
+        *({"kernel": (n, n), "height": n, "width": n, "padding": Padding.VALID} for n in (3, 7)),
+    ]
+    # Tiling goes wrong where two dimensions are past a tile at once.
+    small, past_tiles = (
+        {"height": 3, "width": 4, **thin},
+        [{"batch": 2}, *({name: size} for name, size in large.items())],
+    )
+    tiled = [
+        {**usual, **small, **one, **other, "kernel": kernel, "stride": stride}
+        for one, other in itertools.combinations([{}, *past_tiles], 2)
+        for kernel, stride in [((1, 1), (1, 1)), ((3, 3), (1, 1)), ((3, 3), (2, 2))]
+    ]
+    large_images = [
+        {"height": size, "width": size + 2, "channels": channels, "kernel": (3, 3), **_PLAIN}
+        for size, channels in [(40, 48), (66, 16), (130, 3), (258, 1)]
+    ]
+    large_images.append(
+        {**usual, **thin, "height": 130, "width": 130, "channels": 64, "kernel": (1, 3)}
+    )  # past a mebibyte
+    explicit = grid(pads=_EXPLICIT_PADS, kernel=[(3, 3)], padding=[Padding.VALID])
+    return [
+        *sweeps,
+        *large_windows,
+        *tuned,
+        *({**usual, **choices} for choices in rarer),
+        *tiled,
+        *large_images,
+        *explicit,
+    ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conv2DSpec(ConvolutionSpec):
+    filters: int
+
+    name: ClassVar[str] = "conv2d"
+    kind: ClassVar[type[Convolution]] = Conv2D
+
+    @property
+    def weights(self) -> Shape:
+        return (self.filters, *self.kernel, self.input[3])
+
+    @classmethod
+    def space(cls) -> Space:
+        few = {"height": 3, "width": 4, **_PLAIN}
+        return Space(
+            attributes=_ATTRIBUTES,
+            major=True,
+            data=ARITHMETIC_DATA,
+            sizes={**_SIZES, "filters": [*range(1, 10), 12, 16, 24, 32]},
+            pinned=[
+                *_pinned({"channels": 2, "filters": 3}, {**_LARGE, "filters": 136}),
+                *sweep_two("channels", "filters", edges(64, vector=32), **_PLAIN),
+                *({"channels": n, "filters": 4, **few} for n in edges(4096, above=65)),
+                *({"filters": n, "channels": 3, **few} for n in edges(2048, above=65)),
+                {"channels": 640, "filters": 520, "kernel": (1, 1), **few},
+                *grid(channels=[1, 3], filters=[64], kernel=[(3, 3), (7, 7)], stride=[(2, 2)]),
+                {"channels": 136, "filters": 130, "kernel": (3, 3), **few},
+            ],
+            accumulating=[
+                {"channels": channels, "filters": 4, "kernel": kernel, **few}
+                for channels, kernel in [(512, (1, 1)), (512, (3, 3)), (3584, (3, 3))]
+            ],
+            network={**_NETWORK, "filters": [*_NETWORK["channels"], 255, 1001, 1280]},
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DepthwiseConv2DSpec(ConvolutionSpec):
+    multiplier: int = 1
+
+    name: ClassVar[str] = "depthwise_conv2d"
+    kind: ClassVar[type[Convolution]] = DepthwiseConv2D
+
+    @property
+    def weights(self) -> Shape:
+        return (1, *self.kernel, self.input[3] * self.multiplier)
+
+    @classmethod
+    def space(cls) -> Space:
+        single = {"multiplier": 1}
+        few = {"height": 4, "width": 5, **_PLAIN}
+        return Space(
+            attributes={**_ATTRIBUTES, "multiplier": [1, 2, 3, 8]},
+            major=True,
+            data=ARITHMETIC_DATA,
+            sizes=_SIZES,
+            pinned=[
+                *({**single, **choices} for choices in _pinned({"channels": 3}, _LARGE)),
+                *({"channels": n, **single, **_PLAIN} for n in edges(64, vector=32)),
+                *({"channels": n, **single, **few} for n in edges(2048, above=65)),
+                *({"multiplier": n, **few} for n in edges(64, vector=8, above=1)),
+                *grid(channels=[48, 136], multiplier=[2], kernel=[(3, 3)]),
+            ],
+            accumulating=[{"kernel": (size, size), **few} for size in (7, 25)],
+            network={**_NETWORK, "multiplier": [1, 1, 1, 2]},
+        )

@@ -10,11 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from npuvet.ops.activation import Activation
-from npuvet.ops.convolution import Conv2D
-from npuvet.ops.convolution_layers import Conv2DLayer
+from npuvet.ops.convolution import Conv2D, Conv2DSpec
 from npuvet.ops.dot_product import DotProduct
-from npuvet.ops.layer import Builder, Layer
 from npuvet.ops.space import Choices, Data, Space, grid
+from npuvet.ops.spec import Builder, OpSpec
 from npuvet.ops.summation import Summation
 from npuvet.ops.window import NO_PADS, Padding, Pads, Pair
 from npuvet.tensor import Array, Shape, Tensor
@@ -32,7 +31,7 @@ _DATA = (Data.UNIFORM, Data.OFFSET)
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupedConv2DLayer(Conv2DLayer):
+class GroupedConv2DSpec(Conv2DSpec):
     groups: int
 
     name: ClassVar[str] = "grouped_conv2d"
@@ -51,7 +50,7 @@ class GroupedConv2DLayer(Conv2DLayer):
         return max(super().footprint, math.prod(self.input))
 
     @classmethod
-    def chosen(cls, **choices: Any) -> Layer:
+    def chosen(cls, **choices: Any) -> OpSpec:
         """`channels` and `filters` are those of one group."""
         each = {name: choices[name] * choices["groups"] for name in ("channels", "filters")}
         return super().chosen(**choices | each)
@@ -120,7 +119,7 @@ class TransposedConv2D(DotProduct):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TransposedConv2DLayer(Layer):
+class TransposedConv2DSpec(OpSpec):
     input: tuple[int, int, int, int]
     kernel: Pair
     filters: int
@@ -174,7 +173,7 @@ class TransposedConv2DLayer(Layer):
         return [builder.weighted(self.op, x, self.weights, bias=self.bias)]
 
     @classmethod
-    def chosen(cls, **choices: Any) -> Layer:
+    def chosen(cls, **choices: Any) -> OpSpec:
         batch, height, width, channels = map(choices.pop, ("batch", "height", "width", "channels"))
         return cls(input=(batch, height, width, channels), **choices)
 

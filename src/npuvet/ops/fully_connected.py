@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 from npuvet.ops.activation import Activation
 from npuvet.ops.dot_product import DotProduct
-from npuvet.ops.layer import Builder, Layer
 from npuvet.ops.space import ARITHMETIC_DATA, Space, edges, grid, sweep_two
+from npuvet.ops.spec import Builder, OpSpec
 from npuvet.ops.summation import Summation
 from npuvet.tensor import Array, Shape, Tensor
 
@@ -36,7 +36,7 @@ class FullyConnected(DotProduct):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FullyConnectedLayer(Layer):
+class FullyConnectedSpec(OpSpec):
     """`flatten` sums over all axes but the first, where otherwise it is the last alone."""
 
     input: Shape
@@ -77,7 +77,7 @@ class FullyConnectedLayer(Layer):
         return [builder.weighted(self.op, x, (self.units, self.terms), bias=self.bias)]
 
     @classmethod
-    def chosen(cls, **choices: Any) -> Layer:
+    def chosen(cls, **choices: Any) -> OpSpec:
         batch, depth, (inner, axes) = map(choices.pop, ("batch", "depth", "layout"))
         return cls(
             input=(batch, *inner, depth),

@@ -12,9 +12,9 @@ from npuvet.bounds import Bounds
 from npuvet.errors import NpuvetError
 from npuvet.graph import Op
 from npuvet.ops.activation import Activation
-from npuvet.ops.layer import Builder, Layer
 from npuvet.ops.rounding import float_bounds
 from npuvet.ops.space import Data, Space
+from npuvet.ops.spec import Builder, OpSpec
 from npuvet.precision import Precision
 from npuvet.tensor import Array, DType, Shape, Tensor
 
@@ -53,7 +53,7 @@ class Function(Op):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FunctionLayer(Layer):
+class FunctionSpec(OpSpec):
     """Only a kernel's spec knows what the `sizes` mean."""
 
     sizes: Shape

@@ -2,17 +2,91 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
-from npuvet.ops.selection import Selection
-from npuvet.tensor import Array, Shape
+from npuvet.graph import Op
+from npuvet.ops.passthrough import Passthrough
+from npuvet.ops.space import Choices, Index, Space
+from npuvet.ops.spec import Builder, OneInputSpec, OpSpec, require_axes
+from npuvet.tensor import Array, DType, Shape, Tensor
+
+Indices = tuple[Index, ...]
+Row = tuple[Any, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Concatenation(Selection):
+class MovementSpec(OneInputSpec):
+    """Its cases are a list, since its attributes must fit its shape. Each runs in each type."""
+
+    types: ClassVar[tuple[DType, ...]] = (*OpSpec.types, DType.INT32)
+    words: ClassVar[str]  # the fields that a row gives
+    rows: ClassVar[Sequence[Row]]
+    network_rows: ClassVar[Sequence[Row]]
+
+    @classmethod
+    def chosen(cls, **choices: Any) -> OpSpec:
+        return cls(**dict(zip(cls.words.split(), choices["row"], strict=False)))
+
+    @classmethod
+    def space(cls) -> Space:
+        pinned: list[Choices] = [{"row": row} for row in cls.rows]
+        return Space(
+            attributes={}, sizes={"row": cls.rows}, pinned=pinned, network={"row": cls.network_rows}
+        )
+
+    def require_one_for_each_axis(self, **fields: Indices) -> None:
+        for name, values in fields.items():
+            if len(values) != len(self.input):
+                raise ValueError(f"{name} needs a number for each axis of the input")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split(Passthrough):
+    axis: int
+    parts: Shape
+
+    def select(self, operands: Sequence[Array]) -> Sequence[Array]:
+        return np.split(operands[0], np.cumsum(self.parts[:-1]), self.axis)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitSpec(MovementSpec):
+    axis: Index
+    parts: Shape
+
+    name: ClassVar[str] = "split"
+    words = "input axis parts"
+    rows: ClassVar[Sequence[Row]] = (
+        ((1, 3, 4, 16), 3, (8, 8)),
+        ((2, 3, 3, 9), -1, (3, 3, 3)),
+        ((1, 2, 5, 21), 3, (1, 17, 3)),
+        ((2, 6, 3, 5), 1, (2, 4)),
+        ((1, 3, 8, 4), 2, (2, 2, 2, 2)),
+        ((4, 2, 3, 3), 0, (2, 2)),
+        ((5, 96), 1, (32, 32, 32)),
+        ((2, 7, 6), 1, (6, 1)),
+    )
+    network_rows = (((1, 56, 56, 116), 3, (58, 58)), ((1, 197, 1152), 2, (384, 384, 384)))
+
+    def __post_init__(self) -> None:
+        require_axes([self.axis], self.input)
+        if not 2 <= len(self.parts) <= 64 or sum(self.parts) != self.input[self.axis]:
+            raise ValueError("it needs 2 to 64 parts that add up to the axis")
+        super().__post_init__()
+
+    @property
+    def op(self) -> Op:
+        return Split(axis=self.axis, parts=self.parts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Concatenation(Passthrough):
     axis: int
 
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
@@ -25,16 +99,24 @@ class Concatenation(Selection):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Split(Selection):
-    axis: int
-    parts: Shape
+class ConcatenationSpec(SplitSpec):
+    """`input` is the shape of all the parts together."""
 
-    def select(self, operands: Sequence[Array]) -> Sequence[Array]:
-        return np.split(operands[0], np.cumsum(self.parts[:-1]), self.axis)
+    name: ClassVar[str] = "concatenation"
+    rows = (*SplitSpec.rows, ((1, 2, 2, 24), 3, (1, 2, 3, 4, 5, 9)), ((2, 2, 3, 2, 5), 2, (1, 2)))
+
+    @property
+    def op(self) -> Op:
+        return Concatenation(axis=self.axis)
+
+    def build(self, builder: Builder) -> Sequence[Tensor]:
+        first, *rest = super().op.shapes([self.input])
+        like = builder.operand(first)
+        return builder.apply(self.op, like, *(builder.operand(shape, like=like) for shape in rest))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pad(Selection):
+class Pad(Passthrough):
     """Pads with zero, which for a quantized tensor is its zero point."""
 
     before: Shape
@@ -48,7 +130,41 @@ class Pad(Selection):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reshape(Selection):
+class PadSpec(MovementSpec):
+    before: Indices
+    after: Indices
+
+    name: ClassVar[str] = "pad"
+    words = "input before after"
+    rows = (
+        ((1, 4, 5, 3), (0, 1, 1, 0), (0, 1, 1, 0)),
+        ((2, 3, 4, 16), (0, 0, 0, 0), (0, 1, 1, 0)),
+        ((1, 3, 3, 5), (0, 3, 0, 0), (0, 0, 2, 0)),
+        ((1, 2, 3, 5), (0, 0, 0, 2), (0, 0, 0, 9)),
+        ((2, 2, 3, 4), (1, 0, 1, 0), (1, 2, 0, 1)),
+        ((3, 4, 5), (1, 0, 0), (2, 0, 0)),
+        ((2, 9, 8), (0, 4, 0), (0, 0, 0)),
+        ((4, 33), (0, 2), (1, 30)),
+        ((2, 2, 3, 2, 3), (0, 1, 0, 1, 0), (0, 0, 1, 1, 0)),
+    )
+    network_rows = (
+        ((1, 224, 224, 3), (0, 3, 3, 0), (0, 3, 3, 0)),
+        ((1, 56, 56, 144), (0,) * 4, (0, 1, 1, 0)),
+    )
+
+    def __post_init__(self) -> None:
+        self.require_one_for_each_axis(before=self.before, after=self.after)
+        if any(pad < 0 for pad in self.before + self.after):
+            raise ValueError("a pad cannot be negative")
+        super().__post_init__()
+
+    @property
+    def op(self) -> Op:
+        return Pad(before=self.before, after=self.after)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reshape(Passthrough):
     shape: Shape
 
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
@@ -56,7 +172,34 @@ class Reshape(Selection):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Transpose(Selection):
+class ReshapeSpec(MovementSpec):
+    shape: Shape
+
+    name: ClassVar[str] = "reshape"
+    words = "input shape"
+    rows = (
+        ((1, 3, 4, 5), (1, 60)),
+        ((1, 1, 1, 33), (1, 33)),
+        ((2, 24), (2, 2, 3, 4)),
+        ((1, 4, 6, 6), (1, 8, 2, 9)),
+        ((2, 5, 12), (2, 5, 3, 4)),
+        ((1, 3, 2, 16), (1, 3, 2, 2, 8)),
+        ((3, 7), (21,)),
+    )
+    network_rows = (((1, 19, 19, 273), (1, 1083, 91)), ((1, 197, 384), (1, 197, 6, 64)))
+
+    def __post_init__(self) -> None:
+        if math.prod(self.shape) != math.prod(self.input) or len(self.shape) > 6:
+            raise ValueError("the shape needs as many values as the input, in at most 6 axes")
+        super().__post_init__()
+
+    @property
+    def op(self) -> Op:
+        return Reshape(shape=self.shape)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transpose(Passthrough):
     order: Shape
 
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
@@ -64,61 +207,28 @@ class Transpose(Selection):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StridedSlice(Selection):
-    """As Python slices. The axes in `drop` keep only their first place, and then go."""
+class TransposeSpec(MovementSpec):
+    order: Indices
 
-    begin: Shape
-    end: Shape
-    stride: Shape
-    drop: Shape = ()
+    name: ClassVar[str] = "transpose"
+    words = "input order"
+    rows = (
+        ((5, 7), (1, 0)),
+        ((17, 33), (1, 0)),
+        *(((3, 4, 5), order) for order in list(itertools.permutations(range(3)))[1:]),
+        ((1, 5, 4, 9), (0, 3, 1, 2)),
+        ((2, 3, 4, 8), (0, 2, 3, 1)),
+        ((2, 5, 3, 4), (0, 2, 1, 3)),
+        ((2, 3, 4, 5), (3, 2, 1, 0)),
+        ((1, 3, 2, 4, 5), (0, 1, 2, 4, 3)),
+    )
+    network_rows = (((1, 3, 224, 224), (0, 2, 3, 1)), ((1, 197, 6, 64), (0, 2, 1, 3)))
 
-    def select(self, operands: Sequence[Array]) -> Sequence[Array]:
-        cuts = map(slice, self.begin, self.end, self.stride)
-        index = (self.begin[axis] if axis in self.drop else cut for axis, cut in enumerate(cuts))
-        return [np.asarray(operands[0][tuple(index)])]
+    def __post_init__(self) -> None:
+        if sorted(self.order) != list(range(len(self.input))):
+            raise ValueError("the order needs each axis of the input once")
+        super().__post_init__()
 
-
-@dataclass(frozen=True, kw_only=True)
-class Slice(StridedSlice):
-    """A strided slice that has only steps of 1, for which TFLite has an op of its own."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Gather(Selection):
-    """Takes an input and constant indices."""
-
-    axis: int
-
-    def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
-        x, indices = inputs
-        axis = self.axis % len(x)
-        return ((*x[:axis], *indices, *x[axis + 1 :]),)
-
-    def select(self, operands: Sequence[Array]) -> Sequence[Array]:
-        return [np.asarray(operands[0].take(operands[1].astype(int), self.axis))]
-
-
-@dataclass(frozen=True, kw_only=True)
-class DepthToSpace(Selection):
-    block: int
-    channels_first: bool = False  # whether the input's depth is [channel, row, column]
-
-    def select(self, operands: Sequence[Array]) -> Sequence[Array]:
-        (x,), block = operands, self.block
-        batch, height, width, _ = x.shape
-        if self.channels_first:
-            moved = x.reshape(batch, height, width, -1, block, block).transpose(0, 1, 4, 2, 5, 3)
-        else:
-            moved = x.reshape(batch, height, width, block, block, -1).transpose(0, 1, 3, 2, 4, 5)
-        return [moved.reshape(batch, height * block, width * block, -1)]
-
-
-@dataclass(frozen=True, kw_only=True)
-class SpaceToDepth(Selection):
-    block: int
-
-    def select(self, operands: Sequence[Array]) -> Sequence[Array]:
-        (x,), block = operands, self.block
-        batch, height, width = x.shape[0], x.shape[1] // block, x.shape[2] // block
-        moved = x.reshape(batch, height, block, width, block, -1).transpose(0, 1, 3, 2, 4, 5)
-        return [moved.reshape(batch, height, width, -1)]
+    @property
+    def op(self) -> Op:
+        return Transpose(order=self.order)

@@ -13,10 +13,10 @@ from npuvet.bounds import Bounds
 from npuvet.graph import Op
 from npuvet.ops.activation import Activation, FusedOp
 from npuvet.ops.formula import Formula
-from npuvet.ops.layer import Builder, Layer, OneInputLayer
+from npuvet.ops.passthrough import Passthrough
 from npuvet.ops.rounding import mean_error
-from npuvet.ops.selection import Selection
 from npuvet.ops.space import Choices, Data, Space, grid
+from npuvet.ops.spec import Builder, OneInputSpec, OpSpec
 from npuvet.ops.window import NO_PADS, Padding, Pads, Pair, Slide, image_for, slides, windows
 from npuvet.precision import Precision
 from npuvet.tensor import Array, Quantization, Shape, Tensor
@@ -43,7 +43,7 @@ class Pool(FusedOp):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MaxPool(Pool, Selection):
+class MaxPool(Pool, Passthrough):
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
         (x,) = operands
         return [windows(x, *self.slides(x.shape), np.float64, -np.inf).max(axis=(3, 4))]
@@ -93,7 +93,7 @@ class AveragePool(Pool, Formula):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MaxPoolLayer(OneInputLayer):
+class MaxPoolSpec(OneInputSpec):
     input: tuple[int, int, int, int]
     kernel: Pair
     stride: Pair = (1, 1)
@@ -126,7 +126,7 @@ class MaxPoolLayer(OneInputLayer):
         return builder.apply(self.op, builder.operand(self.input, activation=self.activation))
 
     @classmethod
-    def chosen(cls, **choices: Any) -> Layer:
+    def chosen(cls, **choices: Any) -> OpSpec:
         return cls(input=image_for(choices), **choices)
 
     @classmethod
@@ -171,7 +171,7 @@ class MaxPoolLayer(OneInputLayer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AveragePoolLayer(MaxPoolLayer):
+class AveragePoolSpec(MaxPoolSpec):
     count_pads: bool = False
 
     name: ClassVar[str] = "average_pool2d"

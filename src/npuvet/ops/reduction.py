@@ -13,10 +13,10 @@ from npuvet.bounds import Bounds
 from npuvet.graph import Op
 from npuvet.ops.activation import FusedOp
 from npuvet.ops.formula import Allowance, Formula
-from npuvet.ops.layer import OneInputLayer, require_axes
+from npuvet.ops.passthrough import Passthrough, centred_range
 from npuvet.ops.rounding import MULTIPLIER_ERROR, TWO_ROUNDINGS, mean_error, sum_error
-from npuvet.ops.selection import Selection, centred_range
 from npuvet.ops.space import Data, Index, Space
+from npuvet.ops.spec import OneInputSpec, require_axes
 from npuvet.precision import Precision
 from npuvet.tensor import Array, DType, Shape, Tensor
 
@@ -70,7 +70,7 @@ class Mean(Sum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReduceMax(Reduction, Selection):
+class ReduceMax(Reduction, Passthrough):
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
         return [np.asarray(operands[0].max(self.axes, keepdims=self.keep_dims))]
 
@@ -100,7 +100,7 @@ class ArgMax(Reduction):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReductionLayer(OneInputLayer):
+class ReductionSpec(OneInputSpec):
     axes: tuple[Index, ...]
     keep_dims: bool = False
 
@@ -142,19 +142,19 @@ class ReductionLayer(OneInputLayer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MeanLayer(ReductionLayer):
+class MeanSpec(ReductionSpec):
     name: ClassVar[str] = "mean"
     kind: ClassVar[type[Reduction]] = Mean
 
 
 @dataclass(frozen=True, kw_only=True)
-class SumLayer(ReductionLayer):
+class SumSpec(ReductionSpec):
     name: ClassVar[str] = "sum"
     kind: ClassVar[type[Reduction]] = Sum
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReduceMaxLayer(ReductionLayer):
+class ReduceMaxSpec(ReductionSpec):
     name: ClassVar[str] = "reduce_max"
     kind: ClassVar[type[Reduction]] = ReduceMax
 
@@ -165,7 +165,7 @@ class ReduceMaxLayer(ReductionLayer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ArgMaxLayer(OneInputLayer):
+class ArgMaxSpec(OneInputSpec):
     axis: Index = -1
 
     name: ClassVar[str] = "arg_max"

@@ -7,8 +7,8 @@ import numpy as np
 from npuvet.bounds import Bounds
 from npuvet.graph import Graph, Node
 from npuvet.ops.activation import Activation
+from npuvet.ops.passthrough import Passthrough
 from npuvet.ops.rounding import integer_bounds
-from npuvet.ops.selection import Selection
 from npuvet.precision import Arithmetic, Precision
 from npuvet.tensor import Array, DType, Tensor
 
@@ -26,7 +26,7 @@ def bounds(graph: Graph, inputs: Sequence[Array], arithmetic: Arithmetic) -> lis
         if (
             arithmetic.via_float
             and node.outputs[0].dtype.is_quantized
-            and not isinstance(node.op, Selection)
+            and not isinstance(node.op, Passthrough)
         ):
             results = (_with_float_path(node, operands, results[0], arithmetic.precision),)
         state.update(zip(node.outputs, results, strict=True))

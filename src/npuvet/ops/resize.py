@@ -14,10 +14,10 @@ import numpy as np
 from npuvet.bounds import Bounds
 from npuvet.graph import Op
 from npuvet.ops.activation import Activation, FusedOp
-from npuvet.ops.layer import Layer, OneInputLayer
+from npuvet.ops.passthrough import Passthrough, centred_range, unchanged
 from npuvet.ops.rounding import TWO_ROUNDINGS, float_bounds, integer_bounds
-from npuvet.ops.selection import Selection, centred_range, unchanged
 from npuvet.ops.space import Space
+from npuvet.ops.spec import OneInputSpec, OpSpec
 from npuvet.ops.window import Pair
 from npuvet.precision import Precision
 from npuvet.tensor import Array, Quantization, Shape, Tensor
@@ -98,7 +98,7 @@ class ResizeBilinear(Resize):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ResizeNearest(Resize, Selection):
+class ResizeNearest(Resize, Passthrough):
     nearest: Nearest = Nearest.USUAL
 
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
@@ -150,7 +150,7 @@ def _fixed_point_doubt(count: int, step: Fraction) -> Array:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ResizeBilinearLayer(OneInputLayer):
+class ResizeBilinearSpec(OneInputSpec):
     input: tuple[int, int, int, int]
     size: Pair
     coordinates: Coordinates = Coordinates.HALF_PIXEL
@@ -162,7 +162,7 @@ class ResizeBilinearLayer(OneInputLayer):
         return ResizeBilinear(size=self.size, coordinates=self.coordinates)
 
     @classmethod
-    def chosen(cls, **choices: Any) -> Layer:
+    def chosen(cls, **choices: Any) -> OpSpec:
         batch, channels, (height, width, *size) = map(choices.pop, ("batch", "channels", "change"))
         return cls(input=(batch, height, width, channels), size=tuple(size), **choices)
 
@@ -188,7 +188,7 @@ class ResizeBilinearLayer(OneInputLayer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ResizeNearestLayer(ResizeBilinearLayer):
+class ResizeNearestSpec(ResizeBilinearSpec):
     nearest: Nearest = Nearest.USUAL
 
     name: ClassVar[str] = "resize_nearest"

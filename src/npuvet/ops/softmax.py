@@ -10,12 +10,12 @@ import numpy as np
 
 from npuvet.bounds import Bounds
 from npuvet.graph import Op
+from npuvet.ops.curves import unit_range
 from npuvet.ops.formula import RESCALED, Allowance, Formula
-from npuvet.ops.layer import require_axes
 from npuvet.ops.rounding import sum_error
 from npuvet.ops.space import Data, Index, Space
-from npuvet.ops.unary import unit_range
-from npuvet.ops.unary_layers import UnaryLayer
+from npuvet.ops.spec import require_axes
+from npuvet.ops.unary import UnarySpec
 from npuvet.precision import Precision
 from npuvet.tensor import Array, DType, Quantization, Shape, Tensor
 
@@ -78,7 +78,7 @@ class Softmax(Formula):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SoftmaxLayer(UnaryLayer):
+class SoftmaxSpec(UnarySpec):
     axis: Index = -1
     beta: float = 1.0
 

@@ -1,8 +1,7 @@
-"""Functions of one value: activations and the reciprocal square root."""
+"""Functions of one value that are made of straight lines, and the cases of all such functions."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,16 +9,45 @@ from typing import ClassVar
 import numpy as np
 
 from npuvet.bounds import Bounds
+from npuvet.graph import Op
+from npuvet.ops.activation import Activation
 from npuvet.ops.formula import RESCALED, Allowance, Formula, steps_from_zero
 from npuvet.ops.rounding import MULTIPLIER_ERROR, TWO_ROUNDINGS
+from npuvet.ops.space import Choices, Data, Space
+from npuvet.ops.spec import Builder, OneInputSpec
 from npuvet.precision import Precision
-from npuvet.tensor import Array, DType, Quantization, Tensor
+from npuvet.tensor import Array, DType, Tensor
 
-# OpenCL lets exp be 3 units in the last place off, a division 2.5 and tanh 5. A function with a
-# range of 1 that is made of a few of these is right to 8 units of that range.
-_CURVE_ROUNDINGS = 8
 
-_erf = np.vectorize(math.erf, otypes=[np.float64])
+@dataclass(frozen=True, kw_only=True)
+class UnarySpec(OneInputSpec):
+    """`reach` is about the largest real input."""
+
+    reach: float = 4.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reach <= 0:
+            raise ValueError("reach must be above 0")
+
+    def build(self, builder: Builder) -> Sequence[Tensor]:
+        return builder.apply(self.op, builder.operand(self.input, reach=self.reach))
+
+    @classmethod
+    def own_attributes(cls) -> Choices:
+        return {"reach": [1.0, 4.0, 12.0]}
+
+    @classmethod
+    def space(cls) -> Space:
+        # Each of these shapes has room for all 256 values.
+        shapes = [(256,), (1, 5, 7, 9), (2, 3, 3, 16), (3, 89), (1, 17, 16)]
+        return Space(
+            attributes=cls.own_attributes(),
+            data=[Data.EVERY],
+            sizes={"input": shapes},
+            pinned=[{"input": shape} for shape in [(1, 7), (1, 3, 3, 3), (1, 33, 31, 5)]],
+            network={"input": [(1, 112, 112, 32), (1, 14, 14, 672), (1, 197, 1536), (8, 1000)]},
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +73,24 @@ class Clamp(Formula):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReluSpec(UnarySpec):
+    name: ClassVar[str] = "relu"
+
+    @property
+    def op(self) -> Op:
+        return Clamp(activation=Activation.RELU)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Relu6Spec(UnarySpec):
+    name: ClassVar[str] = "relu6"
+
+    @property
+    def op(self) -> Op:
+        return Clamp(activation=Activation.RELU6)
+
+
+@dataclass(frozen=True, kw_only=True)
 class LeakyRelu(Linear):
     alpha: float
 
@@ -57,146 +103,15 @@ class LeakyRelu(Linear):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Curve(Formula):
-    """A smooth function. In 8 bits it is a full table, or fixed point with bits to spare.
+class LeakyReluSpec(UnarySpec):
+    alpha: float = 0.1
 
-    In 16 bits it is a table whose entries are rounded, and joined by straight lines. Over a
-    spacing h, a line is off by at most h^2 / 8 times the second derivative.
-    """
+    name: ClassVar[str] = "leaky_relu"
 
-    least: ClassVar[float] = -math.inf  # input
+    @property
+    def op(self) -> Op:
+        return LeakyRelu(alpha=self.alpha)
 
-    def curvature(self, x: Array, spacing: float) -> float | Array:
-        """A bound on the second derivative within `spacing` of x."""
-        return 1
-
-    def allowance(self, inputs: Sequence[Bounds], output: Tensor) -> Allowance:
-        if output.dtype is not DType.INT16:
-            return RESCALED
-        # The reference kernels have 513 entries over the input's type. An entry is rounded, and
-        # then shifted by half of its line's error, which is itself found from rounded values
-        # (0.625) and rounded. The result is rounded last.
-        roundings = 0.5 + (0.625 + 0.5) + 0.5
-        x, scale = inputs[0].tensor.real(inputs[0].low), output.quantization.scale
-        spacing = 128 * inputs[0].tensor.quantization.scale
-        bend = spacing**2 / 8 * self.curvature(x, spacing)
-        # Entries are clamped, so a line cuts each corner at which the output saturates.
-        before, after = self.value(np.maximum(x - spacing, self.least)), self.value(x + spacing)
-        value, limit, corner = self.value(x), 32767 * scale, np.zeros(())
-        for side in (1, -1):
-            at_corner = (side * before > limit) != (side * after > limit)
-            beyond = np.maximum(side * value - limit, 0)
-            corner = corner + at_corner * (np.abs(after - before) / 8 + beyond)
-        # The entries span 65,535 steps and are read as 65,536, so each is up to a step early.
-        early = (x + 256 * spacing) / 65536
-        drift = np.abs(value - self.value(np.maximum(x - early, self.least)))
-        return Allowance(roundings + (bend + corner + drift) / scale, MULTIPLIER_ERROR)
-
-    def float_error(
-        self, sizes: Sequence[Array], result: Array, precision: Precision
-    ) -> float | Array:
-        """For x times a function with a range of 1."""
-        return _CURVE_ROUNDINGS * precision.storage.epsilon * sizes[0]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Logistic(Curve):
-    # tanh(x) = 2 * logistic(2x) - 1, so it has the same errors, with these two factors.
-    stretch: ClassVar[int] = 1
-
-    def value(self, *operands: Array) -> Array:
-        return np.asarray(0.5 + 0.5 * np.tanh(operands[0] / 2))
-
-    def output_quantization(self, inputs: Sequence[Tensor]) -> Quantization:
-        return unit_range(inputs[0].dtype)
-
-    def allowance(self, inputs: Sequence[Bounds], output: Tensor) -> Allowance:
-        """In 16 bits the reference kernel has a 16-bit table of logistic, 1/24 apart.
-
-        It rounds its input to 1/12288 under a 14-bit multiplier. For logistic, the slope is at
-        most 1/4, x times the slope 0.224, and the second derivative 0.0963.
-        """
-        if output.dtype is not DType.INT16:
-            return RESCALED
-        table = (1 / 24) ** 2 / 8 * 0.0963 + 2.0**-16 + 0.224 * 2.0**-14
-        rounded_input = 0.5 / 12288 / 4 * self.stretch
-        return Allowance(0.5 + (table + rounded_input) * self.stretch / output.quantization.scale)
-
-    def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> float:
-        return _CURVE_ROUNDINGS * precision.storage.epsilon
-
-
-@dataclass(frozen=True, kw_only=True)
-class Tanh(Logistic):
-    stretch: ClassVar[int] = 2
-
-    def value(self, *operands: Array) -> Array:
-        return np.asarray(np.tanh(operands[0]))
-
-    def output_quantization(self, inputs: Sequence[Tensor]) -> Quantization:
-        least, most = inputs[0].dtype.limits
-        return Quantization((2 / (most - least + 1),), (least + most + 1) // 2)
-
-
-@dataclass(frozen=True, kw_only=True)
-class HardSwish(Curve):
-    turns: ClassVar[tuple[float, ...]] = (-1.5,)
-
-    def value(self, *operands: Array) -> Array:
-        (x,) = operands
-        return np.asarray(x * np.clip(x + 3, 0, 6) / 6)
-
-    def allowance(self, inputs: Sequence[Bounds], output: Tensor) -> Allowance:
-        """The reference kernel works in 16 bits, whose unit is up to 2^-6 of the input's step. It
-        rounds one product and truncates another, which counts where the output's step is far finer.
-        Only ONNX has the op in int16.
-        """
-        if output.dtype is DType.INT16:
-            return RESCALED
-        unit = 2.0**-6 * inputs[0].tensor.quantization.scale / output.quantization.scale
-        return Allowance(max(TWO_ROUNDINGS, 0.5 + 1.5 * unit), 4 * MULTIPLIER_ERROR)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Gelu(Curve):
-    approximate: bool = False
-
-    turns: ClassVar[tuple[float, ...]] = (-0.75179152, -0.75246142)  # of each form
-
-    def value(self, *operands: Array) -> Array:
-        (x,) = operands
-        if self.approximate:
-            gate = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
-        else:
-            gate = _erf(x / math.sqrt(2))
-        return np.asarray(x * (1 + gate) / 2)
-
-    def curvature(self, x: Array, spacing: float) -> float:
-        return 0.8
-
-
-@dataclass(frozen=True, kw_only=True)
-class Rsqrt(Curve):
-    least: ClassVar[float] = 2.0**-126
-
-    def value(self, *operands: Array) -> Array:
-        return np.asarray(1 / np.sqrt(operands[0]))
-
-    def curvature(self, x: Array, spacing: float) -> Array:
-        """No more than would take a line past its own two entries."""
-        start = np.maximum(x - spacing, spacing / 128)
-        fall = self.value(start) - self.value(x + spacing)
-        return np.asarray(np.minimum(0.75 * start**-2.5, fall * 8 / spacing**2))
-
-    def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
-        """OpenCL and Vulkan allow 2 units. A root and a division may also take the place of it."""
-        return result * (3 * precision.storage.epsilon)
-
-
-def unit_range(dtype: DType) -> Quantization:
-    """The quantization that TFLite fixes for results from 0 to 1."""
-    return (
-        Quantization((2.0**-15,), 0)
-        if dtype is DType.INT16
-        else Quantization((2.0**-8,), dtype.limits[0])
-    )
+    @classmethod
+    def own_attributes(cls) -> Choices:
+        return {"alpha": [0.01, 0.1, 0.25, 1.5]}

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from npuvet.bounds import Bounds
-from npuvet.formats.meaning import Meaning, NoMeaningError, Values, require
+from npuvet.formats.importing import ImportedStep, UnimportableError, Values, require
 from npuvet.formats.network import Edge, Network
 from npuvet.formats.steps import Step
 from npuvet.ops import noise, reference
@@ -20,15 +20,15 @@ from npuvet.tensor import Array, DType, Tensor
 _SMALL_VALUES = 1 << 14
 
 
-def meaning(network: Network, step: Step, values: Values) -> tuple[Meaning, list[Array]]:
-    """A step's meaning and its exact results, in the graph's layout. Raises NoMeaningError."""
-    translate: Callable[..., Meaning] = network.format.module("meanings").meaning
+def imported(network: Network, step: Step, values: Values) -> tuple[ImportedStep, list[Array]]:
+    """A step as a graph, and its exact results in that layout. Raises UnimportableError."""
+    translate: Callable[..., ImportedStep] = network.format.module("meanings").meaning
     try:
         found = translate(network, step, values)
         return found, reference.exact(found.graph, ())
     except (ValueError, IndexError, KeyError, TypeError, AttributeError, ZeroDivisionError):
         # Its options are missing or do not fit its operands. A runtime will say more of that.
-        raise NoMeaningError from None
+        raise UnimportableError from None
 
 
 def arithmetic_for(step: Step, arithmetic: Arithmetic) -> Arithmetic:
@@ -45,7 +45,7 @@ def answer(
     count: int,
     options: ReferenceOptions,
 ) -> Answer:
-    """For `count` inputs. Raises NoMeaningError."""
+    """For `count` inputs. Raises UnimportableError."""
     calculation = _Calculation(network, step, constant)
     results: list[list[Sequence[Array]]] = []  # for each input and each output, each run
     exacts, expected = [], []
@@ -92,15 +92,15 @@ class _Calculation:
             x.type in ("int32", "int64") and len(x.shape or ()) < 2 for x in step.inputs
         )
 
-    def of(self, operands: Mapping[Edge, Array]) -> tuple[Meaning, list[Array]]:
+    def of(self, operands: Mapping[Edge, Array]) -> tuple[ImportedStep, list[Array]]:
         def values(edge: Edge) -> Array:
             return operands[edge] if edge in operands else self._constant(edge)
 
-        return meaning(self._network, self._step, values)
+        return imported(self._network, self._step, values)
 
     def noisy(
-        self, runs: Sequence[Mapping[Edge, Array]], plain: Meaning, values: list[Array]
-    ) -> Iterator[tuple[Meaning, list[Array], slice]]:
+        self, runs: Sequence[Mapping[Edge, Array]], plain: ImportedStep, values: list[Array]
+    ) -> Iterator[tuple[ImportedStep, list[Array], slice]]:
         """The results of all runs but the first, stacked: each output has its runs along a new
         first axis, and the slice says which those are."""
         if together := self._together(runs, values):
@@ -126,7 +126,7 @@ class _Calculation:
             stacks = [
                 x.reshape(len(runs), *own.shape) for x, own in zip(results, values, strict=True)
             ]
-        except (NoMeaningError, ValueError):
+        except (UnimportableError, ValueError):
             return []
         self._stacks = all(
             x.shape[1:] == own.shape[1:]
@@ -136,7 +136,7 @@ class _Calculation:
         return [stack[1:] for stack in stacks] if self._stacks else []
 
 
-def _restored(found: Meaning, output: Tensor, bounds: Bounds) -> Bounds:
+def _restored(found: ImportedStep, output: Tensor, bounds: Bounds) -> Bounds:
     return Bounds(output, bounds.low, bounds.high).laid_out(found.restore)
 
 
@@ -145,7 +145,7 @@ def _as_stored(edge: Edge, output: Tensor) -> Tensor:
 
 
 def _allowed(
-    step: Step, plain: Meaning, values: list[Array], options: ReferenceOptions
+    step: Step, plain: ImportedStep, values: list[Array], options: ReferenceOptions
 ) -> tuple[Sequence[Bounds], list[Array | float]]:
     """The bounds of each output, unless the precision cannot hold it, and the size of its noise."""
     arithmetic = arithmetic_for(step, options.arithmetic)

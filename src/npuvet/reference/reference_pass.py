@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from npuvet.formats.meaning import NoMeaningError, require
+from npuvet.formats.importing import UnimportableError, require
 from npuvet.formats.network import Edge
 from npuvet.formats.steps import Plan, Step
 from npuvet.judge.spread import Spread
 from npuvet.ops import noise
 from npuvet.ops.conversion import Dequantize
-from npuvet.ops.selection import Selection
+from npuvet.ops.passthrough import Passthrough
 from npuvet.reference import borrowed, exact
 from npuvet.reference.answer import Answer, NoReferenceError, ReferenceOptions, Runs, alone
 from npuvet.reference.runtimes import ReferenceRuntimes
@@ -110,7 +110,7 @@ class ReferencePass:
         try:
             constant = functools.cache(self.constant)
             return exact.answer(plan.network, step, operands, constant, count, options)
-        except NoMeaningError:
+        except UnimportableError:
             pass
         try:
             answer = borrowed.answer(plan, step, operands, count, options, self._runtimes)
@@ -133,24 +133,24 @@ class ReferencePass:
         }
 
     def constant(self, edge: Edge) -> Array:
-        """Of the file, or made from those. Raises NoMeaningError."""
+        """Of the file, or made from those. Raises UnimportableError."""
         network = self._plan.network
         if edge.is_constant:
             values = network.constant(edge)
             if values is None:
-                raise NoMeaningError
+                raise UnimportableError
             return values
         step = self._plan.maker(edge)
         number = step.outputs.index(edge)
         try:
             # Anything that rounds is left to a runtime, whose weights a device is likelier to have.
-            found, results = exact.meaning(network, step, self.constant)
-            require(isinstance(found.graph.nodes[-1].op, Selection | Dequantize) and edge.dtype)
+            found, results = exact.imported(network, step, self.constant)
+            require(isinstance(found.graph.nodes[-1].op, Passthrough | Dequantize) and edge.dtype)
             return noise.stored(found.restore(results[number]), np.dtype(edge.type))
-        except NoMeaningError:
+        except UnimportableError:
             content = self._plan.part([step], step.outputs, {}).content
         try:
             names = network.format.reference_runtimes
             return self._runtimes.run(names, content, [[]], False)[0][0][number]
         except NoReferenceError:
-            raise NoMeaningError from None
+            raise UnimportableError from None

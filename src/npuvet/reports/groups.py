@@ -53,9 +53,7 @@ def rounding_lines(run: Run) -> Iterator[str]:
         ops.setdefault(tuple(schemes), []).append(op)
     for schemes, names in ops.items():
         which = (
-            "convolutions and dense layers"
-            if len(ops) == 1 and len(names) > 4
-            else ", ".join(names)
+            "convolutions and dense specs" if len(ops) == 1 and len(names) > 4 else ", ".join(names)
         )
         if 0 < len(schemes) <= _TELLING:
             words = "; or ".join(SCHEMES[name][0] for name in schemes)

@@ -16,7 +16,7 @@ from npuvet.runner.diagnoser import explained
 from npuvet.runner.runner import Runner
 from npuvet.runner.trial import CaseTrial
 from npuvet.suites import smaller
-from npuvet.suites.case import Case, LayerCase
+from npuvet.suites.case import Case, OpCase
 from npuvet.suites.resembling import resembling
 
 _REDRAWS = 2  # of each candidate, once none fails on its own data
@@ -88,7 +88,7 @@ class Shrinker:
     def ever_smaller(self, start: Failure) -> Iterator[Failure]:
         like, best = start.result, self._spelled_out(start)
         yield best
-        while isinstance(case := best.trial.case, LayerCase):
+        while isinstance(case := best.trial.case, OpCase):
             # Each id has data of its own, on which a fault may happen not to show.
             redrawn = (
                 smaller.redrawn(each, seed)
@@ -104,7 +104,7 @@ class Shrinker:
     def _spelled_out(self, start: Failure) -> Failure:
         """A Mesa test's id has no words to change, and a block's fault may be that of one op."""
         case, graph = start.trial.case, start.trial.built.graph
-        if isinstance(case, LayerCase) and not case.is_block:
+        if isinstance(case, OpCase) and not case.is_block:
             return start
         like = start.result
         parts = (

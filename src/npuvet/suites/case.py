@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
-from npuvet.ops import LAYERS
+from npuvet.ops import SPECS
 from npuvet.ops.blocks import Block
-from npuvet.ops.function import FunctionLayer
-from npuvet.ops.layer import MOST_ACTIVATIONS, Layer
+from npuvet.ops.function import FunctionSpec
+from npuvet.ops.spec import MOST_ACTIVATIONS, OpSpec
 from npuvet.suites import words
 from npuvet.suites.builder import build
 from npuvet.suites.built_case import BuiltCase
@@ -29,7 +29,7 @@ class Case(Protocol):
         """The row of the summary that it counts in."""
 
     @property
-    def layer(self) -> Layer: ...
+    def spec(self) -> OpSpec: ...
 
     @property
     def recipe(self) -> Recipe: ...
@@ -50,20 +50,20 @@ class Case(Protocol):
 
 
 @dataclass(frozen=True)
-class LayerCase:
+class OpCase:
     """A case whose id spells it out: `op/dtype/key=value/...`."""
 
-    layer: Layer
+    spec: OpSpec
     recipe: Recipe
     impossible = None
 
     @classmethod
-    def parse(cls, text: str) -> LayerCase:
+    def parse(cls, text: str) -> OpCase:
         """Raises ValueError with the reason. Words may come in any order and letter case."""
         op, dtype, *pairs = [*text.lower().rstrip("/").split("/"), ""]
-        kind = FunctionLayer if op == FunctionLayer.name else LAYERS.get(op)
+        kind = FunctionSpec if op == FunctionSpec.name else SPECS.get(op)
         if kind is None:
-            raise ValueError(f"it must start with one of {', '.join(LAYERS)}")
+            raise ValueError(f"it must start with one of {', '.join(SPECS)}")
         types = [option.value for option in kind.types]
         if dtype not in types:
             raise ValueError(f"after the op comes one of {', '.join(types)}")
@@ -79,32 +79,32 @@ class LayerCase:
         case = cls(kind(**words.read(kind, given)), Recipe(**words.read(Recipe, given)))
         if case.recipe.per_channel and not kind.weighted:
             raise ValueError(f"{op} has no weights to scale per channel")
-        if case.layer.footprint * case.recipe.runs > MOST_RUN_VALUES:
+        if case.spec.footprint * case.recipe.runs > MOST_RUN_VALUES:
             raise ValueError(f"its runs together pass the limit of {MOST_RUN_VALUES:,} values")
         return case
 
     @cached_property
     def id(self) -> str:
         head = [self.op, self.recipe.dtype.value]
-        return "/".join([*head, *words.spell(self.layer), *words.spell(self.recipe, omit="dtype")])
+        return "/".join([*head, *words.spell(self.spec), *words.spell(self.recipe, omit="dtype")])
 
     @property
     def op(self) -> str:
-        return self.layer.name
+        return self.spec.name
 
     @property
     def is_block(self) -> bool:
-        return isinstance(self.layer, Block)
+        return isinstance(self.spec, Block)
 
     @property
     def traits(self) -> Sequence[str]:
-        shape = self.layer.output
+        shape = self.spec.output
         return [
-            *words.spell(self.layer, defaults=True),
+            *words.spell(self.spec, defaults=True),
             *words.spell(self.recipe, omit="seed", defaults=True),
             f"rank={len(shape)}",
             *(["batch>1"] if len(shape) > 1 and shape[0] > 1 else []),
         ]
 
     def build(self) -> BuiltCase:
-        return build(self.id, self.recipe, self.layer.build)
+        return build(self.id, self.recipe, self.spec.build)

@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from npuvet.ops import LAYERS
-from npuvet.ops.layer import Layer
+from npuvet.ops import SPECS
 from npuvet.ops.space import Choices, Data, Space
-from npuvet.suites.case import LayerCase
+from npuvet.ops.spec import OpSpec
+from npuvet.suites.case import OpCase
 from npuvet.suites.draw import Draw
 from npuvet.suites.pairwise import Factors, pairwise
 from npuvet.suites.patterns import SHARP
@@ -24,29 +24,29 @@ _NETWORK_WORK = 1 << 27
 _NETWORK_FOOTPRINT = 1 << 21
 
 
-def quick(seed: int) -> list[LayerCase]:
+def quick(seed: int) -> list[OpCase]:
     return mixed(seed, [case for plan in _plans(seed, thorough=False) for case in plan.small()])
 
 
-def full(seed: int) -> list[LayerCase]:
+def full(seed: int) -> list[OpCase]:
     """The plan of `quick` several times over, and layers of the sizes networks have."""
     seeds = range(seed * _FULL_ROUNDS, (seed + 1) * _FULL_ROUNDS)
     plans = [plan for each in seeds for plan in _plans(each, thorough=True)]
     return mixed(seed, [case for plan in plans for case in (*plan.small(), *plan.network())])
 
 
-def of_op(kind: type[Layer], dtype: DType, seed: int) -> list[LayerCase]:
+def of_op(kind: type[OpSpec], dtype: DType, seed: int) -> list[OpCase]:
     """One op's cases of `quick`, in one type."""
     return list(_Plan(kind, kind.space(), dtype, seed, thorough=False).small())
 
 
 def _plans(seed: int, *, thorough: bool) -> Iterator[_Plan]:
-    for kind in LAYERS.values():
+    for kind in SPECS.values():
         space = kind.space()
         yield from (_Plan(kind, space, dtype, seed, thorough) for dtype in kind.types)
 
 
-def mixed(seed: int, cases: Sequence[LayerCase]) -> list[LayerCase]:
+def mixed(seed: int, cases: Sequence[OpCase]) -> list[OpCase]:
     """Shuffled, so that any part of a suite is a fair sample of it and a fault shows early."""
     return Draw(f"order {seed}").shuffled(list(dict.fromkeys(cases)))
 
@@ -55,7 +55,7 @@ class _Plan:
     """The cases of one op in one type."""
 
     def __init__(
-        self, kind: type[Layer], space: Space, dtype: DType, seed: int, thorough: bool
+        self, kind: type[OpSpec], space: Space, dtype: DType, seed: int, thorough: bool
     ) -> None:
         self._kind, self._space, self._dtype, self._seed = kind, space, dtype, seed
         self._draw = Draw(f"{kind.name} {dtype.value} {seed}")
@@ -76,7 +76,7 @@ class _Plan:
         if dtype in (DType.INT8, DType.INT16) and kind.weighted:
             self._values.update(per_channel=[True, False])
 
-    def small(self) -> Iterator[LayerCase]:
+    def small(self) -> Iterator[OpCase]:
         space, pinned = self._space, self._space.pinned
         factors = {**space.attributes, **self._values}
         if self._shortened:
@@ -106,14 +106,14 @@ class _Plan:
         if self._major and self._kind.weighted:
             yield self._case({"data": Data.BIG_BIAS, "bias": True})
 
-    def network(self) -> Iterator[LayerCase]:
+    def network(self) -> Iterator[OpCase]:
         found = 0
         while found < _NETWORK_CASES[self._major]:
             try:
                 case = self._case({**self._sharp(), **self._drawn(self._space.network)})
             except ValueError:  # past the limits of any case
                 continue
-            if case.layer.work <= _NETWORK_WORK and case.layer.footprint <= _NETWORK_FOOTPRINT:
+            if case.spec.work <= _NETWORK_WORK and case.spec.footprint <= _NETWORK_FOOTPRINT:
                 found += 1
                 yield case
 
@@ -132,10 +132,10 @@ class _Plan:
             | fixed
         )
 
-    def _case(self, fixed: Choices) -> LayerCase:
+    def _case(self, fixed: Choices) -> OpCase:
         choices = self._choices(fixed)
         values = {name: choices.pop(name) for name in self._values}
         runs = choices.pop("runs", 2)
-        layer = self._kind.chosen(**choices)
-        runs = max(runs, runs_for(layer))
-        return LayerCase(layer, Recipe(dtype=self._dtype, runs=runs, seed=self._seed, **values))
+        spec = self._kind.chosen(**choices)
+        runs = max(runs, runs_for(spec))
+        return OpCase(spec, Recipe(dtype=self._dtype, runs=runs, seed=self._seed, **values))

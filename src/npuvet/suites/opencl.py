@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Iterator
 
-from npuvet.ops.batch_matmul import BatchMatMulLayer
-from npuvet.ops.fully_connected import FullyConnectedLayer
-from npuvet.ops.layer import Layer
+from npuvet.ops.batch_matmul import BatchMatMulSpec
+from npuvet.ops.fully_connected import FullyConnectedSpec
 from npuvet.ops.space import Data, crossed, edges
+from npuvet.ops.spec import OpSpec
 from npuvet.suites import design
-from npuvet.suites.case import LayerCase
+from npuvet.suites.case import OpCase
 from npuvet.suites.recipe import Recipe, runs_for
 from npuvet.tensor import DType
 
@@ -16,23 +16,23 @@ from npuvet.tensor import DType
 _PADDLE_LITE = list(itertools.product((1, 72, 143), (1, 32, 63, 94), (1, 122)))
 
 
-def cases(seed: int) -> list[LayerCase]:
+def cases(seed: int) -> list[OpCase]:
     """Those of `quick` for both ops, and more shapes on whole and on real numbers."""
     found = [
         case
-        for kind in (FullyConnectedLayer, BatchMatMulLayer)
+        for kind in (FullyConnectedSpec, BatchMatMulSpec)
         for case in design.of_op(kind, DType.FLOAT32, seed)
     ]
-    for layer, data in itertools.product(_layers(), (Data.SMALL, Data.UNIFORM)):
-        recipe = Recipe(dtype=DType.FLOAT32, data=data, runs=runs_for(layer), seed=seed)
-        found.append(LayerCase(layer, recipe))
+    for spec, data in itertools.product(_specs(), (Data.SMALL, Data.UNIFORM)):
+        recipe = Recipe(dtype=DType.FLOAT32, data=data, runs=runs_for(spec), seed=seed)
+        found.append(OpCase(spec, recipe))
     return design.mixed(seed, found)
 
 
-def _layers() -> Iterator[Layer]:
+def _specs() -> Iterator[OpSpec]:
     """Paddle-Lite's, and every tail for the two kernels to which `quick` gives few cases."""
-    yield from (FullyConnectedLayer(input=(m, k), units=n) for m, k, n in _PADDLE_LITE)
+    yield from (FullyConnectedSpec(input=(m, k), units=n) for m, k, n in _PADDLE_LITE)
     tails = edges(64)
     for (m, k), n in zip(crossed(tails), reversed(tails), strict=True):
-        yield FullyConnectedLayer(input=(1, k), units=n)
-        yield BatchMatMulLayer(a=(2, m, k), b=(2, k, n))
+        yield FullyConnectedSpec(input=(1, k), units=n)
+        yield BatchMatMulSpec(a=(2, m, k), b=(2, k, n))

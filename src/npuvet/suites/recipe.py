@@ -4,8 +4,8 @@ import enum
 import math
 from dataclasses import dataclass
 
-from npuvet.ops.layer import Layer
 from npuvet.ops.space import Data
+from npuvet.ops.spec import OpSpec
 from npuvet.tensor import DType
 
 MOST_RUNS = 1000
@@ -49,6 +49,6 @@ class Recipe:
             raise ValueError(f"a case has 2 to {MOST_RUNS} runs")
 
 
-def runs_for(layer: Layer) -> int:
+def runs_for(spec: OpSpec) -> int:
     """Two runs, or more for a layer with only a few outputs."""
-    return min(max(math.ceil(_FEWEST_VALUES / math.prod(layer.output)), 2), 8)
+    return min(max(math.ceil(_FEWEST_VALUES / math.prod(spec.output)), 2), 8)

@@ -8,18 +8,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from npuvet.graph import Node
-from npuvet.ops import LAYERS
+from npuvet.ops import SPECS
 from npuvet.ops.broadcast import Operands
 from npuvet.ops.dot_product import DotProduct
-from npuvet.ops.layer import Layer
 from npuvet.ops.space import Data
-from npuvet.suites.case import LayerCase
+from npuvet.ops.spec import OpSpec
+from npuvet.suites.case import OpCase
 from npuvet.suites.recipe import Recipe, Zero
 
 _DATA = (Data.UNIFORM, Data.OFFSET, Data.EXTREME, Data.CLIP, Data.PEAK, Data.SMALL, Data.BIG_BIAS)
 
 
-def resembling(node: Node, is_constant: Sequence[bool]) -> Iterator[LayerCase]:
+def resembling(node: Node, is_constant: Sequence[bool]) -> Iterator[OpCase]:
     """Cases with the node's op, shapes and kind of quantization, on each kind of data in turn."""
     x, output = node.inputs[0], node.outputs[0]
     dtype = output.dtype if output.is_scaled else x.dtype
@@ -29,26 +29,24 @@ def resembling(node: Node, is_constant: Sequence[bool]) -> Iterator[LayerCase]:
         places = {low: Zero.MIN, high: Zero.MAX, (low + high + 1) // 2: Zero.MID}
         zero = places.get(x.quantization.zero_point, Zero.ANY)
     per_channel = any(len(each.quantization.scales) > 1 for each in node.inputs)
-    for layer in _layers(node, is_constant):
+    for spec in _specs(node, is_constant):
         for data in _DATA:
             with contextlib.suppress(ValueError):
                 recipe = Recipe(dtype=dtype, per_channel=per_channel, zero=zero, data=data)
-                yield LayerCase.parse(LayerCase(layer, recipe).id)
+                yield OpCase.parse(OpCase(spec, recipe).id)
 
 
-def _layers(node: Node, is_constant: Sequence[bool]) -> Iterator[Layer]:
+def _specs(node: Node, is_constant: Sequence[bool]) -> Iterator[OpSpec]:
     """Each layer is offered the node's sizes and attributes, and kept if it then has its op."""
     offered = {**vars(node.op), **_sizes(node, is_constant)}
-    for kind in LAYERS.values():
+    for kind in SPECS.values():
         names = {field.name for field in dataclasses.fields(kind)}
         with contextlib.suppress(TypeError, ValueError, IndexError):
-            layer: Any = kind(**{name: offered[name] for name in names & set(offered)})
-            is_alike = (
-                layer.output == node.outputs[0].shape and getattr(layer, "op", None) == node.op
-            )
-            weights = getattr(layer, "weights", None)
+            spec: Any = kind(**{name: offered[name] for name in names & set(offered)})
+            is_alike = spec.output == node.outputs[0].shape and getattr(spec, "op", None) == node.op
+            weights = getattr(spec, "weights", None)
             if is_alike and weights in (None, *(x.shape for x in node.inputs[1:2])):
-                yield layer
+                yield spec
 
 
 def _sizes(node: Node, is_constant: Sequence[bool]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from npuvet.suites import words
-from npuvet.suites.case import LayerCase
+from npuvet.suites.case import OpCase
 from npuvet.suites.recipe import runs_for
 
 Slot = tuple[str, int | None]  # a field of a layer, and a place in it if it is a tuple
@@ -19,19 +19,19 @@ Change = Mapping[str, Any]
 _VECTORS = (64, 16, 8, 4, 2)
 
 
-def size(case: LayerCase) -> tuple[int, ...]:
+def size(case: OpCase) -> tuple[int, ...]:
     """The one meaning of "smaller", as a sort key.
 
     A reader must look at every input value, so their number comes first. Then come the work, which
     covers weights and outputs, and how much of the id is not at its default, since each such word
     is a suspect. The rest only make the order total enough that shrinking ends.
     """
-    layer, recipe = case.layer, case.recipe
+    spec, recipe = case.spec, case.recipe
     told = sum(not word.startswith(("runs=", "seed=")) for word in case.id.split("/"))
     numbers = sum(abs(value) for _, value in _slots(case))
     return (
         input_values(case),
-        layer.work,
+        spec.work,
         told,
         len(_slots(case)),
         numbers,
@@ -40,13 +40,13 @@ def size(case: LayerCase) -> tuple[int, ...]:
     )
 
 
-def input_values(case: LayerCase) -> int:
+def input_values(case: OpCase) -> int:
     """Of one run, constant operands included and weights not."""
-    shapes = (getattr(case.layer, name, None) for name in ("input", "a", "b"))
+    shapes = (getattr(case.spec, name, None) for name in ("input", "a", "b"))
     return sum(math.prod(shape) for shape in shapes if shape is not None)
 
 
-def candidates(case: LayerCase) -> Iterator[LayerCase]:
+def candidates(case: OpCase) -> Iterator[OpCase]:
     """Smaller cases, the boldest first. Pairs of sizes come last, since there are many."""
     limit, slots = size(case), _slots(case)
     for changes in (_bold(case, slots), _plain(case), _single(case, slots), _paired(case, slots)):
@@ -54,27 +54,27 @@ def candidates(case: LayerCase) -> Iterator[LayerCase]:
         yield from sorted((each for each in found.values() if size(each) < limit), key=size)
 
 
-def redrawn(case: LayerCase, seed: int) -> LayerCase:
-    return LayerCase(case.layer, dataclasses.replace(case.recipe, seed=seed))
+def redrawn(case: OpCase, seed: int) -> OpCase:
+    return OpCase(case.spec, dataclasses.replace(case.recipe, seed=seed))
 
 
-def _changed(case: LayerCase, change: Change) -> Iterator[LayerCase]:
+def _changed(case: OpCase, change: Change) -> Iterator[OpCase]:
     """The case, if there is such a one. Few outputs get more runs, unless those are the change."""
     op, dtype, *pairs = case.id.split("/")
     spelled = dict(pair.split("=") for pair in pairs)
     spelled.update((key, words.spelled(value)) for key, value in change.items())
     with contextlib.suppress(ValueError):
-        found = LayerCase.parse("/".join([op, dtype, *map("=".join, spelled.items())]))
-        if "runs" not in change and found.recipe.runs < runs_for(found.layer):
-            spelled["runs"] = str(runs_for(found.layer))
-            found = LayerCase.parse("/".join([op, dtype, *map("=".join, spelled.items())]))
+        found = OpCase.parse("/".join([op, dtype, *map("=".join, spelled.items())]))
+        if "runs" not in change and found.recipe.runs < runs_for(found.spec):
+            spelled["runs"] = str(runs_for(found.spec))
+            found = OpCase.parse("/".join([op, dtype, *map("=".join, spelled.items())]))
         yield found
 
 
-def _slots(case: LayerCase) -> list[tuple[Slot, int]]:
+def _slots(case: OpCase) -> list[tuple[Slot, int]]:
     slots: list[tuple[Slot, int]] = []
-    for field in dataclasses.fields(case.layer):
-        value = getattr(case.layer, field.name)
+    for field in dataclasses.fields(case.spec):
+        value = getattr(case.spec, field.name)
         if isinstance(value, tuple):
             slots += [((field.name, place), item) for place, item in enumerate(value)]
         elif type(value) is int:
@@ -82,10 +82,10 @@ def _slots(case: LayerCase) -> list[tuple[Slot, int]]:
     return slots
 
 
-def _set(case: LayerCase, values: Mapping[Slot, int]) -> Change:
+def _set(case: OpCase, values: Mapping[Slot, int]) -> Change:
     change: dict[str, Any] = {}
     for (name, place), value in values.items():
-        now = change.get(name, getattr(case.layer, name))
+        now = change.get(name, getattr(case.spec, name))
         change[name] = value if place is None else (*now[:place], value, *now[place + 1 :])
     return change
 
@@ -99,7 +99,7 @@ def _lower(value: int) -> list[int]:
     return [each for each in found if 0 <= each < value]
 
 
-def _bold(case: LayerCase, slots: list[tuple[Slot, int]]) -> Iterator[Change]:
+def _bold(case: OpCase, slots: list[tuple[Slot, int]]) -> Iterator[Change]:
     """Every size at once, or all but one."""
     for most in (2, 4):
         for spared in (None, *(slot for slot, value in slots if value > 8)):
@@ -107,14 +107,14 @@ def _bold(case: LayerCase, slots: list[tuple[Slot, int]]) -> Iterator[Change]:
             yield _set(case, {s: most for s in sizes if s[0] not in ("kernel", "stride")})
 
 
-def _plain(case: LayerCase) -> Iterator[Change]:
+def _plain(case: OpCase) -> Iterator[Change]:
     """A word goes back to its default, or an axis goes."""
-    for part in (case.layer, case.recipe):
+    for part in (case.spec, case.recipe):
         for field in dataclasses.fields(part):
             if field.default not in (dataclasses.MISSING, getattr(part, field.name)):
                 yield {field.name: field.default}
     yield from ({"runs": runs} for runs in _lower(case.recipe.runs) if runs > 2)
-    shapes = {k: v for k, v in vars(case.layer).items() if isinstance(v, tuple) and k != "output"}
+    shapes = {k: v for k, v in vars(case.spec).items() if isinstance(v, tuple) and k != "output"}
     for back in range(1, 7):
         cut = {
             name: (*x[:-back], *x[len(x) - back + 1 :])
@@ -125,7 +125,7 @@ def _plain(case: LayerCase) -> Iterator[Change]:
         yield from ({name: shape} for name, shape in cut.items())
 
 
-def _single(case: LayerCase, slots: list[tuple[Slot, int]]) -> Iterator[Change]:
+def _single(case: OpCase, slots: list[tuple[Slot, int]]) -> Iterator[Change]:
     """One size, or all that are equal to it, as those of two operands may have to be."""
     for slot, value in slots:
         for lower in _lower(value):
@@ -133,7 +133,7 @@ def _single(case: LayerCase, slots: list[tuple[Slot, int]]) -> Iterator[Change]:
             yield _set(case, {other: lower for other, same in slots if same == value})
 
 
-def _paired(case: LayerCase, slots: list[tuple[Slot, int]]) -> Iterator[Change]:
+def _paired(case: OpCase, slots: list[tuple[Slot, int]]) -> Iterator[Change]:
     """Two that hang together, such as an image and its kernel, or channels and their groups."""
     for (one, a), (other, b) in itertools.combinations([x for x in slots if x[1] > 1], 2):
         if one[0] != other[0]:

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from npuvet.ops.add import Add
-from npuvet.ops.convolution_layers import Conv2DLayer, ConvolutionLayer, DepthwiseConv2DLayer
-from npuvet.ops.fully_connected import FullyConnectedLayer
-from npuvet.ops.layer import Layer
+from npuvet.ops.convolution import Conv2DSpec, ConvolutionSpec, DepthwiseConv2DSpec
+from npuvet.ops.fully_connected import FullyConnectedSpec
 from npuvet.ops.space import Data
+from npuvet.ops.spec import OpSpec
 from npuvet.ops.window import Padding
 from npuvet.suites.builder import GraphBuilder, build
 from npuvet.suites.built_case import BuiltCase
-from npuvet.suites.case import LayerCase
+from npuvet.suites.case import OpCase
 from npuvet.suites.draw import Draw
 from npuvet.suites.folding import FoldedProblem, cheapest_folds
 from npuvet.suites.recipe import Recipe, runs_for
@@ -56,9 +56,9 @@ class TeflonCase:
         return "its kernel is larger than its input" if self.kernel > self.size else None
 
     @property
-    def layer(self) -> Layer:
+    def spec(self) -> OpSpec:
         if self.op == _DENSE:
-            return FullyConnectedLayer(input=(1, self.size), units=self.filters)
+            return FullyConnectedSpec(input=(1, self.size), units=self.filters)
         window: dict[str, Any] = {
             "input": (1, self.size, self.size, self.channels),
             "kernel": (self.kernel, self.kernel),
@@ -66,29 +66,29 @@ class TeflonCase:
             "padding": Padding.SAME if self.same else Padding.VALID,
         }
         if self.op == _DEPTHWISE:
-            return DepthwiseConv2DLayer(**window)
-        return Conv2DLayer(filters=self.filters, **window)
+            return DepthwiseConv2DSpec(**window)
+        return Conv2DSpec(filters=self.filters, **window)
 
     @property
     def recipe(self) -> Recipe:
         data = Draw(self.id).choice((Data.UNIFORM, Data.OFFSET))
-        runs = 2 if self.impossible else runs_for(self.layer)
+        runs = 2 if self.impossible else runs_for(self.spec)
         return Recipe(dtype=DType.UINT8, data=data, runs=runs, seed=self.seed)
 
     @property
     def traits(self) -> Sequence[str]:
-        return LayerCase(self.layer, self.recipe).traits
+        return OpCase(self.spec, self.recipe).traits
 
     def build(self) -> BuiltCase:
-        layer = self.layer
-        if not isinstance(layer, ConvolutionLayer):
-            return build(self.id, self.recipe, layer.build)
-        op, weights = layer.op, layer.weights
-        folds = cheapest_folds(op.slides(layer.input, weights)[0]) or ()
+        spec = self.spec
+        if not isinstance(spec, ConvolutionSpec):
+            return build(self.id, self.recipe, spec.build)
+        op, weights = spec.op, spec.weights
+        folds = cheapest_folds(op.slides(spec.input, weights)[0]) or ()
 
         def connect(builder: GraphBuilder) -> Sequence[Tensor]:
             periods = [fold.period for fold in folds]
-            x = builder.operand(layer.input, terms=layer.terms, periods=periods)
+            x = builder.operand(spec.input, terms=spec.terms, periods=periods)
             if self.op in (_CONV, _DEPTHWISE):
                 return [builder.weighted(op, x, weights, bias=True)]
             # Branches of like size, so that neither hides the other. AddQuant varies their ratio.

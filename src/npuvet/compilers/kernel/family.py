@@ -11,9 +11,9 @@ from npuvet.compilers.kernel.expression import RESERVED, Expression, Scope
 from npuvet.compilers.kernel.reading import at, listed
 from npuvet.errors import SpecError
 from npuvet.ops.activation import Activation
-from npuvet.ops.layer import Layer
+from npuvet.ops.spec import OpSpec
 from npuvet.suites import words
-from npuvet.suites.case import Case, LayerCase
+from npuvet.suites.case import Case, OpCase
 from npuvet.suites.features import slides
 from npuvet.suites.recipe import Recipe, runs_for
 from npuvet.tensor import DType
@@ -28,7 +28,7 @@ _MOST_VALUES = 1000  # of one key
 
 class Family:
     def __init__(
-        self, kind: type[Layer], dtype: DType, case: Mapping[str, Any], sweep: Mapping[str, Any]
+        self, kind: type[OpSpec], dtype: DType, case: Mapping[str, Any], sweep: Mapping[str, Any]
     ) -> None:
         self.kind, self.dtype = kind, dtype
         fields = dataclasses.fields(kind)
@@ -74,21 +74,21 @@ class Family:
         if isinstance(self._defaults.get(word), float):
             self.values.setdefault(word, list(self.kind.space().attributes.get(word, [1.0])))
 
-    def case(self, row: Row) -> LayerCase:
+    def case(self, row: Row) -> OpCase:
         """Raises ValueError if there is no such case."""
         given = {key: value for key, value in row.items() if key not in self.sizes}
         given |= {word: tuple(x.value(row) for x in sizes) for word, sizes in self.slots.items()}
         spelled = (f"{word}={words.spelled(value)}" for word, value in given.items())
-        case = LayerCase.parse("/".join([self.kind.name, self.dtype.value, *spelled]))
-        runs = max(case.recipe.runs, runs_for(case.layer))
-        return LayerCase(case.layer, dataclasses.replace(case.recipe, runs=runs))
+        case = OpCase.parse("/".join([self.kind.name, self.dtype.value, *spelled]))
+        runs = max(case.recipe.runs, runs_for(case.spec))
+        return OpCase(case.spec, dataclasses.replace(case.recipe, runs=runs))
 
     def scope(self, case: Case) -> Scope:
         """What an expression may read. Raises ValueError if the case is not of this family."""
-        layer, recipe = case.layer, case.recipe
-        if type(layer) is not self.kind or recipe.dtype is not self.dtype:
+        spec, recipe = case.spec, case.recipe
+        if type(spec) is not self.kind or recipe.dtype is not self.dtype:
             raise ValueError(f"it is for {self.kind.name} in {self.dtype.value}")
-        own = {word: getattr(layer, word) for word in self._fields}
+        own = {word: getattr(spec, word) for word in self._fields}
         sizes = self._matched(own)
         allowed = {word: [default] for word, default in self._defaults.items()}
         for word, values in {**allowed, "per_channel": [False], **self.values}.items():
@@ -98,8 +98,8 @@ class Family:
                     raise ValueError(f"it does not sweep {word}={words.spelled(value)}")
         scope = {key: x.value if isinstance(x, enum.Enum) else x for key, x in own.items()}
         scope |= zip(_LIMITS, own.get("activation", Activation.NONE).limits, strict=True)
-        scope |= zip(_PADS, (pad for slide in slides(layer) for pad in slide.pads), strict=False)
-        return {**scope, **sizes, "output": layer.output}
+        scope |= zip(_PADS, (pad for slide in slides(spec) for pad in slide.pads), strict=False)
+        return {**scope, **sizes, "output": spec.output}
 
     def _matched(self, own: Mapping[str, Any]) -> dict[str, int]:
         """The value of each size's name."""

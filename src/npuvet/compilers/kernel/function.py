@@ -17,7 +17,7 @@ from npuvet.compilers.kernel.expression import Expression, Scope
 from npuvet.compilers.kernel.reading import at, converted, text_of
 from npuvet.errors import SpecError
 from npuvet.ops.function import Function
-from npuvet.ops.layer import MOST_ACTIVATIONS
+from npuvet.ops.spec import MOST_ACTIVATIONS
 from npuvet.precision import Precision
 from npuvet.suites.builder import GraphBuilder, build
 from npuvet.suites.built_case import BuiltCase

@@ -22,17 +22,17 @@ from npuvet.errors import SpecError
 from npuvet.formats.model import InexpressibleError, Model
 from npuvet.formats.opencl.operands import Operands
 from npuvet.graph import Graph
-from npuvet.ops import LAYERS
+from npuvet.ops import SPECS
 from npuvet.ops.blocks import Block
-from npuvet.ops.function import FunctionLayer
-from npuvet.ops.layer import Layer
+from npuvet.ops.function import FunctionSpec
+from npuvet.ops.spec import OpSpec
 from npuvet.precision import Precision
 from npuvet.suites.built_case import BuiltCase
-from npuvet.suites.case import Case, LayerCase
+from npuvet.suites.case import Case, OpCase
 from npuvet.tensor import DType, Tensor
 
 FORMAT = 1
-OPS = {name: kind for name, kind in LAYERS.items() if not issubclass(kind, Block)}
+OPS = {name: kind for name, kind in SPECS.items() if not issubclass(kind, Block)}
 
 _NUMBERED = re.compile(r"(?:input|output)[1-9][0-9]*")
 
@@ -52,7 +52,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
     sweep: dict[str, Any] = {}
 
 
-def input_names(kind: type[Layer]) -> list[str]:
+def input_names(kind: type[OpSpec]) -> list[str]:
     """What a spec calls an op's inputs. Each is also `input1`, `input2` and so on."""
     if kind.weighted:
         return ["input", "weights", "bias"]
@@ -82,7 +82,7 @@ class Spec:
         whole = [table, self._source, function and function.text]
         self.digest = hashlib.sha256(json.dumps(whole, default=str).encode()).hexdigest()[:16]
 
-    def cases(self, seed: int) -> list[LayerCase]:
+    def cases(self, seed: int) -> list[OpCase]:
         keys = [route[0].key for route in self._routes]
         with at(str(self.path)):
             return sweep(self._family, keys, lambda case: self._route(case)[0][0].key, seed)
@@ -132,7 +132,7 @@ class Spec:
             raise SpecError("op: give either it or a [function].")
         if self._function and found.case:
             raise SpecError("case: a function's sizes are named by function.inputs.")
-        kind = FunctionLayer if self._function else OPS.get(str(found.op).lower())
+        kind = FunctionSpec if self._function else OPS.get(str(found.op).lower())
         if kind is None:
             raise SpecError(f"op: it is one of {', '.join(OPS)}.")
         types = [dtype.value for dtype in kind.types]

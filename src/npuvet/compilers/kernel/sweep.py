@@ -10,7 +10,7 @@ from typing import Any
 from npuvet.compilers.kernel.family import Family, Row
 from npuvet.errors import SpecError
 from npuvet.ops.space import Data, edges
-from npuvet.suites.case import LayerCase
+from npuvet.suites.case import OpCase
 from npuvet.suites.draw import Draw
 from npuvet.suites.patterns import SHARP
 
@@ -25,14 +25,14 @@ _SEARCH, _RETRIES, _LARGE_CASES = 3000, 10, 3
 
 
 def sweep(
-    family: Family, keys: Sequence[str], choose: Callable[[LayerCase], str], seed: int
-) -> list[LayerCase]:
+    family: Family, keys: Sequence[str], choose: Callable[[OpCase], str], seed: int
+) -> list[OpCase]:
     """`choose` gives the key of a case's kernel, or raises ValueError."""
     return _Sweep(family, choose, seed).cases(keys)
 
 
 class _Sweep:
-    def __init__(self, family: Family, choose: Callable[[LayerCase], str], seed: int) -> None:
+    def __init__(self, family: Family, choose: Callable[[OpCase], str], seed: int) -> None:
         self._family, self._choose, self._seed = family, choose, seed
         self._draw, self._refusal = Draw(f"sweep {seed}"), ""
         wide = {x.text for word in _EXTENTS for x in family.slots.get(word, ())}
@@ -46,10 +46,10 @@ class _Sweep:
         whole = [Data.SMALL] * len(others) * (Data.SMALL in others)
         self._data = [[first], [*whole, *others]] if others else [[first]]
 
-    def cases(self, keys: Sequence[str]) -> list[LayerCase]:
+    def cases(self, keys: Sequence[str]) -> list[OpCase]:
         """Raises SpecError if a kernel would go untested."""
         is_grid = not self._free and math.prod(map(len, self._every.values())) <= _LARGEST_GRID
-        found: dict[LayerCase, str] = {}
+        found: dict[OpCase, str] = {}
         for key, data in itertools.product(keys, self._data):
             rows = self._grid() if is_grid else self._walk(key)
             for row in (row for row in rows if self._leads_to(key, row)):

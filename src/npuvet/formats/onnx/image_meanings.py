@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from npuvet.formats.meaning import Call, Operands, require, transposed
+from npuvet.formats.importing import Call, Operands, require, transposed
 from npuvet.graph import Op
-from npuvet.ops import movement
+from npuvet.ops import indexing
 from npuvet.ops.convolution import Conv2D, DepthwiseConv2D
 from npuvet.ops.convolution_kinds import TransposedConv2D
 from npuvet.ops.pooling import AveragePool, MaxPool
@@ -113,13 +113,13 @@ def _resize(given: dict[str, Any], operands: Operands) -> Call:
 
 
 def _depth_to_space(given: dict[str, Any], operands: Operands) -> Call:
-    op = movement.DepthToSpace(block=given["blocksize"], channels_first=given.get("mode") == "CRD")
+    op = indexing.DepthToSpace(block=given["blocksize"], channels_first=given.get("mode") == "CRD")
     return _call(op, operands.tensor(0))
 
 
 def _space_to_depth(given: dict[str, Any], operands: Operands) -> Call:
     require(given.get("mode", "DCR") == "DCR")
-    return _call(movement.SpaceToDepth(block=given["blocksize"]), operands.tensor(0))
+    return _call(indexing.SpaceToDepth(block=given["blocksize"]), operands.tensor(0))
 
 
 ROWS: dict[str, Callable[[dict[str, Any], Operands], Call]] = {

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from npuvet.formats.meaning import (
+from npuvet.formats.importing import (
     Call,
-    Meaning,
+    ImportedStep,
     Operands,
     Values,
     meaning_of,
@@ -26,7 +26,7 @@ from npuvet.formats.onnx.nodes import DEQUANTIZE, QUANTIZE
 from npuvet.formats.onnx.reader import OnnxNetwork
 from npuvet.formats.steps import Step
 from npuvet.graph import Op
-from npuvet.ops import binary, movement, reduction, unary
+from npuvet.ops import binary, curves, movement, reduction, unary
 from npuvet.ops.activation import Activation, FusedOp
 from npuvet.ops.add import Add, Sub
 from npuvet.ops.batch_matmul import BatchMatMul
@@ -34,8 +34,8 @@ from npuvet.ops.batch_norm import BatchNorm
 from npuvet.ops.conversion import Dequantize, Quantize
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.fully_connected import FullyConnected
+from npuvet.ops.passthrough import Passthrough
 from npuvet.ops.resize import Resize
-from npuvet.ops.selection import Selection
 from npuvet.ops.softmax import Softmax
 from npuvet.tensor import Array, DType
 
@@ -43,8 +43,8 @@ from npuvet.tensor import Array, DType
 Row = Callable[[dict[str, Any], Operands], Call]
 
 
-def meaning(network: OnnxNetwork, step: Step, values: Values) -> Meaning:
-    """Raises NoMeaningError."""
+def meaning(network: OnnxNetwork, step: Step, values: Values) -> ImportedStep:
+    """Raises UnimportableError."""
     operation = step.operation
     signature = quantization.signature(operation.native)
     kind = signature.plain if signature else operation.kind
@@ -66,7 +66,7 @@ def meaning(network: OnnxNetwork, step: Step, values: Values) -> Meaning:
     requantizes = bool(before or signature or kind in (QUANTIZE, DEQUANTIZE))
     if not requantizes and any(x.is_scaled for x in call.operands):
         # Such an op works on the stored integers, and knows nothing of their scale.
-        require(isinstance(call.op, Selection) and kind not in ("Pad", *ACTIVATIONS))
+        require(isinstance(call.op, Passthrough) and kind not in ("Pad", *ACTIVATIONS))
 
     for other in after:
         if other.kind in ACTIVATIONS:
@@ -252,10 +252,10 @@ _ROWS: dict[str, Row] = {
     "Relu": _plain(lambda given: unary.Clamp(activation=Activation.RELU)),
     "Clip": _clip,
     "LeakyRelu": _plain(lambda given: unary.LeakyRelu(alpha=given.get("alpha", 0.01))),
-    "Sigmoid": _plain(lambda given: unary.Logistic()),
-    "Tanh": _plain(lambda given: unary.Tanh()),
-    "HardSwish": _plain(lambda given: unary.HardSwish()),
-    "Gelu": _plain(lambda given: unary.Gelu(approximate=given.get("approximate") == "tanh")),
+    "Sigmoid": _plain(lambda given: curves.Logistic()),
+    "Tanh": _plain(lambda given: curves.Tanh()),
+    "HardSwish": _plain(lambda given: curves.HardSwish()),
+    "Gelu": _plain(lambda given: curves.Gelu(approximate=given.get("approximate") == "tanh")),
     "Concat": _plain(lambda given: movement.Concatenation(axis=given["axis"])),
     "Split": _split,
     "Pad": _moving(_padded),

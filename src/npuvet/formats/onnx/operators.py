@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from npuvet.formats.onnx.draft import Draft
 from npuvet.graph import Node
-from npuvet.ops import binary, movement, reduction, unary
+from npuvet.ops import binary, curves, indexing, movement, reduction, unary
 from npuvet.ops.activation import Activation, FusedOp
 from npuvet.ops.add import Add, Sub
 from npuvet.ops.batch_matmul import BatchMatMul
@@ -28,8 +28,8 @@ IMAGE_OPS = (
     TransposedConv2D,
     Pool,
     Resize,
-    movement.DepthToSpace,
-    movement.SpaceToDepth,
+    indexing.DepthToSpace,
+    indexing.SpaceToDepth,
 )
 
 Row = Callable[[Draft, Any, Node], str]
@@ -159,7 +159,7 @@ def _arg_max(draft: Draft, op: reduction.ArgMax, node: Node) -> str:
     return draft.node("Cast", places, to=TensorProto.INT32)
 
 
-def _gelu(draft: Draft, op: unary.Gelu, node: Node) -> str:
+def _gelu(draft: Draft, op: curves.Gelu, node: Node) -> str:
     draft.require_opset(20)
     form = "tanh" if op.approximate else "none"
     return draft.node("Gelu", draft.read(node.inputs[0]), approximate=form)
@@ -179,7 +179,7 @@ def _resize(draft: Draft, op: Resize, node: Node) -> str:
     return draft.node("Resize", draft.read(node.inputs[0]), "", "", sizes, **mode)
 
 
-def _slice(draft: Draft, op: movement.StridedSlice, node: Node) -> str:
+def _slice(draft: Draft, op: indexing.StridedSlice, node: Node) -> str:
     (x,) = node.inputs
     numbers = map(draft.constant, (op.begin, op.end, range(len(x.shape)), op.stride))
     result = draft.node("Slice", draft.read(x), *numbers)
@@ -242,11 +242,11 @@ _ROWS: dict[type, Row] = {
     Softmax: _softmax,
     unary.Clamp: _itself,
     unary.LeakyRelu: _row("LeakyRelu", lambda _, op: {"alpha": op.alpha}),
-    unary.Logistic: _row("Sigmoid"),
-    unary.Tanh: _row("Tanh"),
-    unary.HardSwish: _row("HardSwish"),
-    unary.Gelu: _gelu,
-    unary.Rsqrt: lambda draft, op, node: draft.node("Reciprocal", _row("Sqrt")(draft, op, node)),
+    curves.Logistic: _row("Sigmoid"),
+    curves.Tanh: _row("Tanh"),
+    curves.HardSwish: _row("HardSwish"),
+    curves.Gelu: _gelu,
+    curves.Rsqrt: lambda draft, op, node: draft.node("Reciprocal", _row("Sqrt")(draft, op, node)),
     ResizeBilinear: _resize,
     ResizeNearest: _resize,
     movement.Concatenation: _row("Concat", _on_axis),
@@ -255,14 +255,14 @@ _ROWS: dict[type, Row] = {
     ),
     movement.Reshape: _row("Reshape", operand=lambda _, op: op.shape),
     movement.Transpose: _row("Transpose", lambda _, op: {"perm": op.order}),
-    movement.Slice: _slice,
-    movement.StridedSlice: _slice,
-    movement.Gather: _row("Gather", _on_axis),
-    movement.DepthToSpace: _row(
+    indexing.Slice: _slice,
+    indexing.StridedSlice: _slice,
+    indexing.Gather: _row("Gather", _on_axis),
+    indexing.DepthToSpace: _row(
         "DepthToSpace",
         lambda _, op: {"blocksize": op.block, "mode": "CRD" if op.channels_first else "DCR"},
     ),
-    movement.SpaceToDepth: _row("SpaceToDepth", lambda _, op: {"blocksize": op.block}),
+    indexing.SpaceToDepth: _row("SpaceToDepth", lambda _, op: {"blocksize": op.block}),
     Quantize: _itself,
     Dequantize: _itself,
 }

@@ -9,11 +9,19 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from npuvet.formats.meaning import Call, Meaning, Operands, Values, meaning_of, moved, require
+from npuvet.formats.importing import (
+    Call,
+    ImportedStep,
+    Operands,
+    Values,
+    meaning_of,
+    moved,
+    require,
+)
 from npuvet.formats.network import Network
 from npuvet.formats.steps import Step
 from npuvet.graph import Op
-from npuvet.ops import binary, movement, reduction, unary
+from npuvet.ops import binary, curves, indexing, movement, reduction, unary
 from npuvet.ops.activation import Activation
 from npuvet.ops.add import Add, Sub
 from npuvet.ops.batch_matmul import BatchMatMul
@@ -39,8 +47,8 @@ _ACTIVATIONS = {
 Row = Callable[[Any, Operands, Any], Call]
 
 
-def meaning(network: Network, step: Step, values: Values) -> Meaning:
-    """Raises NoMeaningError."""
+def meaning(network: Network, step: Step, values: Values) -> ImportedStep:
+    """Raises UnimportableError."""
     operation = step.operation
     require(operation.kind in _ROWS and len(step.operations) == 1 and operation.outputs)
     options = operation.native.builtinOptions
@@ -216,11 +224,11 @@ _ROWS: dict[str, Row] = {
     "RELU6": _plain(lambda options: unary.Clamp(activation=Activation.RELU6)),
     "RELU_N1_TO_1": _plain(lambda options: unary.Clamp(activation=Activation.RELU1)),
     "LEAKY_RELU": _plain(lambda options: unary.LeakyRelu(alpha=options.alpha)),
-    "LOGISTIC": _plain(lambda options: unary.Logistic()),
-    "TANH": _plain(lambda options: unary.Tanh()),
-    "HARD_SWISH": _plain(lambda options: unary.HardSwish()),
-    "GELU": _plain(lambda options: unary.Gelu(approximate=bool(options and options.approximate))),
-    "RSQRT": _plain(lambda options: unary.Rsqrt()),
+    "LOGISTIC": _plain(lambda options: curves.Logistic()),
+    "TANH": _plain(lambda options: curves.Tanh()),
+    "HARD_SWISH": _plain(lambda options: curves.HardSwish()),
+    "GELU": _plain(lambda options: curves.Gelu(approximate=bool(options and options.approximate))),
+    "RSQRT": _plain(lambda options: curves.Rsqrt()),
     "RESIZE_BILINEAR": _resize(ResizeBilinear),
     "RESIZE_NEAREST_NEIGHBOR": _resize(ResizeNearest),
     "CONCATENATION": _plain(lambda options: movement.Concatenation(axis=options.axis)),
@@ -228,8 +236,8 @@ _ROWS: dict[str, Row] = {
     "SPLIT": _split,
     "SPLIT_V": _split_by_sizes,
     "PAD": _pad,
-    "DEPTH_TO_SPACE": _plain(lambda options: movement.DepthToSpace(block=options.blockSize)),
-    "SPACE_TO_DEPTH": _plain(lambda options: movement.SpaceToDepth(block=options.blockSize)),
+    "DEPTH_TO_SPACE": _plain(lambda options: indexing.DepthToSpace(block=options.blockSize)),
+    "SPACE_TO_DEPTH": _plain(lambda options: indexing.SpaceToDepth(block=options.blockSize)),
     "RESHAPE": _moving(_reshaped),
     "SQUEEZE": _moving(_squeezed),
     "EXPAND_DIMS": _moving(lambda x, options, operands: np.expand_dims(x, operands.numbers(1))),

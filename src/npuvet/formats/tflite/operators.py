@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from npuvet.formats.model import InexpressibleError
 from npuvet.graph import Node
-from npuvet.ops import binary, movement, reduction, unary
+from npuvet.ops import binary, curves, indexing, movement, reduction, unary
 from npuvet.ops.activation import Activation
 from npuvet.ops.add import Add, Sub
 from npuvet.ops.batch_matmul import BatchMatMul
@@ -227,7 +227,7 @@ def _split(op: movement.Split, node: Node) -> Operator:
     )
 
 
-def _depth_to_space(op: movement.DepthToSpace, node: Node) -> Operator:
+def _depth_to_space(op: indexing.DepthToSpace, node: Node) -> Operator:
     _require(not op.channels_first, "depth to space with the channels first")
     return _operator("DEPTH_TO_SPACE", node, "DepthToSpace", {"blockSize": op.block})
 
@@ -302,11 +302,11 @@ _ROWS: dict[type, Row] = {
     Softmax: _softmax,
     unary.Clamp: lambda op, node: _operator(op.activation.name, node),
     unary.LeakyRelu: _row("LEAKY_RELU", "LeakyRelu", lambda op: {"alpha": op.alpha}),
-    unary.Logistic: _row("LOGISTIC"),
-    unary.Tanh: _row("TANH"),
-    unary.HardSwish: _row("HARD_SWISH", "HardSwish"),
-    unary.Gelu: _row("GELU", "Gelu", lambda op: {"approximate": op.approximate}),
-    unary.Rsqrt: _row("RSQRT"),
+    curves.Logistic: _row("LOGISTIC"),
+    curves.Tanh: _row("TANH"),
+    curves.HardSwish: _row("HARD_SWISH", "HardSwish"),
+    curves.Gelu: _row("GELU", "Gelu", lambda op: {"approximate": op.approximate}),
+    curves.Rsqrt: _row("RSQRT"),
     ResizeBilinear: _resize,
     ResizeNearest: _resize,
     movement.Concatenation: _row("CONCATENATION", "Concatenation", lambda op: {"axis": op.axis}),
@@ -319,22 +319,22 @@ _ROWS: dict[type, Row] = {
     ),
     movement.Reshape: _row("RESHAPE", operands=lambda op: {"shape": op.shape}),
     movement.Transpose: _transpose,
-    movement.Slice: _row(
+    indexing.Slice: _row(
         "SLICE",
         "Slice",
         operands=lambda op: {"begin": op.begin, "size": np.subtract(op.end, op.begin)},
         five_axes=5,
     ),
-    movement.StridedSlice: _row(
+    indexing.StridedSlice: _row(
         "STRIDED_SLICE",
         "StridedSlice",
         lambda op: {"shrinkAxisMask": sum(1 << axis for axis in set(op.drop))},
         lambda op: {"begin": op.begin, "end": op.end, "stride": op.stride},
         five_axes=4,
     ),
-    movement.Gather: _row("GATHER", "Gather", lambda op: {"axis": op.axis}),
-    movement.DepthToSpace: _depth_to_space,
-    movement.SpaceToDepth: _row(
+    indexing.Gather: _row("GATHER", "Gather", lambda op: {"axis": op.axis}),
+    indexing.DepthToSpace: _depth_to_space,
+    indexing.SpaceToDepth: _row(
         "SPACE_TO_DEPTH", "SpaceToDepth", lambda op: {"blockSize": op.block}
     ),
     Quantize: _quantize,

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 
 from npuvet.formats.xmodel.evaluation import MOST_VALUES, Call
 from npuvet.formats.xmodel.fixed_point import fix_point_of, fixed, unrounded
-from npuvet.ops.movement import Concatenation, DepthToSpace, Pad, Reshape, SpaceToDepth, Transpose
+from npuvet.ops.indexing import DepthToSpace, SpaceToDepth
+from npuvet.ops.movement import Concatenation, Pad, Reshape, Transpose
+from npuvet.ops.passthrough import Passthrough
 from npuvet.ops.resize import Coordinates, ResizeNearest
-from npuvet.ops.selection import Selection
 from npuvet.tensor import Array, Tensor
 
 _MOST_BLOCK = 4096
@@ -23,7 +24,7 @@ def like_operands(call: Call, real: Array) -> Tensor:
     return unrounded(real)
 
 
-def _moved(call: Call, op: Selection, operands: Sequence[Tensor] = ()) -> Tensor:
+def _moved(call: Call, op: Passthrough, operands: Sequence[Tensor] = ()) -> Tensor:
     return like_operands(call, call.exact(op, operands or [call.operand()]))
 
 

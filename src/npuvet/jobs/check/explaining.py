@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from npuvet.bounds import Bounds
-from npuvet.formats.meaning import Meaning, NoMeaningError
+from npuvet.formats.importing import ImportedStep, UnimportableError
 from npuvet.formats.network import Edge
 from npuvet.formats.steps import Plan, Step
 from npuvet.judge.compare import Outputs
@@ -26,10 +26,13 @@ from npuvet.tensor import Array
 _MOST_WORK = 1 << 27  # of an op on which every known fault is tried
 
 
-def meaning_on(plan: Plan, step: Step, operands: Mapping[Edge, Array]) -> Meaning | None:
-    with contextlib.closing(ReferenceRuntimes()) as runtimes, contextlib.suppress(NoMeaningError):
+def imported_on(plan: Plan, step: Step, operands: Mapping[Edge, Array]) -> ImportedStep | None:
+    with (
+        contextlib.closing(ReferenceRuntimes()) as runtimes,
+        contextlib.suppress(UnimportableError),
+    ):
         constant = ReferencePass(plan, [], ReferenceOptions(), runtimes).constant
-        return exact.meaning(
+        return exact.imported(
             plan.network, step, lambda x: operands[x] if x in operands else constant(x)
         )[0]
     return None
@@ -52,7 +55,7 @@ def explanation(
     )
     sightings, history = [], evidence.history
     for sighting in () if answer.reference else evidence.sightings:
-        found = meaning_on(plan, step, {x: each[sighting.number] for x, each in operands.items()})
+        found = imported_on(plan, step, {x: each[sighting.number] for x, each in operands.items()})
         if found is None:
             break
         sighting, history = _in_own_layout(found, evidence.output, sighting, evidence.history)
@@ -64,7 +67,7 @@ def explanation(
 
 
 def _in_own_layout(
-    found: Meaning, output: int, sighting: Sighting, history: Sequence[Array]
+    found: ImportedStep, output: int, sighting: Sighting, history: Sequence[Array]
 ) -> tuple[Sighting, list[Array]]:
     """The values as npuvet's op lays them out, and not as the model does."""
     tensor, size = found.graph.outputs[output], sighting.actual.size

@@ -14,13 +14,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npuvet.formats.meaning import NoMeaningError
+from npuvet.formats.importing import UnimportableError
 from npuvet.formats.network import Edge
 from npuvet.formats.steps import Plan, Step
+from npuvet.ops.curves import Curve
 from npuvet.ops.movement import Concatenation
-from npuvet.ops.selection import Selection
+from npuvet.ops.passthrough import Passthrough
 from npuvet.ops.softmax import Softmax
-from npuvet.ops.unary import Curve
 from npuvet.reference import exact
 from npuvet.reference.answer import Answer, ReferenceOptions, Runs
 from npuvet.reference.reference_pass import ReferencePass, Sample
@@ -90,7 +90,7 @@ def observe(
     ):
         operation = step.operation
         return f"npuvet cannot tell what quantizing does to op {operation.index} ({operation.kind})"
-    if isinstance(op, Selection) and not isinstance(op, Concatenation):
+    if isinstance(op, Passthrough) and not isinstance(op, Concatenation):
         return ""  # it keeps its operand's steps
     for edge, (plain,) in answer.results.items():
         if plain[0].dtype.kind == "f":
@@ -111,8 +111,8 @@ def _op(reference_pass: ReferencePass, plan: Plan, answer: Answer) -> object:
         )
 
     try:
-        return exact.meaning(plan.network, answer.step, values)[0].graph.nodes[-1].op
-    except NoMeaningError:
+        return exact.imported(plan.network, answer.step, values)[0].graph.nodes[-1].op
+    except UnimportableError:
         return None
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from npuvet.judge.diagnosis.evidence import Replay
 from npuvet.judge.diagnosis.faults.catalog import Forms, fault
 from npuvet.ops.activation import Activation, FusedOp
+from npuvet.ops.curves import Gelu
 from npuvet.ops.softmax import Softmax
-from npuvet.ops.unary import Gelu, LeakyRelu
+from npuvet.ops.unary import LeakyRelu
 
 
 @fault(FusedOp)

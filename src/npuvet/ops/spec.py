@@ -74,7 +74,7 @@ class Builder(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layer(abc.ABC):
+class OpSpec(abc.ABC):
     """An op with its sizes: the part of a case that is the op's own.
 
     Fields are the words of the case's id. A field at its default is left out, so a new field
@@ -124,13 +124,13 @@ class Layer(abc.ABC):
         """The cases worth trying."""
 
     @classmethod
-    def chosen(cls, **choices: Any) -> Layer:
+    def chosen(cls, **choices: Any) -> OpSpec:
         """The layer for one value of each of the space's attributes and sizes."""
         return cls(**choices)
 
 
 @dataclass(frozen=True, kw_only=True)
-class OneInputLayer(Layer):
+class OneInputSpec(OpSpec):
     """A layer of one op, which has one input and no weights."""
 
     input: Shape

@@ -13,9 +13,9 @@ from npuvet.ops.batch_matmul import BatchMatMul
 from npuvet.ops.conversion import Dequantize, Quantize
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.movement import Reshape
+from npuvet.ops.passthrough import Passthrough
 from npuvet.ops.reduction import ArgMax
 from npuvet.ops.resize import Resize
-from npuvet.ops.selection import Selection
 from npuvet.tensor import UNQUANTIZED, Array, DType, Quantization, Tensor
 
 Values = Callable[[Edge], Array]
@@ -23,12 +23,12 @@ Values = Callable[[Edge], Array]
 _QUANTIZED = (DType.UINT8, DType.INT8, DType.INT16)
 
 
-class NoMeaningError(Exception):
+class UnimportableError(Exception):
     """npuvet has no exact reference for the step: for its op, or for these types or options."""
 
 
 @dataclass(frozen=True)
-class Meaning:
+class ImportedStep:
     """A graph whose operands are all constants, laid out as its ops want them."""
 
     graph: Graph
@@ -75,7 +75,7 @@ class Call:
 
 def require(condition: object) -> None:
     if not condition:
-        raise NoMeaningError
+        raise UnimportableError
 
 
 def moved(x: Tensor, result: Array) -> Call:
@@ -91,7 +91,7 @@ def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
     return x.holding(x.values.transpose(order))
 
 
-def meaning_of(call: Call, results: Sequence[Edge], *, requantizes: bool) -> Meaning:
+def meaning_of(call: Call, results: Sequence[Edge], *, requantizes: bool) -> ImportedStep:
     """With `requantizes`, an op that only moves values may change their quantization."""
     op, operands, first = call.op, list(call.operands), call.operands[0]
     shapes = op.shapes([x.shape for x in operands])
@@ -106,10 +106,10 @@ def meaning_of(call: Call, results: Sequence[Edge], *, requantizes: bool) -> Mea
     if not isinstance(op, Quantize | Dequantize):
         require(all(x.is_scaled == first.is_scaled for x in ends))
 
-    if isinstance(op, Resize) and not isinstance(op, Selection):
+    if isinstance(op, Resize) and not isinstance(op, Passthrough):
         require(_is_alike(first, outputs[0]))
     nodes = []
-    if isinstance(op, Selection):
+    if isinstance(op, Passthrough):
         like = outputs[0]
         require(all(_is_alike(x, like) for x in outputs))
         for number, x in enumerate(operands):
@@ -117,7 +117,9 @@ def meaning_of(call: Call, results: Sequence[Edge], *, requantizes: bool) -> Mea
                 require(requantizes)
                 operands[number] = replace(like, shape=x.shape)
                 nodes.append(Node(Quantize(dtype=like.dtype), (x,), (operands[number],)))
-    return Meaning(Graph((), outputs, (*nodes, Node(op, tuple(operands), outputs))), call.restore)
+    return ImportedStep(
+        Graph((), outputs, (*nodes, Node(op, tuple(operands), outputs))), call.restore
+    )
 
 
 def _output(edge: Edge, shape: tuple[int, ...], op: Op) -> Tensor:

@@ -16,7 +16,7 @@ from npuvet.tensor import Array, Quantization, Shape, Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection(FusedOp):
+class Passthrough(FusedOp):
     """It moves values, or picks the largest or smallest. So it has no allowance at all.
 
     Inputs and outputs share one quantization. Raising an input never lowers an output, so the
