@@ -5,10 +5,12 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from npuvet.tensor import Array
+Array = NDArray[Any]
 
 
 class OutOfRangeError(Exception):
@@ -52,7 +54,7 @@ class FloatFormat:
     def holds_all(self, values: Array) -> bool:
         magnitudes = np.abs(values)
         self.require_range(magnitudes)
-        if values.dtype == np.float32 and self == _SINGLE:  # only a subnormal can change
+        if values.dtype == np.float32 and self == SINGLE:  # only a subnormal can change
             return bool(np.count_nonzero(magnitudes >= self.tiny) == np.count_nonzero(magnitudes))
         return bool(self.holds(values).all())
 
@@ -61,8 +63,9 @@ class FloatFormat:
         return np.where(self.holds(values), 0.0, self.rounding_error(np.abs(values)))
 
 
-_SINGLE = FloatFormat(24, 127)
-_HALF = FloatFormat(11, 15)
+DOUBLE = FloatFormat(53, 1023)
+SINGLE = FloatFormat(24, 127)
+HALF = FloatFormat(11, 15)
 _BRAIN = FloatFormat(8, 127)
 _TENSOR = FloatFormat(11, 127)
 
@@ -78,7 +81,7 @@ class Precision(enum.Enum):
     @cached_property
     def storage(self) -> FloatFormat:
         """The format of the tensors that go in and out of an op."""
-        return {Precision.FP16: _HALF, Precision.BF16: _BRAIN}.get(self, _SINGLE)
+        return {Precision.FP16: HALF, Precision.BF16: _BRAIN}.get(self, SINGLE)
 
     @cached_property
     def factor(self) -> FloatFormat:
@@ -88,7 +91,7 @@ class Precision(enum.Enum):
     @cached_property
     def accumulator(self) -> FloatFormat:
         """The format of products and partial sums. Mobile GPUs and CPUs do sum in fp16."""
-        return _HALF if self is Precision.FP16 else _SINGLE
+        return HALF if self is Precision.FP16 else SINGLE
 
 
 @dataclass(frozen=True)

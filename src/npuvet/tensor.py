@@ -10,45 +10,97 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from npuvet.precision import DOUBLE, HALF, SINGLE, FloatFormat
+
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class _Row:
+    """What is known of a type. A row names another by its name."""
+
+    name: str  # NumPy's
+    bits: int
+    signed: bool = False
+    format: FloatFormat | None = None  # of a float type
+    quantized: bool = False  # whether its activations stand for real numbers, through a scale
+    zero_point: bool = False  # whether that of a quantized tensor may be other than 0
+    per_channel: bool = False  # whether the weights that go with it may have a scale for each
+    weights: str = ""  # the type of those weights, if ops have bounds for this type
+    bias: str = ""  # and that of the bias, which is also the accumulator's
+    computed_as: str = ""  # a wider type in which ops compute on its values
 
 
 class DType(enum.Enum):
     """The type in which a tensor is stored. Values are NumPy's names."""
 
-    UINT8 = "uint8"
-    INT8 = "int8"
-    INT16 = "int16"
-    INT32 = "int32"
-    INT64 = "int64"
-    FLOAT32 = "float32"
+    UINT8 = _Row("uint8", 8, quantized=True, zero_point=True, weights="uint8", bias="int32")
+    INT8 = _Row(
+        "int8",
+        8,
+        signed=True,
+        quantized=True,
+        zero_point=True,
+        per_channel=True,
+        weights="int8",
+        bias="int32",
+    )
+    INT16 = _Row(
+        "int16", 16, signed=True, quantized=True, per_channel=True, weights="int8", bias="int64"
+    )
+    INT32 = _Row("int32", 32, signed=True)
+    INT64 = _Row("int64", 64, signed=True)
+    FLOAT32 = _Row("float32", 32, format=SINGLE, weights="float32", bias="float32")
     # Only real models have these.
-    BOOL = "bool"
-    UINT16 = "uint16"
-    UINT32 = "uint32"
-    UINT64 = "uint64"
-    FLOAT16 = "float16"
-    FLOAT64 = "float64"
+    BOOL = _Row("bool", 1)
+    UINT16 = _Row("uint16", 16, quantized=True)
+    UINT32 = _Row("uint32", 32)
+    UINT64 = _Row("uint64", 64)
+    FLOAT16 = _Row("float16", 16, format=HALF, computed_as="float32")
+    FLOAT64 = _Row("float64", 64, format=DOUBLE)
 
-    @cached_property
-    def numpy(self) -> np.dtype[Any]:
-        return np.dtype(self.value)
+    def __new__(cls, row: Any) -> DType:
+        member = object.__new__(cls)
+        member._value_ = row.name
+        return member
 
-    @cached_property
-    def is_float(self) -> bool:
-        return self.numpy.kind == "f"
-
-    @cached_property
-    def is_quantized(self) -> bool:
-        """Whether activations of this type stand for real numbers, through a scale."""
-        return self.numpy.kind in "iu" and self.numpy.itemsize <= 2
+    def __init__(self, row: Any) -> None:
+        self._row: _Row = row
+        self.numpy: np.dtype[Any] = np.dtype(self._row.name)
+        self.bits, self.format = self._row.bits, self._row.format
+        self.is_float, self.is_quantized = self.format is not None, self._row.quantized
+        self.has_zero_point, self.per_channel = self._row.zero_point, self._row.per_channel
+        self.is_computed = bool(self._row.weights)
 
     @cached_property
     def limits(self) -> tuple[int, int]:
         """The least and greatest value of an integer type."""
-        info = np.iinfo(self.numpy)
-        return int(info.min), int(info.max)
+        least = -(1 << self.bits - 1) if self._row.signed else 0
+        return least, least + (1 << self.bits) - 1
+
+    @cached_property
+    def weights(self) -> DType:
+        return DType(self._row.weights or self.value)
+
+    @cached_property
+    def bias(self) -> DType:
+        return DType(self._row.bias or self.value)
+
+    @cached_property
+    def computed_as(self) -> DType:
+        return DType(self._row.computed_as or self.value)
+
+
+# The types for which ops have bounds, and in which cases come.
+COMPUTED = tuple(dtype for dtype in DType if dtype.is_computed)
+QUANTIZED = tuple(dtype for dtype in COMPUTED if dtype.is_quantized)
+_FLOATS = {dtype.numpy.type for dtype in DType if dtype.is_float}
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """Whether an array holds floats, which NumPy's `kind` tells only for its own types."""
+    return dtype.type in _FLOATS
 
 
 @dataclass(frozen=True)
@@ -91,6 +143,19 @@ class Tensor:
     @property
     def is_scaled(self) -> bool:
         return self.quantization is not UNQUANTIZED
+
+    @property
+    def is_computable(self) -> bool:
+        """Whether it is as the allowances assume: floats, or one scale and a usual zero point."""
+        dtype, quantization = self.dtype, self.quantization
+        is_usual = dtype.has_zero_point or not quantization.zero_point
+        return dtype.is_computed and (
+            dtype.is_float or (self.is_scaled and len(quantization.scales) == 1 and is_usual)
+        )
+
+    def is_like(self, other: Tensor) -> bool:
+        """Whether a stored value stands for the same real number in both."""
+        return self.dtype is other.dtype and self.quantization == other.quantization
 
     def holding(self, data: Array) -> Tensor:
         """This tensor with other values, whose shape it takes."""

@@ -17,6 +17,7 @@ from npuvet.compilers.kernel.spec import FORMAT, OPS, input_names
 from npuvet.device.opencl.plan import TYPES
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
+from npuvet.ops.fields import Role, named
 from npuvet.ops.spec import OpSpec
 from npuvet.suites import design, words
 
@@ -98,7 +99,7 @@ def _case(kind: type[OpSpec]) -> dict[str, Any]:
     needed = [x.name for x in dataclasses.fields(kind) if x.default is dataclasses.MISSING]
     if kind.name in _CASES:
         return _CASES[kind.name]
-    if set(needed) <= {"input", "a", "b"} and "block" not in kind.__dataclass_fields__:
+    if needed == named(kind, Role.OPERAND):
         return {word: ["N"] for word in needed}
     spec = design.of_op(kind, kind.types[-1], 0)[0].spec
     changed = (word.partition("=")[0] for word in words.spell(spec))

@@ -2,7 +2,6 @@
 
 import enum
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -33,8 +32,9 @@ _LIMITS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
 class FusedOp(Op):
     """An op whose result goes through an activation before it is rounded."""
 
     activation: Activation = Activation.NONE
+
+    fuses = True

@@ -5,8 +5,6 @@ from __future__ import annotations
 import enum
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -17,6 +15,7 @@ from npuvet.ops.broadcast import (
     LIVE_OR_CONSTANT,
     NETWORK,
     SIZES,
+    Binary,
     BroadcastSpec,
     Operands,
     space_with,
@@ -24,19 +23,15 @@ from npuvet.ops.broadcast import (
 from npuvet.ops.formula import Allowance, Formula
 from npuvet.ops.rounding import MULTIPLIER_ERROR
 from npuvet.ops.space import ARITHMETIC_DATA, Data, Space, edges, grid, sweep_two
-from npuvet.ops.spec import Builder
-from npuvet.tensor import Array, DType, Tensor
+from npuvet.tensor import Array, Tensor
 
 
-@dataclass(frozen=True, kw_only=True)
-class Add(Formula):
-    cancels: ClassVar[bool] = True
+class Add(Formula, Binary):
+    cancels = True
+    rises = True
 
     def value(self, *operands: Array) -> Array:
         return np.asarray(operands[0] + operands[1])
-
-    def extremes(self, lows: Sequence[Array], highs: Sequence[Array]) -> tuple[Array, Array]:
-        return self.value(*lows), self.value(*highs)
 
     def allowance(self, inputs: Sequence[Bounds], output: Tensor) -> Allowance:
         """Sound kernels scale both operands into a wide accumulator, and round: half a step.
@@ -44,10 +39,14 @@ class Add(Formula):
         The two multipliers may share a shift, so each is off by a share of the larger one. For 8
         bits that also covers the reference kernel's inner roundings, which keep 19 more bits. For
         16 bits they keep 14 and add up to 2.5 units, and a multiplier needs float32's precision.
+
+        Integers: 0.69 in uint8, 0.63 in int8 and 0.51 in int16, and more under a large multiplier.
+        That is one rounding, of two products whose multipliers share a shift or have 11 fraction
+        bits.
         """
         multiplier = max(x.tensor.quantization.scale for x in inputs) / output.quantization.scale
         reach = sum(map(_reach, inputs))
-        if output.dtype is DType.INT16:
+        if output.dtype.bits > 8:
             return Allowance(0.5 + multiplier * (2.5 * 2.0**-14 + reach * 2.0**-22))
         # Arm's Compute Library has 11 fraction bits for the multipliers of the stored values and
         # for their offset, and rounds to 3 fraction bits on the way.
@@ -56,8 +55,9 @@ class Add(Formula):
         return Allowance(0.5 + max(multiplier * reach * MULTIPLIER_ERROR, fixed_point))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sub(Add):
+    rises = False
+
     def value(self, *operands: Array) -> Array:
         return np.asarray(operands[0] - operands[1])
 
@@ -80,24 +80,26 @@ class Balance(enum.Enum):
     SMALL_B = "small_b"
 
 
-@dataclass(frozen=True, kw_only=True)
 class AddSpec(BroadcastSpec):
+    """Words: `balance` is how the operands' ranges compare."""
+
     balance: Balance = Balance.NEAR
     activation: Activation = Activation.NONE
 
-    name: ClassVar[str] = "add"
+    name = "add"
+    kind = Add
 
     @property
-    def op(self) -> Add:
-        return Add(activation=self.activation)
-
-    def build(self, builder: Builder) -> Sequence[Tensor]:
+    def gains(self) -> tuple[Sequence[float], Sequence[float]]:
         smaller = (1 / 6, 1 / 40, 1 / 400)
-        gains = (
+        return (
             smaller if self.balance is Balance.SMALL_A else (1,),
             smaller if self.balance is Balance.SMALL_B else (1,),
         )
-        return self.connect(builder, gains, self.activation, alike=self.balance is Balance.EQUAL)
+
+    @property
+    def alike(self) -> bool:
+        return self.balance is Balance.EQUAL
 
     @classmethod
     def space(cls) -> Space:
@@ -138,13 +140,9 @@ class AddSpec(BroadcastSpec):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
 class SubSpec(AddSpec):
-    name: ClassVar[str] = "sub"
-
-    @property
-    def op(self) -> Add:
-        return Sub(activation=self.activation)
+    name = "sub"
+    kind = Sub
 
     @classmethod
     def space(cls) -> Space:

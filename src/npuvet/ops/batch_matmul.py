@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
+from npuvet.graph import Node
 from npuvet.ops.dot_product import DotProduct
-from npuvet.ops.space import Data, Space, grid
-from npuvet.ops.spec import Builder, OpSpec
+from npuvet.ops.fields import Operand
+from npuvet.ops.space import Choices, Data, Space, grid
+from npuvet.ops.spec import Builder, OpSpec, SingleOpSpec
 from npuvet.ops.summation import Summation
 from npuvet.tensor import Array, Shape, Tensor
 
 
-@dataclass(frozen=True, kw_only=True)
 class BatchMatMul(DotProduct):
     """The axes before the last two broadcast. Both operands may be live."""
 
     transpose_a: bool = False
     transpose_b: bool = False
+
+    scales_by_channel = False
 
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
         a, b = inputs
@@ -41,15 +42,15 @@ class BatchMatMul(DotProduct):
         return np.asarray(a.astype(dtype) @ b.astype(dtype), np.float64)
 
 
-@dataclass(frozen=True, kw_only=True)
-class BatchMatMulSpec(OpSpec):
-    a: Shape
-    b: Shape
+class BatchMatMulSpec(SingleOpSpec):
+    a: Operand
+    b: Operand
     transpose_a: bool = False
     transpose_b: bool = False
     constant_b: bool = False
 
-    name: ClassVar[str] = "batch_matmul"
+    name = "batch_matmul"
+    kind = BatchMatMul
 
     def __post_init__(self) -> None:
         if not all(2 <= len(shape) <= 5 for shape in (self.a, self.b)):
@@ -59,24 +60,16 @@ class BatchMatMulSpec(OpSpec):
         self.require_limits(self.b)
 
     @property
-    def op(self) -> BatchMatMul:
-        return BatchMatMul(transpose_a=self.transpose_a, transpose_b=self.transpose_b)
-
-    @property
-    def output(self) -> Shape:
-        return self.op.shapes([self.a, self.b])[0]
-
-    @property
     def terms(self) -> int:
-        return self.op.terms([self.a, self.b])
-
-    @property
-    def footprint(self) -> int:
-        return max(map(math.prod, (self.a, self.b, self.output)))
+        return int(self.op.terms(self.input_shapes))
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
         a = builder.operand(self.a, terms=self.terms)
         return builder.apply(self.op, a, builder.operand(self.b, constant=self.constant_b))
+
+    @classmethod
+    def fields_from(cls, node: Node, is_constant: Sequence[bool]) -> Choices:
+        return {"constant_b": is_constant[1]}
 
     @classmethod
     def chosen(cls, **choices: Any) -> OpSpec:

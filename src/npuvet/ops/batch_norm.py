@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from npuvet.tensor import Array
 _ROUNDINGS = 1 + 3 + 1 + 3
 
 
-@dataclass(frozen=True, kw_only=True)
 class BatchNorm(Formula):
     """Takes an input, and a gain, bias, mean and variance that broadcast to it."""
 

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import fields
 
 from npuvet.ops.activation import Activation
 from npuvet.ops.add import Add
@@ -16,12 +15,13 @@ from npuvet.ops.batch_matmul import BatchMatMul
 from npuvet.ops.binary import Mul
 from npuvet.ops.convolution import Conv2D, DepthwiseConv2D
 from npuvet.ops.curves import Logistic
+from npuvet.ops.fields import Image
 from npuvet.ops.fully_connected import FullyConnected
 from npuvet.ops.movement import Pad
 from npuvet.ops.pooling import AveragePool, MaxPool
 from npuvet.ops.reduction import Mean
 from npuvet.ops.softmax import Softmax
-from npuvet.ops.space import Choices, Space
+from npuvet.ops.space import Space, grid
 from npuvet.ops.spec import Builder, OpSpec
 from npuvet.ops.window import Padding
 from npuvet.tensor import Shape, Tensor
@@ -43,11 +43,10 @@ def _conv(
     return builder.weighted(op, x, weights, bias=True, reach=_REACH, whole=True)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Block(OpSpec):
-    input: tuple[int, int, int, int]
+    input: Image
 
-    weighted: ClassVar[bool] = True
+    weighted = True
 
     def __post_init__(self) -> None:
         if min(self.input[1:3]) < 2:
@@ -69,22 +68,19 @@ class Block(OpSpec):
 
     @classmethod
     def space(cls) -> Space:
+        """Each of a block's flags is tried at its default, and then the other way."""
         shapes = [(1, 5, 6, 4), (1, 4, 4, 8), (2, 6, 3, 3)]
+        flags = {x.name: [x.default, not x.default] for x in fields(cls) if x.type == "bool"}
         return Space(
             attributes={},
             sizes={"input": shapes},
-            pinned=[{"input": shape, **fixed} for shape in shapes for fixed in cls.variants()],
+            pinned=grid(input=shapes, **flags),
             network={"input": [(1, 28, 28, 8), (1, 56, 56, 4), (1, 14, 14, 16)]},
         )
 
-    @classmethod
-    def variants(cls) -> list[Choices]:
-        return [{}]
 
-
-@dataclass(frozen=True, kw_only=True)
 class ResidualBlock(Block):
-    name: ClassVar[str] = "residual_block"
+    name = "residual_block"
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
         x = builder.operand(self.input, reach=_REACH)
@@ -92,9 +88,8 @@ class ResidualBlock(Block):
         return builder.apply(Add(activation=_RELU), x, branch)
 
 
-@dataclass(frozen=True, kw_only=True)
 class InvertedBottleneck(Block):
-    name: ClassVar[str] = "inverted_bottleneck"
+    name = "inverted_bottleneck"
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
         x, channels = builder.operand(self.input, reach=_REACH), self.input[3]
@@ -104,9 +99,8 @@ class InvertedBottleneck(Block):
         return builder.apply(Add(), x, _conv(builder, wide, filters=channels))
 
 
-@dataclass(frozen=True, kw_only=True)
 class SqueezeExcite(Block):
-    name: ClassVar[str] = "squeeze_excite"
+    name = "squeeze_excite"
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
         x, channels = builder.operand(self.input, reach=_REACH), self.input[3]
@@ -116,14 +110,13 @@ class SqueezeExcite(Block):
         return builder.apply(Mul(), x, gate)
 
 
-@dataclass(frozen=True, kw_only=True)
 class PadPool(Block):
     """Folding the pad into the pool is wrong: the zeros count in an average, and can win a max."""
 
     average: bool = True
 
-    name: ClassVar[str] = "pad_pool"
-    weighted: ClassVar[bool] = False
+    name = "pad_pool"
+    weighted = False
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
         (padded,) = builder.apply(
@@ -132,16 +125,11 @@ class PadPool(Block):
         pool = AveragePool if self.average else MaxPool
         return builder.apply(pool(kernel=(3, 3), stride=(2, 1)), padded)
 
-    @classmethod
-    def variants(cls) -> list[Choices]:
-        return [{"average": True}, {"average": False}]
 
-
-@dataclass(frozen=True, kw_only=True)
 class PadConv(Block):
     depthwise: bool = False
 
-    name: ClassVar[str] = "pad_conv"
+    name = "pad_conv"
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
         (padded,) = builder.apply(
@@ -151,34 +139,24 @@ class PadConv(Block):
         weights = (1 if self.depthwise else 5, 3, 3, self.input[3])
         return [builder.weighted(op, padded, weights, bias=True, whole=True)]
 
-    @classmethod
-    def variants(cls) -> list[Choices]:
-        return [{"depthwise": False}, {"depthwise": True}]
 
-
-@dataclass(frozen=True, kw_only=True)
 class TwinLayers(Block):
     """Two layers that differ only in their values, which a compiler's cache may take for one."""
 
     chained: bool = False
 
-    name: ClassVar[str] = "twin_layers"
+    name = "twin_layers"
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
         x = builder.operand(self.input, reach=_REACH)
         first = _conv(builder, x)
         return [_conv(builder, first)] if self.chained else [first, _conv(builder, x)]
 
-    @classmethod
-    def variants(cls) -> list[Choices]:
-        return [{"chained": False}, {"chained": True}]
 
-
-@dataclass(frozen=True, kw_only=True)
 class SeveralOutputs(Block):
     """Outputs of unlike shapes, listed in another order than they are made."""
 
-    name: ClassVar[str] = "several_outputs"
+    name = "several_outputs"
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
         x = builder.operand(self.input, reach=_REACH)
@@ -186,11 +164,10 @@ class SeveralOutputs(Block):
         return [second, *builder.apply(MaxPool(kernel=(2, 2), stride=(2, 2)), x), first]
 
 
-@dataclass(frozen=True, kw_only=True)
 class ConsumedOutput(Block):
     """An output that a later op reads, and so must be neither fused away nor overwritten."""
 
-    name: ClassVar[str] = "consumed_output"
+    name = "consumed_output"
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
         x = builder.operand(self.input, reach=_REACH)
@@ -199,11 +176,10 @@ class ConsumedOutput(Block):
         return [first, second, *builder.apply(Add(activation=_RELU), second, first)]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Attention(Block):
-    """The input is [batch, head, token, depth]."""
+    """Words: `input` is [batch, head, token, depth]."""
 
-    name: ClassVar[str] = "attention"
+    name = "attention"
 
     @property
     def footprint(self) -> int:

@@ -1,18 +1,18 @@
-"""The cases of ops that take two operands of shapes that broadcast."""
+"""What the ops that take two operands of shapes that broadcast have in common."""
 
 from __future__ import annotations
 
-import abc
 import enum
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from npuvet.graph import Op
-from npuvet.ops.activation import Activation
+import numpy as np
+
+from npuvet.graph import Node, Op
+from npuvet.ops.fields import Operand
 from npuvet.ops.space import Choices, Data, Space
-from npuvet.ops.spec import Builder, OpSpec
+from npuvet.ops.spec import Builder, OpSpec, SingleOpSpec
 from npuvet.tensor import Shape, Tensor
 
 COMMON = ["xxxx+x", "x+xxxx", "xxxx+", "+xxxx", "xxxx+x11x", "xxx1+xxxx", "xxx+xxxx"]
@@ -41,11 +41,24 @@ class Operands(enum.Enum):
 LIVE_OR_CONSTANT = [Operands.LIVE, Operands.CONSTANT_A, Operands.CONSTANT_B]
 
 
-@dataclass(frozen=True, kw_only=True)
-class BroadcastSpec(OpSpec):
-    a: Shape
-    b: Shape
+class Binary(Op):
+    """An op on two operands, element by element."""
+
+    def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
+        return (np.broadcast_shapes(*inputs),)
+
+
+class BroadcastSpec(SingleOpSpec):
+    """Words: `a` and `b` are shapes, or `scalar`."""
+
+    a: Operand
+    b: Operand
     operands: Operands = Operands.LIVE
+
+    @classmethod
+    def fields_from(cls, node: Node, is_constant: Sequence[bool]) -> Choices:
+        constants = {(True, False): Operands.CONSTANT_A, (False, True): Operands.CONSTANT_B}
+        return {"operands": constants.get((is_constant[0], is_constant[1]), Operands.LIVE)}
 
     def __post_init__(self) -> None:
         if max(len(self.a), len(self.b)) > 6:
@@ -54,7 +67,7 @@ class BroadcastSpec(OpSpec):
             raise ValueError("a and b do not broadcast")
         if self.operands is Operands.TWICE and self.a != self.b:
             raise ValueError("operands=twice needs a and b of one shape")
-        self.require_limits()
+        super().__post_init__()
 
     @property
     def _axes(self) -> Iterator[tuple[int, int]]:
@@ -65,32 +78,28 @@ class BroadcastSpec(OpSpec):
         return tuple(map(max, self._axes))[::-1]
 
     @property
-    @abc.abstractmethod
-    def op(self) -> Op: ...
+    def gains(self) -> tuple[Sequence[float], Sequence[float]]:
+        """For each operand, the factors of its range from which one is drawn."""
+        return (1,), (1,)
 
-    def connect(
-        self,
-        builder: Builder,
-        gains: tuple[Sequence[float], Sequence[float]] = ((1,), (1,)),
-        activation: Activation = Activation.NONE,
-        *,
-        alike: bool = False,
-    ) -> Sequence[Tensor]:
-        """Build the layer. Operands that are `alike` share their quantization."""
-        constant = self.operands is Operands.CONSTANT_A
+    @property
+    def alike(self) -> bool:
+        """Whether the operands share their quantization."""
+        return self.kind.shares_quantization
+
+    def build(self, builder: Builder) -> Sequence[Tensor]:
+        gains = self.gains
+        activation, constant = self.op.activation, self.operands is Operands.CONSTANT_A
         a = b = builder.operand(self.a, activation=activation, gains=gains[0], constant=constant)
         if self.operands is not Operands.TWICE:
             b = builder.operand(
                 self.b,
                 activation=activation,
                 gains=gains[1],
-                like=a if alike else None,
+                like=a if self.alike else None,
                 constant=self.operands is Operands.CONSTANT_B,
             )
         return builder.apply(self.op, a, b)
-
-    def build(self, builder: Builder) -> Sequence[Tensor]:
-        return self.connect(builder)
 
     @classmethod
     def chosen(cls, **choices: Any) -> OpSpec:

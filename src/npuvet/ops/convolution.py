@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-import abc
 import itertools
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
+from npuvet.graph import Node
 from npuvet.ops.activation import Activation
 from npuvet.ops.dot_product import DotProduct
+from npuvet.ops.fields import Channels, Dilation, Image, Window
 from npuvet.ops.space import ARITHMETIC_DATA, Choices, Space, crossed, edges, grid, sweep_two
-from npuvet.ops.spec import Builder, OpSpec
+from npuvet.ops.spec import OpSpec, WeightedSpec
 from npuvet.ops.summation import Summation, tiles
 from npuvet.ops.window import NO_PADS, Padding, Pads, Pair, Slide, image_for, slides, windows
-from npuvet.tensor import Array, Shape, Tensor
+from npuvet.tensor import Array, Shape
 
 
-@dataclass(frozen=True, kw_only=True)
 class Convolution(DotProduct):
     stride: Pair = (1, 1)
     dilation: Pair = (1, 1)
     padding: Padding = Padding.VALID
     pads: Pads = NO_PADS
 
-    batches: ClassVar[bool] = True
+    batches = True
 
     def slides(self, x: Shape, weights: Shape) -> tuple[Slide, Slide]:
         return slides(x, weights[1:3], self.stride, self.dilation, self.padding, self.pads)
@@ -45,7 +42,6 @@ class Convolution(DotProduct):
         return x[:8, :height, :width]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Conv2D(Convolution):
     """Weights are [filter, height, width, channel]. Fewer channels than the input's mean groups."""
 
@@ -62,11 +58,10 @@ class Conv2D(Convolution):
         return total
 
 
-@dataclass(frozen=True, kw_only=True)
 class DepthwiseConv2D(Convolution):
     """Weights are [1, height, width, channel * multiplier]."""
 
-    channel_axis: ClassVar[int] = 3
+    channel_axis = 3
 
     def contract(self, x: Array, weights: Array, summation: Summation) -> Array:
         _, height, width, filters = weights.shape
@@ -83,54 +78,34 @@ class DepthwiseConv2D(Convolution):
         return np.asarray(total, np.float64, order="C")
 
 
-@dataclass(frozen=True, kw_only=True)
-class ConvolutionSpec(OpSpec):
-    input: tuple[int, int, int, int]
-    kernel: Pair
-    stride: Pair = (1, 1)
-    dilation: Pair = (1, 1)
+class ConvolutionSpec(WeightedSpec):
+    input: Image
+    kernel: Window
+    stride: Window = (1, 1)
+    dilation: Dilation = (1, 1)
     padding: Padding = Padding.VALID
     pads: Pads = NO_PADS
     activation: Activation = Activation.NONE
     bias: bool = True
 
-    weighted: ClassVar[bool] = True
-    kind: ClassVar[type[Convolution]]
-
-    def __post_init__(self) -> None:
-        self.require_limits(self.weights)
+    @classmethod
+    def fields_from(cls, node: Node, is_constant: Sequence[bool]) -> Choices:
+        channels, weights = node.inputs[0].shape[3], node.inputs[1].shape
+        return super().fields_from(node, is_constant) | {
+            "kernel": weights[1:3],
+            "multiplier": max(weights[3] // channels, 1),
+            "groups": max(channels // weights[3], 1),
+        }
 
     @property
-    @abc.abstractmethod
-    def weights(self) -> Shape: ...
-
-    @property
-    def op(self) -> Convolution:
-        return self.kind(
-            stride=self.stride,
-            dilation=self.dilation,
-            padding=self.padding,
-            pads=self.pads,
-            activation=self.activation,
-        )
-
-    @cached_property
-    def output(self) -> Shape:
-        return self.op.shapes([self.input, self.weights])[0]
+    def slides(self) -> Sequence[Slide]:
+        return tuple(self.op.slides(self.input, self.weights))
 
     @property
     def footprint(self) -> int:
-        down, across = self.op.slides(self.input, self.weights)
+        down, across = self.slides
         padded = self.input[0] * down.padded * across.padded * self.weights[3]
         return max(padded, super().footprint)
-
-    @property
-    def terms(self) -> int:
-        return math.prod(self.weights) // self.weights[self.kind.channel_axis]
-
-    def build(self, builder: Builder) -> Sequence[Tensor]:
-        x = builder.operand(self.input, terms=self.terms, activation=self.activation)
-        return [builder.weighted(self.op, x, self.weights, bias=self.bias)]
 
     @classmethod
     def chosen(cls, **choices: Any) -> OpSpec:
@@ -230,12 +205,11 @@ def _pinned(thin: Choices, large: Choices) -> list[Choices]:
     ]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Conv2DSpec(ConvolutionSpec):
-    filters: int
+    filters: Channels
 
-    name: ClassVar[str] = "conv2d"
-    kind: ClassVar[type[Convolution]] = Conv2D
+    name = "conv2d"
+    kind = Conv2D
 
     @property
     def weights(self) -> Shape:
@@ -266,12 +240,11 @@ class Conv2DSpec(ConvolutionSpec):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
 class DepthwiseConv2DSpec(ConvolutionSpec):
     multiplier: int = 1
 
-    name: ClassVar[str] = "depthwise_conv2d"
-    kind: ClassVar[type[Convolution]] = DepthwiseConv2D
+    name = "depthwise_conv2d"
+    kind = DepthwiseConv2D
 
     @property
     def weights(self) -> Shape:

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
+from npuvet.graph import Node
 from npuvet.ops.activation import Activation
 from npuvet.ops.convolution import Conv2D, Conv2DSpec
 from npuvet.ops.dot_product import DotProduct
+from npuvet.ops.fields import Channels, Image, Window
 from npuvet.ops.space import Choices, Data, Space, grid
-from npuvet.ops.spec import Builder, OpSpec
+from npuvet.ops.spec import OpSpec, WeightedSpec
 from npuvet.ops.summation import Summation
 from npuvet.ops.window import NO_PADS, Padding, Pads, Pair
-from npuvet.tensor import Array, Shape, Tensor
+from npuvet.tensor import Array, Shape
 
 _SIZES: Choices = {
     "batch": [1, 1, 2],
@@ -30,11 +31,10 @@ _SIZES: Choices = {
 _DATA = (Data.UNIFORM, Data.OFFSET)
 
 
-@dataclass(frozen=True, kw_only=True)
 class GroupedConv2DSpec(Conv2DSpec):
     groups: int
 
-    name: ClassVar[str] = "grouped_conv2d"
+    name = "grouped_conv2d"
 
     def __post_init__(self) -> None:
         if self.input[3] % self.groups or self.filters % self.groups:
@@ -44,10 +44,6 @@ class GroupedConv2DSpec(Conv2DSpec):
     @property
     def weights(self) -> Shape:
         return (self.filters, *self.kernel, self.input[3] // self.groups)
-
-    @property
-    def footprint(self) -> int:
-        return max(super().footprint, math.prod(self.input))
 
     @classmethod
     def chosen(cls, **choices: Any) -> OpSpec:
@@ -76,7 +72,6 @@ class GroupedConv2DSpec(Conv2DSpec):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
 class TransposedConv2D(DotProduct):
     """Weights are [filter, height, width, channel]. Each input pixel adds a patch to the output.
 
@@ -118,19 +113,18 @@ class TransposedConv2D(DotProduct):
         return x[:8, : 8 + sum(self.pads), : 8 + sum(self.pads)]
 
 
-@dataclass(frozen=True, kw_only=True)
-class TransposedConv2DSpec(OpSpec):
-    input: tuple[int, int, int, int]
-    kernel: Pair
-    filters: int
-    stride: Pair = (1, 1)
+class TransposedConv2DSpec(WeightedSpec):
+    input: Image
+    kernel: Window
+    filters: Channels
+    stride: Window = (1, 1)
     padding: Padding = Padding.VALID
     pads: Pads = NO_PADS
     activation: Activation = Activation.NONE
     bias: bool = True
 
-    name: ClassVar[str] = "transposed_conv2d"
-    weighted: ClassVar[bool] = True
+    name = "transposed_conv2d"
+    kind = TransposedConv2D
 
     def __post_init__(self) -> None:
         if (
@@ -141,25 +135,11 @@ class TransposedConv2DSpec(OpSpec):
             raise ValueError(
                 "pads need padding=valid, cannot be negative, and must leave an output"
             )
-        self.require_limits(self.weights)
-
-    @property
-    def op(self) -> TransposedConv2D:
-        return TransposedConv2D(
-            stride=self.stride, padding=self.padding, pads=self.pads, activation=self.activation
-        )
+        super().__post_init__()
 
     @property
     def weights(self) -> Shape:
         return (self.filters, *self.kernel, self.input[3])
-
-    @property
-    def output(self) -> Shape:
-        return self.op.shapes([self.input, self.weights])[0]
-
-    @property
-    def terms(self) -> int:
-        return math.prod(self.weights[1:])
 
     @property
     def footprint(self) -> int:
@@ -168,9 +148,9 @@ class TransposedConv2DSpec(OpSpec):
         )
         return self.input[0] * math.prod(sides) * max(self.input[3], self.filters)
 
-    def build(self, builder: Builder) -> Sequence[Tensor]:
-        x = builder.operand(self.input, terms=self.terms, activation=self.activation)
-        return [builder.weighted(self.op, x, self.weights, bias=self.bias)]
+    @classmethod
+    def fields_from(cls, node: Node, is_constant: Sequence[bool]) -> Choices:
+        return super().fields_from(node, is_constant) | {"kernel": node.inputs[1].shape[1:3]}
 
     @classmethod
     def chosen(cls, **choices: Any) -> OpSpec:

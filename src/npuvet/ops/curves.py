@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from npuvet.bounds import Bounds
-from npuvet.graph import Op
 from npuvet.ops.formula import RESCALED, Allowance, Formula
 from npuvet.ops.rounding import MULTIPLIER_ERROR, TWO_ROUNDINGS
-from npuvet.ops.space import Choices
-from npuvet.ops.spec import Builder
 from npuvet.ops.unary import UnarySpec
 from npuvet.precision import Precision
 from npuvet.tensor import Array, DType, Quantization, Tensor
@@ -26,7 +22,6 @@ _CURVE_ROUNDINGS = 8
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
 
-@dataclass(frozen=True, kw_only=True)
 class Curve(Formula):
     """A smooth function. In 8 bits it is a full table, or fixed point with bits to spare.
 
@@ -41,7 +36,11 @@ class Curve(Formula):
         return 1
 
     def allowance(self, inputs: Sequence[Bounds], output: Tensor) -> Allowance:
-        if output.dtype is not DType.INT16:
+        """Integers: R in 8 bits. In int16, 2.1 + the bend between 513 entries + the slope over one
+        step, since the input is rounded, straight lines join the entries, and each is up to a step
+        early.
+        """
+        if output.dtype.bits <= 8:
             return RESCALED
         # The reference kernels have 513 entries over the input's type. An entry is rounded, and
         # then shifted by half of its line's error, which is itself found from rounded values
@@ -52,7 +51,7 @@ class Curve(Formula):
         bend = spacing**2 / 8 * self.curvature(x, spacing)
         # Entries are clamped, so a line cuts each corner at which the output saturates.
         before, after = self.value(np.maximum(x - spacing, self.least)), self.value(x + spacing)
-        value, limit, corner = self.value(x), 32767 * scale, np.zeros(())
+        value, limit, corner = self.value(x), output.dtype.limits[1] * scale, np.zeros(())
         for side in (1, -1):
             at_corner = (side * before > limit) != (side * after > limit)
             beyond = np.maximum(side * value - limit, 0)
@@ -65,11 +64,10 @@ class Curve(Formula):
     def float_error(
         self, sizes: Sequence[Array], result: Array, precision: Precision
     ) -> float | Array:
-        """For x times a function with a range of 1."""
+        """Floats: 8ε of the input, as for x times a function with a range of 1."""
         return _CURVE_ROUNDINGS * precision.storage.epsilon * sizes[0]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Logistic(Curve):
     # tanh(x) = 2 * logistic(2x) - 1, so it has the same errors, with these two factors.
     stretch: ClassVar[int] = 1
@@ -85,27 +83,21 @@ class Logistic(Curve):
 
         It rounds its input to 1/12288 under a 14-bit multiplier. For logistic, the slope is at
         most 1/4, x times the slope 0.224, and the second derivative 0.0963.
+
+        Integers: R in 8 bits. In int16, 2.5 for logistic and 5.1 for tanh, from a table joined by
+        straight lines, and a rounded input.
         """
-        if output.dtype is not DType.INT16:
+        if output.dtype.bits <= 8:
             return RESCALED
         table = (1 / 24) ** 2 / 8 * 0.0963 + 2.0**-16 + 0.224 * 2.0**-14
         rounded_input = 0.5 / 12288 / 4 * self.stretch
         return Allowance(0.5 + (table + rounded_input) * self.stretch / output.quantization.scale)
 
     def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> float:
+        """Floats: 8ε, absolute: a few of the operations that OpenCL allows 2.5 to 5 units each."""
         return _CURVE_ROUNDINGS * precision.storage.epsilon
 
 
-@dataclass(frozen=True, kw_only=True)
-class LogisticSpec(UnarySpec):
-    name: ClassVar[str] = "logistic"
-
-    @property
-    def op(self) -> Op:
-        return Logistic()
-
-
-@dataclass(frozen=True, kw_only=True)
 class Tanh(Logistic):
     stretch: ClassVar[int] = 2
 
@@ -117,16 +109,6 @@ class Tanh(Logistic):
         return Quantization((2 / (most - least + 1),), (least + most + 1) // 2)
 
 
-@dataclass(frozen=True, kw_only=True)
-class TanhSpec(UnarySpec):
-    name: ClassVar[str] = "tanh"
-
-    @property
-    def op(self) -> Op:
-        return Tanh()
-
-
-@dataclass(frozen=True, kw_only=True)
 class HardSwish(Curve):
     turns: ClassVar[tuple[float, ...]] = (-1.5,)
 
@@ -138,23 +120,16 @@ class HardSwish(Curve):
         """The reference kernel works in 16 bits, whose unit is up to 2^-6 of the input's step. It
         rounds one product and truncates another, which counts where the output's step is far finer.
         Only ONNX has the op in int16.
+
+        Integers: 0.78 or more in 8 bits, since it keeps 6 bits below a step of its input, which may
+        be far coarser. R in int16.
         """
-        if output.dtype is DType.INT16:
+        if output.dtype.bits > 8:
             return RESCALED
         unit = 2.0**-6 * inputs[0].tensor.quantization.scale / output.quantization.scale
         return Allowance(max(TWO_ROUNDINGS, 0.5 + 1.5 * unit), 4 * MULTIPLIER_ERROR)
 
 
-@dataclass(frozen=True, kw_only=True)
-class HardSwishSpec(UnarySpec):
-    name: ClassVar[str] = "hard_swish"
-
-    @property
-    def op(self) -> Op:
-        return HardSwish()
-
-
-@dataclass(frozen=True, kw_only=True)
 class Gelu(Curve):
     approximate: bool = False
 
@@ -172,22 +147,6 @@ class Gelu(Curve):
         return 0.8
 
 
-@dataclass(frozen=True, kw_only=True)
-class GeluSpec(UnarySpec):
-    approximate: bool = False
-
-    name: ClassVar[str] = "gelu"
-
-    @property
-    def op(self) -> Op:
-        return Gelu(approximate=self.approximate)
-
-    @classmethod
-    def own_attributes(cls) -> Choices:
-        return {**super().own_attributes(), "approximate": [False, True]}
-
-
-@dataclass(frozen=True, kw_only=True)
 class Rsqrt(Curve):
     least: ClassVar[float] = 2.0**-126
 
@@ -201,26 +160,23 @@ class Rsqrt(Curve):
         return np.asarray(np.minimum(0.75 * start**-2.5, fall * 8 / spacing**2))
 
     def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
-        """OpenCL and Vulkan allow 2 units. A root and a division may also take the place of it."""
+        """Floats: 3ε of the result. OpenCL and Vulkan allow 2 units, and a root and a division may
+        also take the place of it.
+        """
         return result * (3 * precision.storage.epsilon)
-
-
-@dataclass(frozen=True, kw_only=True)
-class RsqrtSpec(UnarySpec):
-    name: ClassVar[str] = "rsqrt"
-
-    @property
-    def op(self) -> Op:
-        return Rsqrt()
-
-    def build(self, builder: Builder) -> Sequence[Tensor]:
-        return builder.apply(self.op, builder.operand(self.input, reach=self.reach, positive=True))
 
 
 def unit_range(dtype: DType) -> Quantization:
     """The quantization that TFLite fixes for results from 0 to 1."""
-    return (
-        Quantization((2.0**-15,), 0)
-        if dtype is DType.INT16
-        else Quantization((2.0**-8,), dtype.limits[0])
-    )
+    least, most = dtype.limits
+    zero_point = least if dtype.has_zero_point else 0
+    return Quantization((1 / (most - zero_point + 1),), zero_point)
+
+
+LogisticSpec = UnarySpec.of("logistic", Logistic)
+TanhSpec = UnarySpec.of("tanh", Tanh)
+HardSwishSpec = UnarySpec.of("hard_swish", HardSwish)
+GeluSpec = UnarySpec.of(
+    "gelu", Gelu, attributes={**UnarySpec.attributes, "approximate": [False, True]}
+)
+RsqrtSpec = UnarySpec.of("rsqrt", Rsqrt, positive=True)

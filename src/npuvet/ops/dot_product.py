@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -22,15 +21,15 @@ from npuvet.ops.rounding import (
 )
 from npuvet.ops.summation import DOUBLE, Summation
 from npuvet.precision import Precision
-from npuvet.tensor import Array, DType, Quantization, Shape, Tensor
+from npuvet.tensor import QUANTIZED, UNQUANTIZED, Array, Quantization, Shape, Tensor
 
 
-@dataclass(frozen=True, kw_only=True)
 class DotProduct(FusedOp):
     """Takes an input, weights and perhaps a constant bias. Channels come last."""
 
-    multiplies: ClassVar[bool] = True
+    multiplies = True
     channel_axis: ClassVar[int] = 0  # of the weights
+    scales_by_channel: ClassVar[bool] = True  # whether the weights may have a scale for each
 
     @abc.abstractmethod
     def contract(self, x: Array, weights: Array, summation: Summation) -> Array:
@@ -46,13 +45,26 @@ class DotProduct(FusedOp):
     @staticmethod
     def bias(name: str, x: Tensor, weights: Tensor, values: Array) -> Tensor:
         """A bias of these values, which are in the accumulator's units."""
+        dtype, quantization = x.dtype.bias, UNQUANTIZED
+        if not dtype.is_float:
+            scales = _accumulator_scales(x, weights).astype(np.float32)
+            quantization = Quantization(tuple(scales.tolist()), 0)
+        return Tensor(name, values.shape, dtype, quantization, values.astype(dtype.numpy))
+
+    def takes(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
+        """All floats, or all integers with the bias in the accumulator's units."""
+        x, weights, *bias = inputs
+        if not super().takes([x], outputs):
+            return False
         if x.dtype.is_float:
-            return Tensor(name, values.shape, x.dtype, data=values.astype(np.float32))
-        scales = tuple(_accumulator_scales(x, weights).astype(np.float32).tolist())
-        dtype = DType.INT64 if x.dtype is DType.INT16 else DType.INT32
-        return Tensor(
-            name, values.shape, dtype, Quantization(scales, 0), values.astype(dtype.numpy)
-        )
+            return all(each.dtype is x.dtype for each in inputs)
+        if len(weights.quantization.scales) > 1:
+            by_channel = self.scales_by_channel and weights.quantization.axis == self.channel_axis
+            fits = by_channel and any(weights.dtype is each.weights for each in QUANTIZED)
+        else:
+            fits = weights.dtype.is_quantized and weights.is_computable
+        biases = {each.bias for each in QUANTIZED}
+        return fits and all(b.dtype in biases and not b.quantization.zero_point for b in bias)
 
     def exact(self, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
         x, weights, *bias = inputs
@@ -64,6 +76,10 @@ class DotProduct(FusedOp):
     def bounds(
         self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
     ) -> tuple[Bounds, ...]:
+        """Integers: R.
+
+        Floats: that of a sum.
+        """
         (output,) = outputs
         if output.dtype.is_float:
             return (self._float_bounds(inputs, output, precision),)

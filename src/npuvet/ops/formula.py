@@ -36,12 +36,12 @@ class Allowance:
 RESCALED = Allowance(TWO_ROUNDINGS, MULTIPLIER_ERROR)  # an exact integer, times a multiplier
 
 
-@dataclass(frozen=True, kw_only=True)
 class Formula(FusedOp):
     """An op with one output. Unless it says otherwise, it works element by element."""
 
     # The places where it stops rising or falling with an operand.
     turns: ClassVar[tuple[float, ...]] = ()
+    rises: ClassVar[bool] = False  # whether it never falls as any value of an operand rises
 
     @abc.abstractmethod
     def value(self, *operands: Array) -> Array:
@@ -49,6 +49,8 @@ class Formula(FusedOp):
 
     def extremes(self, lows: Sequence[Array], highs: Sequence[Array]) -> tuple[Array, Array]:
         """The least and greatest result for operands in these ranges."""
+        if self.rises:
+            return self.value(*lows), self.value(*highs)
         candidates = [
             [low, high, *(np.clip(turn, low, high) for turn in self.turns)]
             for low, high in zip(lows, highs, strict=True)
@@ -57,12 +59,16 @@ class Formula(FusedOp):
         return functools.reduce(np.minimum, values), functools.reduce(np.maximum, values)
 
     def allowance(self, inputs: Sequence[Bounds], output: Tensor) -> Allowance:
+        """Integers: R."""
         return RESCALED
 
     def float_error(
         self, sizes: Sequence[Array], result: Array, precision: Precision
     ) -> float | Array:
-        """The error before the last rounding, from the operands' and the result's magnitudes."""
+        """The error before the last rounding, from the operands' and the result's magnitudes.
+
+        Floats: none.
+        """
         return 0
 
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
+from npuvet.graph import Node
 from npuvet.ops.activation import Activation
 from npuvet.ops.dot_product import DotProduct
-from npuvet.ops.space import ARITHMETIC_DATA, Space, edges, grid, sweep_two
-from npuvet.ops.spec import Builder, OpSpec
+from npuvet.ops.fields import Channels, Operand
+from npuvet.ops.space import ARITHMETIC_DATA, Choices, Space, edges, grid, sweep_two
+from npuvet.ops.spec import OpSpec, WeightedSpec
 from npuvet.ops.summation import Summation
-from npuvet.tensor import Array, Shape, Tensor
+from npuvet.tensor import Array, Shape
 
 
-@dataclass(frozen=True, kw_only=True)
 class FullyConnected(DotProduct):
     """Weights are [unit, depth], and the input is read as rows of that depth."""
 
     keep_dims: bool = False
 
-    batches: ClassVar[bool] = True
+    batches = True
 
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
         x, (units, depth) = inputs[:2]
@@ -35,46 +35,34 @@ class FullyConnected(DotProduct):
         return x.reshape(-1, weights[1])[:32]
 
 
-@dataclass(frozen=True, kw_only=True)
-class FullyConnectedSpec(OpSpec):
-    """`flatten` sums over all axes but the first, where otherwise it is the last alone."""
+class FullyConnectedSpec(WeightedSpec):
+    """Words: `flatten` sums over all axes but the first, where otherwise it is the last alone."""
 
-    input: Shape
-    units: int
+    input: Operand
+    units: Channels
     flatten: bool = False
     keep_dims: bool = False
     activation: Activation = Activation.NONE
     bias: bool = True
 
-    name: ClassVar[str] = "fully_connected"
-    weighted: ClassVar[bool] = True
+    name = "fully_connected"
+    kind = FullyConnected
 
     def __post_init__(self) -> None:
         if not 2 <= len(self.input) <= 5:
             raise ValueError("the input needs 2 to 5 axes")
         if self.flatten and self.keep_dims:
             raise ValueError("flatten and keep_dims exclude each other")
-        self.require_limits((self.units, self.terms))
+        super().__post_init__()
 
     @property
-    def op(self) -> FullyConnected:
-        return FullyConnected(keep_dims=self.keep_dims, activation=self.activation)
+    def weights(self) -> Shape:
+        return self.units, math.prod(self.input[1:]) if self.flatten else self.input[-1]
 
-    @property
-    def footprint(self) -> int:
-        return max(math.prod(self.input), super().footprint)
-
-    @property
-    def terms(self) -> int:
-        return math.prod(self.input[1:]) if self.flatten else self.input[-1]
-
-    @property
-    def output(self) -> Shape:
-        return self.op.shapes([self.input, (self.units, self.terms)])[0]
-
-    def build(self, builder: Builder) -> Sequence[Tensor]:
-        x = builder.operand(self.input, terms=self.terms, activation=self.activation)
-        return [builder.weighted(self.op, x, (self.units, self.terms), bias=self.bias)]
+    @classmethod
+    def fields_from(cls, node: Node, is_constant: Sequence[bool]) -> Choices:
+        x, weights = node.inputs[:2]
+        return super().fields_from(node, is_constant) | {"flatten": x.shape[-1] != weights.shape[1]}
 
     @classmethod
     def chosen(cls, **choices: Any) -> OpSpec:

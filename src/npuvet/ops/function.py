@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -21,7 +19,6 @@ from npuvet.tensor import Array, DType, Shape, Tensor
 Reals = Callable[[Sequence[Array]], tuple[Array, ...]]  # from float64 inputs, to each output
 
 
-@dataclass(frozen=True, kw_only=True)
 class Function(Op):
     """npuvet cannot derive its allowance, so the user states it: `ulps` of a `magnitude`.
 
@@ -52,14 +49,13 @@ class Function(Op):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
 class FunctionSpec(OpSpec):
     """Only a kernel's spec knows what the `sizes` mean."""
 
     sizes: Shape
 
-    name: ClassVar[str] = "function"
-    types: ClassVar[tuple[DType, ...]] = (DType.FLOAT32,)
+    name = "function"
+    types = (DType.FLOAT32,)
 
     @property
     def output(self) -> Shape:

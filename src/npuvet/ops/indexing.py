@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
 from npuvet.graph import Op
-from npuvet.ops.movement import Indices, MovementSpec
+from npuvet.ops.fields import Axis, Image, Indices, Role
+from npuvet.ops.movement import MovementSpec
 from npuvet.ops.passthrough import Passthrough
-from npuvet.ops.space import Index
 from npuvet.ops.spec import Builder, require_axes
 from npuvet.tensor import Array, Shape, Tensor
 
 
-@dataclass(frozen=True, kw_only=True)
 class StridedSlice(Passthrough):
     """As Python slices. The axes in `drop` keep only their first place, and then go."""
 
@@ -31,18 +30,16 @@ class StridedSlice(Passthrough):
         return [np.asarray(operands[0][tuple(index)])]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Slice(StridedSlice):
     """A strided slice that has only steps of 1, for which TFLite has an op of its own."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class SliceSpec(MovementSpec):
     begin: Indices
     size: Shape
 
-    name: ClassVar[str] = "slice"
-    words = "input begin size"
+    name = "slice"
+    kind = Slice
     rows = (
         ((1, 6, 7, 8), (0, 1, 2, 0), (1, 4, 3, 8)),
         ((1, 3, 4, 19), (0, 0, 0, 3), (1, 3, 4, 13)),
@@ -62,21 +59,22 @@ class SliceSpec(MovementSpec):
             raise ValueError("the slice must lie inside the input")
         super().__post_init__()
 
-    @property
+    @cached_property
     def op(self) -> Op:
         end = tuple(map(sum, zip(self.begin, self.size, strict=True)))
         return Slice(begin=self.begin, end=end, stride=(1,) * len(end))
 
 
-@dataclass(frozen=True, kw_only=True)
 class StridedSliceSpec(MovementSpec):
+    """Words: `drop` lists the axes that go."""
+
     begin: Indices
     end: Indices
-    stride: Indices
+    stride: Annotated[Indices, Role.WINDOW]
     drop: Indices = ()
 
-    name: ClassVar[str] = "strided_slice"
-    words = "input begin end stride drop"
+    name = "strided_slice"
+    kind = StridedSlice
     rows = (
         ((1, 8, 8, 3), (0, 0, 1, 0), (1, 8, 8, 3), (1, 2, 2, 1)),
         ((1, 3, 4, 17), (0, 0, 0, 1), (1, 3, 4, 17), (1, 1, 1, 3)),
@@ -100,12 +98,7 @@ class StridedSliceSpec(MovementSpec):
         if 0 in self.output:
             raise ValueError("the slice is empty")
 
-    @property
-    def op(self) -> Op:
-        return StridedSlice(begin=self.begin, end=self.end, stride=self.stride, drop=self.drop)
 
-
-@dataclass(frozen=True, kw_only=True)
 class Gather(Passthrough):
     """Takes an input and constant indices."""
 
@@ -120,15 +113,14 @@ class Gather(Passthrough):
         return [np.asarray(operands[0].take(operands[1].astype(int), self.axis))]
 
 
-@dataclass(frozen=True, kw_only=True)
 class GatherSpec(MovementSpec):
-    """`indices` is the shape of a constant, whose values are drawn."""
+    """Words: `indices` is the shape of a constant, whose values are drawn."""
 
-    axis: Index
-    indices: Shape
+    axis: Axis
+    indices: Annotated[Shape, Role.INDICES]
 
-    name: ClassVar[str] = "gather"
-    words = "input axis indices"
+    name = "gather"
+    kind = Gather
     rows = (
         ((50, 16), 0, (1, 9)),
         ((300, 5), 0, (12,)),
@@ -146,20 +138,11 @@ class GatherSpec(MovementSpec):
             raise ValueError("the indices have at most 2 axes")
         super().__post_init__()
 
-    @property
-    def op(self) -> Op:
-        return Gather(axis=self.axis)
-
-    @property
-    def output(self) -> Shape:
-        return self.op.shapes([self.input, self.indices])[0]
-
     def build(self, builder: Builder) -> Sequence[Tensor]:
         x = builder.operand(self.input)
         return builder.apply(self.op, x, builder.indices(self.input[self.axis], self.indices))
 
 
-@dataclass(frozen=True, kw_only=True)
 class DepthToSpace(Passthrough):
     block: int
     channels_first: bool = False  # whether the input's depth is [channel, row, column]
@@ -174,14 +157,13 @@ class DepthToSpace(Passthrough):
         return [moved.reshape(batch, height * block, width * block, -1)]
 
 
-@dataclass(frozen=True, kw_only=True)
 class DepthToSpaceSpec(MovementSpec):
-    input: tuple[int, int, int, int]
+    input: Image
     block: int
     channels_first: bool = False
 
-    name: ClassVar[str] = "depth_to_space"
-    words = "input block channels_first"
+    name = "depth_to_space"
+    kind = DepthToSpace
     rows = (
         ((1, 3, 4, 4), 2),
         ((2, 2, 3, 12), 2),
@@ -198,16 +180,11 @@ class DepthToSpaceSpec(MovementSpec):
         super().__post_init__()
 
     @property
-    def op(self) -> Op:
-        return DepthToSpace(block=self.block, channels_first=self.channels_first)
-
-    @property
     def output(self) -> Shape:
         (batch, height, width, channels), block = self.input, self.block
         return batch, height * block, width * block, channels // block**2
 
 
-@dataclass(frozen=True, kw_only=True)
 class SpaceToDepth(Passthrough):
     block: int
 
@@ -218,13 +195,12 @@ class SpaceToDepth(Passthrough):
         return [moved.reshape(batch, height, width, -1)]
 
 
-@dataclass(frozen=True, kw_only=True)
 class SpaceToDepthSpec(MovementSpec):
-    input: tuple[int, int, int, int]
+    input: Image
     block: int
 
-    name: ClassVar[str] = "space_to_depth"
-    words = "input block"
+    name = "space_to_depth"
+    kind = SpaceToDepth
     rows = (
         ((1, 4, 6, 1), 2),
         ((2, 6, 4, 3), 2),
@@ -238,10 +214,6 @@ class SpaceToDepthSpec(MovementSpec):
         if self.input[1] % self.block or self.input[2] % self.block:
             raise ValueError("the height and width must be multiples of the block")
         super().__post_init__()
-
-    @property
-    def op(self) -> Op:
-        return SpaceToDepth(block=self.block)
 
     @property
     def output(self) -> Shape:

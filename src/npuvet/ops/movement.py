@@ -5,33 +5,31 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import fields
 from typing import Any, ClassVar
 
 import numpy as np
 
 from npuvet.graph import Op
+from npuvet.ops.fields import Axis, Indices
 from npuvet.ops.passthrough import Passthrough
-from npuvet.ops.space import Choices, Index, Space
+from npuvet.ops.space import Choices, Space
 from npuvet.ops.spec import Builder, OneInputSpec, OpSpec, require_axes
 from npuvet.tensor import Array, DType, Shape, Tensor
 
-Indices = tuple[Index, ...]
 Row = tuple[Any, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
 class MovementSpec(OneInputSpec):
     """Its cases are a list, since its attributes must fit its shape. Each runs in each type."""
 
-    types: ClassVar[tuple[DType, ...]] = (*OpSpec.types, DType.INT32)
-    words: ClassVar[str]  # the fields that a row gives
-    rows: ClassVar[Sequence[Row]]
+    types = (*OpSpec.types, DType.INT32)
+    rows: ClassVar[Sequence[Row]]  # each gives the fields in their order
     network_rows: ClassVar[Sequence[Row]]
 
     @classmethod
     def chosen(cls, **choices: Any) -> OpSpec:
-        return cls(**dict(zip(cls.words.split(), choices["row"], strict=False)))
+        return cls(**dict(zip((x.name for x in fields(cls)), choices["row"], strict=False)))
 
     @classmethod
     def space(cls) -> Space:
@@ -46,7 +44,6 @@ class MovementSpec(OneInputSpec):
                 raise ValueError(f"{name} needs a number for each axis of the input")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Split(Passthrough):
     axis: int
     parts: Shape
@@ -55,13 +52,14 @@ class Split(Passthrough):
         return np.split(operands[0], np.cumsum(self.parts[:-1]), self.axis)
 
 
-@dataclass(frozen=True, kw_only=True)
 class SplitSpec(MovementSpec):
-    axis: Index
+    """Words: `input` is the shape of all the `parts` together."""
+
+    axis: Axis
     parts: Shape
 
-    name: ClassVar[str] = "split"
-    words = "input axis parts"
+    name = "split"
+    kind: ClassVar[type[Op]] = Split
     rows: ClassVar[Sequence[Row]] = (
         ((1, 3, 4, 16), 3, (8, 8)),
         ((2, 3, 3, 9), -1, (3, 3, 3)),
@@ -80,12 +78,7 @@ class SplitSpec(MovementSpec):
             raise ValueError("it needs 2 to 64 parts that add up to the axis")
         super().__post_init__()
 
-    @property
-    def op(self) -> Op:
-        return Split(axis=self.axis, parts=self.parts)
 
-
-@dataclass(frozen=True, kw_only=True)
 class Concatenation(Passthrough):
     axis: int
 
@@ -98,24 +91,17 @@ class Concatenation(Passthrough):
         return [np.concatenate(operands, self.axis)]
 
 
-@dataclass(frozen=True, kw_only=True)
 class ConcatenationSpec(SplitSpec):
-    """`input` is the shape of all the parts together."""
-
-    name: ClassVar[str] = "concatenation"
+    name = "concatenation"
+    kind = Concatenation
     rows = (*SplitSpec.rows, ((1, 2, 2, 24), 3, (1, 2, 3, 4, 5, 9)), ((2, 2, 3, 2, 5), 2, (1, 2)))
 
-    @property
-    def op(self) -> Op:
-        return Concatenation(axis=self.axis)
-
     def build(self, builder: Builder) -> Sequence[Tensor]:
-        first, *rest = super().op.shapes([self.input])
+        first, *rest = Split(axis=self.axis, parts=self.parts).shapes([self.input])
         like = builder.operand(first)
         return builder.apply(self.op, like, *(builder.operand(shape, like=like) for shape in rest))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Pad(Passthrough):
     """Pads with zero, which for a quantized tensor is its zero point."""
 
@@ -129,13 +115,12 @@ class Pad(Passthrough):
         return [np.pad(operands[0], list(zip(self.before, self.after, strict=True)))]
 
 
-@dataclass(frozen=True, kw_only=True)
 class PadSpec(MovementSpec):
     before: Indices
     after: Indices
 
-    name: ClassVar[str] = "pad"
-    words = "input before after"
+    name = "pad"
+    kind = Pad
     rows = (
         ((1, 4, 5, 3), (0, 1, 1, 0), (0, 1, 1, 0)),
         ((2, 3, 4, 16), (0, 0, 0, 0), (0, 1, 1, 0)),
@@ -158,12 +143,7 @@ class PadSpec(MovementSpec):
             raise ValueError("a pad cannot be negative")
         super().__post_init__()
 
-    @property
-    def op(self) -> Op:
-        return Pad(before=self.before, after=self.after)
 
-
-@dataclass(frozen=True, kw_only=True)
 class Reshape(Passthrough):
     shape: Shape
 
@@ -171,12 +151,11 @@ class Reshape(Passthrough):
         return [operands[0].reshape(self.shape)]
 
 
-@dataclass(frozen=True, kw_only=True)
 class ReshapeSpec(MovementSpec):
     shape: Shape
 
-    name: ClassVar[str] = "reshape"
-    words = "input shape"
+    name = "reshape"
+    kind = Reshape
     rows = (
         ((1, 3, 4, 5), (1, 60)),
         ((1, 1, 1, 33), (1, 33)),
@@ -193,12 +172,7 @@ class ReshapeSpec(MovementSpec):
             raise ValueError("the shape needs as many values as the input, in at most 6 axes")
         super().__post_init__()
 
-    @property
-    def op(self) -> Op:
-        return Reshape(shape=self.shape)
 
-
-@dataclass(frozen=True, kw_only=True)
 class Transpose(Passthrough):
     order: Shape
 
@@ -206,12 +180,11 @@ class Transpose(Passthrough):
         return [operands[0].transpose(self.order)]
 
 
-@dataclass(frozen=True, kw_only=True)
 class TransposeSpec(MovementSpec):
     order: Indices
 
-    name: ClassVar[str] = "transpose"
-    words = "input order"
+    name = "transpose"
+    kind = Transpose
     rows = (
         ((5, 7), (1, 0)),
         ((17, 33), (1, 0)),
@@ -228,7 +201,3 @@ class TransposeSpec(MovementSpec):
         if sorted(self.order) != list(range(len(self.input))):
             raise ValueError("the order needs each axis of the input once")
         super().__post_init__()
-
-    @property
-    def op(self) -> Op:
-        return Transpose(order=self.order)

@@ -16,7 +16,7 @@ from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.rounding import TWO_ROUNDINGS
 from npuvet.ops.summation import DOUBLE
 from npuvet.precision import Precision
-from npuvet.tensor import Array
+from npuvet.tensor import Array, is_float
 
 _BEFORE_ROUNDING = TWO_ROUNDINGS - 0.5
 _SHARED = 0.1  # of the noise is the same for a whole tensor, as a scheme's bias is
@@ -76,9 +76,9 @@ def perturbed(
     fresh noise, a run treats equal values alike, and all ties alike. So errors in a flat part of an
     image add up, as they do on a device.
     """
-    if dtype.kind == "f":
+    if is_float(dtype):
         keys = values.astype(np.float32).view(np.uint32)
-    elif values.dtype.kind == "f":
+    elif is_float(values.dtype):
         keys = ((values - np.floor(values)) * 2**16).astype(np.uint32)
     else:
         keys = values.astype(np.uint32)
@@ -107,7 +107,7 @@ def is_whole(values: Array) -> Array:
 
 def stored(values: Array, dtype: np.dtype[Any]) -> Array:
     """The nearest values of a type. A finite value stays finite."""
-    if dtype.kind != "f":
+    if not is_float(dtype):
         limits = np.iinfo(dtype)
         return np.asarray(np.clip(np.rint(values), limits.min, limits.max), dtype)
     with np.errstate(over="ignore"):

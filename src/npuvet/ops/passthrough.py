@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,13 +14,14 @@ from npuvet.precision import Precision
 from npuvet.tensor import Array, Quantization, Shape, Tensor
 
 
-@dataclass(frozen=True, kw_only=True)
 class Passthrough(FusedOp):
     """It moves values, or picks the largest or smallest. So it has no allowance at all.
 
     Inputs and outputs share one quantization. Raising an input never lowers an output, so the
     op carries each end of the bounds on its own.
     """
+
+    shares_quantization = True
 
     @abc.abstractmethod
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
@@ -35,12 +35,19 @@ class Passthrough(FusedOp):
     def output_quantization(self, inputs: Sequence[Tensor]) -> Quantization:
         return inputs[0].quantization
 
+    def takes(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
+        return super().takes(inputs, outputs) and all(map(outputs[0].is_like, outputs))
+
     def exact(self, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
         return tuple(map(self.activation.apply, self.select([x.real() for x in inputs])))
 
     def bounds(
         self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
     ) -> tuple[Bounds, ...]:
+        """Integers: 0.
+
+        Floats: none.
+        """
         lows, highs = zip(*(centred_range(x, precision) for x in inputs), strict=True)
         least = most = self.select(lows)
         if any(low is not high for low, high in zip(lows, highs, strict=True)):

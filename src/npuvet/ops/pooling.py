@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,17 +12,17 @@ import numpy as np
 from npuvet.bounds import Bounds
 from npuvet.graph import Op
 from npuvet.ops.activation import Activation, FusedOp
+from npuvet.ops.fields import Image, Window
 from npuvet.ops.formula import Formula
 from npuvet.ops.passthrough import Passthrough
 from npuvet.ops.rounding import mean_error
-from npuvet.ops.space import Choices, Data, Space, grid
+from npuvet.ops.space import Data, Space, grid
 from npuvet.ops.spec import Builder, OneInputSpec, OpSpec
 from npuvet.ops.window import NO_PADS, Padding, Pads, Pair, Slide, image_for, slides, windows
 from npuvet.precision import Precision
 from npuvet.tensor import Array, Quantization, Shape, Tensor
 
 
-@dataclass(frozen=True, kw_only=True)
 class Pool(FusedOp):
     kernel: Pair
     stride: Pair = (1, 1)
@@ -42,19 +42,19 @@ class Pool(FusedOp):
         return inputs[0].quantization
 
 
-@dataclass(frozen=True, kw_only=True)
 class MaxPool(Pool, Passthrough):
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
         (x,) = operands
         return [windows(x, *self.slides(x.shape), np.float64, -np.inf).max(axis=(3, 4))]
 
 
-@dataclass(frozen=True, kw_only=True)
 class AveragePool(Pool, Formula):
     """An exact sum, then a rounded division or a multiplier."""
 
     count_pads: bool = False  # whether padding counts in the divisor
     count_overhang: bool = False  # and with it, what a last window has past the padding
+
+    rises = True
 
     def bounds(
         self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
@@ -73,10 +73,8 @@ class AveragePool(Pool, Formula):
         total = np.einsum("nyxijc->nyxc", windows(x, down, across, np.float64))
         return np.asarray(total / np.outer(self._counts(down), self._counts(across))[:, :, None])
 
-    def extremes(self, lows: Sequence[Array], highs: Sequence[Array]) -> tuple[Array, Array]:
-        return self.value(*lows), self.value(*highs)
-
     def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
+        """Floats: that of a sum."""
         return mean_error(math.prod(self.kernel), self.value(*sizes), precision)
 
     def terms(self, inputs: Sequence[Shape]) -> int:
@@ -92,17 +90,17 @@ class AveragePool(Pool, Formula):
         return np.asarray(np.minimum(starts + slide.kernel, end) - np.maximum(starts, first))
 
 
-@dataclass(frozen=True, kw_only=True)
 class MaxPoolSpec(OneInputSpec):
-    input: tuple[int, int, int, int]
-    kernel: Pair
-    stride: Pair = (1, 1)
+    input: Image
+    kernel: Window
+    stride: Window = (1, 1)
     padding: Padding = Padding.VALID
     pads: Pads = NO_PADS
     ceil: bool = False
     activation: Activation = Activation.NONE
 
-    name: ClassVar[str] = "max_pool2d"
+    name = "max_pool2d"
+    kind: ClassVar[type[Op]] = MaxPool
 
     def __post_init__(self) -> None:
         if any(pad >= self.kernel[side % 2] for side, pad in enumerate(self.pads)):
@@ -110,13 +108,8 @@ class MaxPoolSpec(OneInputSpec):
         super().__post_init__()
 
     @property
-    def window(self) -> Choices:
-        names = ("kernel", "stride", "padding", "pads", "ceil", "activation")
-        return {name: getattr(self, name) for name in names}
-
-    @property
-    def op(self) -> Op:
-        return MaxPool(**self.window)
+    def slides(self) -> Sequence[Slide]:
+        return tuple(self.op.slides(self.input))
 
     @property
     def terms(self) -> int:
@@ -170,15 +163,11 @@ class MaxPoolSpec(OneInputSpec):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
 class AveragePoolSpec(MaxPoolSpec):
     count_pads: bool = False
 
-    name: ClassVar[str] = "average_pool2d"
-
-    @property
-    def op(self) -> Op:
-        return AveragePool(**self.window, count_pads=self.count_pads)
+    name = "average_pool2d"
+    kind = AveragePool
 
     @classmethod
     def space(cls) -> Space:

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from npuvet.bounds import Bounds
 from npuvet.graph import Op
 from npuvet.ops.activation import FusedOp
+from npuvet.ops.fields import Axes, Axis
 from npuvet.ops.formula import Allowance, Formula
 from npuvet.ops.passthrough import Passthrough, centred_range
 from npuvet.ops.rounding import MULTIPLIER_ERROR, TWO_ROUNDINGS, mean_error, sum_error
-from npuvet.ops.space import Data, Index, Space
+from npuvet.ops.space import Data, Space
 from npuvet.ops.spec import OneInputSpec, require_axes
 from npuvet.precision import Precision
-from npuvet.tensor import Array, DType, Shape, Tensor
+from npuvet.tensor import Array, Shape, Tensor
 
 # So many rows that in some the greatest value is among the last few, which a loop may lose.
 _TAILS = ((400, 67), (400, 131))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Reduction(FusedOp):
     axes: tuple[int, ...]
     keep_dims: bool = False
@@ -39,48 +39,46 @@ class Reduction(FusedOp):
         return math.prod(x[axis] for axis in self.axes)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sum(Reduction, Formula):
+    rises = True
+
     def value(self, *operands: Array) -> Array:
         return np.asarray(operands[0].sum(self.axes, keepdims=self.keep_dims))
 
-    def extremes(self, lows: Sequence[Array], highs: Sequence[Array]) -> tuple[Array, Array]:
-        return self.value(*lows), self.value(*highs)
-
     def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
+        """Floats: that of a sum."""
         return sum_error(self.count(sizes[0].shape), self.value(*sizes), precision)
 
     def terms(self, inputs: Sequence[Shape]) -> int:
         return self.count(inputs[0])
 
 
-@dataclass(frozen=True, kw_only=True)
 class Mean(Sum):
     def value(self, *operands: Array) -> Array:
         return super().value(*operands) / self.count(operands[0].shape)
 
     def allowance(self, inputs: Sequence[Bounds], output: Tensor) -> Allowance:
-        """LiteRT's optimized kernels rescale the input's zero point apart, and round that too."""
+        """Integers: R + up to 0.5, since LiteRT's optimized kernels rescale the input's zero point
+        apart, and round that too.
+        """
         quantization = inputs[0].tensor.quantization
         offset = quantization.zero_point * quantization.scale / output.quantization.scale
         return Allowance(TWO_ROUNDINGS + abs(offset - round(offset)), MULTIPLIER_ERROR)
 
     def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
+        """Floats: that of a sum."""
         return mean_error(self.count(sizes[0].shape), self.value(*sizes), precision)
 
 
-@dataclass(frozen=True, kw_only=True)
 class ReduceMax(Reduction, Passthrough):
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
         return [np.asarray(operands[0].max(self.axes, keepdims=self.keep_dims))]
 
 
-@dataclass(frozen=True, kw_only=True)
 class ArgMax(Reduction):
     """Over one axis. Of equal values the first wins, in TFLite and in ONNX."""
 
-    def output_type(self, inputs: Sequence[Tensor]) -> DType:
-        return DType.INT32
+    gives_indices = True
 
     def exact(self, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
         return (np.asarray(inputs[0].values.argmax(self.axes[0]), np.float64),)
@@ -88,7 +86,10 @@ class ArgMax(Reduction):
     def bounds(
         self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
     ) -> tuple[Bounds, ...]:
-        """With doubt in the input: from the first place that can win to the last that can."""
+        """With doubt in the input: from the first place that can win to the last that can.
+
+        Integers: 0.
+        """
         (axis,), (low, high) = self.axes, centred_range(inputs[0], precision)
         surest = low.max(axis, keepdims=True)
         first = np.asarray((high >= surest).argmax(axis), np.float64)
@@ -99,22 +100,17 @@ class ArgMax(Reduction):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
 class ReductionSpec(OneInputSpec):
-    axes: tuple[Index, ...]
-    keep_dims: bool = False
+    """Words: `axes` are such as `1x2`."""
 
-    kind: ClassVar[type[Reduction]]
+    axes: Axes
+    keep_dims: bool = False
 
     def __post_init__(self) -> None:
         if not self.axes:
             raise ValueError("it needs an axis")
         require_axes(self.axes, self.input)
         super().__post_init__()
-
-    @property
-    def op(self) -> Op:
-        return self.kind(axes=self.axes, keep_dims=self.keep_dims)
 
     @property
     def terms(self) -> int:
@@ -141,22 +137,13 @@ class ReductionSpec(OneInputSpec):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class MeanSpec(ReductionSpec):
-    name: ClassVar[str] = "mean"
-    kind: ClassVar[type[Reduction]] = Mean
+MeanSpec = ReductionSpec.of("mean", Mean)
+SumSpec = ReductionSpec.of("sum", Sum)
 
 
-@dataclass(frozen=True, kw_only=True)
-class SumSpec(ReductionSpec):
-    name: ClassVar[str] = "sum"
-    kind: ClassVar[type[Reduction]] = Sum
-
-
-@dataclass(frozen=True, kw_only=True)
 class ReduceMaxSpec(ReductionSpec):
-    name: ClassVar[str] = "reduce_max"
-    kind: ClassVar[type[Reduction]] = ReduceMax
+    name = "reduce_max"
+    kind = ReduceMax
 
     @classmethod
     def space(cls) -> Space:
@@ -164,17 +151,17 @@ class ReduceMaxSpec(ReductionSpec):
         return replace(space, pinned=[*space.pinned, *tails])
 
 
-@dataclass(frozen=True, kw_only=True)
 class ArgMaxSpec(OneInputSpec):
-    axis: Index = -1
+    axis: Axis = -1
 
-    name: ClassVar[str] = "arg_max"
+    name = "arg_max"
+    kind = ArgMax
 
     def __post_init__(self) -> None:
         require_axes([self.axis], self.input)
         super().__post_init__()
 
-    @property
+    @cached_property
     def op(self) -> Op:
         return ArgMax(axes=(self.axis,))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any, ClassVar
 
@@ -14,6 +14,7 @@ import numpy as np
 from npuvet.bounds import Bounds
 from npuvet.graph import Op
 from npuvet.ops.activation import Activation, FusedOp
+from npuvet.ops.fields import Image
 from npuvet.ops.passthrough import Passthrough, centred_range, unchanged
 from npuvet.ops.rounding import TWO_ROUNDINGS, float_bounds, integer_bounds
 from npuvet.ops.space import Space
@@ -40,10 +41,11 @@ class Nearest(enum.Enum):
     CEIL = "ceil"
 
 
-@dataclass(frozen=True, kw_only=True)
 class Resize(FusedOp):
     size: Pair
     coordinates: Coordinates = Coordinates.HALF_PIXEL
+
+    fuses = False
 
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
         return ((inputs[0][0], *self.size, inputs[0][3]),)
@@ -62,8 +64,10 @@ class Resize(FusedOp):
         return halves / (2 * step.denominator), step
 
 
-@dataclass(frozen=True, kw_only=True)
 class ResizeBilinear(Resize):
+    def takes(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
+        return super().takes(inputs, outputs) and inputs[0].is_like(outputs[0])
+
     def exact(self, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
         x = inputs[0].real()
         for axis in (1, 2):
@@ -73,7 +77,14 @@ class ResizeBilinear(Resize):
     def bounds(
         self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
     ) -> tuple[Bounds, ...]:
-        """The extremes of the image around each place, as far as a kernel can misplace it."""
+        """The extremes of the image around each place, as far as a kernel can misplace it.
+
+        Integers: 0.75, around any place within the kernel's error. The reference kernel holds its
+        step in 10 fraction bits, so there is no such error when doubling. ONNX gets the same range,
+        which in int16 is dozens of steps.
+
+        Floats: 6ε of the four pixels, and the effect of a rounded place.
+        """
         (output,), (low, high) = outputs, centred_range(inputs[0], precision)
         size = np.maximum(-low, high)
         for axis in (1, 2):
@@ -97,7 +108,6 @@ class ResizeBilinear(Resize):
         return (float_bounds(output, (low + high) / 2, error, Activation.NONE, precision.storage),)
 
 
-@dataclass(frozen=True, kw_only=True)
 class ResizeNearest(Resize, Passthrough):
     nearest: Nearest = Nearest.USUAL
 
@@ -110,7 +120,7 @@ class ResizeNearest(Resize, Passthrough):
     def bounds(
         self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
     ) -> tuple[Bounds, ...]:
-        """Exact, but that a place on the line between two pixels may be rounded to either side."""
+        """Integers: 0, but a place on the line between two pixels may be rounded to either."""
         low, high = centred_range(inputs[0], precision)
         for axis in (1, 2):
             places, step = self.places(low.shape[axis], self.size[axis - 1])
@@ -149,17 +159,13 @@ def _fixed_point_doubt(count: int, step: Fraction) -> Array:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class ResizeBilinearSpec(OneInputSpec):
-    input: tuple[int, int, int, int]
+    input: Image
     size: Pair
     coordinates: Coordinates = Coordinates.HALF_PIXEL
 
-    name: ClassVar[str] = "resize_bilinear"
-
-    @property
-    def op(self) -> Op:
-        return ResizeBilinear(size=self.size, coordinates=self.coordinates)
+    name = "resize_bilinear"
+    kind: ClassVar[type[Op]] = ResizeBilinear
 
     @classmethod
     def chosen(cls, **choices: Any) -> OpSpec:
@@ -187,15 +193,11 @@ class ResizeBilinearSpec(OneInputSpec):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
 class ResizeNearestSpec(ResizeBilinearSpec):
     nearest: Nearest = Nearest.USUAL
 
-    name: ClassVar[str] = "resize_nearest"
-
-    @property
-    def op(self) -> Op:
-        return ResizeNearest(size=self.size, coordinates=self.coordinates, nearest=self.nearest)
+    name = "resize_nearest"
+    kind = ResizeNearest
 
     @classmethod
     def space(cls) -> Space:

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
 from npuvet.bounds import Bounds
-from npuvet.graph import Op
 from npuvet.ops.curves import unit_range
+from npuvet.ops.fields import Axis
 from npuvet.ops.formula import RESCALED, Allowance, Formula
 from npuvet.ops.rounding import sum_error
-from npuvet.ops.space import Data, Index, Space
+from npuvet.ops.space import Data, Space
 from npuvet.ops.spec import require_axes
 from npuvet.ops.unary import UnarySpec
 from npuvet.precision import Precision
-from npuvet.tensor import Array, DType, Quantization, Shape, Tensor
+from npuvet.tensor import Array, Quantization, Shape, Tensor
 
 
-@dataclass(frozen=True, kw_only=True)
 class Softmax(Formula):
     axis: int = -1
     beta: float = 1
@@ -48,8 +45,11 @@ class Softmax(Formula):
         One exp is then off by up to 1.5 steps for the cut at -10 and 1 for rounding the table. Of
         its value, it is off by 1.6 for the lines between 513 entries and 3.75 for rounding the
         input. The sum gathers all of these, and its reciprocal, from a table, is right to 2^-13.
+
+        Integers: R in 8 bits. In int16 from 3, growing with the number of classes, since each exp
+        comes from a table and the sum gathers their errors.
         """
-        if output.dtype is not DType.INT16:
+        if output.dtype.bits <= 8:
             return RESCALED
         x = inputs[0].tensor.real(inputs[0].high)
         terms = self._powers(x, x)
@@ -62,6 +62,8 @@ class Softmax(Formula):
 
         That comes in above the line, and below it by each element's share, with the sum's error
         and a division's 2.5 units. So an element that a mask has put far down costs nothing.
+
+        Floats: Vulkan's bound on exp, above and below the line, and a sum and a division.
         """
         (size,), axis = sizes, self.axis
         greatest = np.take_along_axis(size, result.argmax(axis, keepdims=True), axis)
@@ -77,22 +79,18 @@ class Softmax(Formula):
         return np.asarray(np.exp(self.beta * (x - highest.max(self.axis, keepdims=True))))
 
 
-@dataclass(frozen=True, kw_only=True)
 class SoftmaxSpec(UnarySpec):
-    axis: Index = -1
+    axis: Axis = -1
     beta: float = 1.0
 
-    name: ClassVar[str] = "softmax"
+    name = "softmax"
+    kind = Softmax
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_axes([self.axis], self.input)
         if self.beta <= 0:
             raise ValueError("beta must be above 0")
-
-    @property
-    def op(self) -> Op:
-        return Softmax(axis=self.axis, beta=self.beta)
 
     @classmethod
     def space(cls) -> Space:

@@ -7,10 +7,9 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Any
 
 Choices = dict[str, Any]
-Index = Annotated[int, "may be zero or negative"]  # in an id, a plain int is a size
 
 
 class Data(enum.Enum):

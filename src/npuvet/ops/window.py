@@ -9,7 +9,8 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import DTypeLike
 
-from npuvet.ops.space import Choices, Index
+from npuvet.ops.fields import Index
+from npuvet.ops.space import Choices
 from npuvet.tensor import Array, Shape
 
 Pair = tuple[int, int]  # height, width

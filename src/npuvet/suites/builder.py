@@ -56,7 +56,7 @@ def _ever_plainer(recipe: Recipe) -> Iterator[Recipe]:
 
 
 class GraphBuilder:
-    """The `Builder` that layers are given."""
+    """The `Builder` that specs are given."""
 
     def __init__(self, draw: Draw, recipe: Recipe) -> None:
         self._draw = draw
@@ -139,7 +139,7 @@ class GraphBuilder:
         terms = math.prod(weights) // channels
         levels = self._ranges.weight_levels(x, terms)
         values = patterns.weights(self._draw, recipe.data, levels, weights, op.channel_axis)
-        dtype = DType.INT8 if x.dtype is DType.INT16 else x.dtype
+        dtype = x.dtype.weights
         values = values.astype(dtype.numpy, copy=False)
         quantization = Quantization((1.0,), levels.zero)
         kernel = Tensor(f"weights{number}", weights, dtype, quantization, values)
@@ -151,7 +151,7 @@ class GraphBuilder:
         offsets = np.zeros(channels)
         if bias:
             offsets = fitting.bias(self._draw, recipe, sums.reshape(-1, channels), op.activation)
-            if x.dtype.numpy.itemsize == 1:
+            if x.dtype.bias is DType.INT32:
                 offsets = fitting.within_int32(offsets, terms, x, values, levels, op.channel_axis)
 
         gains = fitting.channel_gains(self._draw, recipe, channels)

@@ -60,8 +60,8 @@ class _Plan:
         self._kind, self._space, self._dtype, self._seed = kind, space, dtype, seed
         self._draw = Draw(f"{kind.name} {dtype.value} {seed}")
         self._major = space.major
-        # A major op's long plan is shortened for int16, which few devices have.
-        self._shortened = self._major and dtype is DType.INT16 and not thorough
+        # A major op's long plan is shortened for 16-bit integers, which few devices have.
+        self._shortened = self._major and dtype.is_quantized and dtype.bits > 8 and not thorough
         data = space.data
         self._values: dict[str, Sequence[Any]] = {"data": data}
         self._sharp_values = {
@@ -69,11 +69,11 @@ class _Plan:
             "zero": [Zero.ANY, Zero.ANY, *Zero],
             "scales": [Scales.FREE] * 7 + [Scales.POW2],
         }
-        if dtype.numpy.itemsize == 1:
+        if dtype.has_zero_point:
             self._values.update(zero=list(Zero))
         if dtype.is_quantized:
             self._values.update(scales=list(Scales))
-        if dtype in (DType.INT8, DType.INT16) and kind.weighted:
+        if dtype.per_channel and kind.weighted:
             self._values.update(per_channel=[True, False])
 
     def small(self) -> Iterator[OpCase]:

@@ -9,7 +9,7 @@ from npuvet.ops.space import Data
 from npuvet.suites.draw import Draw
 from npuvet.suites.patterns import Levels
 from npuvet.suites.recipe import Recipe, Scales
-from npuvet.tensor import Array, DType, Quantization, Tensor
+from npuvet.tensor import Array, Quantization, Tensor
 
 INT32_MAX = 2**31 - 1
 
@@ -77,16 +77,16 @@ def output_quantization(
     low, high = min(max(low, floor - room), 0), max(min(high, ceiling + room), 0)
 
     least, most = recipe.dtype.limits
-    if recipe.dtype is DType.INT16:  # its zero point is always 0
+    if not recipe.dtype.has_zero_point:
         high = max(high, -low)
         low = -high
     wanted = (high - low) / (most - least) * draw.between(0.95, 1.02) / min(overshoot, 1)
     if recipe.scales is Scales.POW2:
         wanted *= 0.6
-    if recipe.data is not Data.VAST and recipe.dtype is not DType.INT16:
+    if recipe.data is not Data.VAST and recipe.dtype.bits < 16:
         wanted = max(wanted, max(-lowest, highest) / _FARTHEST_STEPS)
     step = scale(recipe, max(wanted, coarsest_input / _GREATEST_MULTIPLIER))
-    if recipe.dtype is DType.INT16:
+    if not recipe.dtype.has_zero_point:
         return Quantization((step,), 0)
     below_zero = -low / (high - low) if high > low else 0.5
     return Quantization((step,), least + round(below_zero * (most - least)))
@@ -121,7 +121,7 @@ def liveliness(
     if not fitted:
         return float(unclamped)
     least, most = output.dtype.limits
-    if output.dtype is DType.INT16:  # results of one sign can reach only half of it
+    if not output.dtype.has_zero_point:  # results of one sign can reach only half of it
         least = 0
     span = (int(stored.max()) - int(stored.min())) / (most - least)
     return float(min(unclamped, span / 0.6 / min(overshoot, 1)))

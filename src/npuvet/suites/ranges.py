@@ -14,7 +14,6 @@ from npuvet.suites.recipe import Recipe, Zero
 from npuvet.tensor import Array, DType, Tensor
 
 _SMALL = 3  # levels on each side of zero
-_INT8_WEIGHTS = Levels(-127, 127, 0)  # as TFLite's quantization specification has them
 
 
 class Ranges:
@@ -28,16 +27,16 @@ class Ranges:
         self, dtype: DType, like: Tensor | None, positive: bool, first: bool
     ) -> Levels:
         recipe = self._recipe
-        if dtype is DType.INT8 and recipe.dtype is DType.INT16:
-            levels = _INT8_WEIGHTS
-        elif dtype.numpy.itemsize == 1:
+        if dtype is recipe.dtype.weights and dtype is not recipe.dtype:
+            levels = _signed_weights(dtype)
+        elif dtype.has_zero_point:
             low, high = dtype.limits
             place = recipe.zero if first else self._draw.choice((recipe.zero, Zero.ANY))
             fixed = {Zero.MIN: low, Zero.MAX: high, Zero.MID: (low + high + 1) // 2}
             zero = fixed.get(place, self._draw.choice(range(low + 1, high)))
             zero = like.quantization.zero_point if like else low if positive else zero
             levels = Levels(low, high, zero)
-        elif dtype is DType.INT16:
+        elif dtype.is_quantized:
             levels = Levels(*dtype.limits, 0)
         else:
             levels = FLOAT_LEVELS if dtype.is_float else Levels(-(1 << 30), 1 << 30, 0)
@@ -73,16 +72,17 @@ class Ranges:
         )
 
     def weight_levels(self, x: Tensor, terms: int) -> Levels:
-        if x.dtype.is_float:
+        dtype = x.dtype.weights
+        if dtype.is_float:
             levels = FLOAT_LEVELS
-        elif x.dtype is DType.INT16:  # its accumulator has 64 bits
-            levels = _INT8_WEIGHTS
+        elif dtype.limits[0]:
+            levels = _signed_weights(dtype)
         else:
-            if x.dtype is DType.INT8:
-                levels = _INT8_WEIGHTS
-            else:
-                usual, rare = (self._draw.choice(range(128 - n, 128 + n)) for n in (40, 128))
-                levels = Levels(0, 255, self._draw.choice((usual, usual, usual, rare, 128, 0, 255)))
+            most, half = dtype.limits[1], 1 << dtype.bits - 1
+            spreads = (half * 5 // 16, half)
+            usual, rare = (self._draw.choice(range(half - n, half + n)) for n in spreads)
+            levels = Levels(0, most, self._draw.choice((usual, usual, usual, rare, half, 0, most)))
+        if x.dtype.bias is DType.INT32:  # an accumulator that a long sum could overflow
             reach = Levels(*x.dtype.limits, x.quantization.zero_point).reach
             levels = levels.within(fitting.INT32_MAX // (terms * reach))
         return levels.within(_SMALL) if self._recipe.data is Data.SMALL else levels
@@ -104,6 +104,11 @@ class Ranges:
             whole = recipe.data is Data.SMALL and not _has_ceiling(activation)
             return 1 if whole else fitting.power_of_two(step * 0.7)
         return fitting.scale(recipe, step)
+
+
+def _signed_weights(dtype: DType) -> Levels:
+    """Symmetric, as TFLite's quantization specification has them."""
+    return Levels(-dtype.limits[1], dtype.limits[1], 0)
 
 
 def _has_ceiling(activation: Activation) -> bool:

@@ -28,7 +28,7 @@ class Scales(enum.Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """Like a layer's, its fields are words of the case's id."""
+    """Like a spec's, its fields are words of the case's id."""
 
     dtype: DType
     per_channel: bool = False
@@ -39,9 +39,10 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.per_channel and self.dtype not in (DType.INT8, DType.INT16):
-            raise ValueError("only int8 and int16 cases have a scale per channel")
-        if self.zero is not Zero.ANY and self.dtype.numpy.itemsize > 1:
+        if self.per_channel and not self.dtype.per_channel:
+            types = " and ".join(dtype.value for dtype in DType if dtype.per_channel)
+            raise ValueError(f"only {types} cases have a scale per channel")
+        if self.zero is not Zero.ANY and not self.dtype.has_zero_point:
             raise ValueError(f"{self.dtype.value} has no zero point")
         if self.scales is not Scales.FREE and not self.dtype.is_quantized:
             raise ValueError(f"{self.dtype.value} has no scale")
@@ -50,5 +51,5 @@ class Recipe:
 
 
 def runs_for(spec: OpSpec) -> int:
-    """Two runs, or more for a layer with only a few outputs."""
+    """Two runs, or more for a spec with only a few outputs."""
     return min(max(math.ceil(_FEWEST_VALUES / math.prod(spec.output)), 2), 8)

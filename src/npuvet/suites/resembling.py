@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from npuvet.graph import Node
 from npuvet.ops import SPECS
-from npuvet.ops.broadcast import Operands
-from npuvet.ops.dot_product import DotProduct
+from npuvet.ops.fields import Role, named
 from npuvet.ops.space import Data
-from npuvet.ops.spec import OpSpec
+from npuvet.ops.spec import OpSpec, SingleOpSpec
 from npuvet.suites.case import OpCase
 from npuvet.suites.recipe import Recipe, Zero
 
@@ -24,7 +21,7 @@ def resembling(node: Node, is_constant: Sequence[bool]) -> Iterator[OpCase]:
     x, output = node.inputs[0], node.outputs[0]
     dtype = output.dtype if output.is_scaled else x.dtype
     zero = Zero.ANY
-    if x.is_scaled and dtype.numpy.itemsize == 1:
+    if x.is_scaled and dtype.has_zero_point:
         low, high = x.dtype.limits
         places = {low: Zero.MIN, high: Zero.MAX, (low + high + 1) // 2: Zero.MID}
         zero = places.get(x.quantization.zero_point, Zero.ANY)
@@ -37,29 +34,14 @@ def resembling(node: Node, is_constant: Sequence[bool]) -> Iterator[OpCase]:
 
 
 def _specs(node: Node, is_constant: Sequence[bool]) -> Iterator[OpSpec]:
-    """Each layer is offered the node's sizes and attributes, and kept if it then has its op."""
-    offered = {**vars(node.op), **_sizes(node, is_constant)}
+    """Each spec of the node's op is offered its attributes and sizes, and kept if it has them."""
+    shapes = [x.shape for x in node.inputs]
     for kind in SPECS.values():
-        names = {field.name for field in dataclasses.fields(kind)}
-        with contextlib.suppress(TypeError, ValueError, IndexError):
-            spec: Any = kind(**{name: offered[name] for name in names & set(offered)})
-            is_alike = spec.output == node.outputs[0].shape and getattr(spec, "op", None) == node.op
-            weights = getattr(spec, "weights", None)
-            if is_alike and weights in (None, *(x.shape for x in node.inputs[1:2])):
-                yield spec
-
-
-def _sizes(node: Node, is_constant: Sequence[bool]) -> dict[str, Any]:
-    x, *others = (each.shape for each in node.inputs)
-    sizes: dict[str, Any] = {"input": x, "a": x}
-    if others:
-        constants = {(True, False): Operands.CONSTANT_A, (False, True): Operands.CONSTANT_B}
-        operands = constants.get((is_constant[0], is_constant[1]), Operands.LIVE)
-        sizes |= {"b": others[0], "operands": operands, "constant_b": is_constant[1]}
-    if isinstance(node.op, DotProduct):
-        weights = others[0]
-        count = weights[node.op.channel_axis]
-        sizes |= {"filters": count, "units": count, "kernel": weights[1:3], "bias": len(others) > 1}
-        sizes |= {"multiplier": max(count // x[-1], 1), "groups": max(x[-1] // weights[-1], 1)}
-        sizes["flatten"] = x[-1] != weights[-1]
-    return sizes
+        if issubclass(kind, SingleOpSpec) and kind.kind is type(node.op):
+            with contextlib.suppress(TypeError, ValueError, IndexError):
+                offered = vars(node.op) | dict(zip(named(kind, Role.OPERAND), shapes, strict=False))
+                offered |= kind.fields_from(node, is_constant)
+                spec = kind(**{k: x for k, x in offered.items() if k in kind.__dataclass_fields__})
+                is_alike = spec.op == node.op and spec.output == node.outputs[0].shape
+                if is_alike and spec.input_shapes == shapes[: len(spec.input_shapes)]:
+                    yield spec

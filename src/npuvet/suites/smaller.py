@@ -9,11 +9,12 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from npuvet.ops.fields import Role, named
 from npuvet.suites import words
 from npuvet.suites.case import OpCase
 from npuvet.suites.recipe import runs_for
 
-Slot = tuple[str, int | None]  # a field of a layer, and a place in it if it is a tuple
+Slot = tuple[str, int | None]  # a field of a spec, and a place in it if it is a tuple
 Change = Mapping[str, Any]
 
 _VECTORS = (64, 16, 8, 4, 2)
@@ -42,8 +43,7 @@ def size(case: OpCase) -> tuple[int, ...]:
 
 def input_values(case: OpCase) -> int:
     """Of one run, constant operands included and weights not."""
-    shapes = (getattr(case.spec, name, None) for name in ("input", "a", "b"))
-    return sum(math.prod(shape) for shape in shapes if shape is not None)
+    return sum(map(math.prod, case.spec.operand_shapes.values()))
 
 
 def candidates(case: OpCase) -> Iterator[OpCase]:
@@ -101,10 +101,11 @@ def _lower(value: int) -> list[int]:
 
 def _bold(case: OpCase, slots: list[tuple[Slot, int]]) -> Iterator[Change]:
     """Every size at once, or all but one."""
+    windows = named(type(case.spec), Role.WINDOW)
     for most in (2, 4):
         for spared in (None, *(slot for slot, value in slots if value > 8)):
             sizes = (s for s, value in slots if value > most and s != spared)
-            yield _set(case, {s: most for s in sizes if s[0] not in ("kernel", "stride")})
+            yield _set(case, {s: most for s in sizes if s[0] not in windows})
 
 
 def _plain(case: OpCase) -> Iterator[Change]:
@@ -114,7 +115,8 @@ def _plain(case: OpCase) -> Iterator[Change]:
             if field.default not in (dataclasses.MISSING, getattr(part, field.name)):
                 yield {field.name: field.default}
     yield from ({"runs": runs} for runs in _lower(case.recipe.runs) if runs > 2)
-    shapes = {k: v for k, v in vars(case.spec).items() if isinstance(v, tuple) and k != "output"}
+    values = {x.name: getattr(case.spec, x.name) for x in dataclasses.fields(case.spec)}
+    shapes = {name: value for name, value in values.items() if isinstance(value, tuple)}
     for back in range(1, 7):
         cut = {
             name: (*x[:-back], *x[len(x) - back + 1 :])

@@ -10,10 +10,11 @@ import typing
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from npuvet.ops.space import Index
+from npuvet.ops.fields import SIGNED
 
 _FLAGS = {"yes": True, "no": False}
 _SCALAR = "scalar"
+_FLOAT = re.compile(r"-?[0-9]{1,3}(\.[0-9]{1,4})?(e-[0-9]{1,2})?")
 
 
 def spell(value: Any, *, omit: str = "", defaults: bool = False) -> Iterator[str]:
@@ -42,8 +43,8 @@ def read_one(kind: Any, key: str, text: str) -> Any:
 
 def holds_sizes(kind: Any, key: str) -> bool:
     """Whether a field is one whole number, or a tuple of them."""
-    hint = _hints(kind)[key]
-    return hint in (int, Index) or typing.get_origin(hint) is tuple
+    hint, _ = _unmarked(_hints(kind)[key])
+    return hint is int or typing.get_origin(hint) is tuple
 
 
 @functools.lru_cache
@@ -66,14 +67,22 @@ def spelled(item: object) -> str:
     return str(item)
 
 
+def _unmarked(hint: Any) -> tuple[Any, tuple[Any, ...]]:
+    """A type, and what `Annotated` has added to it."""
+    marks = getattr(hint, "__metadata__", ())
+    return hint.__origin__ if marks else hint, marks
+
+
 def _read(key: str, hint: Any, text: str) -> Any:
-    if hint == Index:
+    hint, marks = _unmarked(hint)
+    if SIGNED in marks:
         if not re.fullmatch(r"-?[0-9]{1,9}", text):
             raise ValueError(f"{key} needs whole numbers")
         return int(text)
     if hint is float:
-        if not re.fullmatch(r"-?[0-9]{1,3}(\.[0-9]{1,4})?", text):
-            raise ValueError(f"{key} needs a number such as 0.25")
+        # The id is spelled from the value, and must be read again.
+        if not _FLOAT.fullmatch(text) or not _FLOAT.fullmatch(spelled(float(text))):
+            raise ValueError(f"{key} needs a number such as 0.25 or 1e-05")
         return float(text)
     if hint is int:
         least = 0 if key == "seed" else 1

@@ -14,7 +14,6 @@ from npuvet.ops.activation import Activation
 from npuvet.ops.spec import OpSpec
 from npuvet.suites import words
 from npuvet.suites.case import Case, OpCase
-from npuvet.suites.features import slides
 from npuvet.suites.recipe import Recipe, runs_for
 from npuvet.tensor import DType
 
@@ -98,7 +97,7 @@ class Family:
                     raise ValueError(f"it does not sweep {word}={words.spelled(value)}")
         scope = {key: x.value if isinstance(x, enum.Enum) else x for key, x in own.items()}
         scope |= zip(_LIMITS, own.get("activation", Activation.NONE).limits, strict=True)
-        scope |= zip(_PADS, (pad for slide in slides(spec) for pad in slide.pads), strict=False)
+        scope |= zip(_PADS, (pad for slide in spec.slides for pad in slide.pads), strict=False)
         return {**scope, **sizes, "output": spec.output}
 
     def _matched(self, own: Mapping[str, Any]) -> dict[str, int]:

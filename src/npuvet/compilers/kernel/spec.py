@@ -22,7 +22,7 @@ from npuvet.errors import SpecError
 from npuvet.formats.model import InexpressibleError, Model
 from npuvet.formats.opencl.operands import Operands
 from npuvet.graph import Graph
-from npuvet.ops import SPECS
+from npuvet.ops import SPECS, fields
 from npuvet.ops.blocks import Block
 from npuvet.ops.function import FunctionSpec
 from npuvet.ops.spec import OpSpec
@@ -54,11 +54,10 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 
 def input_names(kind: type[OpSpec]) -> list[str]:
     """What a spec calls an op's inputs. Each is also `input1`, `input2` and so on."""
-    if kind.weighted:
-        return ["input", "weights", "bias"]
-    if "a" in kind.__dataclass_fields__:
-        return ["a", "b"]
-    return ["input", "indices"] if "indices" in kind.__dataclass_fields__ else ["input"]
+    return [
+        *fields.named(kind, fields.Role.OPERAND, fields.Role.INDICES),
+        *["weights", "bias"] * kind.weighted,
+    ]
 
 
 class Spec:

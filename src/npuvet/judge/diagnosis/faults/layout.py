@@ -9,13 +9,10 @@ import numpy as np
 from npuvet.bounds import Bounds
 from npuvet.judge.diagnosis.evidence import Replay
 from npuvet.judge.diagnosis.faults.catalog import Forms, fault
-from npuvet.ops import binary
-from npuvet.ops.add import Add
+from npuvet.ops.broadcast import Binary
 from npuvet.ops.convolution import DepthwiseConv2D
 from npuvet.ops.reduction import ArgMax
 from npuvet.tensor import Array, Shape
-
-_BINARY = (Add, binary.Mul, binary.Maximum, binary.SquaredDifference, binary.PRelu)
 
 
 def _spread(values: Array, shape: Shape) -> Array:
@@ -49,7 +46,7 @@ def tail_is_not_computed(replay: Replay) -> Forms:
                     yield words, Bounds(replay.output, *ends)
 
 
-@fault(_BINARY)
+@fault(Binary)
 def broadcast_is_wrong(replay: Replay) -> Forms:
     shape = replay.right.low.shape
     rank = len(shape)
@@ -81,7 +78,7 @@ def broadcast_is_wrong(replay: Replay) -> Forms:
         yield "only the first slice of the axes before the last four is read", outer
 
 
-@fault(_BINARY)
+@fault(Binary)
 def operands_are_mixed_up(replay: Replay) -> Forms:
     a, b = replay.operands
     yield "the operands are swapped", replay.redo(operands=[b, a])

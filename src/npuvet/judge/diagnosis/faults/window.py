@@ -31,7 +31,7 @@ def _slides(replay: Replay) -> tuple[Slide, Slide]:
 
 def _placed(replay: Replay, before: Pair | None = None, **changes: Any) -> Bounds:
     """The outputs that are due, from a window that starts `before` the image or moves otherwise."""
-    op: Any = replace(replay.op, **changes)  # type: ignore[type-var]
+    op: Any = replace(replay.op, **changes)
     slides, dilation = _slides(replay), getattr(op, "dilation", (1, 1))
     top, left = before or (slides[0].pads[0], slides[1].pads[0])
     after = [
@@ -47,7 +47,7 @@ def _filled(replay: Replay, before: dict[str, Any], after: dict[str, Any]) -> Bo
     x, (down, across) = replay.operands[0], _slides(replay)
     image = np.pad(x.values, [(0, 0), (0, down.pads[1]), (0, across.pads[1]), (0, 0)], **after)
     image = np.pad(image, [(0, 0), (down.pads[0], 0), (across.pads[0], 0), (0, 0)], **before)
-    op = replace(replay.op, padding=Padding.VALID, pads=NO_PADS)  # type: ignore[type-var]
+    op = replace(replay.op, padding=Padding.VALID, pads=NO_PADS)  # type: ignore[call-arg]
     return replay.redo(op, replay.replaced(0, x.holding(image)))
 
 
