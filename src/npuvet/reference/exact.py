@@ -22,7 +22,7 @@ _SMALL_VALUES = 1 << 14
 
 def imported(network: Network, step: Step, values: Values) -> tuple[ImportedStep, list[Array]]:
     """A step as a graph, and its exact results in that layout. Raises UnimportableError."""
-    translate: Callable[..., ImportedStep] = network.format.module("meanings").meaning
+    translate: Callable[..., ImportedStep] = network.format.module("importer").import_step
     try:
         found = translate(network, step, values)
         return found, reference.exact(found.graph, ())

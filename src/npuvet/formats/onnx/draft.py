@@ -9,6 +9,8 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from npuvet.formats.model import InexpressibleError, Model
+from npuvet.formats.onnx.types import TYPES
+from npuvet.ops.activation import Activation
 from npuvet.tensor import Array, DType, Tensor
 
 _NCHW_AXES = (0, 2, 3, 1)  # where each axis of an NHWC image goes
@@ -62,6 +64,13 @@ class Draft:
             (outputs,) = (node.output for node in self.nodes if real in node.output)
             outputs[list(outputs).index(real)] = tensor.name
 
+    def activated(self, real: str, activation: Activation) -> str:
+        if activation is Activation.NONE:
+            return real
+        if activation is Activation.RELU:
+            return self.node("Relu", real)
+        return self.node("Clip", real, *(self.constant(at, np.float32) for at in activation.limits))
+
     def requantized(self, real: str, like: Tensor) -> str:
         """Quantize and dequantize, as a quantizer would between two nodes."""
         if not like.is_scaled:
@@ -79,8 +88,7 @@ class Draft:
         return [values[axis] for axis in (0, 3, 1, 2)] if moved else list(values)
 
     def _quantization(self, tensor: Tensor, dtype: DType) -> tuple[str, str]:
-        if dtype is DType.INT16:
-            self.require_opset(21)
+        self.require_opset(TYPES[dtype].opset)
         scales = np.array(tensor.quantization.scales).squeeze()
         zero_points = np.full(scales.shape, tensor.quantization.zero_point)
         return self.constant(scales, np.float32), self.constant(zero_points, dtype.numpy)

@@ -21,7 +21,7 @@ from npuvet.formats.network import (
     Readers,
     require_count,
 )
-from npuvet.formats.onnx import FORMAT, groups, nodes, quantization, shapes, tensors
+from npuvet.formats.onnx import FORMAT, groups, nodes, quantization, shapes, tensors, types
 from npuvet.formats.onnx.library import messages
 from npuvet.tensor import Array, Shape
 
@@ -64,7 +64,7 @@ class OnnxNetwork(Network):
         ordered = nodes.in_order(graph)
         edges = shapes.edges(model, [node for _, node in ordered], inputs, self._constants, sizes)
         for name, tensor in self._constants.items():
-            kind = tensors.TYPES.get(tensor.data_type, "unknown")
+            kind = types.NAMES.get(tensor.data_type, "unknown")
             edges[name] = Edge(
                 name=name, type=kind, shape=tuple(tensor.dims), stored_bytes=held[name]
             )

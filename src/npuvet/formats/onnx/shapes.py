@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from npuvet.formats.network import Edge, Form
-from npuvet.formats.onnx import nodes, size_arithmetic, tensors
+from npuvet.formats.onnx import nodes, size_arithmetic, tensors, types
 from npuvet.formats.onnx.library import messages, shape_inference
 from npuvet.tensor import Shape
 
@@ -80,7 +80,7 @@ def _infer(model: Any, node: Any, found: dict[str, Any], small: dict[str, Any]) 
     first, result = found.get(node.input[0]) if node.input else None, found.get(node.output[0])
     if not first or not result or not _is_fixed(first) or not _is_fixed(result):
         return
-    shape, dtype = _shape(result), tensors.TYPES.get(result.type.tensor_type.elem_type, "")
+    shape, dtype = _shape(result), types.NAMES.get(result.type.tensor_type.elem_type, "")
     if math.prod(shape) <= _SMALL:
         operands = [small.get(name) for name in filter(None, node.input)]
         small[result.name] = size_arithmetic.computed(node, _shape(first), operands, shape, dtype)
@@ -89,7 +89,7 @@ def _infer(model: Any, node: Any, found: dict[str, Any], small: dict[str, Any]) 
 def declared(edge: Edge, form: Form | None) -> Any:
     """An input or output of a cut. What is not known is left for the runtime to find."""
     value = messages.ValueInfoProto(name=edge.name)
-    if code := tensors.CODES.get(form.dtype.name if form else edge.type):
+    if code := types.CODES.get(form.dtype.name if form else edge.type):
         value.type.tensor_type.elem_type = code
         if form and form.shape is not None:
             _set_shape(value, form.shape)
@@ -100,7 +100,7 @@ def _edge(name: str, inferred: Any, own: Any, is_end: bool) -> Edge:
     values = [value for value in (inferred, own) if value and value.type.WhichOneof("value")]
     if values and not values[0].type.HasField("tensor_type"):
         return Edge(name=name, type=values[0].type.WhichOneof("value")[:-5], shape=None)
-    kind = tensors.TYPES.get(values[0].type.tensor_type.elem_type, "unknown") if values else ""
+    kind = types.NAMES.get(values[0].type.tensor_type.elem_type, "unknown") if values else ""
     shape = next((_shape(v) for v in values if _is_fixed(v)), None)
     free = {}
     if is_end and own and _has_rank(own):

@@ -11,22 +11,8 @@ from google.protobuf.message import DecodeError
 
 from npuvet.formats.network import MalformedError
 from npuvet.formats.onnx.library import messages
-from npuvet.tensor import Array, DType
-
-_RENAMED = {"FLOAT": "float32", "DOUBLE": "float64", "UNDEFINED": ""}
-TYPES = {
-    code: _RENAMED.get(name, name.lower()) for name, code in messages.TensorProto.DataType.items()
-}
-CODES = {name: code for code, name in TYPES.items()}
-_PLAIN = {dtype.value: dtype.numpy for dtype in DType}
-# Where the values of each type are, if not in `raw_data`. The rest are in `int32_data`.
-_FIELDS = {
-    "float32": "float_data",
-    "float64": "double_data",
-    "int64": "int64_data",
-    "uint32": "uint64_data",
-    "uint64": "uint64_data",
-}
+from npuvet.formats.onnx.types import BY_CODE, CODES, TYPES
+from npuvet.tensor import Array
 
 
 def is_external(tensor: Any) -> bool:
@@ -35,17 +21,18 @@ def is_external(tensor: Any) -> bool:
 
 def stored_bytes(tensor: Any, folder: Path) -> int:
     """Raises MalformedError if the file holds less than the tensor's shape says."""
-    dtype, count = _PLAIN.get(TYPES.get(tensor.data_type, "")), math.prod(tensor.dims)
+    dtype, count = BY_CODE.get(tensor.data_type), math.prod(tensor.dims)
+    width = dtype.numpy.itemsize if dtype else 0
     if is_external(tensor):
         held = _place(tensor, folder)[2]
     elif tensor.HasField("raw_data") or dtype is None:
         held = len(tensor.raw_data) or int(tensor.ByteSize()) * (dtype is None)
     else:
-        held = len(getattr(tensor, _FIELDS.get(dtype.name, "int32_data"))) * dtype.itemsize
-    if dtype is not None and (held != count * dtype.itemsize or min(tensor.dims, default=0) < 0):
+        held = len(getattr(tensor, TYPES[dtype].field)) * width
+    if dtype is not None and (held != count * width or min(tensor.dims, default=0) < 0):
         raise MalformedError(
-            f"tensor {tensor.name[:80]!r} is {dtype}{list(tensor.dims)}, which takes "
-            f"{count * dtype.itemsize:,} bytes, and the file holds {held:,} for it"
+            f"tensor {tensor.name[:80]!r} is {dtype.value}{list(tensor.dims)}, which takes "
+            f"{count * width:,} bytes, and the file holds {held:,} for it"
         )
     return held
 
@@ -62,18 +49,18 @@ def bring_in(tensor: Any, folder: Path) -> None:
 
 
 def to_array(tensor: Any, folder: Path) -> Array | None:
-    dtype = _PLAIN.get(TYPES.get(tensor.data_type, ""))
+    dtype = BY_CODE.get(tensor.data_type)
     if dtype is None:
         return None
     if is_external(tensor):
         path, offset, _ = _place(tensor, folder)
-        values = np.fromfile(path, dtype, math.prod(tensor.dims), offset=offset)
+        values = np.fromfile(path, dtype.numpy, math.prod(tensor.dims), offset=offset)
     elif tensor.HasField("raw_data"):
-        values = np.frombuffer(tensor.raw_data, dtype)
+        values = np.frombuffer(tensor.raw_data, dtype.numpy)
     else:
-        numbers = np.array(getattr(tensor, _FIELDS.get(dtype.name, "int32_data")))
-        is_bits = dtype == np.float16
-        values = numbers.astype(np.uint16).view(dtype) if is_bits else numbers.astype(dtype)
+        numbers = np.array(getattr(tensor, TYPES[dtype].field))
+        is_bits = dtype.is_float and dtype.bits < 32
+        values = numbers.astype(f"u{dtype.bits // 8}" if is_bits else dtype.numpy).view(dtype.numpy)
     return values.reshape(tuple(tensor.dims))
 
 

@@ -4,8 +4,10 @@ from onnx import ValueInfoProto, helper
 
 from npuvet.formats.model import Model
 from npuvet.formats.onnx.draft import Draft
-from npuvet.formats.onnx.operators import IMAGE_OPS, write_node
-from npuvet.graph import Graph
+from npuvet.formats.onnx.ops import row_for
+from npuvet.formats.onnx.types import TYPES
+from npuvet.graph import Graph, Node
+from npuvet.ops.activation import Activation
 from npuvet.tensor import Tensor
 
 # The first of each opset, which old runtimes still read.
@@ -15,12 +17,12 @@ _IR_VERSIONS = {19: 9, 20: 9, 21: 10, 22: 10}
 def write(graph: Graph) -> Model:
     # A graph of images is NCHW throughout. Transposes in it would be extra ops, which a device
     # might leave to the CPU.
-    draft = Draft(channels_first=any(isinstance(node.op, IMAGE_OPS) for node in graph.nodes))
+    draft = Draft(channels_first=any(row_for(node.op).images for node in graph.nodes))
     for node in graph.nodes:
-        write_node(draft, node)
+        _export(draft, node)
 
     def declared(tensor: Tensor) -> ValueInfoProto:
-        dtype = helper.np_dtype_to_tensor_dtype(tensor.dtype.numpy)
+        dtype = TYPES[tensor.dtype].code
         return helper.make_tensor_value_info(tensor.name, dtype, draft.per_axis(tensor.shape))
 
     inputs, outputs = (list(map(declared, tensors)) for tensors in (graph.inputs, graph.outputs))
@@ -31,3 +33,13 @@ def write(graph: Graph) -> Model:
         producer_name="npuvet",
     )
     return Model(model.SerializeToString(), draft.layout.channels_first)
+
+
+def _export(draft: Draft, node: Node) -> None:
+    row = row_for(node.op)
+    draft.require_opset(row.opset)
+    results = row.exported(draft, node.op, node)
+    if isinstance(results, str):
+        results = [draft.activated(results, getattr(node.op, "activation", Activation.NONE))]
+    for real, output in zip(results, node.outputs, strict=True):
+        draft.store(real, output)

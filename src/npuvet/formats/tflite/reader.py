@@ -13,15 +13,10 @@ from ai_edge_litert import schema_py_generated as schema
 
 from npuvet.formats.network import Cut, Edge, MalformedError, Network, Operation, require_count
 from npuvet.formats.tflite import FORMAT, cutting
+from npuvet.formats.tflite.types import NAMES
 from npuvet.tensor import Array, DType
 
-
-def _names(enumeration: type) -> dict[int, str]:
-    return {code: name for name, code in vars(enumeration).items() if name.isupper()}
-
-
-_KINDS = _names(schema.BuiltinOperator)
-_TYPES = {code: name.lower() for code, name in _names(schema.TensorType).items()}
+_KINDS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _RANDOM = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM_INT", "MULTINOMIAL")
 _RECURRENT = ("LSTM", "RNN")
 
@@ -90,7 +85,7 @@ class TFLiteNetwork(Network):
         return 0 if data is None else len(data)
 
     def _edge(self, tensor: Any, is_made: bool) -> Edge:
-        name, type_name = (tensor.name or b"").decode(errors="replace"), _TYPES.get(tensor.type, "")
+        name, type_name = (tensor.name or b"").decode(errors="replace"), NAMES.get(tensor.type, "")
         table, scales, zero_points = tensor.quantization, [], []
         if table and "int" in type_name:
             scales, zero_points = _listed(table.scale), _listed(table.zeroPoint)

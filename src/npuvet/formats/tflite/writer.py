@@ -16,7 +16,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from npuvet.formats.model import Model
-from npuvet.formats.tflite.operators import Operator, operator_for
+from npuvet.formats.tflite.ops import export
+from npuvet.formats.tflite.ops.row import Operator
+from npuvet.formats.tflite.types import TYPES
 from npuvet.graph import Graph
 from npuvet.tensor import Tensor
 
@@ -29,7 +31,7 @@ _Key = tuple[str, int]  # of one of the contents: a field, and the index of its 
 
 class _TensorForm(NamedTuple):
     name: str
-    dtype: str
+    type_code: int
     axis: int | None  # of its quantization, if it has any
     constant: bool
 
@@ -42,7 +44,7 @@ class _OperatorForm(NamedTuple):
 
 
 def write(graph: Graph) -> Model:
-    operators = [operator_for(node) for node in graph.nodes]
+    operators = list(map(export, graph.nodes))
     used = [x for operator in operators for x in operator.inputs if x is not None]
     index = {x: at for at, x in enumerate(dict.fromkeys(graph.tensors + used))}
 
@@ -69,7 +71,7 @@ def write(graph: Graph) -> Model:
 
 def _form(tensor: Tensor) -> _TensorForm:
     axis = tensor.quantization.axis if tensor.is_scaled else None
-    return _TensorForm(tensor.name, tensor.dtype.name, axis, tensor.data is not None)
+    return _TensorForm(tensor.name, TYPES[tensor.dtype].code, axis, tensor.data is not None)
 
 
 def _room(tensor: Tensor) -> int:
@@ -164,7 +166,7 @@ class _Outline:
         schema.TensorAddBuffer(builder, len(self._buffers) - 1 if tensor.constant else 0)
         schema.TensorAddName(builder, name)
         schema.TensorAddQuantization(builder, quantization)
-        schema.TensorAddType(builder, getattr(schema.TensorType, tensor.dtype))
+        schema.TensorAddType(builder, tensor.type_code)
         schema.TensorAddHasRank(builder, True)
         return int(schema.TensorEnd(builder))
 
