@@ -100,7 +100,7 @@ MinimumSpec = BroadcastSpec.of("minimum", Minimum)
 
 
 class PReluSpec(BroadcastSpec):
-    """Words: `a` is the input, and `b` the slope, which is always a constant."""
+    """Words: `a` is the input, and `b` the slope, so `operands` stays `constant_b`."""
 
     operands: Operands = Operands.CONSTANT_B
 
