@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Many tests wait for a hang or a link, so it takes one more than there are cores to keep those busy.
 JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(len(os.sched_getaffinity(0)) + 1, 12))')
 
-.PHONY: ops test lint benchmarks
+.PHONY: ops test lint docs benchmarks
 
 ops: .venv/installed
 	$(BIN)/npuvet ops $(ARGS)
@@ -20,6 +20,10 @@ lint: .venv/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes the manual's tables of ops from the code.
+docs: .venv/installed-onnx
+	$(BIN)/python -m tools.op_tables
 
 benchmarks: .venv/installed-benchmark
 	$(BIN)/python -m benchmarks $(ARGS)
