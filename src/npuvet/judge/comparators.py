@@ -16,7 +16,7 @@ from npuvet.judge.spread import Spread
 from npuvet.judge.verdict import Agreement, Verdict
 from npuvet.outcome import Reason
 from npuvet.precision import Precision
-from npuvet.tensor import Array
+from npuvet.tensor import Array, is_float
 
 
 @dataclass(kw_only=True)
@@ -151,6 +151,6 @@ class Absent(ReferenceComparator):
         return [list(map(self._around, outputs)) for outputs in runs]
 
     def _around(self, values: Array) -> Leeway:
-        unit = np.spacing(np.abs(values)) if values.dtype.kind == "f" else 1
+        unit = np.spacing(np.abs(values)) if is_float(values.dtype) else 1
         middle, room = values.astype(np.float64), self.tolerance * np.asarray(unit, np.float64)
         return Leeway(np.asarray(middle - room), np.asarray(middle + room))

@@ -47,7 +47,7 @@ SCHEMES: dict[str, tuple[str, Callable[[Array, Array], Array]]] = {
 def can_tell(graph: Graph) -> bool:
     node, *others = graph.nodes
     is_layer = isinstance(node.op, Convolution | FullyConnected)
-    return is_layer and not others and node.outputs[0].dtype.numpy.itemsize == 1
+    return is_layer and not others and node.outputs[0].dtype.bits <= 8
 
 
 def schemes(graph: Graph, inputs: Sequence[Array], actual: Array) -> tuple[str, ...]:

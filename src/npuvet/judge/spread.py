@@ -11,7 +11,7 @@ import numpy as np
 from npuvet.formats.network import Edge
 from npuvet.judge.verdict import Agreement
 from npuvet.ops import noise
-from npuvet.tensor import Array
+from npuvet.tensor import Array, is_float
 
 # Healthy kernels reach about 1 times the spread. A kernel that rounds twice with one spare bit
 # moves twice as many values as the noise does, which is the root of 2.
@@ -41,7 +41,7 @@ class Spread:
         signal = self._signal(plain)
         self._errors.append([e if e is not None and e < math.inf else signal for e in errors])
         self._total += sum(self._errors[-1]) / len(noisy)
-        if plain.dtype.kind == "f":
+        if is_float(plain.dtype):
             places = np.spacing(
                 plain[noise.is_whole(plain.astype(np.float64)) & (plain != 0)]
             ).astype(np.float64)
@@ -76,7 +76,7 @@ class Spread:
         """Indices and flags are right or wrong; their differences mean nothing."""
         dtype = self.plain[0].dtype
         return dtype.kind == "b" or (
-            dtype.kind != "f" and dtype.itemsize > 2 and not self.edge.is_scaled
+            not is_float(dtype) and dtype.itemsize > 2 and not self.edge.is_scaled
         )
 
     def _squared(self, actual: Array, wanted: Array) -> float:
@@ -144,7 +144,7 @@ def closeness(
     """Where no reference gives a spread, only `tolerance` steps or last places are allowed."""
     a, b = (np.concatenate([x.ravel() for x in arrays]) for arrays in (actual, saved))
     a, b = a[np.isfinite(b)], b[np.isfinite(b)]
-    unit = np.spacing(b).astype(np.float64) if b.dtype.kind == "f" else np.ones(1)
+    unit = np.spacing(b).astype(np.float64) if is_float(b.dtype) else np.ones(1)
     error = _root_mean_square(a.astype(np.float64) - b)
     return Agreement(
         output=edge.name,

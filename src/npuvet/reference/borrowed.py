@@ -30,7 +30,7 @@ from npuvet.reference.answer import (
 from npuvet.reference.exact import arithmetic_for
 from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.suites.draw import Draw
-from npuvet.tensor import Array
+from npuvet.tensor import Array, is_float
 
 _PROBES = 4
 _MASKED = -10_000  # the mildest fill in use
@@ -61,7 +61,7 @@ def answer(
         return replace(first, unjudged="it is given NaN or infinity, on which runtimes may differ")
     others = names[names.index(first.reference) + 1 :]
     plain = [tuple(operands[edge][0][number] for edge in step.inputs) for number in range(count)]
-    if not others or not first.expected or not any(x.dtype.kind == "f" for x in plain[0]):
+    if not others or not first.expected or not any(is_float(x.dtype) for x in plain[0]):
         return first
     loan = _Loan(plan, step, options, runtimes, others)
     try:
@@ -85,7 +85,7 @@ def _is_rounding(second: Sequence[Sequence[Array]], first: Answer) -> bool:
         return False
     for place in range(len(first.step.outputs)):
         a, b = (np.concatenate([run[place].ravel() for run in x]) for x in (second, first.exact))
-        share = math.sqrt(np.finfo(b.dtype).eps / 2) if b.dtype.kind == "f" else 0
+        share = math.sqrt(np.finfo(b.dtype).eps / 2) if is_float(b.dtype) else 0
         wanted = _finite(b.astype(np.float64))
         if not np.linalg.norm(a - wanted) <= share * np.linalg.norm(wanted[wanted > _MASKED]):
             return False
@@ -95,7 +95,7 @@ def _is_rounding(second: Sequence[Sequence[Array]], first: Answer) -> bool:
 def _is_undefined(step: Step, operands: Mapping[Edge, Runs], found: Answer) -> bool:
     """No format says where a NaN goes in an order, or which integer stands for it or infinity."""
     kind = step.operation.kind.upper()
-    floats = [x for runs in operands.values() for x in runs[0] if x.dtype.kind == "f"]
+    floats = [x for runs in operands.values() for x in runs[0] if is_float(x.dtype)]
     if kind.startswith(("QUANTIZE", "CAST")) and found.exact[0][0].dtype.kind in "iu":
         return not all(np.isfinite(x).all() for x in floats)
     return bool(_ORDERING.search(kind)) and any(np.isnan(x).any() for x in floats)
@@ -185,7 +185,7 @@ class _Loan:
         """For each input, the outputs of each probe."""
         edges, draw = self._step.inputs, Draw(f"probe {self._step.operation.index}")
         self._rounds = any(
-            edge.is_scaled or x.dtype.kind == "f" for edge, x in zip(edges, plain[0], strict=True)
+            edge.is_scaled or is_float(x.dtype) for edge, x in zip(edges, plain[0], strict=True)
         )
         probes = [
             [
@@ -209,10 +209,10 @@ class _Loan:
         values = _finite(plain.astype(np.float64))
         room = 2 * moves
         # What a mask fills in says nothing of how large the other values, or their errors, are.
-        own = (values > _MASKED) | (values > values.min(initial=0)) | (plain.dtype.kind != "f")
+        own = (values > _MASKED) | (values > values.min(initial=0)) | (not is_float(plain.dtype))
         if self._mixes:
             room = np.maximum(room, room[own].max(initial=0))
-        if plain.dtype.kind == "f":
+        if is_float(plain.dtype):
             sizes = np.abs(values)
             usual = max(sizes[own].sum() / max(own.sum(), 1), self._least)
             room = room + self._relative * (sizes + usual) + self._storage.tiny
@@ -224,7 +224,7 @@ class _Loan:
         if not np.any(room):
             return Bounds.known(tensor)
         low, high = values - room, values + room
-        if plain.dtype.kind != "f":
+        if not is_float(plain.dtype):
             least, most = (0, 1) if plain.dtype.kind == "b" else tensor.dtype.limits
             low, high = np.maximum(low, least), np.minimum(high, most)
         return Bounds(tensor, np.asarray(low), np.asarray(high))
@@ -232,7 +232,7 @@ class _Loan:
     def perturbed(self, edge: Edge, value: Array, plain: Array, moves: Array, seed: str) -> Array:
         moves = moves if moves.shape == value.shape else np.median(moves)
         mixed = math.sqrt(3 * np.square(moves).mean()) if self._mixes and moves.size else 0
-        if value.dtype.kind == "f":
+        if is_float(value.dtype):
             size = (mixed or moves) + self._relative * (_finite(np.abs(value)) + self._least)
             size = np.where(noise.is_whole(value), 0, size * (1 + self._tolerance))
             return np.asarray(noise.perturbed(value[None], size, value.dtype, [seed])[0])
@@ -249,7 +249,7 @@ class _Loan:
         return edge.is_scaled or (is_short and self._rounds and not is_cast)
 
     def _probe(self, edge: Edge, x: Array, draw: Draw) -> Array:
-        if not edge.is_scaled and x.dtype.kind != "f":
+        if not edge.is_scaled and not is_float(x.dtype):
             return x
         shares, values = 2 * draw.fractions(x.shape) - 1, x.astype(np.float64)
         if edge.is_scaled:

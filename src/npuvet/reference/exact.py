@@ -15,7 +15,7 @@ from npuvet.formats.steps import Step
 from npuvet.ops import noise, reference
 from npuvet.precision import Arithmetic, OutOfRangeError, Precision
 from npuvet.reference.answer import Answer, ReferenceOptions, Runs
-from npuvet.tensor import Array, DType, Tensor
+from npuvet.tensor import Array, Tensor
 
 _SMALL_VALUES = 1 << 14
 
@@ -33,7 +33,8 @@ def imported(network: Network, step: Step, values: Values) -> tuple[ImportedStep
 
 def arithmetic_for(step: Step, arithmetic: Arithmetic) -> Arithmetic:
     """A model that holds its tensors in fp16 has chosen that precision itself."""
-    is_half = any(edge.dtype is DType.FLOAT16 for edge in (*step.inputs, *step.outputs))
+    types = (edge.dtype for edge in (*step.inputs, *step.outputs) if edge.dtype)
+    is_half = any(dtype.format == Precision.FP16.storage for dtype in types)
     return replace(arithmetic, precision=Precision.FP16) if is_half else arithmetic
 
 

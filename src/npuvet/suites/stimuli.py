@@ -9,7 +9,7 @@ import numpy as np
 from npuvet.formats.network import Edge, Network, Ports
 from npuvet.ops import noise
 from npuvet.suites.draw import Draw
-from npuvet.tensor import Array, Shape
+from npuvet.tensor import Array, DType, Shape
 
 Sample = Sequence[Array]
 # The model's real outputs for each input, unless it cannot compute them.
@@ -87,7 +87,7 @@ def _input(
     dtype, ((low, high), share) = edge.dtype, _RANGES[kind]
     if table:
         return draw.integers(0, table - 1, shape).astype(dtype.numpy)
-    if shape and (dtype.numpy.kind == "b" or "mask" in edge.name.lower()):
+    if shape and (dtype is DType.BOOL or "mask" in edge.name.lower()):
         kept = shape[-1] * (1 if is_first else draw.between(0.5, 1))
         return np.broadcast_to(np.arange(shape[-1]) < kept, shape).astype(dtype.numpy)
     if not dtype.is_float and not dtype.is_quantized:

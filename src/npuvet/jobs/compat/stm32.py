@@ -14,7 +14,7 @@ from npuvet.formats.network import Edge
 from npuvet.link.device import Connection, Device
 from npuvet.link.execution import execute
 from npuvet.outcome import Ending
-from npuvet.tensor import Array
+from npuvet.tensor import Array, is_float
 
 IMAGES = 10
 _RESULTS = "tvm_results"
@@ -108,6 +108,6 @@ def _inputs(path: Path, edges: Sequence[Edge]) -> list[Array]:
 def _stored(edge: Edge, pixels: Array) -> Array:
     if edge.type == "uint8" and not edge.is_scaled:
         return pixels
-    if np.dtype(edge.type).kind != "f" and len(edge.scales) != 1:
+    if not is_float(np.dtype(edge.type)) and len(edge.scales) != 1:
         raise NpuvetError(f"{edge.name} is {edge.type}, and has no one scale to quantize by.")
     return edge.holding(np.zeros(pixels.shape, edge.type)).nearest(pixels / 255)

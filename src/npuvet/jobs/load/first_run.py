@@ -16,7 +16,7 @@ from npuvet.judge.comparators import Absent
 from npuvet.judge.load import BadRun, Kind
 from npuvet.judge.verdict import Verdict
 from npuvet.ops import noise
-from npuvet.tensor import Array
+from npuvet.tensor import Array, is_float
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class FirstRunCheck:
     def cannot_fail(self) -> bool:
         """Whether a device that does nothing would give the same."""
         arrays = (x for outputs in self._each for x in outputs)
-        is_blank = all(x.dtype.kind == "f" and is_poison(x) for x in arrays)
+        is_blank = all(is_float(x.dtype) and is_poison(x) for x in arrays)
         return not self.reference and (is_blank or self._distinct == 1 < len(self.answers))
 
     def leeways(self) -> list[list[Leeway]]:

@@ -17,7 +17,7 @@ from npuvet.ops import noise
 from npuvet.reference.inputs import sources
 from npuvet.reference.inputs.options import MOST_INPUTS, Inputs, chosen_shapes, fits
 from npuvet.reference.inputs.sources import Source
-from npuvet.tensor import Array, Shape
+from npuvet.tensor import Array, Shape, is_float
 
 MOST_INPUT_BYTES = 1 << 32
 
@@ -159,7 +159,7 @@ def _typed(values: Array, edge: Edge, dtype: np.dtype[np.generic]) -> Array:
     """Floats are real values. Integers of another type could be either, and so are refused."""
     if values.dtype == dtype:
         return values
-    if values.dtype.kind == "f" and dtype.kind == "f":
+    if values.dtype.kind == "f" and is_float(dtype):
         return noise.stored(values, dtype)
     if values.dtype.kind == "f" and len(edge.scales) == 1:
         if np.isnan(values).any():
@@ -171,7 +171,7 @@ def _typed(values: Array, edge: Edge, dtype: np.dtype[np.generic]) -> Array:
     cure = f"Give it {dtype}"
     if edge.is_scaled:
         cure += " as the model stores it, or floats as real values"
-    if edge.is_scaled or dtype.kind == "f":
+    if edge.is_scaled or is_float(dtype):
         cure += ", or say how to scale these with --mean and --std"
     raise MalformedError(f"it holds {values.dtype}, and {edge.name} is {edge.describe()}. {cure}")
 

@@ -26,7 +26,7 @@ from npuvet.reference.answer import Answer, ReferenceOptions, Runs
 from npuvet.reference.reference_pass import ReferencePass, Sample
 from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.suites.draw import Draw
-from npuvet.tensor import Array
+from npuvet.tensor import Array, is_float
 
 # The one assumption: that a calibrated range is between these shares of what the inputs reach.
 # A narrower one clips, and a wider one has coarser steps. Each run does both.
@@ -93,7 +93,7 @@ def observe(
     if isinstance(op, Passthrough) and not isinstance(op, Concatenation):
         return ""  # it keeps its operand's steps
     for edge, (plain,) in answer.results.items():
-        if plain[0].dtype.kind == "f":
+        if is_float(plain[0].dtype):
             seen = reaches.get(edge, Reach(0, 0, False))
             finite = [x[np.isfinite(x)] for x in plain]
             low = min(seen.low, *(float(x.min(initial=0)) for x in finite))

@@ -33,7 +33,7 @@ def activation_is_wrong(replay: Replay) -> Forms:
 @fault(FusedOp, quantized=True)
 def limit_is_wrong(replay: Replay) -> Forms:
     output, (least, most) = replay.output, replay.output.dtype.limits
-    if output.dtype.numpy.kind == "i":
+    if least < 0:
         narrow = replay.moved(lambda x: np.maximum(x, least + 1))
         yield f"results stop at {least + 1}, and not at {least}", narrow
     if replay.activation is Activation.NONE:

@@ -32,7 +32,7 @@ def pairs_saturate(replay: Replay) -> Forms:
     """x86 without VNNI multiplies uint8 by int8 and adds neighbours in 16 bits."""
     (x, weights), op = replay.operands[:2], replay.op
     terms = weights.values[0].size
-    if x.dtype.numpy.itemsize > 1 or replay.sums.size * terms > _MOST_PAIRS:
+    if x.dtype.bits > 8 or replay.sums.size * terms > _MOST_PAIRS:
         return
     shift, zero = -x.dtype.limits[0], x.quantization.zero_point
     signed = weights.values.astype(np.int32) - weights.quantization.zero_point

@@ -14,7 +14,7 @@ from npuvet.ops.convolution import Conv2D, Convolution
 from npuvet.ops.convolution_kinds import TransposedConv2D
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.fully_connected import FullyConnected
-from npuvet.tensor import Array
+from npuvet.tensor import Array, is_float
 
 LAYERS = (Convolution, TransposedConv2D, FullyConnected)
 _VECTORS = (2, 4, 8, 16, 32, 64, 128)
@@ -91,7 +91,7 @@ def bias_is_wrong(replay: Replay) -> Forms:
     yield "the bias is lost", replay.given(2, bias * 0)
     yield (
         "the bias is added twice",
-        replay.given(2, bias * 2.0 if bias.dtype.kind != "f" else bias * 2),
+        replay.given(2, bias * 2 if is_float(bias.dtype) else bias * 2.0),
     )
     yield "every channel gets the first one's bias", replay.given(2, np.full_like(bias, bias[0]))
     for width, stop in _tails(len(bias)):
