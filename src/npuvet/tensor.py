@@ -67,11 +67,21 @@ class DType(enum.Enum):
 
     def __init__(self, row: Any) -> None:
         self._row: _Row = row
-        self.numpy: np.dtype[Any] = np.dtype(self._row.name)
         self.bits, self.format = self._row.bits, self._row.format
-        self.is_float, self.is_quantized = self.format is not None, self._row.quantized
         self.has_zero_point, self.per_channel = self._row.zero_point, self._row.per_channel
         self.is_computed = bool(self._row.weights)
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(self._row.name)
+
+    @cached_property
+    def is_float(self) -> bool:
+        return self.format is not None
+
+    @cached_property
+    def is_quantized(self) -> bool:
+        return self._row.quantized
 
     @cached_property
     def limits(self) -> tuple[int, int]:
