@@ -1,7 +1,5 @@
 """Written models are valid, and ONNX's own evaluator agrees with the reference on them."""
 
-from collections import defaultdict
-
 import numpy as np
 import onnx
 import pytest
@@ -9,15 +7,15 @@ from onnx.reference import ReferenceEvaluator
 
 from npuvet import formats
 from npuvet.formats.model import InexpressibleError
+from npuvet.formats.onnx import ops
 from npuvet.judge import compare
+from npuvet.ops import SPECS
 from npuvet.precision import Arithmetic
-from npuvet.suites.catalog import find_case, suite_cases
+from npuvet.suites.catalog import find_case
+from tests.suites.listed import quick_of
+from tests.tiers import sample
 
 MOST_WORK = 20_000  # products in a case that the evaluator runs. The checker sees every case.
-
-QUICK = defaultdict(list)
-for each in suite_cases("quick"):
-    QUICK[each.op].append(each)
 
 
 def written(case_id):
@@ -50,10 +48,10 @@ def disagreement(problem, model, proto):
     )
 
 
-@pytest.mark.parametrize("op", QUICK)
+@pytest.mark.parametrize("op", SPECS)
 def test_quick_models_are_valid_and_the_evaluator_is_within_their_bounds(op):
-    found = {}
-    for case in QUICK[op]:
+    found, cases = {}, sorted(quick_of(op), key=lambda case: case.spec.work)
+    for case in sample(cases, lambda case: (case.recipe.dtype, case.recipe.data)):
         problem = case.build()
         try:
             model = formats.write(problem.graph, "onnx")
@@ -63,7 +61,7 @@ def test_quick_models_are_valid_and_the_evaluator_is_within_their_bounds(op):
         proto = onnx.load_from_string(model.content)
         if case.spec.work <= MOST_WORK and not evaluator_is_wrong(proto):
             found[case.id] = disagreement(problem, model, proto)
-    assert found
+    assert found or getattr(SPECS[op], "kind", None) not in ops.BY_KIND
     assert {case: problem for case, problem in found.items() if problem} == {}
 
 

@@ -1,5 +1,8 @@
 """Model files are read for what they hold, or refused with the cause."""
 
+import importlib
+from collections import Counter
+
 import numpy as np
 import onnx
 import pytest
@@ -11,47 +14,49 @@ from npuvet import NpuvetError, formats
 from npuvet.formats import reading
 from npuvet.formats.model import InexpressibleError
 from npuvet.formats.steps import Plan
+from npuvet.ops import SPECS
 from npuvet.precision import Arithmetic
 from npuvet.reference.answer import ReferenceOptions
 from npuvet.reference.reference_pass import ReferencePass
 from npuvet.reference.runtimes import ReferenceRuntimes
-from npuvet.suites.catalog import suite_cases
 from tests import networks
+from tests.suites.listed import quick
+from tests.tiers import IS_FULL
 
 FORMATS = [each.name for each in formats.CUTTABLE]
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_a_written_case_reads_back_as_the_same_arithmetic(format, tmp_path):
-    """Up to four cases of each op and type, through the reader, the steps and their meanings."""
-    counts, borrowed, runtimes = {}, set(), ReferenceRuntimes()
+def test_a_written_case_is_imported_exactly_and_as_the_same_arithmetic(format, tmp_path):
+    """Up to four cases of each op and type, or in the sample one."""
+    counts, borrowed, runtimes = Counter(), set(), ReferenceRuntimes()
     arithmetic = Arithmetic(via_float=format == "onnx")
-    for case in suite_cases("quick"):
-        seen = counts.setdefault((case.op, case.recipe.dtype), [])
-        if len(seen) == 4 or case.spec.work > 20_000:
+    table = importlib.import_module(f"npuvet.formats.{format}.ops")
+    for case in quick():
+        key = case.op, case.recipe.dtype
+        if counts[key] == (4 if IS_FULL else 1) or case.spec.work > 20_000:
             continue
         problem = case.build()
         try:
             model = formats.write(problem.graph, format)
         except InexpressibleError:
             continue
-        seen.append(case)
+        counts[key] += 1
         (tmp_path / "model").write_bytes(model.content)
         network = reading.read(tmp_path / "model")
-        sweep = ReferencePass(
-            Plan(network),
-            [list(map(model.from_graph, problem.runs[0]))],
-            ReferenceOptions(),
-            runtimes,
-        )
-        borrowed.update(case.op for answer in sweep if answer.reference)
+        inputs = [list(map(model.from_graph, problem.runs[0]))]
+        sweep = ReferencePass(Plan(network), inputs, ReferenceOptions(), runtimes)
+        kinds = {answer.step.operation.kind for answer in sweep if answer.reference}
+        borrowed.update(kinds if case.recipe.dtype.is_computed else ())
         for edge, bounds in zip(network.outputs, problem.bounds(0, arithmetic), strict=True):
             values = model.to_graph(sweep.values[edge][0][0])
             assert values.shape == bounds.tensor.shape, case.id
             assert ((bounds.low <= values) & (values <= bounds.high)).all(), case.id
     runtimes.close()
-    movements = {op for op, dtype in counts if dtype.value == "int32"} | {"arg_max", "rsqrt"}
-    assert borrowed <= movements
+    # ONNX spells rsqrt and an int32 arg max with operators for which npuvet has no op.
+    assert borrowed <= {"Sqrt", "Reciprocal", "Cast"}
+    has_a_row = {op for op, spec in SPECS.items() if getattr(spec, "kind", 0) in table.BY_KIND}
+    assert has_a_row <= {op for op, _ in counts}
 
 
 def test_inspect_counts_what_a_model_holds(tmp_path):
@@ -117,7 +122,7 @@ def test_damage_gives_a_model_or_a_refusal(tmp_path, format):
     path = networks.of_case(tmp_path, "residual_block/int8/input=1x2x2x1", format)
     content = path.read_bytes()
 
-    @settings(max_examples=300)
+    @settings(max_examples=300 if IS_FULL else 40)
     @given(st.integers(0, len(content) - 1), st.integers(0, 255))
     def damaged(place, byte):
         path.write_bytes(content[:place] + bytes([byte]) + content[place + 1 :])

@@ -6,16 +6,13 @@ import pytest
 from npuvet.bounds import Bounds
 from npuvet.ops import SPECS, movement
 from npuvet.precision import Arithmetic, Precision
-from npuvet.suites.catalog import suite_cases
+from tests.suites.listed import quick_of
 
-QUICK = suite_cases("quick")
 MOVING = [name for name, spec in SPECS.items() if issubclass(spec, movement.MovementSpec)]
 
 
 def some_cases(op):
-    return {
-        case.recipe.dtype: case for case in QUICK if case.op == op and case.spec.work < 10**5
-    }.values()
+    return {case.recipe.dtype: case for case in quick_of(op) if case.spec.work < 10**5}.values()
 
 
 @pytest.mark.parametrize("op", SPECS)

@@ -19,6 +19,7 @@ from npuvet.suites.case import OpCase
 from npuvet.suites.recipe import Recipe
 from npuvet.tensor import DType, Quantization, Tensor
 from tests.ops import naive
+from tests.tiers import IS_FULL
 
 small = st.integers(1, 3)
 pairs = st.tuples(small, small)
@@ -95,7 +96,7 @@ def naive_result(problem):
     return apply(*operands), np.asarray(apply(*map(abs, operands)), float)
 
 
-@settings(max_examples=250)
+@settings(max_examples=250 if IS_FULL else 60)
 @given(cases())
 def test_exact_values_and_bounds_match_a_naive_reference(case):
     problem = case.build()
@@ -149,7 +150,7 @@ def test_a_convolution_in_several_tiles_equals_an_integer_one():
     assert (total == sum(taps)).all()
 
 
-@settings(max_examples=60)
+@settings(max_examples=60 if IS_FULL else 25)
 @given(cases(), st.integers(0, 99))
 def test_bounds_on_doubtful_inputs_hold_the_result_of_any_input_within_them(case, seed):
     problem = case.build()

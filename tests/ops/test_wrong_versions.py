@@ -12,9 +12,7 @@ from npuvet.ops.activation import Activation
 from npuvet.ops.add import Add
 from npuvet.ops.softmax import Softmax
 from npuvet.precision import Arithmetic
-from npuvet.suites.catalog import suite_cases
-
-QUICK = {case.id: case for case in suite_cases("quick")}
+from tests.suites.listed import quick_of
 
 
 def changed(**attributes):
@@ -223,12 +221,13 @@ def catches(case, wrong):
 
 @pytest.mark.parametrize("case_id", WRONG)
 def test_a_wrong_version_is_caught_where_the_right_one_passes(case_id):
-    if case_id not in QUICK or not catches(QUICK[case_id], WRONG[case_id]):
+    cases = {case.id: case for case in quick_of(case_id.partition("/")[0])}
+    if case_id not in cases or not catches(cases[case_id], WRONG[case_id]):
         start = "/".join(case_id.split("/")[:2])
-        others = sorted((other for other in QUICK if other.startswith(start)), key=len)
-        found = next((other for other in others if catches(QUICK[other], WRONG[case_id])), None)
+        others = sorted((other for other in cases if other.startswith(start)), key=len)
+        found = next((other for other in others if catches(cases[other], WRONG[case_id])), None)
         pytest.fail(f"store {found}, which catches it" if found else f"no {start} case catches it")
-    assert not fails(QUICK[case_id], right)
+    assert not fails(cases[case_id], right)
 
 
 def test_every_op_has_a_wrong_version():

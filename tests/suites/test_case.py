@@ -7,13 +7,15 @@ import shlex
 import pytest
 
 from npuvet import NpuvetError
-from npuvet.suites.catalog import find_case, suite_cases
+from npuvet.suites.catalog import find_case
+from tests.suites.listed import quick
+from tests.tiers import sample
 
 CONV = "conv2d/int8/input=1x4x4x2/kernel=3x3/filters=2"
 
 
 def test_ids_are_safe_in_a_shell_and_rebuild_their_case():
-    for case in suite_cases("quick"):
+    for case in sample(quick(), lambda case: (case.op, case.recipe.dtype, case.recipe.data)):
         assert shlex.quote(case.id) == case.id
         assert re.match(r"\w+/(uint8|int8|int16|int32|float32)/[^,]+$", case.id)
         assert find_case(case.id) == case
@@ -67,5 +69,5 @@ def digest(cases):
 def test_stored_ids_keep_their_models_and_data(request):
     """Users keep ids in baselines. If this fails, mend the change and not the file."""
     lines = (request.path.parent / "stored_ids.txt").read_text().splitlines()
-    stored = dict(line.split() for line in lines)
+    stored = dict(line.split() for line in sample(lines, lambda line: tuple(line.split("/")[:2])))
     assert {case_id: digest([find_case(case_id)]) for case_id in stored} == stored

@@ -16,13 +16,13 @@ from npuvet.suites import design
 from npuvet.suites.draw import Draw
 from npuvet.suites.pairwise import pairwise
 from npuvet.tensor import DType
+from tests.suites.listed import quick, quick_of
 
-QUICK = design.quick(0)
 CASE_TYPES = [DType.UINT8, DType.INT8, DType.FLOAT32]
 
 
 def cases_of(op, dtype):
-    return [case for case in QUICK if case.op == op and case.recipe.dtype is dtype]
+    return [case for case in quick_of(op) if case.recipe.dtype is dtype]
 
 
 def around_powers_of_two(longest):
@@ -30,16 +30,18 @@ def around_powers_of_two(longest):
 
 
 def test_ids_are_many_and_distinct():
-    assert len({case.id for case in QUICK}) == len(QUICK) >= 1500
+    assert len({case.id for case in quick()}) == len(quick()) >= 1500
 
 
+@pytest.mark.full
 def test_another_seed_shares_no_case():
-    assert not {case.id for case in QUICK} & {case.id for case in design.quick(1)}
+    assert not {case.id for case in quick()} & {case.id for case in design.quick(1)}
 
 
+@pytest.mark.full
 def test_full_has_far_more_cases_and_network_sizes():
     full = design.full(0)
-    assert len(full) > 6 * len(QUICK)
+    assert len(full) > 6 * len(quick())
     assert sum(case.spec.work > 10**7 for case in full) > 1000
 
 
@@ -104,6 +106,7 @@ def test_every_broadcast_of_four_axes_and_every_pair_of_ranks_occurs(dtype):
     assert {spec.operands for spec in specs} == set(Operands)
 
 
+@pytest.mark.full(but=["fully_connected-DType.INT8"])
 @pytest.mark.parametrize("dtype", [DType.UINT8, DType.INT8])
 @pytest.mark.parametrize("op", ["conv2d", "fully_connected"])
 def test_values_reach_their_extremes_and_never_overflow(op, dtype):

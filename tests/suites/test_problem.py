@@ -3,11 +3,12 @@
 import numpy as np
 
 from npuvet.precision import Arithmetic
-from npuvet.suites.catalog import suite_cases
+from tests.suites.listed import quick
+from tests.tiers import sample
 
 
 def test_the_bounds_of_all_runs_together_are_those_of_each_alone():
-    for case in suite_cases("quick")[:500]:
+    for case in sample(quick()[:500], lambda case: (case.op, case.recipe.dtype)):
         problem = case.build()
         every = problem.every_bounds(Arithmetic())
         assert len(every) == len(problem.runs)

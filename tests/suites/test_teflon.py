@@ -64,6 +64,7 @@ def test_a_name_gives_mesas_graph(case_id, input_shape, output_shape, ops):
     assert [type(node.op).__name__ for node in graph.nodes] == ops
 
 
+@pytest.mark.full(but=["80-3-2-1", "80-5-1-0", "112-1-2-0"])
 @pytest.mark.parametrize("same", [0, 1])
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("kernel", [1, 3, 5])
