@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.nbg.graphs import nbg_add, nbg_conv, simulator_folder  # noqa: F401
-from tests.programs import Delegate
+from tests.programs import Delegate, built_once
 from tests.tiers import pytest_collection_modifyitems, pytest_configure  # noqa: F401
 
 # Or each process that a test starts spends a tenth of a second on threads that it never uses.
@@ -31,11 +31,14 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="session")
 def delegate(tmp_path_factory):
-    library = tmp_path_factory.mktemp("delegate") / "libtest_delegate.so"
+    name = "libtest_delegate.so"
     sources = sorted((Path(__file__).parent / "delegate").glob("*.c"))
     flags = ["-std=c11", "-O2", "-Wall", "-Wextra", "-shared", "-fPIC"]
-    subprocess.run([os.environ.get("CC", "cc"), *flags, *sources, "-lm", "-o", library], check=True)
-    return Delegate(library)
+    command = [os.environ.get("CC", "cc"), *flags, *sources, "-lm", "-o", name]
+    folder = built_once(
+        tmp_path_factory, "delegate", lambda x: subprocess.check_call(command, cwd=x)
+    )
+    return Delegate(folder / name)
 
 
 @pytest.fixture(scope="session")

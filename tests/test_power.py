@@ -1,5 +1,6 @@
 """The quick suite passes every sound device and catches every fault of the test delegate."""
 
+import functools
 import re
 import statistics
 from collections import Counter, defaultdict
@@ -17,10 +18,12 @@ from npuvet.runner.trial import CaseTrial
 from npuvet.suites.catalog import find_case, suite_cases
 from npuvet.tensor import DType
 from tests.programs import device
+from tests.tiers import sample
 
-FAULTS = re.findall(
-    r"^ +FAULT\((\w+),", (Path(__file__).parent / "delegate/faults.h").read_text(), re.MULTILINE
-)
+DELEGATE = Path(__file__).with_name("delegate")
+FAULTS = re.findall(r"^ +FAULT\((\w+),", (DELEGATE / "faults.h").read_text(), re.MULTILINE)
+# The case of `quick` to try first on a fault. One that takes many cases to show has none.
+CAUGHT_BY = dict(map(str.split, (DELEGATE / "caught_by.txt").read_text().splitlines()))
 # With the blocks that are made of nothing else.
 TAKEN = {
     "conv2d",
@@ -36,10 +39,22 @@ ROUNDINGS = ["twice_away", "twice_up", "once_away", "once_up", "float32", "multi
 
 
 @pytest.fixture(scope="module")
-def quick():
+def cases():
+    return {case.id: case for case in suite_cases("quick")}
+
+
+@pytest.fixture(scope="module")
+def trial_of():
     """Each case is built, and its reference computed, once for all devices."""
     with threadpool_limits(1):
-        yield {case: CaseTrial(case, RunConfig()) for case in suite_cases("quick")}
+        yield functools.cache(lambda case: CaseTrial(case, RunConfig()))
+
+
+@pytest.fixture(scope="module")
+def quick(cases, trial_of):
+    """The sample has every op in each of its types, and on each kind of data."""
+    chosen = sample(cases.values(), by=lambda x: (x.op, x.recipe.dtype, x.recipe.data))
+    return {case: trial_of(case) for case in chosen}
 
 
 def of_type(quick, *, floats):
@@ -114,6 +129,7 @@ def test_any_order_of_summing_passes(quick, delegate, order):
     assert other_than_passes(delegate(order=order), of_type(quick, floats=True).values()) == []
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("precision", "finer"), [("fp16", "fp32"), ("bf16", "fp16"), ("tf32", "fp32")]
 )
@@ -137,8 +153,11 @@ def test_the_faults_were_all_found():
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_fault_is_caught(quick, delegate, fault):
-    trials = (trial for case, trial in quick.items() if case.op in TAKEN)
+def test_fault_is_caught(cases, trial_of, delegate, fault):
+    known = [CAUGHT_BY[fault]] if fault in CAUGHT_BY else []
+    assert set(known) <= set(cases), "caught_by.txt names a case that has left quick"
+    ids = [*known, *(name for name, case in cases.items() if case.op in TAKEN)]
+    trials = (trial_of(cases[name]) for name in ids)
     assert any(result.mismatch for result in results(delegate(fault=fault), trials))
 
 
@@ -147,6 +166,7 @@ def test_no_case_would_pass_a_constant(quick):
     assert blind == []
 
 
+@pytest.mark.full
 def test_cases_span_their_output_range(quick):
     spans = []
     for case, trial in quick.items():
@@ -177,6 +197,7 @@ def fitted_spans(trial):
             yield (max(b.high.max() for b in bounds) - min(b.low.min() for b in bounds)) / room
 
 
+@pytest.mark.full
 def test_every_op_with_a_fitted_scale_spans_its_output_range(quick):
     """Not in every case: a range holds zero, and a long sum of offset data stays far from it."""
     spans = defaultdict(list)

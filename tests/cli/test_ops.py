@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
-from tests.programs import NPUVET, dense, journal, npuvet
+from tests.programs import NPUVET, dense, fresh_npuvet, journal, npuvet
 
 
 def test_a_pass_prints_a_table_and_a_verdict():
@@ -177,7 +177,7 @@ def test_targets_says_what_is_ready_and_how_to_get_the_rest(tmp_path):
         target["name"] for target in ready if target["available"]
     }
     (tmp_path / "ai_edge_litert.py").write_text("raise ImportError('a broken wheel')")
-    assert "a broken wheel" in npuvet("targets", env={"PYTHONPATH": str(tmp_path)}).stdout
+    assert "a broken wheel" in fresh_npuvet("targets", env={"PYTHONPATH": str(tmp_path)}).stdout
 
 
 def test_an_earlier_folder_is_a_baseline_and_new_passes_say_how_to_accept_them(delegate, tmp_path):

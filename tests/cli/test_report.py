@@ -8,7 +8,7 @@ import pytest
 
 from npuvet import NpuvetError, compare_runs, write_report
 from tests import networks
-from tests.programs import dense, npuvet
+from tests.programs import dense, fresh_npuvet, npuvet
 from tests.saved_runs import result, save, whole
 
 
@@ -51,7 +51,7 @@ def test_a_comparison_is_brief_and_cannot_act_on_the_terminal(tmp_path):
     old = save(tmp_path / "old", [result(case) for case in cases])
     results = [result(case, "unsupported") for case in cases]
     new = save(tmp_path / "new", results, tolerance=2, versions={"driver": "\x07"}, finished=False)
-    done = npuvet("report", old, new, env={"PYTHONIOENCODING": "ascii"})
+    done = fresh_npuvet("report", old, new, env={"PYTHONIOENCODING": "ascii"})
     assert (done.returncode, done.stderr) == (1, "")
     assert len(done.stdout.splitlines()) < 15
     assert done.stdout.replace("\n", "").isprintable()

@@ -11,7 +11,15 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.programs import NPUVET, dense, eventually, journal, marked_processes, npuvet
+from tests.programs import (
+    NPUVET,
+    dense,
+    eventually,
+    fresh_npuvet,
+    journal,
+    marked_processes,
+    npuvet,
+)
 
 
 def lines(folder):
@@ -84,7 +92,7 @@ def test_a_full_disk_gives_a_clear_error_and_loses_nothing(command, unbroken, tm
 
     folder = tmp_path / "full"
     no_bytecode = {"PYTHONDONTWRITEBYTECODE": "1"}
-    full = npuvet(*command, "--out", folder, preexec_fn=small_disk, env=no_bytecode)
+    full = fresh_npuvet(*command, "--out", folder, preexec_fn=small_disk, env=no_bytecode)
     assert full.returncode == 2
     assert "cannot write to" in full.stderr
     assert "Traceback" not in full.stderr

@@ -97,7 +97,7 @@ def test_a_package_s_target_is_found_and_never_imported_on_the_host(tmp_path):
     (info / "METADATA").write_text("Name: acme\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[npuvet.targets]\nAcme = acme.npu\n")
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    done = programs.npuvet("ops", dense(4), "-t", "acme:core=1", env={"PYTHONPATH": path})
+    done = programs.fresh_npuvet("ops", dense(4), "-t", "acme:core=1", env={"PYTHONPATH": path})
     assert done.returncode == 0, done.stderr
 
 

@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
+from tests import programs
 from tests.opencl.conftest import opencl  # noqa: F401
 from tests.released import steps
-from tests.stress import forks
 
 
 @pytest.fixture
@@ -20,4 +20,4 @@ def samples(tmp_path, monkeypatch):
 @pytest.fixture
 def command(samples):
     """Runs an npuvet command among the samples."""
-    return lambda line, **env: forks.npuvet(*line.split(), cwd=samples, env=env)
+    return lambda line, **env: programs.npuvet(*line.split(), cwd=samples, env=env)

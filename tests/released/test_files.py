@@ -88,7 +88,7 @@ def test_a_baseline_excuses_its_failures_and_holds_its_passes(command, baseline)
         MUL: ("expected-fail", False),
         RELU: ("unexpected-pass", True),
     }
-    assert done.status == 1
+    assert done.returncode == 1
 
 
 def test_a_new_run_compares_with_a_stored_one(command):
@@ -105,7 +105,7 @@ def test_an_interrupted_run_is_resumed(command):
     *kept, last = journal("interrupted")
     assert [(x["case"], x["verdict"]) for x in earlier] == [(ADD, "pass"), (MUL, "fail")]
     assert_holds(kept, earlier)  # with their times, so they did not run again
-    assert (done.status, last["case"], last["verdict"]) == (1, SUB, "pass"), done.stderr
+    assert (done.returncode, last["case"], last["verdict"]) == (1, SUB, "pass"), done.stderr
     assert read("interrupted/summary.json")["stopped"] is None
 
 
@@ -113,7 +113,7 @@ def test_a_check_is_resumed(command):
     as_of_this_version("check")
     earlier = journal("check")
     Path("check/results.jsonl").write_text("".join(f"{json.dumps(x)}\n" for x in earlier[:2]))
-    assert command(f"{steps.CHECK} --out check --resume").status == 1
+    assert command(f"{steps.CHECK} --out check --resume").returncode == 1
     assert_holds(journal("check")[:2], earlier[:2])
     verdicts = [{x["case"]: x["verdict"] for x in each} for each in (journal("check"), earlier)]
     assert verdicts[0] == verdicts[1]
@@ -121,13 +121,13 @@ def test_a_check_is_resumed(command):
 
 def test_a_check_is_a_baseline(command):
     done = command(f"{steps.CHECK} --baseline check --json")
-    assert (done.status, json.loads(done.stdout)["counts"]["expected-fail"]) == (0, 2)
+    assert (done.returncode, json.loads(done.stdout)["counts"]["expected-fail"]) == (0, 2)
 
 
 def test_a_bench_is_a_baseline(command):
     done = command(f"{steps.BENCH} --baseline bench --max-slowdown 1e9% --json")
     (stored,) = read("bench/tracks.json")["tracks"]
-    assert done.status == 0, done.stderr
+    assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["baseline_p50_ms"] == stored["latency"]["p50_ms"]
 
 

@@ -45,7 +45,7 @@ def test_a_command_keeps_its_exit_status_its_json_and_its_files(step, samples, c
 
     def run(*words):
         done = command(" ".join(words))
-        return done.status, done.stdout
+        return done.returncode, done.stdout
 
     now = steps.facts_of_step(step, samples, run)
     assert facts.broken(facts.stored(f"steps/{step}"), now) == []
@@ -54,7 +54,7 @@ def test_a_command_keeps_its_exit_status_its_json_and_its_files(step, samples, c
 @pytest.mark.parametrize("line", ["ops --no-such-flag", "ops no/such/case", "ops -t delegate"])
 def test_bad_usage_exits_with_2(command, line):
     done = command(line)
-    assert (done.status, done.stdout, bool(done.stderr)) == (2, "", True)
+    assert (done.returncode, done.stdout, bool(done.stderr)) == (2, "", True)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_a_closed_pipe_exits_with_141():
 )
 def test_dpu_mt_reads_its_variables(command, name):
     done = command("compat dpu-mt given/model.xmodel k_0 1", **{name: "many"})
-    assert (done.status, f"{name} is 'many'" in done.stderr) == (2, True), done.stderr
+    assert (done.returncode, f"{name} is 'many'" in done.stderr) == (2, True), done.stderr
 
 
 def test_teflon_reads_its_variables(command, samples, delegate):
@@ -95,7 +95,7 @@ def test_teflon_reads_its_variables(command, samples, delegate):
         TEFLON_ENABLE_CACHE="1",
         XDG_CACHE_HOME=str(samples / "cache"),
     )
-    assert (done.status, "[       OK ]" in done.stdout) == (0, True), done.stderr
+    assert (done.returncode, "[       OK ]" in done.stdout) == (0, True), done.stderr
     assert (samples / "out-0.bin").stat().st_size == 46
     assert any((samples / "cache/npuvet").iterdir())
 
@@ -104,5 +104,5 @@ def test_teflon_reads_its_variables(command, samples, delegate):
     ("step", "variable"), [("simulator", "NPUVET_SIMULATOR"), ("inspect_c", "NPUVET_C_CACHE")]
 )
 def test_a_variable_names_the_folder(command, samples, step, variable):
-    assert command(steps.STEPS[step], **{variable: "elsewhere"}).status == 0
+    assert command(steps.STEPS[step], **{variable: "elsewhere"}).returncode == 0
     assert any((samples / "elsewhere").iterdir())

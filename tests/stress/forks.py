@@ -2,7 +2,7 @@
 
 import ctypes
 import fcntl
-import multiprocessing
+import functools
 import os
 import resource
 import signal
@@ -12,21 +12,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from npuvet.cli.main import main
-from tests.programs import eventually, marked_processes
+from tests.programs import STREAMS, eventually, forked, marked_processes
 
 _SECONDS = 120
-_STREAMS = ("stdout", "stderr")
 _SPARE_BYTES = 3 << 29  # less than a file of 2 GiB, and more than the threads of any runtime map
-_SLOW_IMPORTS = (
-    *("cli.app", "formats.tflite.reader", "formats.tflite.writer", "link.replies", "jobs.ops"),
-    *("jobs.check.job", "jobs.shrink", "jobs.report", "jobs.load.soak", "jobs.load.bench"),
-    *("reports.load_terminal", "reports.junit"),
-)
-
-_FORKS = multiprocessing.get_context("forkserver")
-# Each fork imports the main script again, which is pytest's.
-_FORKS.set_forkserver_preload(["pytest", __name__, *(f"npuvet.{name}" for name in _SLOW_IMPORTS)])
 
 
 @dataclass(frozen=True)
@@ -43,9 +32,8 @@ def npuvet(*words, cwd, before=None, temporary="tmp", env=None):
         scratch = Path(own, temporary)
         scratch.mkdir()
         env = {**os.environ, "TMPDIR": str(scratch), **(env or {})}
-        pipes = [_pipe(Path(own, name)) for name in _STREAMS]
-        fork = _FORKS.Process(target=_run, args=(list(map(str, words)), cwd, env, own, before))
-        fork.start()
+        pipes = [_pipe(Path(own, name)) for name in STREAMS]
+        fork = forked(words, cwd, env, own, functools.partial(_capped, before))
         try:
             fork.join(_SECONDS)
             assert fork.exitcode is not None, "it hangs"
@@ -102,18 +90,8 @@ def _said(pipe):
         return (file.read() or b"").decode()
 
 
-def _run(words, cwd, env, own, before):
-    os.setsid()
-    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may run under nohup
-    os.chdir(cwd)
-    os.environ.clear()
-    os.environ.update(env)
-    tempfile.tempdir, sys.argv = None, ["npuvet", *words]
-    for descriptor, name in enumerate(_STREAMS, start=1):
-        os.dup2(os.open(Path(own, name), os.O_WRONLY), descriptor)
-        setattr(sys, name, open(descriptor, "w", errors="backslashreplace", closefd=False))  # noqa: SIM115
+def _capped(before):
     mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (mapped + _SPARE_BYTES,) * 2)
     if before:
         before()
-    main()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.programs import built_once
 from tests.xmodel import stand_in
 
 
@@ -9,7 +10,7 @@ from tests.xmodel import stand_in
 def built_stand_in(tmp_path_factory):
     if not stand_in.is_installed():
         pytest.skip("Debian's VART packages are not installed; .ci/apt installs them")
-    return stand_in.StandIn.build(tmp_path_factory.mktemp("stand_in"))
+    return stand_in.StandIn(built_once(tmp_path_factory, "stand_in", stand_in.StandIn.build))
 
 
 @pytest.fixture
