@@ -15,6 +15,7 @@ from npuvet.device.target import UnavailableError, require
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.full
 def test_the_wheel_holds_every_source_file(tmp_path):
     pytest.importorskip("hatchling", reason="the test extra installs it")
     build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "-d", tmp_path]

@@ -224,6 +224,7 @@ def add_graphs():
     return [CaseTrial(find_case(name), RunConfig()) for name in ADD_GRAPHS]
 
 
+@pytest.mark.full(but=["fused"])
 @pytest.mark.parametrize("rounding", ROUNDINGS)
 def test_sound_rounding_passes_through_a_graph(add_graphs, delegate, rounding):
     assert other_than_passes(delegate(rounding=rounding), add_graphs) == []

@@ -101,6 +101,7 @@ def test_a_chip_that_cannot_be_is_refused(options, problem):
         machines.chosen(options)
 
 
+@pytest.mark.full
 def test_a_firmwares_own_flags_replace_the_usual_ones(cortex_m, trial, tmp_path):
     model = opened(network(tmp_path, "tvm_stm32"), f"{cortex_m}:cflags=-mcpu=cortex-m0 -flto")
     assert trial(model, cortex_m, []).runs[0][0].tolist() == [list(WEIGHTS.sum(0))]

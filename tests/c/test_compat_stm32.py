@@ -24,6 +24,7 @@ def stm32(folder):
     return npuvet("compat", "stm32", env={k: str(v) for k, v in variables.items()}), results
 
 
+@pytest.mark.full
 def test_a_float_network_gives_ten_lines(tmp_path):
     done, results = stm32(network(tmp_path, "tvm_stm32"))
     assert done.returncode == 0, done.stderr
@@ -32,6 +33,7 @@ def test_a_float_network_gives_ten_lines(tmp_path):
     np.testing.assert_allclose(np.loadtxt(results), IMAGES / 255 @ WEIGHTS, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.full(but=["int8_t*"])
 @pytest.mark.parametrize(("element", "zero"), [("int8_t", -64), ("uint8_t", 64)])
 def test_inputs_are_rounded_and_clamped(element, zero, tmp_path):
     """The scale leaves 191 steps above the zero point, and a white pixel would take 256."""
@@ -50,6 +52,7 @@ def test_an_image_of_another_size_is_refused(size, tmp_path):
     assert not results.exists()
 
 
+@pytest.mark.full
 def test_a_failed_inference_fails_the_program(tmp_path, capsys):
     results = lay_out(tmp_path)
     with pytest.raises(SystemExit) as ending:

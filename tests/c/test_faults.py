@@ -33,6 +33,7 @@ def moody(built, trial):
     return lambda target, *values: trial(built(target), target, values)
 
 
+@pytest.mark.full(but=["c-*"])
 @pytest.mark.parametrize(
     ("mood", "ending", "words"),
     [
@@ -54,6 +55,7 @@ def test_misbehaviour_is_named(mood, ending, words, target, moody):
     )
 
 
+@pytest.mark.full(but=["c"])
 def test_an_unwritten_output_is_poison(target, moody):
     assert np.isnan(moody(target, IDLE).runs[0][0]).all()
 
@@ -73,12 +75,14 @@ def test_a_wild_write_on_the_host_is_a_crash(moody):
     assert re.search("SIGSEGV.*sanitize=address", outcome.message)
 
 
+@pytest.mark.full
 def test_a_sanitizer_names_the_line(moody):
     outcome = moody("c:sanitize=address", PAST)
     assert outcome.ending.value == "crash"
     assert re.search(r"just outside a buffer at .*moody\.c:22 in moody", outcome.message)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("values", "words"),
     [
@@ -96,6 +100,7 @@ def test_a_hard_fault_is_a_crash_with_its_address(values, words, cortex_m, moody
 
 
 # Turns of two instructions. In the first number of them, the STM32's timer wraps.
+@pytest.mark.full
 @pytest.mark.parametrize(("options", "many"), [("", 20_000_000), (":machine=mps2-an500", 1000)])
 def test_instructions_are_counted_exactly_and_repeatably(options, many, cortex_m, moody):
     spec = cortex_m + options
@@ -134,6 +139,7 @@ def hungry(folder, constants, variables, frame):
     return folder
 
 
+@pytest.mark.full
 def test_a_network_that_does_not_fit_says_by_how_much(cortex_m, source, tmp_path):
     folder = hungry(tmp_path, 1_100_000, 100_000, 40_000)
     with pytest.raises(NpuvetError, match="does not fit netduinoplus2") as refusal:
@@ -146,6 +152,7 @@ def test_a_network_that_does_not_fit_says_by_how_much(cortex_m, source, tmp_path
     assert 0 < ram - (140_000 - 2**17) < 1500
 
 
+@pytest.mark.full
 def test_a_network_runs_in_just_the_ram_that_is_reported(cortex_m, source, trial, tmp_path):
     folder = hungry(tmp_path, 100, 10_000, 5_000)
     needed = opened(folder, cortex_m, source).facts()["ram_bytes"]

@@ -56,6 +56,7 @@ def with_one_weight_negated(folder, copy):
     return copy
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_a_cnn_passes_and_fails_with_a_changed_weight(dtype, target, generated, tmp_path):
     folder, source = generated(dtype)

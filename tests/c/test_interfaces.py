@@ -17,6 +17,7 @@ from tests.programs import device
 X = np.arange(16) - 5.0
 
 
+@pytest.mark.full(but=["c-*"])
 @pytest.mark.parametrize("name", ["tvm_stm32", "tvm_aot", "stai"])
 def test_it_computes_its_layer(name, target, source, trial, tmp_path):
     model = opened(network(tmp_path, name), target, source if name == "tvm_aot" else None)
@@ -58,6 +59,7 @@ def test_inspect_shows_what_the_network_says_of_itself(tmp_path):
     assert "output      output0  int8[1, 10]  scale 0.25, zero point 7" in lines(found)
 
 
+@pytest.mark.full(but=["c"])
 def test_workers_do_not_share_a_static_arena(target, source, tmp_path):
     stress = npuvet.Stress(workers=3, runs=600, reload=150)
     folder = network(tmp_path, "function")

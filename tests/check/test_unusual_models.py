@@ -103,6 +103,7 @@ def test_a_qlinear_op_that_is_a_step_off_fails(model, altered, change):
     assert checked(model(QLINEAR)).first_wrong_op == 0
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("op", ["Clip(q, low, high)", "Pad(q, pads)", "Identity(q)"])
 def test_an_op_on_stored_integers_ignores_their_scale(model, op):
     text = f"""(float[8] x) => (float[n] y)

@@ -29,6 +29,7 @@ def wrong(model):
     return [result.op_index for result in model.ops if result.verdict is Verdict.FAIL]
 
 
+@pytest.mark.full(but=["xnnpack"])
 @pytest.mark.parametrize("target", ["xnnpack", "litert-ref", "litert-cpu", "openvino"])
 def test_runtimes_pass(classifiers, target):
     paths = [classifiers["float32"]] if target == "openvino" else list(classifiers.values())
@@ -38,6 +39,7 @@ def test_runtimes_pass(classifiers, target):
         assert model.warnings == []
 
 
+@pytest.mark.full(but=["fused"])
 @pytest.mark.parametrize("rounding", ["twice_away", "twice_up", "once_up", "multiplier16", "fused"])
 def test_sound_rounding_passes(classifiers, delegate, rounding):
     model = checked(classifiers["int8"], delegate(rounding=rounding), Inputs(count=40))
@@ -45,6 +47,7 @@ def test_sound_rounding_passes(classifiers, delegate, rounding):
     assert [result.op for result in model.fallen_back] == ["SOFTMAX"]
 
 
+@pytest.mark.full(but=["fp16"])
 @pytest.mark.parametrize("precision", ["fp16", "bf16", "tf32"])
 def test_reduced_precision_passes_only_where_it_is_stated(classifiers, delegate, precision):
     path, target = classifiers["float32"], delegate(precision=precision)
@@ -53,6 +56,7 @@ def test_reduced_precision_passes_only_where_it_is_stated(classifiers, delegate,
     assert checked(path, target).first_wrong_op == 0
 
 
+@pytest.mark.full(but=["add_truncate-*", "bias_tail-float32-*"])
 @pytest.mark.parametrize(
     ("fault", "dtype", "culprits"),
     [
@@ -73,6 +77,7 @@ def test_a_fault_is_pinned_on_its_ops_and_no_later_one(
     assert (model.verdict, model.first_wrong_op, wrong(model)) == ("fail", culprits[0], culprits)
 
 
+@pytest.mark.full(but=["twin_weights-3-int8"])
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
 @pytest.mark.parametrize(
     ("fault", "culprit"), [("inner_last_row", 1), ("twin_weights", 3), ("fused_add_halves", 4)]
@@ -84,6 +89,7 @@ def test_a_fault_that_needs_two_ops_is_found_by_cutting(
     assert (model.verdict, model.first_wrong_op, wrong(model)) == ("fail", culprit, [])
 
 
+@pytest.mark.full
 def test_an_arg_max_does_not_hide_a_fault_that_needs_two_ops(delegate, tmp_path):
     def pick_best(model):
         graph, schema = model.subgraphs[0], networks.schema
@@ -107,11 +113,13 @@ def test_a_context_fault_shows_under_reduced_precision(classifiers, delegate):
     assert checked(classifiers["float32"], target, precision="fp16").first_wrong_op == 1
 
 
+@pytest.mark.full
 def test_a_long_model_is_cut_ever_closer(classifiers, delegate, monkeypatch):
     monkeypatch.setattr("npuvet.jobs.check.context._CUTS", 2)
     assert checked(classifiers["int8"], delegate(fault="fused_add_halves")).first_wrong_op == 4
 
 
+@pytest.mark.full
 def test_a_fault_that_vanishes_when_the_model_is_cut(classifiers, delegate, tmp_path):
     """Here the fault hangs on the description in the file, which no cut has."""
     path = tmp_path / "model.tflite"
@@ -142,6 +150,7 @@ def test_an_op_is_not_blamed_for_what_the_device_ran_before(classifiers, delegat
     ]
 
 
+@pytest.mark.full(but=["crash_at-*"])
 @pytest.mark.parametrize(("option", "verdict"), [("crash_at", "crash"), ("error_at", "fail")])
 def test_a_crash_or_an_error_has_a_culprit_too(classifiers, delegate, option, verdict):
     model = checked(classifiers["int8"], delegate(**{option: 19}))
@@ -157,12 +166,14 @@ def test_a_fallback_fails_the_model_only_on_request(classifiers, delegate):
     assert npuvet.check_models([path], target=delegate(take="none")).exit_status == 2
 
 
+@pytest.mark.full
 def test_a_tolerance_widens_both_views(classifiers, delegate):
     path, target = classifiers["int8"], delegate(fault="truncate")
     assert checked(path, target).first_wrong_op == 0
     assert checked(path, target, tolerance=1).verdict is Verdict.PASS
 
 
+@pytest.mark.full
 def test_inputs_in_several_batches_give_the_same_verdicts(classifiers, delegate, monkeypatch):
     path, target = classifiers["int8"], delegate(fault="add_truncate")
     whole = checked(path, target)
@@ -208,6 +219,7 @@ def test_an_op_that_nothing_can_judge_is_no_pass(tmp_path):
     assert check.exit_status == 2
 
 
+@pytest.mark.full
 def test_a_transformer_passes_and_its_mask_does_not_blind_the_whole(tmp_path):
     model = checked(networks.encoder(tmp_path))
     (agreement,) = model.wholes[0].agreements
@@ -223,6 +235,7 @@ def test_a_wrong_onnx_op_is_named_and_a_runtime_does_not_vouch_for_itself(tmp_pa
     assert (model.ops[11].verdict, model.ops[11].op) == ("skip", "Elu")
 
 
+@pytest.mark.full
 def test_an_op_with_no_exact_reference_can_fail(tmp_path):
     python = tmp_path / "python"
     python.write_text(f'#!/bin/sh\nPYTHONPATH={WRONG_RUNTIME} exec {sys.executable} "$@"\n')
@@ -254,6 +267,7 @@ lists (float[2, 6] x) => (float[6, 2] out, float[2, 6] dice)
 """
 
 
+@pytest.mark.full
 def test_lists_branches_and_random_numbers_raise_no_alarm(tmp_path):
     model = checked(networks.onnx_model(tmp_path / "lists.onnx", LISTS))
     verdicts = [(result.op_index, result.verdict) for result in model.results]

@@ -16,6 +16,7 @@ def model(tmp_path):
     return networks.classifier(tmp_path)
 
 
+@pytest.mark.full(but=["bias_tail-*"])
 @pytest.mark.parametrize(("fault", "index", "inner"), [("bias_tail", 5, 0), ("twin_weights", 3, 3)])
 def test_the_saved_culprit_fails_again_by_the_printed_command(
     model, delegate, tmp_path, fault, index, inner
@@ -30,6 +31,7 @@ def test_the_saved_culprit_fails_again_by_the_printed_command(
     assert npuvet(*command[1:5], "-t", delegate(), *expect).returncode == 0
 
 
+@pytest.mark.full
 def test_a_baseline_holds_each_op_to_what_it_was(model, delegate, tmp_path):
     def check(target, *more):
         return npuvet("check", model, "-n", 4, "-t", target, *more)
@@ -47,6 +49,7 @@ def test_a_baseline_holds_each_op_to_what_it_was(model, delegate, tmp_path):
     assert "4/ADD: a regression" in fewer.stdout
 
 
+@pytest.mark.full
 def test_a_resumed_run_does_not_try_finished_ops_again(model, delegate, tmp_path):
     arguments = [
         "check",
@@ -68,6 +71,7 @@ def test_a_resumed_run_does_not_try_finished_ops_again(model, delegate, tmp_path
     assert "models_or_inputs changed" in npuvet(*arguments, "--resume", "--seed", 1).stderr
 
 
+@pytest.mark.full(but=["form0"])
 @pytest.mark.parametrize("form", [[], ["--raw"]])
 def test_saved_outputs_are_compared(model, tmp_path, form):
     inputs = np.random.default_rng(0).integers(-128, 128, (12, 12, 12, 3), np.int8)
@@ -84,6 +88,7 @@ def test_saved_outputs_are_compared(model, tmp_path, form):
         assert done.returncode == (verdict == "fail")
 
 
+@pytest.mark.full
 def test_split_files_are_mesas_models_suite(model, delegate, tmp_path):
     assert npuvet("split", model, "--out", tmp_path / "models/net.v1").returncode == 0
     env = {"TEFLON_TEST_DATA": str(tmp_path)}
@@ -96,6 +101,7 @@ def test_split_files_are_mesas_models_suite(model, delegate, tmp_path):
     assert npuvet("compat", "teflon", "run_model", model, "-t", delegate()).returncode == 0
 
 
+@pytest.mark.full
 def test_a_folder_of_both_formats_and_equal_names(tmp_path):
     for name in ("a", "b, c"):
         (tmp_path / name).mkdir()

@@ -63,6 +63,7 @@ def test_the_listing_has_every_test():
     assert sorted(read_listing(done.stdout)) == sorted(listed)
 
 
+@pytest.mark.full(but=["Add?-Add*"])
 @pytest.mark.parametrize(
     ("pattern", "count"),
     [
@@ -81,6 +82,7 @@ def test_filters_are_gtests(pattern, count):
     )
 
 
+@pytest.mark.full
 def test_each_result_reaches_the_runner_though_the_driver_prints_in_brackets(delegate):
     target = delegate(chatter=1, crash_at=23, wrong_at=46, refuse_at=128, hang_at=256)
     wanted = {
@@ -100,6 +102,7 @@ def test_the_default_tolerance_is_mesas(delegate):
     assert teflon(*arguments, "--tolerance", 0).returncode == 1
 
 
+@pytest.mark.full
 def test_variables_name_the_delegate_dump_outputs_and_turn_on_the_cache(delegate, tmp_path):
     env = {
         "TEFLON_TEST_DELEGATE": str(delegate.library),
@@ -133,6 +136,7 @@ def test_generate_model(tmp_path, numbers, dtype, shape):
     assert (output["dtype"], output["shape"].tolist()) == (dtype, shape)
 
 
+@pytest.mark.full(but=["*no test matches"])
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

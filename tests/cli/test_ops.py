@@ -37,6 +37,7 @@ def test_a_terminal_gets_a_progress_bar():
     assert b"2/2" in shown
 
 
+@pytest.mark.full
 def test_a_failure_prints_a_command_that_repeats_it_and_a_tolerance_that_passes(delegate, tmp_path):
     library = tmp_path / "my driver é.so"
     library.write_bytes(delegate.library.read_bytes())
@@ -70,11 +71,13 @@ def test_a_delegate_that_takes_no_node_gives_no_pass_and_exit_2(delegate):
     assert "nothing was tested" in done.stderr
 
 
+@pytest.mark.full
 def test_a_library_in_the_current_folder_is_found(delegate):
     target = f"delegate:path={delegate.library.name}"
     assert npuvet("ops", dense(3), "-t", target, cwd=delegate.library.parent).returncode == 0
 
 
+@pytest.mark.full(but=["*there is no *", "*missing.so*"])
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -111,6 +114,7 @@ def test_bad_input_gets_one_line_and_exit_2(arguments, message):
     assert message in line
 
 
+@pytest.mark.full
 def test_a_delegates_own_complaint_is_passed_on(delegate):
     done = npuvet("ops", "--target", delegate(colour="red"))
     assert done.returncode == 2
@@ -118,6 +122,7 @@ def test_a_delegates_own_complaint_is_passed_on(delegate):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.full
 def test_a_closed_pipe_is_not_a_wrong_target_and_the_files_are_written(delegate, tmp_path):
     reader, writer = os.pipe()
     os.close(reader)
@@ -171,6 +176,7 @@ def test_case_writes_a_model_that_gives_the_expected_values(tmp_path):
     assert "already exists" in npuvet("case", case_id, "--out", tmp_path).stderr
 
 
+@pytest.mark.full
 def test_targets_says_what_is_ready_and_how_to_get_the_rest(tmp_path):
     ready = json.loads(npuvet("targets", "--json").stdout)["targets"]
     assert {"xnnpack", "litert-ref", "litert-cpu", "delegate"} <= {
@@ -180,6 +186,7 @@ def test_targets_says_what_is_ready_and_how_to_get_the_rest(tmp_path):
     assert "a broken wheel" in fresh_npuvet("targets", env={"PYTHONPATH": str(tmp_path)}).stdout
 
 
+@pytest.mark.full
 def test_an_earlier_folder_is_a_baseline_and_new_passes_say_how_to_accept_them(delegate, tmp_path):
     old, new, cases = tmp_path / "old", tmp_path / "new", [dense(3), dense(4)]
     npuvet("ops", *cases, "-t", delegate(wrong_at=3, crash_at=4), "--shrink", 0, "--out", old)

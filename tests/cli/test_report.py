@@ -12,6 +12,7 @@ from tests.programs import dense, fresh_npuvet, npuvet
 from tests.saved_runs import result, save, whole
 
 
+@pytest.mark.full
 def test_real_runs_are_reported_and_compared(delegate, tmp_path):
     cases = [dense(4), "conv2d/int8/input=1x3x3x3/kernel=1x1/filters=19"]
     old, new = tmp_path / "old", tmp_path / "new"

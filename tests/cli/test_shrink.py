@@ -37,6 +37,7 @@ def reproduce(folder, *arguments):
     return subprocess.run(command, capture_output=True, text=True)
 
 
+@pytest.mark.full
 @settings(max_examples=60)
 @given(st.sampled_from(QUICK))
 def test_every_candidate_is_a_smaller_case_with_an_id(case):
@@ -45,6 +46,7 @@ def test_every_candidate_is_a_smaller_case_with_an_id(case):
         assert find_case(candidate.id) == candidate
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("fault", "smallest"),
     [
@@ -72,6 +74,7 @@ def test_a_test_of_mesas_is_spelled_out(delegate):
     assert (case.op, smaller.input_values(case)) == ("depthwise_conv2d", 1)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("fault", "start"), [("bias_tail", "conv2d/int8/input=1x1x1x1"), ("twin_weights", "")]
 )
@@ -84,6 +87,7 @@ def test_a_culprit_is_explained_and_shrunk(delegate, tmp_path, fault, start):
     assert npuvet("ops", case, "-t", target, "--shrink", 0).returncode == 1
 
 
+@pytest.mark.full
 def test_ops_shows_groups_and_leaves_a_reproducer_for_each(delegate, tmp_path):
     target = delegate(fault="dense_per_channel", crash_at=7)
     cases = [f"{dense(units)}/per_channel=yes" for units in range(3, 30)] + [dense(4)]
@@ -99,6 +103,7 @@ def test_ops_shows_groups_and_leaves_a_reproducer_for_each(delegate, tmp_path):
     )
 
 
+@pytest.mark.full(but=["xnnpack"])
 @pytest.mark.parametrize(
     "target", ["xnnpack", "litert-gpu", "tflite-micro", "onnx-ref", "onnxruntime", "openvino"]
 )

@@ -37,17 +37,20 @@ def assert_passes_and_refuses(target, refusals, folder):
         assert words in results[case]["diagnosis"]
 
 
+@pytest.mark.full
 def test_the_gpu_passes_what_it_runs_and_not_what_xnnpack_would_run_for_it(lavapipe, tmp_path):
     six_axes = "add/float32/a=2x2x2x2x2x2/b=2x2x2x2x2x2"
     assert run("xnnpack", [six_axes], tmp_path / "cpu")[six_axes]["verdict"] == "pass"
     assert_passes_and_refuses("litert-gpu", {six_axes: "fell back"}, tmp_path / "gpu")
 
 
+@pytest.mark.full
 def test_micro_refuses_a_type_whether_it_looks_when_loading_or_when_running(tmp_path):
     refusals = {"softmax/uint8/input=2x9": "while loading", dense(5, "uint8"): "in run 1"}
     assert_passes_and_refuses("tflite-micro", refusals, tmp_path)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["litert-gpu", "tflite-micro"])
 def test_target_tells_placement(name, request):
     if name == "litert-gpu":
@@ -58,6 +61,7 @@ def test_target_tells_placement(name, request):
     assert (trial.outcome.on_device, trial.outcome.fallen_back) == (["the model"], [])
 
 
+@pytest.mark.full
 def test_with_no_gpu_the_target_does_not_start_and_says_what_to_install(no_gpu):
     done = npuvet("ops", dense(5), "--target", "litert-gpu")
     assert done.returncode == 2
@@ -65,6 +69,7 @@ def test_with_no_gpu_the_target_does_not_start_and_says_what_to_install(no_gpu):
     assert "Vulkan" in done.stderr
 
 
+@pytest.mark.full
 def test_with_no_gpu_the_target_is_not_listed_as_ready(no_gpu):
     with device("litert-gpu") as tested, pytest.raises(NpuvetError, match="found no GPU"):
         tested.start(only_probe=True)

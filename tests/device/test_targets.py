@@ -16,6 +16,7 @@ from tests.programs import dense
 
 # The examples' test holds `command` to the same, and tests/opencl its target. The others take no
 # generated case.
+@pytest.mark.full(but=["delegate", "onnxruntime"])
 @pytest.mark.parametrize(
     "name", [x for x in NAMES if not FORMATS[built_in(x).formats[0]].is_compiled and x != "command"]
 )
@@ -35,6 +36,7 @@ def test_what_a_delegate_leaves_is_unsupported_though_xnnpack_could_run_it(deleg
     assert run.ok
 
 
+@pytest.mark.full(but=["delegate"])
 @pytest.mark.parametrize("name", ["xnnpack", "litert-ref", "litert-cpu", "delegate"])
 def test_target_runs_under_tflite_runtime_on_python_38(name, delegate, board_python):
     selection = Selection(pattern="^(conv2d/int8|add/float32)/", shard=(1, 20))

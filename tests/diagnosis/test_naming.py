@@ -103,6 +103,21 @@ def test_the_table_is_of_real_faults():
     assert all(f"FAULT({fault}," in listed for fault in FAULTS)
 
 
+@pytest.mark.full(
+    but=[
+        "uneven_same_edge",
+        "dense_unit_tail",
+        "bias_tail",
+        "tile_seam",
+        "truncate",
+        "input_offset_wraps",
+        "shift_field",
+        "stride_field",
+        "accumulator_24_bits",
+        "add_top_wraps",
+        "twin_weights",
+    ]
+)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_one_group_that_tells_it(run, delegate, fault):
     pattern, name, title, condition = FAULTS[fault]
@@ -116,6 +131,7 @@ def test_a_fault_is_one_group_that_tells_it(run, delegate, fault):
     assert set(group.cases) == {result.case for result in results if result.unexpected}
 
 
+@pytest.mark.full(but=["faults3-*"])
 @pytest.mark.parametrize(
     ("faults", "pattern"),
     [
@@ -134,6 +150,7 @@ def test_two_faults_give_two_groups(run, delegate, faults, pattern):
         assert any(re.search(title, x.title) or condition in x.condition for x in found), fault
 
 
+@pytest.mark.full(but=["once_up"])
 @pytest.mark.parametrize("scheme", ["twice_away", "twice_up", "once_away", "once_up", "float32"])
 def test_a_sound_device_is_told_its_rounding(run, delegate, scheme):
     found = rounding.common(run(delegate(rounding=scheme), "^conv2d/uint8"))["conv2d/uint8"]

@@ -96,6 +96,7 @@ def test_a_few_values_name_no_cause_though_one_fits():
     assert found.cause == ""
 
 
+@pytest.mark.full
 def test_garbage_from_any_op_gets_a_description_and_no_cause():
     small = [
         case for case in suite_cases("quick") if case.spec.work < 3000 and case.recipe.runs < 9

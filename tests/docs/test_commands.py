@@ -14,6 +14,7 @@ BLOCKS = [
 ]
 
 
+@pytest.mark.full(but=["models.md:*", "reports.md:*", "teflon.md:*", "install.md:*"])
 @pytest.mark.parametrize("block", BLOCKS, ids=str)
 def test_a_block_runs(block, request, monkeypatch, stack):
     supply(block.text, request)

@@ -21,6 +21,7 @@ def cases_by_target():
 CASES = cases_by_target()
 
 
+@pytest.mark.full(but=["litert-cpu"])
 @pytest.mark.parametrize("target", CASES)
 def test_the_device_runs_each_case(target, request, capfd):
     if target == "litert-gpu":

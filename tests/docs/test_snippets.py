@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.docs.pages import blocks
 from tests.docs.supplies import supply
 
@@ -12,6 +14,7 @@ from tests.docs.supplies import supply
 EACH = "import runpy, sys\nfor name in sys.argv[1:]: runpy.run_path(name, run_name='__main__')"
 
 
+@pytest.mark.full
 def test_each_page_s_python_runs(request):
     scripts = {}
     for block in blocks("python"):

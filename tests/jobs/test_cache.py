@@ -72,6 +72,7 @@ def test_it_keeps_to_its_size_by_dropping_only_its_own_oldest_entries(tmp_path):
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
+@pytest.mark.full
 def test_parallel_runs_share_a_small_cache_and_keep_their_verdicts(delegate, tmp_path):
     selection = npuvet.Selection(ids=[dense(units) for units in range(1, 40)])
 

@@ -48,6 +48,7 @@ def test_each_trouble_gets_its_own_verdict_and_its_failures_are_the_next_baselin
     assert f"{dense(4)},KnownFlake," in (tmp_path / "second/results.csv").read_text()
 
 
+@pytest.mark.full(but=["failures.csv"])
 @pytest.mark.parametrize("baseline", ["failures.csv", "results.csv"])
 def test_what_changed_since_the_baseline_is_reported(delegate, tmp_path, baseline):
     npuvet.run_ops(TEN, target=delegate(wrong_at=5), out=tmp_path)
@@ -65,6 +66,7 @@ def test_a_list_of_failures_alone_does_not_make_a_fallback_a_regression(delegate
     assert npuvet.run_ops(TEN, Criteria(baseline=tmp_path / "fails.txt"), target=target).ok
 
 
+@pytest.mark.full
 def test_a_baseline_entry_of_another_shard_is_not_stale(tmp_path):
     outside = npuvet.list_cases()[1]
     (tmp_path / "fails.txt").write_text(f"{outside},Fail\n{dense(3)},Fail\n")
@@ -89,6 +91,7 @@ def test_fail_fast_stops_early(delegate):
     assert len(run.results) < 20
 
 
+@pytest.mark.full
 def test_trouble_amid_a_lot_of_cases_costs_only_its_own_and_keeps_their_order(delegate, tmp_path):
     ids = [dense(units) for units in range(1, 121)]
     (tmp_path / "skips.txt").write_text("units=95$")
@@ -121,11 +124,13 @@ def test_a_time_budget_goes_on_to_fresh_seeds():
     assert seen == ["AddQuant.Op/7", "AddQuant.Op/7/seed=1", "AddQuant.Op/7/seed=2"]
 
 
+@pytest.mark.full
 def test_a_time_budget_ends_the_run():
     run = npuvet.run_ops(duration=0.001)
     assert (run.ok, len(run.results), run.stopped) == (True, 1, None)
 
 
+@pytest.mark.full(but=["crash"])
 @pytest.mark.parametrize("death", ["hang", "crash", "error", "create"])
 def test_a_device_that_dies_stops_the_run_and_blames_no_case(delegate, tmp_path, death):
     dead = tmp_path / "dead"
@@ -146,6 +151,7 @@ def test_a_device_that_dies_stops_the_run_and_blames_no_case(delegate, tmp_path,
     assert verdicts(resumed) == dict.fromkeys(TEN.ids, "pass")
 
 
+@pytest.mark.full
 def test_a_device_that_is_dead_from_the_start_stops_the_run(delegate, tmp_path):
     (tmp_path / "dead").touch()
     run = npuvet.run_ops(target=delegate(dead_file=tmp_path / "dead", dead="error"), jobs=1)
@@ -159,6 +165,7 @@ def test_a_device_that_breaks_on_many_cases_in_a_row_is_not_called_dead(delegate
     assert (run.device_lost, run.counts[Verdict.FAIL]) == (False, 12)
 
 
+@pytest.mark.full
 def test_fallbacks_and_one_crash_do_not_make_a_device_dead(delegate):
     ids = [*(f"add/int8/a={size}/b=1" for size in range(1, 13)), dense(7), dense(8)]
     run = npuvet.run_ops(
@@ -173,12 +180,14 @@ def test_a_fallback_is_never_a_known_flake(delegate, tmp_path):
     assert npuvet.run_ops(TEN, criteria, target=delegate(take="none")).exit_status == 1
 
 
+@pytest.mark.full
 def test_a_regression_in_a_results_file_excuses_no_later_failure(delegate, tmp_path):
     npuvet.run_ops(TEN, Criteria(no_fallback=True), target=delegate(refuse_at=5), out=tmp_path)
     criteria = Criteria(baseline=tmp_path / "results.csv")
     assert npuvet.run_ops(TEN, criteria, target=delegate(wrong_at=5)).exit_status == 1
 
 
+@pytest.mark.full
 def test_a_skip_keeps_its_baseline_entry_and_runs_on_a_resume_without_it(delegate, tmp_path):
     (tmp_path / "skips.txt").write_text("units=5")
     (tmp_path / "fails.txt").write_text(f"{dense(5)},Crash")

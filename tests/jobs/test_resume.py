@@ -69,6 +69,7 @@ def finished(tmp_path_factory):
     return arguments
 
 
+@pytest.mark.full
 def test_a_run_killed_at_random_points_ends_as_an_unbroken_one(command, unbroken, tmp_path):
     folder = tmp_path / "broken"
     for point in sorted(random.Random(1).sample(range(1, 200), 4)):
@@ -86,6 +87,7 @@ def test_a_run_killed_at_random_points_ends_as_an_unbroken_one(command, unbroken
     assert (folder / "results.jsonl").read_bytes().startswith(kept)
 
 
+@pytest.mark.full
 def test_a_full_disk_gives_a_clear_error_and_loses_nothing(command, unbroken, tmp_path):
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
@@ -101,6 +103,7 @@ def test_a_full_disk_gives_a_clear_error_and_loses_nothing(command, unbroken, tm
     assert verdicts(folder) == unbroken
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_reports_what_it_has(command, tmp_path, number):
     with running(*command, "--out", tmp_path) as (process, _):
@@ -114,6 +117,7 @@ def test_an_interrupted_run_reports_what_it_has(command, tmp_path, number):
     assert len((tmp_path / "results.csv").read_text().splitlines()) >= 5
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("hang", ["hang_at", "hang_load_at"])
 def test_a_hung_agent_does_not_outlive_a_killed_run(delegate, tmp_path, hang):
     arguments = ["ops", dense(4), dense(5), "-j", 1, "--timeout", 3600, "--out", tmp_path]
@@ -125,6 +129,7 @@ def test_a_hung_agent_does_not_outlive_a_killed_run(delegate, tmp_path, hang):
         assert "another run is writing" in second.stderr
 
 
+@pytest.mark.full(but=["*tolerance*"])
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
@@ -142,6 +147,7 @@ def test_another_run_leaves_a_folder_alone(finished, change, complaint):
     assert {path: path.read_bytes() for path in finished[-1].iterdir()} == before
 
 
+@pytest.mark.full
 def test_a_rebuilt_delegate_is_another_target(delegate, tmp_path):
     library = tmp_path / "driver.so"
     arguments = ["ops", dense(3), "--target", f"delegate:path={library}", "--out", tmp_path / "run"]

@@ -147,6 +147,7 @@ def test_a_wrong_file_is_refused(tmp_path, name, content, message):
         outputs(model, path)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "labels", ["a\nb c\nd\n", "\ufeffa\r\n\r\nb c \r\nd", "2: d\n0  a\n1\tb c\n"]
 )
@@ -160,6 +161,7 @@ def test_top_scores_with_labels(tmp_path, labels):
     assert [(each["label"], each["score"]) for each in top] == [("b c", 3), ("a", 2)]
 
 
+@pytest.mark.full
 def test_text_files_too_few_labels_and_a_crash(tmp_path, delegate):
     def run(*arguments):
         return programs.npuvet("run", model, "-i", "x.npy", *arguments, cwd=tmp_path)

@@ -19,6 +19,7 @@ def agreement(random, sizes, values, error=1.0):
     return spread.agreement(actual)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("sizes", "values"), [([1], 1), ([1, 0.01, 0.01], 2), ([1] * 4, 3)])
 def test_a_sound_device_is_hardly_ever_past_the_limit(sizes, values):
     random = np.random.default_rng(0)

@@ -46,6 +46,7 @@ def run_on(cluster, ids=CASES, **options):
     return npuvet.run_ops(Selection(ids=ids), target=SLOW, cluster=address, **options)
 
 
+@pytest.mark.full
 def test_failures_are_shrunk_on_the_cluster_and_no_agent_stays(cluster, homes, tmp_path):
     for home, _ in homes.values():
         (home / "wrong").touch()
@@ -70,6 +71,7 @@ def test_a_dead_device_s_cases_go_to_the_other_workers(cluster, homes):
     assert run.exit_status == 1
 
 
+@pytest.mark.full
 def test_a_target_that_starts_on_no_worker_is_an_error(cluster):
     with pytest.raises(NpuvetError, match="delegate cannot start"):
         npuvet.run_ops(
@@ -77,6 +79,7 @@ def test_a_target_that_starts_on_no_worker_is_an_error(cluster):
         )
 
 
+@pytest.mark.full
 def test_a_mistake_in_a_spec_ends_the_run_with_its_key(cluster, tmp_path):
     pytest.importorskip("pyopencl")
     spec = faulty(tmp_path, "absent")
@@ -84,6 +87,7 @@ def test_a_mistake_in_a_spec_ends_the_run_with_its_key(cluster, tmp_path):
         npuvet.run_ops(target=f"opencl:spec={spec}", cluster=cluster.scheduler.address)
 
 
+@pytest.mark.full
 def test_ctrl_c_keeps_the_results_and_no_agent_stays(cluster, homes, tmp_path):
     out = tmp_path / "out"
     lines = out / "results.jsonl"
@@ -97,6 +101,7 @@ def test_ctrl_c_keeps_the_results_and_no_agent_stays(cluster, homes, tmp_path):
     eventually(lambda: not marked_processes(f"STAND_IN_HOME={tmp_path}"), 30)
 
 
+@pytest.mark.full
 def test_killing_a_worker_loses_and_repeats_no_result(cluster, homes, tmp_path):
     killed = []
 

@@ -30,6 +30,7 @@ def result_of(target, case=None, **options):
     return npuvet.run_ops(selection, target=target, **{"shrink": 0, **options}).results[0]
 
 
+@pytest.mark.full
 def test_the_example_plugin_conforms_and_its_placement_is_called_unknown():
     done = programs.npuvet("conform", EXAMPLES / "my_target.py")
     assert (done.returncode, done.stdout.count("PASS")) == (0, 7), done.stdout
@@ -37,10 +38,12 @@ def test_the_example_plugin_conforms_and_its_placement_is_called_unknown():
     assert (done.returncode, "Placement is unknown" in done.stdout) == (0, True)
 
 
+@pytest.mark.full
 def test_the_example_command_conforms():
     assert [x.verdict for x in npuvet.conform(COMMAND).values()] == [Verdict.PASS] * 7
 
 
+@pytest.mark.full
 def test_the_pytest_recipe_passes_a_right_device_and_fails_a_wrong_one(tmp_path):
     def pytest_on(target):
         command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
@@ -52,6 +55,7 @@ def test_the_pytest_recipe_passes_a_right_device_and_fails_a_wrong_one(tmp_path)
     assert (wrong.returncode, b"test_case[softmax/int8" in wrong.stdout) == (1, True)
 
 
+@pytest.mark.full(but=["*inputs come in*"])
 @pytest.mark.parametrize(
     ("old", "new", "promise"),
     [
@@ -89,6 +93,7 @@ def test_a_plugin_saved_on_windows_runs_and_can_say_that_it_fell_back(tmp_path):
     assert result_of(str(path)).diagnosis == "dense fell back to the CPU"
 
 
+@pytest.mark.full
 def test_a_package_s_target_is_found_and_never_imported_on_the_host(tmp_path):
     (tmp_path / "acme").mkdir()
     (tmp_path / "acme/__init__.py").write_text("raise SystemExit('a runtime has loaded')")
@@ -101,6 +106,7 @@ def test_a_package_s_target_is_found_and_never_imported_on_the_host(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.full(but=["true-*", "kill*"])
 @pytest.mark.parametrize(
     ("script", "verdict", "said"),
     [
@@ -125,6 +131,7 @@ def test_a_program_s_words_reach_no_shell(tmp_path):
     assert result.log.startswith("$(id) ; a,b --in=/")
 
 
+@pytest.mark.full(but=["plugin"])
 @pytest.mark.parametrize("kind", ["plugin", "command"])
 def test_a_reproducer_shows_the_failure(tmp_path, kind):
     target = plugin(tmp_path, '(x["index"])', '(x["index"]) * 0')

@@ -42,6 +42,7 @@ def test_killing_one_of_three_loses_and_repeats_no_result(boards, tmp_path):
     assert [board.name for board in run.boards if board.lost] == [victim.address]
 
 
+@pytest.mark.full
 def test_a_failure_of_one_board_is_pointed_out_and_a_missing_board_named(boards, tmp_path):
     (boards[1].home / "wrong").touch()
     boards[2].power_off()
@@ -61,12 +62,14 @@ def test_a_failure_of_one_board_is_pointed_out_and_a_missing_board_named(boards,
     assert "ONLY THIS BOARD" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.full
 def test_a_board_that_is_up_but_cannot_start_the_target_is_an_error(boards):
     lab = Lab(on=[boards[0].address, f"{boards[1].address}/no/python"])
     with pytest.raises(npuvet.NpuvetError, match="cannot start on ssh://b"):
         npuvet.run_ops(Selection(ids=CASES), python=sys.executable, lab=lab)
 
 
+@pytest.mark.full
 def test_a_failure_of_all_boards_is_no_one_board_s(boards):
     for board in boards:
         (board.home / "wrong").touch()
@@ -74,6 +77,7 @@ def test_a_failure_of_all_boards_is_no_one_board_s(boards):
     assert [(x.verdict, x.passes_on) for x in run.results] == [(Verdict.FAIL, "")] * 6
 
 
+@pytest.mark.full
 def test_a_case_that_kills_devices_is_kept_from_the_third(boards):
     for board in boards:
         (board.home / "fatal").write_text("20")
@@ -84,6 +88,7 @@ def test_a_case_that_kills_devices_is_kept_from_the_third(boards):
     assert (run.exit_status, run.device_lost, run.stopped) == (1, True, None)
 
 
+@pytest.mark.full
 def test_check_shares_its_models(boards, tmp_path):
     for units in range(3, 7):
         npuvet.write_case(dense(units), tmp_path / str(units))
@@ -98,6 +103,7 @@ def test_check_shares_its_models(boards, tmp_path):
     }
 
 
+@pytest.mark.full
 def test_a_soak_runs_on_all_and_outlives_a_dropped_link_and_a_bad_board(boards):
     (boards[1].home / "wrong").touch()
     dropped = []
@@ -114,6 +120,7 @@ def test_a_soak_runs_on_all_and_outlives_a_dropped_link_and_a_bad_board(boards):
     assert seconds == sorted(seconds)
 
 
+@pytest.mark.full
 def test_a_soak_does_not_pass_a_board_that_is_lost_under_load(boards, tmp_path):
     def lose(soak):
         for board in boards[1:] if all(x.runs > 20 for x in soak.tracks) and not lost else ():

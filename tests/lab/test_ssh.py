@@ -42,6 +42,7 @@ def cut(board, how=signal.SIGKILL):
     (board.home / "stall").unlink()
 
 
+@pytest.mark.full
 def test_a_suite_runs_on_an_old_board_that_greets_each_login(boards, board_python, tmp_path):
     board = boards[0]
     (board.home / ".bashrc").write_text("echo Welcome to the board\n")
@@ -56,6 +57,7 @@ def test_a_suite_runs_on_an_old_board_that_greets_each_login(boards, board_pytho
     assert not marked_processes(f"HOME={board.home}")
 
 
+@pytest.mark.full
 def test_a_driver_s_output_stays_with_its_own_case(boards, tmp_path, monkeypatch):
     """This ssh lets the replies overtake it, as a real one does now and then."""
     late = "import os, time\nwhile said := os.read(0, 9999): time.sleep(0.1); os.write(2, said)"
@@ -69,6 +71,7 @@ def test_a_driver_s_output_stays_with_its_own_case(boards, tmp_path, monkeypatch
     assert logs == [f"{units} units" for units in range(3, 9)]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("command", "kept"), [(["ops", *CASES], CASES[:2]), (["soak", dense(5)], [])]
 )
@@ -102,6 +105,7 @@ def test_every_job_runs_on_a_board(boards, board_python, tmp_path):
     assert npuvet.inspect_model(model, target="xnnpack", **there).delegation.ending == "done"
 
 
+@pytest.mark.full
 def test_paths_and_variables_reach_the_board_as_text(boards):
     board, odd = boards[0], "a b'\"; echo spoilt $(echo spoilt) `echo spoilt` * é"
     python = board.home / odd
@@ -121,6 +125,7 @@ def test_an_address_that_is_not_plain_is_refused(address):
         Lab(on=[address])
 
 
+@pytest.mark.full
 def test_a_wrong_host_key_is_refused_and_no_reason_for_a_power_cycle(boards, tmp_path):
     lab = Lab(on=["ssh://impostor"], recover=f"touch {tmp_path}/cycled")
     with pytest.raises(NpuvetError, match=r"(?s)cannot reach.*Host key verification failed"):
@@ -128,11 +133,13 @@ def test_a_wrong_host_key_is_refused_and_no_reason_for_a_power_cycle(boards, tmp
     assert not (tmp_path / "cycled").exists()
 
 
+@pytest.mark.full
 def test_a_board_without_that_python_says_so(boards):
     with pytest.raises(NpuvetError, match=r"cannot start on ssh://a: python9 .* status 127"):
         run_on(boards[0], python="python9")
 
 
+@pytest.mark.full
 def test_a_crash_a_hang_and_ssh_s_own_exit_status_are_the_device_s(boards, delegate, tmp_path):
     run = run_on(boards[0], delegate(crash_at=4, hang_at=5), CASES[:4], timeout=2)
     assert list(programs.verdicts(run).values()) == ["pass", "crash", "timeout", "pass"]
@@ -147,6 +154,7 @@ def test_a_crash_a_hang_and_ssh_s_own_exit_status_are_the_device_s(boards, deleg
     assert "status 255" in result.diagnosis
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["closed", "silent"])
 def test_a_dropped_link_is_no_wrong_answer(boards, how):
     when_stalled(boards[0], lambda: cut(boards[0], how))
@@ -156,6 +164,7 @@ def test_a_dropped_link_is_no_wrong_answer(boards, how):
     assert [x.incidents for x in run.results if x.incidents] == [("the link dropped",)]
 
 
+@pytest.mark.full
 def test_a_board_that_stays_away_leaves_the_run_unfinished_and_resumable(boards, tmp_path):
     board = boards[0]
     when_stalled(board, board.power_off)
@@ -183,6 +192,7 @@ def power_switch(board, tmp_path, times=1):
     return {"patience": 0.2, "recover": f"touch {file}; while test -e {file}; do sleep 0.05; done"}
 
 
+@pytest.mark.full
 def test_a_hung_board_is_power_cycled_and_the_run_goes_on(boards, tmp_path):
     board = boards[0]
     when_stalled(board, lambda: (board.power_off(), (board.home / "stall").unlink()))
@@ -192,6 +202,7 @@ def test_a_hung_board_is_power_cycled_and_the_run_goes_on(boards, tmp_path):
     assert any("--recover" in x for result in run.results for x in result.incidents)
 
 
+@pytest.mark.full
 def test_a_case_that_takes_the_board_down_each_time_is_a_crash(boards, tmp_path):
     board = boards[0]
 
@@ -206,6 +217,7 @@ def test_a_case_that_takes_the_board_down_each_time_is_a_crash(boards, tmp_path)
     assert (len(run.results), run.groups[0].shrunk) == (len(CASES), None)
 
 
+@pytest.mark.full
 def test_a_dead_device_is_recovered_and_its_crash_stands(tmp_path):
     (tmp_path / "fatal").write_text("5")
     recover = f"rm {shlex.quote(str(tmp_path / 'dead'))}"
@@ -215,6 +227,7 @@ def test_a_dead_device_is_recovered_and_its_crash_stands(tmp_path):
     assert (len(run.results), run.stopped) == (len(CASES), None)
 
 
+@pytest.mark.full
 def test_a_recovery_that_fails_is_quoted(tmp_path):
     (tmp_path / "fatal").write_text("5")
     lab = Lab(env={"STAND_IN_HOME": str(tmp_path)}, recover="echo no relay; exit 4")

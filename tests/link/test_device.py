@@ -13,6 +13,7 @@ def attempt(tested, units):
     return CaseTrial(find_case(dense(units)), RunConfig()).attempt(tested)
 
 
+@pytest.mark.full(but=["crash_at-*", "hang_at-*", "error_at-*"])
 @pytest.mark.parametrize(
     ("behaviour", "verdict", "diagnosis", "prints"),
     [

@@ -42,6 +42,7 @@ def test_a_wrong_or_fallen_back_result_is_flagged_beside_its_time(delegate):
     assert bench.exit_status == 1
 
 
+@pytest.mark.full
 def test_the_devices_own_time_is_shown_where_the_runtime_tells_it():
     case = "conv2d/float32/input=1x32x32x8/kernel=3x3/filters=8"
     bench = bench_model(case, schedule=BRIEF, targets=["openvino:PERF_COUNT=YES", "xnnpack"])
@@ -50,6 +51,7 @@ def test_the_devices_own_time_is_shown_where_the_runtime_tells_it():
     assert cells(bench, "device's own time")[1] == "-"
 
 
+@pytest.mark.full
 def test_a_model_with_a_state_says_how_little_is_checked(tmp_path):
     bench = bench_model(networks.recurrent(tmp_path), schedule=BRIEF, targets=["litert-cpu"])
     assert bench.ok

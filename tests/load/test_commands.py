@@ -14,6 +14,7 @@ from tests.programs import NPUVET, dense, eventually, journal, marked_processes,
 CASE = dense(16)
 
 
+@pytest.mark.full
 def test_soak_prints_its_keys_and_exits_1_on_a_mismatch(delegate, tmp_path):
     words = ("soak", CASE, "--runs", 400, "--threads", 4, "--json", "--out", tmp_path)
     done = npuvet(*words, "--target", delegate(flip_every=100))
@@ -27,6 +28,7 @@ def test_soak_prints_its_keys_and_exits_1_on_a_mismatch(delegate, tmp_path):
     assert (again.returncode, "--resume" in again.stderr) == (2, False)
 
 
+@pytest.mark.full
 def test_bench_prints_its_keys():
     done = npuvet("bench", CASE, "--duration", "0.1s", "--warmup", 0, "--threads", 1, "--json")
     record = json.loads(done.stdout)
@@ -49,6 +51,7 @@ def test_bad_usage_is_exit_2(words, said):
     assert (done.returncode, said in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.full(but=["2"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_leaves_the_summary_so_far_and_no_process(delegate, tmp_path, number):
     mark, target = uuid.uuid4().hex, delegate(flip_every=1000)

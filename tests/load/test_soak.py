@@ -23,6 +23,7 @@ def soak(delegate):
     return run
 
 
+@pytest.mark.full
 def test_a_million_healthy_runs_raise_no_alarm_and_state_their_bound():
     soak = soak_models([CASE], stress=Stress(runs=1_000_000, processes=True))
     (track,) = soak.tracks
@@ -33,6 +34,7 @@ def test_a_million_healthy_runs_raise_no_alarm_and_state_their_bound():
     assert sum(point.runs for point in track.timeline) == track.latency.runs == track.compared_runs
 
 
+@pytest.mark.full
 def test_one_flipped_bit_in_10_000_runs_is_recorded_and_saved(soak, tmp_path):
     track = soak(runs=20_100, device={"flip_every": 10_000}, call={"out": tmp_path})
     assert track.result.verdict is Verdict.FAIL
@@ -53,6 +55,7 @@ def test_a_rare_wrong_run_is_told_by_its_kind(soak, option, kind):
     assert soak(device={option: 100}).kinds == {kind: 6}
 
 
+@pytest.mark.full
 def test_only_the_first_mismatches_are_kept_and_all_are_counted(soak, tmp_path):
     track = soak(runs=30_000, device={"flip_every": 10}, call={"out": tmp_path})
     assert (track.mismatches, len(track.slips)) == (3000, 1000)
@@ -65,6 +68,7 @@ def test_a_race_shows_between_threads_and_not_under_the_lock_or_between_processe
     assert soak(device={"race": 1}, processes=True).result.verdict is Verdict.PASS
 
 
+@pytest.mark.full
 def test_the_lock_holds_between_processes_and_starves_none(soak, tmp_path):
     device = {"race_file": tmp_path / "scratch"}
     assert soak(runs=4000, device=device, processes=True).kinds[Kind.CROSSED] > 0
@@ -89,6 +93,7 @@ def test_an_always_wrong_device_sets_no_standard(soak, device, kind):
     assert not track.compared_runs
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
 def test_a_real_model_is_judged_by_its_spread(soak, tmp_path, dtype):
     model = networks.classifier(tmp_path, dtype)
@@ -161,6 +166,7 @@ def test_reloading_starts_a_session_afresh_and_meets_what_only_many_loads_cause(
     assert track.result.verdict is Verdict.FAIL
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("as_file", [False, True])
 def test_a_runtime_that_sums_in_any_order_needs_the_option_which_still_catches_faults(
     soak, tmp_path, as_file
@@ -191,6 +197,7 @@ def test_models_run_at_once_and_only_the_wrong_one_fails(delegate):
     assert [x.result.verdict for x in soak.tracks] == [Verdict.FAIL, Verdict.UNSUPPORTED]
 
 
+@pytest.mark.full
 def test_each_format_gets_its_own_target_and_free_axes_their_files(tmp_path):
     models = [networks.classifier(tmp_path), networks.encoder(tmp_path)]
     soak = soak_models(models, stress=Stress(runs=100))

@@ -10,6 +10,7 @@ from npuvet import NpuvetError, Reference, Stress, Verdict, check_models, soak_m
 from tests.programs import npuvet
 
 
+@pytest.mark.full
 def test_check_passes_against_the_source_and_fails_against_a_changed_weight(nbg_conv):
     done = npuvet("check", nbg_conv.graph, "--reference", nbg_conv.source, "--json")
     (model,) = json.loads(done.stdout)["models"]
@@ -23,6 +24,7 @@ def test_with_no_source_check_gives_no_verdict_and_asks_for_one(nbg_conv):
     assert (check.exit_status, "--reference" in check.results[0].diagnosis) == (2, True)
 
 
+@pytest.mark.full
 def test_an_ambiguous_match_is_asked_for(nbg_add):
     with pytest.raises(NpuvetError, match="--match"):
         check_models([nbg_add.graph], reference=Reference(nbg_add.source))
@@ -37,6 +39,7 @@ def test_a_reference_goes_only_with_a_compiled_model(nbg_conv):
         check_models([nbg_conv.graph], reference=Reference(nbg_conv.graph))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("source", "verdict"), [("source", "pass"), ("wrong_source", "fail")])
 def test_two_workers_soak_in_processes(nbg_conv, source, verdict):
     reference = Reference(getattr(nbg_conv, source))
@@ -45,6 +48,7 @@ def test_two_workers_soak_in_processes(nbg_conv, source, verdict):
     assert (track.is_threaded, track.is_simulated, track.is_poisoned) == (False, True, True)
 
 
+@pytest.mark.full
 def test_nbg_runner_prints_its_lines_and_says_whose_times_they_are(nbg_conv):
     done = npuvet("compat", "nbg-runner", nbg_conv.graph)
     assert done.returncode == 0
@@ -53,6 +57,7 @@ def test_nbg_runner_prints_its_lines_and_says_whose_times_they_are(nbg_conv):
     assert "simulator's times" in done.stderr
 
 
+@pytest.mark.full
 def test_a_folder_gives_its_compiled_models_only_where_they_are_meant(nbg_conv, tmp_path):
     for path in (nbg_conv.graph, nbg_conv.source):
         shutil.copy(path, tmp_path)

@@ -138,6 +138,7 @@ def test_a_compiled_convolution_passes_against_its_source_and_no_other(nbg_conv)
     assert verdict(nbg_conv.graph, nbg_conv.wrong_source).both == ("fail", "fail")
 
 
+@pytest.mark.full
 def test_fixed_point_adds_under_a_boards_python(nbg_add, board_python, tmp_path, monkeypatch):
     a, b = np.float32(np.random.default_rng(0).integers(-120, 120, (2, 1, 3, 4, 5)))
     np.savez(tmp_path / "inputs.npz", a, b)

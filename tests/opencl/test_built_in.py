@@ -15,6 +15,7 @@ from tests.programs import device
 PADDLE_LITE = list(itertools.product((1, 72, 143), (1, 32, 63, 94), (1, 122)))
 
 
+@pytest.mark.full
 def test_the_suite_passes_on_pocl_with_paddle_lites_shapes_and_a_speed(opencl):
     run = npuvet.run_ops(target="opencl:platform=portable", jobs=1)
     assert {result.verdict for result in run.results} == {Verdict.PASS}
@@ -28,6 +29,7 @@ def test_the_suite_passes_on_pocl_with_paddle_lites_shapes_and_a_speed(opencl):
         assert flops == pytest.approx(2 * m * k * n, rel=0.01)
 
 
+@pytest.mark.full
 def test_pocl_without_a_linker_tests_nothing_and_is_not_blamed(opencl, tmp_path):
     lab = npuvet.Lab(env={"PATH": str(tmp_path), "POCL_CACHE_DIR": str(tmp_path)})
     selection = Selection(ids=[shape(4, 8, 4)])
@@ -42,6 +44,7 @@ def test_whole_numbers_leave_no_allowance():
         assert all((bounds.low == bounds.high).all() for (bounds,) in trial.expected)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "case",
     [
@@ -75,6 +78,7 @@ def test_fp16_is_computed_in_half_or_refused(pocl):
         assert "cl_khr_fp16" in result.diagnosis
 
 
+@pytest.mark.full
 def test_the_target_conforms(opencl):
     found = npuvet.conform("opencl:platform=portable")
     untried = {promise for promise, result in found.items() if result.verdict is not Verdict.PASS}

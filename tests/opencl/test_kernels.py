@@ -23,6 +23,7 @@ def line_of(words):
     return f"faulty.cl:{next(n for n, line in enumerate(lines, 1) if words in line)}"
 
 
+@pytest.mark.full(but=["wrong_bias*", "writes_past*"])
 @pytest.mark.parametrize(
     ("name", "case", "words"),
     [
@@ -50,6 +51,7 @@ def test_a_fault_fails_and_is_named(pocl, tmp_path, name, case, words):
     assert words in result.diagnosis
 
 
+@pytest.mark.full(but=["has_a_race*"])
 @pytest.mark.parametrize(
     ("name", "words", "place"),
     [
@@ -68,6 +70,7 @@ def test_oclgrind_names_the_line_of_a_fault_each_time(oclgrind, tmp_path, name, 
     assert tried(oclgrind, faulty(tmp_path, "sound"), CASE).verdict is Verdict.PASS
 
 
+@pytest.mark.full
 def test_a_wild_write_is_a_crash_of_that_case_alone(pocl, tmp_path):
     spec = faulty(tmp_path, "writes_wildly")
     result = tried(pocl, spec, CASE)
@@ -82,6 +85,7 @@ def test_a_group_that_does_not_divide_the_launch_fails(pocl, tmp_path):
     assert "local size [2, 1] does not divide its global size [3, 7]" in result.diagnosis
 
 
+@pytest.mark.full
 def test_a_build_error_ends_the_command_with_the_file_and_line(opencl, tmp_path):
     (tmp_path / "once.h").write_text("#pragma once\nint first(void) { return 1; }\n")
     (tmp_path / "bad.cl").write_text(
@@ -169,6 +173,7 @@ KINDS = {
 }
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", [*KINDS, "dense.toml", "row_energy.toml"])
 def test_a_sound_kernel_passes_its_sweep(pocl, tmp_path, name):
     spec = EXAMPLES / name
@@ -190,6 +195,7 @@ def test_a_function_is_the_reference_and_its_scalars_vary(pocl, tmp_path):
     assert tried(pocl, spec, "function/float32/sizes=64x200").verdict is Verdict.FAIL
 
 
+@pytest.mark.full
 def test_the_command_groups_shrinks_reproduces_and_keeps_a_baseline(opencl, tmp_path):
     folder, out = tmp_path / "a, b", tmp_path / "run"
     folder.mkdir()
@@ -225,6 +231,7 @@ def test_shrinking_passes_over_sizes_for_which_a_spec_makes_no_sense(pocl, tmp_p
     assert shrinker.shrunk(shrinker.failure(find_case(CASE))).trial.case.spec.input == (1, 3)
 
 
+@pytest.mark.full
 def test_soak_runs_the_specs_kernel(opencl, tmp_path):
     target = f"opencl:spec={faulty(tmp_path, 'ignores_the_bias')}"
     soak = npuvet.soak_models([CASE], stress=npuvet.Stress(runs=5), target=target)

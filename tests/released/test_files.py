@@ -76,6 +76,7 @@ def test_a_check_names_its_first_wrong_op_and_its_culprit(samples):
     assert model.culprit == "check/culprits/model.tflite"
 
 
+@pytest.mark.full(but=["ops"])
 @pytest.mark.parametrize("baseline", ["ops", "ops/failures.csv", "known/failures.csv"])
 def test_a_baseline_excuses_its_failures_and_holds_its_passes(command, baseline):
     target = f"{DEVICE}:wrong=MUL,refuse=ADD"

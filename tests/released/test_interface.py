@@ -57,6 +57,7 @@ def test_bad_usage_exits_with_2(command, line):
     assert (done.returncode, done.stdout, bool(done.stderr)) == (2, "", True)
 
 
+@pytest.mark.full(but=["2-130"])
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 129)]
 )

@@ -93,6 +93,7 @@ def test_a_run_shows_its_facts_groups_and_failures(report):
         assert (hot[0], hot[-1]) == ("row 0, column 1: 25% wrong", "channel 3: 100% wrong")
 
 
+@pytest.mark.full
 def test_search_and_filters_narrow_the_results(report):
     page = report(RESULTS, groups=[GROUP])
     for words, cases in [("mmu CONV", ["conv2d/uint8/a"]), ("no bias", GROUP.cases), ("(", [])]:
@@ -111,6 +112,7 @@ def test_search_and_filters_narrow_the_results(report):
     assert listed(page) == ["conv2d/uint8/a"]
 
 
+@pytest.mark.full
 def test_the_keyboard_is_enough(report):
     page = report(RESULTS)
     page.focus(".matrix [tabindex='0']")
@@ -128,6 +130,7 @@ def test_an_unfinished_run_is_never_shown_as_passed(report):
     assert page.locator(".model summary .badge").all_inner_texts() == ["pass", "incomplete"]
 
 
+@pytest.mark.full
 def test_a_run_with_no_results_has_a_page(report):
     page = report([])
     assert page.inner_text(".headline") == "Nothing tested"
@@ -138,6 +141,7 @@ def agreement(output):
     return Agreement(output=output, error=None, spread=1, limit=3, cosine=0.5, snr_db=None, top1=1)
 
 
+@pytest.mark.full
 def test_a_check_shows_the_error_layer_by_layer(report):
     results = [
         layer("m", 0, "fail"),
@@ -158,6 +162,7 @@ def test_a_check_shows_the_error_layer_by_layer(report):
     assert listed(page) == ["m/1/CONV_2D"]
 
 
+@pytest.mark.full
 def test_odd_numbers_draw_without_error(report):
     heat = Heat(shape=(), positions=((), (-5, 900), (1,) * 5000), channels=())
     strains = [math.inf, math.nan, -1.0, 1e308, 5e-324]
@@ -170,6 +175,7 @@ def test_odd_numbers_draw_without_error(report):
     assert page.locator("rect").count() < 100
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("is_check", [False, True])
 def test_hostile_text_stays_text(visit, tmp_path, is_check):
     text, word = HOSTILE, HOSTILE.replace("/", "")
@@ -205,6 +211,7 @@ def test_hostile_text_stays_text(visit, tmp_path, is_check):
     assert listed(page) == [printable(case)]
 
 
+@pytest.mark.full
 def test_the_policy_stops_any_other_script(browser, tmp_path):
     path = write_report(save(tmp_path, RESULTS)).page
     path.write_text(path.read_text().replace("<main>", "<main><script>window.ran=1</script>"))
@@ -213,6 +220,7 @@ def test_the_policy_stops_any_other_script(browser, tmp_path):
         assert (page.evaluate("window.ran"), len(listed(page))) == (None, len(RESULTS))
 
 
+@pytest.mark.full
 def test_50_000_results_make_few_elements(report):
     results = [
         result(f"conv2d/int8/kernel={n % 7}x1/filters={n}", "pass" if n % 7 else "fail")
@@ -229,6 +237,7 @@ def test_50_000_results_make_few_elements(report):
     assert listed(page) == [results[-1].case]
 
 
+@pytest.mark.full
 def test_a_deep_model_is_drawn_with_few_points_and_keeps_its_failure(report):
     results = [layer("m", n, "fail" if n == 777 else "pass", strain=0.5) for n in range(3000)]
     page = report(results, paths={"m": "m"})
@@ -236,6 +245,7 @@ def test_a_deep_model_is_drawn_with_few_points_and_keeps_its_failure(report):
     assert page.text_content("circle[data-tone=fail]").startswith("777 ")
 
 
+@pytest.mark.full
 def test_a_comparison_lists_what_changed(visit, tmp_path):
     before = {"a": "pass", "b": "fail", "c": "pass", "d": "pass"}
     after = {"a": "crash", "b": "pass", "c": "unsupported", "d": "pass", "e": "pass"}
@@ -252,6 +262,7 @@ def test_a_comparison_lists_what_changed(visit, tmp_path):
     assert page.text_content(".verdicts") == "pass → unsupported"
 
 
+@pytest.mark.full
 def test_a_soak_and_a_bench_are_plotted_over_time(visit, delegate, tmp_path):
     soak, bench, case = tmp_path / "soak", tmp_path / "bench", dense(16)
     soak_models([case], stress=Stress(runs=3000), target=delegate(flip_every=1000), out=soak)

@@ -44,6 +44,7 @@ def dense(path, *, x=(0.02, 3), y=(0.06, -5), weights=WEIGHTS, float_ends=False)
     return path
 
 
+@pytest.mark.full(but=["finer"])
 @pytest.mark.parametrize(
     ("compiled", "source", "has_bounds"),
     [
@@ -88,6 +89,7 @@ def cnn(path, change=None):
     return path
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])
 def test_a_graph_that_a_tool_quantized_is_judged_by_its_float_source(dtype, tmp_path):
     data = np.random.default_rng(1).uniform(-1, 1, (20, 1, 3, 8, 10)).astype(np.float32)

@@ -20,6 +20,7 @@ from tests.stress.forks import full_disk, npuvet, signalled
 CHECK = ("check", "m.tflite", "--count", 2, "--out", "out", "--json")
 
 
+@pytest.mark.full(but=["-ops *1 >&*", "-inspect*"])
 @pytest.mark.parametrize(
     ("line", "status"),
     [
@@ -48,6 +49,7 @@ def full_stderr():
     os.dup2(os.open("/dev/full", os.O_WRONLY), 2)
 
 
+@pytest.mark.full
 def test_json_is_printed_though_stderr_is_full(home):
     ending = npuvet(*CHECK, cwd=home, before=full_stderr)
     assert (ending.status, json.loads(ending.stdout)["ok"]) == (2, True)

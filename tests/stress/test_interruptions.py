@@ -50,6 +50,7 @@ def test_a_result_that_a_worker_has_handed_in_is_kept(home):
     assert [result["case"] for result in journal(home / "out")] == [dense(3)]
 
 
+@pytest.mark.full
 def test_half_a_reproducer_does_not_stay(home, delegate):
     target = delegate(fault="truncate")
     command = "ops", dense(3), "--target", target, "--shrink", "0.1", "--out", "out"
@@ -63,6 +64,7 @@ def test_an_interrupted_split_leaves_nothing(home):
     assert not (home / "out").exists()
 
 
+@pytest.mark.full
 def test_a_signal_to_every_process_leaves_no_temporary_file(home, delegate, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     command = "ops", dense(4), dense(5), "-j1", "--target", delegate(hang_at=5), "--out", "out"

@@ -28,6 +28,7 @@ def disk_of(size):
     return functools.partial(full_disk, size)
 
 
+@pytest.mark.full(but=["case", "check"])
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_folder_that_is_read_only_or_a_file_is_refused(home, name):
     (home / "out").mkdir(0o555)

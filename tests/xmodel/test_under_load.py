@@ -43,6 +43,7 @@ def dpu_mt(device, threads=2, *words, cwd=None, **variables):
     return npuvet("compat", "dpu-mt", device.model, "k_0", threads, *words, env=env, cwd=cwd)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("batch", [1, 3])
 def test_a_right_dpu_passes_every_command(dpu, batch):
     device = dpu(batch=batch, cores=2)
@@ -60,6 +61,7 @@ def test_a_right_dpu_passes_every_command(dpu, batch):
     assert rate == pytest.approx(frames / seconds, rel=1e-4)
 
 
+@pytest.mark.full(but=["*flipped"])
 @pytest.mark.parametrize(("fault", "verdict", "kind"), FAULTS)
 def test_soak_and_dpu_mt_exit_1(dpu, fault, verdict, kind):
     device, timeout = dpu(batch=3, **fault), 2 if verdict is Verdict.TIMEOUT else 60
@@ -70,6 +72,7 @@ def test_soak_and_dpu_mt_exit_1(dpu, fault, verdict, kind):
     assert (done.returncode, bool(re.search(FPS, done.stderr, re.MULTILINE))) == (1, True)
 
 
+@pytest.mark.full
 def test_the_lock_keeps_one_thread_in_the_device(dpu):
     for lock, is_alone in ((1, True), (0, False)):
         device = dpu(cores=4, milliseconds=1)
@@ -77,6 +80,7 @@ def test_the_lock_keeps_one_thread_in_the_device(dpu):
         assert (device.most_threads == 1) is is_alone
 
 
+@pytest.mark.full
 def test_the_dump_files_have_their_old_names(dpu, tmp_path):
     device = dpu(batch=2, fault="flip", after=10, every=100)
     saving = {"SAVE_INPUT_TO_FILE": 1, "SAVE_ERROR_OUTPUT_TO_FILE": 1}
@@ -90,6 +94,7 @@ def test_the_dump_files_have_their_old_names(dpu, tmp_path):
     assert sum(a != b for a, b in zip(right, wrong, strict=True)) == 1
 
 
+@pytest.mark.full
 def test_comparing_can_be_turned_off_and_a_bad_variable_is_named(dpu):
     device = dpu(fault="flip", after=30, every=7)
     done = dpu_mt(device, COPY_OUTPUT=0)
@@ -98,12 +103,14 @@ def test_comparing_can_be_turned_off_and_a_bad_variable_is_named(dpu):
     assert (done.returncode, "NUM_OF_REF is 'four'" in done.stderr) == (2, True)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("fault", "said"), [("fingerprint", "0x1010"), ("absent", "no DPU")])
 def test_a_dpu_that_is_another_or_absent_is_exit_2(dpu, fault, said):
     soak = soak_models([dpu(fault=fault).model])
     assert (soak.exit_status, said in soak.results[0].diagnosis) == (2, True)
 
 
+@pytest.mark.full
 def test_weights_of_an_unknown_layout_need_a_reference_or_saved_outputs(dpu, tmp_path):
     path, source = tmp_path / "other.xmodel", tmp_path / "other_int.xmodel"
     path.write_bytes(models.network(dpu=UNKNOWN_LAYOUT))

@@ -43,6 +43,7 @@ def trial(content=NETWORK, subgraph="0", count=6, **connection):
     return outcome, wrong
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("batch", [1, 3])
 def test_a_right_dpu_agrees_with_the_reference_in_every_slot(dpu, batch):
     plugged = dpu(batch=batch, cores=2)
@@ -78,6 +79,7 @@ def test_a_fault_shows_in_the_outputs_that_it_touches(dpu, settings, expected):
     assert trial()[1] == expected
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("fault", "ending", "words"),
     [
