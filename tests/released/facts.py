@@ -14,6 +14,8 @@ from pathlib import Path
 HERE = Path(__file__).parent
 
 _REQUIRED = "requires "
+# It is no result, but an argument's cache of the file as npuvet's readers hold it.
+_OPAQUE = ("Reference.model",)
 # What a command's results hold under these keys is the same on every machine.
 _STEADY = re.compile(
     r"(^|\.)(format|command|case|cases|shrunk|verdict|observed|ok|op|op_index|first_wrong_op|dtype"
@@ -68,6 +70,7 @@ class _Package:
         if issubclass(kind, enum.Enum):
             for name, member in kind.__members__.items():
                 yield f"{subject}.{name}: equals {member.value!r}"
+                yield from (f"{subject}.{x}: can be read" for x in vars(member) if x[0] != "_")
         elif inspect.isfunction(kind.__init__):
             yield from _of_parameters(f"{subject}()", inspect.signature(kind))
         if dataclasses.is_dataclass(kind):
@@ -101,6 +104,8 @@ class _Package:
         yield from self._of_hint(f"{subject}().result", _returned(function), within)
 
     def _of_hint(self, subject, hint, within):
+        if subject in _OPAQUE:
+            return
         if parts := typing.get_args(hint):
             for part in parts:
                 yield from self._of_hint(subject, part, within)

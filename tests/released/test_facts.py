@@ -20,6 +20,9 @@ class Colour(str, enum.Enum):
     RED = "red"
     BLUE = "blue"
 
+    @property
+    def is_warm(self): ...
+
 @dataclass(kw_only=True)
 class Heat:
     rows: int
@@ -83,6 +86,7 @@ def broken_by(old, new, monkeypatch):
         ("Heat", "HeatMap"),
         ('"run"]', '"run", "Heat"]'),
         ("@property", "@functools.cached_property"),
+        ("@property\n    def is_warm(self): ...", "def __init__(self, _): self.is_warm = True"),
         ('RED = "red"', 'RED = "red"; GREEN = "green"'),
         ("Error(ValueError)", "Error(ValueError, KeyError)"),
         ("limit: float = 2,", "limit: float = 2, seed: int = 0,"),
