@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 
-from npuvet import NpuvetError
-from npuvet.cli.compat.stm32 import stm32 as command
 from tests.c.folders import WEIGHTS, network
 from tests.programs import npuvet
 
@@ -24,6 +22,10 @@ def stm32(folder):
     return npuvet("compat", "stm32", env={k: str(v) for k, v in variables.items()}), results
 
 
+def command(folder, place):
+    return npuvet("compat", "stm32", folder, "--images", place, "--build", place)
+
+
 @pytest.mark.full
 def test_a_float_network_gives_ten_lines(tmp_path):
     done, results = stm32(network(tmp_path, "tvm_stm32"))
@@ -39,7 +41,8 @@ def test_inputs_are_rounded_and_clamped(element, zero, tmp_path):
     """The scale leaves 191 steps above the zero point, and a white pixel would take 256."""
     scales = {"IN_SCALE": "0x1p-8f", "IN_ZERO": zero, "OUT_SCALE": "0x1p-6f", "OUT_ZERO": zero + 64}
     results = lay_out(tmp_path)
-    command(network(tmp_path, "tvm_stm32", ELEMENT=element, **scales), tmp_path, tmp_path)
+    done = command(network(tmp_path, "tvm_stm32", ELEMENT=element, **scales), tmp_path)
+    assert done.returncode == 0, done.stderr
     expected = np.rint(np.minimum(np.rint(IMAGES / 255 * 256), 191) / 256 @ WEIGHTS * 64) / 64 + 0
     assert results.read_text() == "".join("%g " * 10 % tuple(row) + "\n" for row in expected)
 
@@ -47,15 +50,14 @@ def test_inputs_are_rounded_and_clamped(element, zero, tmp_path):
 @pytest.mark.parametrize("size", [15, 17])
 def test_an_image_of_another_size_is_refused(size, tmp_path):
     results = lay_out(tmp_path, [*IMAGES[:9], np.zeros(size, np.uint8)])
-    with pytest.raises(NpuvetError, match=f"09.raw has {size} bytes, and the network takes 16"):
-        command(network(tmp_path, "stai"), tmp_path, tmp_path)
-    assert not results.exists()
+    done = command(network(tmp_path, "stai"), tmp_path)
+    assert f"09.raw has {size} bytes, and the network takes 16" in done.stderr
+    assert (done.returncode, results.exists()) == (2, False)
 
 
 @pytest.mark.full
-def test_a_failed_inference_fails_the_program(tmp_path, capsys):
+def test_a_failed_inference_fails_the_program(tmp_path):
     results = lay_out(tmp_path)
-    with pytest.raises(SystemExit) as ending:
-        command(network(tmp_path, "tvm_stm32", FAILS=1), tmp_path, tmp_path)
-    assert (ending.value.code, results.exists()) == (1, False)
-    assert "run returned status 1: no such layer" in capsys.readouterr().out
+    done = command(network(tmp_path, "tvm_stm32", FAILS=1), tmp_path)
+    assert (done.returncode, results.exists()) == (1, False)
+    assert "run returned status 1: no such layer" in done.stdout
