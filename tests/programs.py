@@ -24,7 +24,12 @@ NPUVET = [sys.executable, "-m", "npuvet"]
 STREAMS = ("stdout", "stderr")
 
 _SECONDS = 300
-_FIRST_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
+# Whichever test needs it first, the server gets neither that test's folder nor its LD_PRELOAD.
+_SERVER_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    **os.environ,
+    "PYTHONPATH": os.pathsep.join(sys.path),
+}
 _FORKS = multiprocessing.get_context("forkserver")
 # Each fork imports the main script again, which is pytest's.
 _FORKS.set_forkserver_preload(["pytest", __name__, "tests.preloaded"])
@@ -63,7 +68,7 @@ def npuvet(*arguments, env=None, cwd=None):
 
 def forked(arguments, cwd, env, folder, before=None):
     """The command, under way. It calls `before`, and writes to the `STREAMS` in `folder`."""
-    with mock.patch.dict(os.environ, _FIRST_ENVIRONMENT, clear=True):  # not one test's LD_PRELOAD
+    with mock.patch.dict(os.environ, _SERVER_ENVIRONMENT, clear=True):
         forkserver.ensure_running()
     words = list(map(str, arguments))
     fork = _FORKS.Process(target=_run, args=(words, cwd, env, folder, before))
@@ -72,6 +77,7 @@ def forked(arguments, cwd, env, folder, before=None):
 
 
 def _run(words, cwd, env, folder, before):
+    assert "tests.preloaded" in sys.modules, "it failed to import, which the server does not tell"
     os.setsid()
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may run under nohup
     os.chdir(cwd)

@@ -67,6 +67,7 @@ def test_a_cnn_passes_and_fails_with_a_changed_weight(dtype, target, generated, 
     assert [check.models[0].verdict for check in checks] == [Verdict.PASS, Verdict.FAIL]
 
 
+@pytest.mark.full
 def test_the_source_of_another_network_is_refused(generated):
     with pytest.raises(NpuvetError, match=r"takes `const float input0.*int8\[1, 3, 8, 8\]"):
         opened(generated("float32")[0], "c:entry=net", generated("int8")[1])

@@ -137,6 +137,7 @@ def test_a_fault_that_vanishes_when_the_model_is_cut(classifiers, delegate, tmp_
     assert "vanishes when the model is cut" in model.wholes[0].diagnosis
 
 
+@pytest.mark.full
 def test_an_op_is_not_blamed_for_what_the_device_ran_before(classifiers, delegate, tmp_path):
     for name in "abc":
         (tmp_path / f"{name}.tflite").write_bytes(classifiers["float32"].read_bytes())
@@ -157,6 +158,7 @@ def test_a_crash_or_an_error_has_a_culprit_too(classifiers, delegate, option, ve
     assert (model.verdict, model.first_wrong_op) == (verdict, 5)
 
 
+@pytest.mark.full
 def test_a_fallback_fails_the_model_only_on_request(classifiers, delegate):
     path = classifiers["int8"]
     model = checked(path, delegate(take="conv2d"), no_fallback=True)

@@ -24,6 +24,7 @@ def test_a_pass_prints_a_table_and_a_verdict():
     assert done.stdout.splitlines()[-1].startswith("PASSED: 3 pass in ")
 
 
+@pytest.mark.full
 def test_a_terminal_gets_a_progress_bar():
     screen, terminal = pty.openpty()
     environment = {**os.environ, "TERM": "xterm"}
@@ -146,6 +147,7 @@ def test_the_matrix_says_what_is_taken_refused_and_wrong(delegate, tmp_path):
         assert "wrong on 3 of 6: all with units=6\n" in text
 
 
+@pytest.mark.full
 def test_what_a_format_cannot_express_is_a_skip_with_its_reason(tmp_path):
     npuvet("ops", "max_pool2d/int8/input=1x5x5x2/kernel=2x2/ceil=yes", "--out", tmp_path)
     (record,) = journal(tmp_path)

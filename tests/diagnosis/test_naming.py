@@ -103,21 +103,7 @@ def test_the_table_is_of_real_faults():
     assert all(f"FAULT({fault}," in listed for fault in FAULTS)
 
 
-@pytest.mark.full(
-    but=[
-        "uneven_same_edge",
-        "dense_unit_tail",
-        "bias_tail",
-        "tile_seam",
-        "truncate",
-        "input_offset_wraps",
-        "shift_field",
-        "stride_field",
-        "accumulator_24_bits",
-        "add_top_wraps",
-        "twin_weights",
-    ]
-)
+@pytest.mark.full(but=["bias_tail", "truncate", "shift_field", "stride_field", "twin_weights"])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_one_group_that_tells_it(run, delegate, fault):
     pattern, name, title, condition = FAULTS[fault]
@@ -131,7 +117,7 @@ def test_a_fault_is_one_group_that_tells_it(run, delegate, fault):
     assert set(group.cases) == {result.case for result in results if result.unexpected}
 
 
-@pytest.mark.full(but=["faults3-*"])
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("faults", "pattern"),
     [
@@ -158,5 +144,6 @@ def test_a_sound_device_is_told_its_rounding(run, delegate, scheme):
     assert set(found) <= {scheme, "once_even"}
 
 
+@pytest.mark.full
 def test_a_wrong_device_is_told_no_rounding(run, delegate):
     assert rounding.common(run(delegate(fault="three_input_channels"), "^conv2d/uint8")) == {}

@@ -85,6 +85,7 @@ def test_a_skipped_case_never_reaches_the_device(delegate, tmp_path):
     assert (run.ok, run.counts[Verdict.SKIP]) == (True, 2)
 
 
+@pytest.mark.full
 def test_fail_fast_stops_early(delegate):
     run = npuvet.run_ops(target=delegate(fault="unwritten_output"), fail_fast=True)
     assert (run.exit_status, bool(run.stopped)) == (1, True)

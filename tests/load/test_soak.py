@@ -48,6 +48,7 @@ def test_one_flipped_bit_in_10_000_runs_is_recorded_and_saved(soak, tmp_path):
     assert np.argwhere(expected[name] != actual[name]).tolist() == [[3, 15]]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("option", "kind"), [("stale_every", Kind.STALE), ("skip_every", Kind.UNWRITTEN)]
 )

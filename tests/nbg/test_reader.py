@@ -113,6 +113,7 @@ def test_a_graph_cut_at_any_length_is_refused(version):
             parsed(content[:length])
 
 
+@pytest.mark.full
 @settings(max_examples=400)
 @given(
     st.sampled_from([0x10009, 0x1001E, 0x20005]),

@@ -60,6 +60,7 @@ def test_an_exception_in_start_means_that_the_target_cannot_start(samples):
         ops(f"{DEVICE}:absent=yes", ADD)
 
 
+@pytest.mark.full
 def test_cases_come_in_the_format_of_the_option(samples):
     (result,) = ops(f"{DEVICE}:format=onnx,wrong=Add", ADD).results
     assert result.mismatch.wrong == 2

@@ -67,6 +67,7 @@ npuvet.cli.main.main()"""
     assert (done.returncode, said in done.stderr) == (2, True)
 
 
+@pytest.mark.full
 def test_a_soak_that_cannot_be_written_is_still_reported(home):
     command = "soak", "m.tflite", "--runs", 500, "--no-reference", "--out", "out", "--json"
     ending = npuvet(*command, cwd=home, before=functools.partial(full_disk, 1000))

@@ -54,7 +54,7 @@ def add_files(home):
         wheel.writestr("acuitylib/vsi_sdk.tar.gz", b"")
 
 
-@pytest.mark.full(but=["m.tflite-*", "x.npy-*", "soak/*"])
+@pytest.mark.full(but=["m.tflite-*"])
 @pytest.mark.parametrize(
     ("name", "command", "harmless"),
     [
