@@ -99,7 +99,7 @@ def _case(kind: type[OpSpec]) -> dict[str, Any]:
     needed = [x.name for x in dataclasses.fields(kind) if x.default is dataclasses.MISSING]
     if kind.name in _CASES:
         return _CASES[kind.name]
-    if needed == named(kind, Role.OPERAND):
+    if tuple(needed) == named(kind, Role.OPERAND):
         return {word: ["N"] for word in needed}
     spec = design.of_op(kind, kind.types[-1], 0)[0].spec
     changed = (word.partition("=")[0] for word in words.spell(spec))

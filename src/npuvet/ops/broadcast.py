@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ class BroadcastSpec(SingleOpSpec):
     def _axes(self) -> Iterator[tuple[int, int]]:
         return itertools.zip_longest(reversed(self.a), reversed(self.b), fillvalue=1)
 
-    @property
+    @cached_property
     def output(self) -> Shape:
         return tuple(map(max, self._axes))[::-1]
 

@@ -42,6 +42,7 @@ def roles(kind: type) -> Mapping[str, Role]:
     return {name: mark for name, mark in marks if isinstance(mark, Role)}
 
 
-def named(kind: type, *wanted: Role) -> list[str]:
+@functools.cache
+def named(kind: type, *wanted: Role) -> tuple[str, ...]:
     """The fields that have one of these roles."""
-    return [name for name, role in roles(kind).items() if role in wanted]
+    return tuple(name for name, role in roles(kind).items() if role in wanted)
