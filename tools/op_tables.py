@@ -63,22 +63,22 @@ def _words(specs, head):
 
 
 @functools.cache
-def _graphs(op):
-    """Those of the op's smallest cases in `quick` that between them have each type and word."""
+def _cases(op):
+    """The op's smallest cases in `quick` that between them have each type and word."""
     chosen = {}
     cases = (case for dtype in OPS[op].types for case in design.of_op(OPS[op], dtype, 0))
     for case in sorted(cases, key=lambda case: case.spec.work):
         for word in words.spell(case.spec):
             chosen.setdefault((case.recipe.dtype, re.sub(r"=[-\dx.]+$", "", word)), case)
-    return [case.build().graph for case in dict.fromkeys(chosen.values())]
+    return list(dict.fromkeys(chosen.values()))
 
 
 def _lacks(op, writer):
     """Of all the ops that compute as it does, since a word may be drawn only for one of them."""
     lacks = set()
-    for graph in (x for other in OPS if OPS[other].kind is OPS[op].kind for x in _graphs(other)):
+    for case in (x for other in OPS if OPS[other].kind is OPS[op].kind for x in _cases(other)):
         try:
-            writer.write(graph)
+            writer.write(case.build().graph)
         except InexpressibleError as error:
             lacks.add(re.sub(r"^\w+ has no | [A-Z_\d]+$", "", str(error)))
     return "; ".join(sorted(lacks))
@@ -103,8 +103,15 @@ def allowance(kind, method, label):
     raise LookupError(f"the docstring of {kind.__name__}.{method} needs a paragraph `{label}: ...`")
 
 
+@functools.cache
+def _gives_floats(op):
+    """Whether its output is of a float type, for a case of each type."""
+    cases = {case.recipe.dtype: case for case in reversed(_cases(op))}.values()
+    return {case.build().graph.outputs[0].dtype.is_float for case in cases}
+
+
 def _allowances(head, method, label, of_floats):
-    ops = (op for op in OPS if any(x.outputs[0].dtype.is_float is of_floats for x in _graphs(op)))
+    ops = (op for op in OPS if of_floats in _gives_floats(op))
     return _table(("op", head), {op: (allowance(OPS[op].kind, method, label),) for op in ops})
 
 

@@ -12,7 +12,7 @@ FOUND = [
 ]
 
 
-@pytest.mark.full(but=["words", "blocks", "formats", "integers", "floats"])
+@pytest.mark.full(but=["words", "blocks", "integers", "floats"])
 @pytest.mark.parametrize("name", op_tables.TABLES)
 def test_a_table_is_up_to_date(name):
     written = [found[0] for found in FOUND if found[1] == name]
