@@ -1,5 +1,7 @@
 """One rule gives the verdict, whatever the command and the kind of model."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,7 @@ from npuvet.judge.comparators import Absent
 from npuvet.judge.ruling import decide
 from npuvet.outcome import Ending, Outcome
 from tests import networks
+from tests.docs.pages import ROOT
 from tests.nbg import writer
 
 CASE = "fully_connected/float32/input=1x8/units=5"
@@ -139,3 +142,9 @@ def test_a_trial_that_did_not_finish_is_never_a_pass(ending):
     ruling = decide(outcome, Absent(why="none"), no_fallback=False)
     assert ruling.verdict is not Verdict.PASS
     assert ruling.reason.value == ending.value
+
+
+def test_the_manual_explains_every_reason():
+    table = (ROOT / "docs/files.md").read_text().partition("### Reasons")[2].partition("\n## ")[0]
+    cells = [line.split("|")[1] for line in table.splitlines() if line.startswith("| `")]
+    assert set(re.findall("`(.*?)`", "".join(cells))) == {reason.value for reason in Reason}
