@@ -1,5 +1,7 @@
 """What an install gets: every file of the package, and a way to add each extra."""
 
+import ast
+import importlib
 import shlex
 import subprocess
 import sys
@@ -9,6 +11,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+import npuvet
 from npuvet.device.extras import EXTRAS
 from npuvet.device.target import UnavailableError, require
 
@@ -46,3 +49,12 @@ def test_a_missing_runtime_names_the_command_for_this_python():
         require("no_such_runtime", "openvino")
     command = shlex.split(str(error.value).split("`")[1])
     assert command == [sys.executable, "-m", "pip", "install", "onnx>=1.16", "openvino>=2025"]
+
+
+def test_type_checkers_see_the_public_names_where_they_are():
+    tree = ast.parse(Path(npuvet.__file__).read_text())
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    homes = {name.asname: node.module for node in imports for name in node.names if name.asname}
+    assert sorted(homes) == npuvet.__all__
+    for name, module in homes.items():
+        assert getattr(npuvet, name) is getattr(importlib.import_module(module), name)

@@ -1,5 +1,7 @@
 """The errors that a user can act on."""
 
+from collections.abc import Iterable
+
 
 class NpuvetError(Exception):
     """Bad usage, bad input or a target that cannot start; the message names the next step."""
@@ -28,3 +30,8 @@ class StartError(NpuvetError):
     """A target cannot start. The `problem` is without the lines that its runtime printed."""
 
     problem = ""
+
+
+def quoted_lines(lines: Iterable[str]) -> str:
+    """What a runtime or a compiler printed, to end a message with."""
+    return "".join(f"\n  | {line[:300]}" for line in lines)

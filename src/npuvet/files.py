@@ -38,6 +38,19 @@ def require_empty(folder: Path) -> None:
         raise NpuvetError(f"{folder} already holds something. Use another --out.")
 
 
+@contextlib.contextmanager
+def readable(path: Path) -> Iterator[None]:
+    """Turns whatever keeps a file from being read into an NpuvetError."""
+    try:
+        yield
+    except OSError as error:
+        raise NpuvetError(f"cannot read {path}: {error.strerror or error}.") from None
+    except MemoryError:
+        raise NpuvetError(f"cannot read {path}: it does not fit in memory.") from None
+    except UnicodeDecodeError:
+        raise NpuvetError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
 def content_of(path: Path) -> bytes:
     """Of a file that a run has left. Raises OSError or NpuvetError."""
     if path.stat().st_size > _MOST_MEBIBYTES << 20:

@@ -6,8 +6,7 @@ from collections import Counter
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import npuvet
 from npuvet import NpuvetError, formats

@@ -8,7 +8,7 @@ import pytest
 from npuvet import Criteria, Inputs, Verdict
 from npuvet.device.load.answers import Answers, Leeway, Turn
 from npuvet.jobs.load.first_run import FirstRunCheck
-from npuvet.jobs.load.workload import WorkloadBuilder, sole_candidate
+from npuvet.jobs.load.workload import sole_candidate, workloads_of
 from npuvet.jobs.models import Opener
 from npuvet.judge.load import Kind
 from npuvet.judge.ruling import Ruling
@@ -39,8 +39,8 @@ def test_only_the_same_bits_in_the_same_form_are_right(actual, kind):
 
 def test_a_spread_is_pooled_over_eight_inputs_however_few_the_workers_need(tmp_path):
     candidate = sole_candidate(networks.classifier(tmp_path), Opener(None, None, Site(), 10))
-    with WorkloadBuilder.open(Inputs(), Criteria(), None, use_reference=True) as builder:
-        assert len(builder.prepare(candidate, 4).inputs) == 8
+    (workload,) = workloads_of([candidate], 4, Inputs(), Criteria(), None)
+    assert len(workload.inputs) == 8
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from npuvet.ops.convolution import Conv2D
 from npuvet.ops.summation import DOUBLE

@@ -1,5 +1,6 @@
 """`npuvet bench`."""
 
+import functools
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -65,25 +66,27 @@ def bench(
         processes=processes,
     )
     report = LoadReport(plain_console(stderr=as_json), out)
-
-    def job() -> npuvet.Bench:
-        with report.following() as progress:
-            return npuvet.bench_model(
-                model,
-                inputs,
-                replace(criteria, baseline=baseline),
-                schedule,
-                targets=targets or (),
-                max_slowdown=_percent(max_slowdown),
-                nondeterministic=nondeterministic,
-                reference=reference,
-                use_reference=not no_reference,
-                **where.keywords,
-                out=out,
-                progress=progress,
-            )
-
-    see_through(job, report.conclude, bench_record if as_json else None, load_options.untested)
+    job = functools.partial(
+        npuvet.bench_model,
+        model,
+        inputs,
+        replace(criteria, baseline=baseline),
+        schedule,
+        targets=targets or (),
+        max_slowdown=_percent(max_slowdown),
+        nondeterministic=nondeterministic,
+        reference=reference,
+        use_reference=not no_reference,
+        **where.keywords,
+        out=out,
+    )
+    see_through(
+        job,
+        report.conclude,
+        bench_record if as_json else None,
+        load_options.untested,
+        report.following(),
+    )
 
 
 def _counts(text: str) -> list[int]:

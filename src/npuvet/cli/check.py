@@ -1,5 +1,6 @@
 """`npuvet check`."""
 
+import functools
 from pathlib import Path
 from typing import Annotated
 
@@ -42,21 +43,23 @@ def check(
 
     repeat = where.to_repeat(target, criteria)
     report = TerminalReport(plain_console(stderr=as_json), repeat)
-
-    def job() -> npuvet.Check:
-        with report.following() as progress:
-            return npuvet.check_models(
-                models,
-                inputs,
-                criteria,
-                expect=expect or (),
-                reference=reference,
-                target=target,
-                **where.keywords,
-                fail_fast=fail_fast,
-                out=out,
-                resume=resume,
-                progress=progress,
-            )
-
-    see_through(job, report.conclude_check, check_record if as_json else None, lambda _: _UNTESTED)
+    job = functools.partial(
+        npuvet.check_models,
+        models,
+        inputs,
+        criteria,
+        expect=expect or (),
+        reference=reference,
+        target=target,
+        **where.keywords,
+        fail_fast=fail_fast,
+        out=out,
+        resume=resume,
+    )
+    see_through(
+        job,
+        report.conclude_check,
+        check_record if as_json else None,
+        lambda _: _UNTESTED,
+        report.following(),
+    )

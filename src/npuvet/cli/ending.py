@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from npuvet.cli import options
@@ -14,17 +15,22 @@ AnyRun = TypeVar("AnyRun", bound="Run")
 
 
 def see_through(
-    job: Callable[[], AnyRun],
+    job: Callable[..., AnyRun],
     conclude: Callable[[AnyRun], None],
     record: Callable[[AnyRun], Any] | None,
     untested: Callable[[AnyRun], str],
+    following: AbstractContextManager[object] | None = None,
 ) -> NoReturn:
-    """A job that was cut short is reported too. `untested` gives the error for exit status 2."""
+    """A job that was cut short is reported too. `untested` gives the error for exit status 2.
+
+    `following` gives the job its `progress`, and shows that while the job runs.
+    """
     from npuvet.store.recorder import RunAbandonedError, RunInterrupted
 
     trouble: BaseException | None = None
     try:
-        run = job()
+        with following or nullcontext() as progress:
+            run = job(progress=progress)
     except (RunInterrupted, RunAbandonedError) as error:
         run, trouble = cast(AnyRun, error.run), error
     try:

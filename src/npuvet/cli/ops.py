@@ -83,28 +83,24 @@ def ops(
     named = None if target == _TARGET else target
     repeat = where.to_repeat(named, criteria)
     report = TerminalReport(plain_console(stderr=as_json), repeat)
-
-    def job() -> npuvet.Run:
-        with report.following() as progress:
-            return npuvet.run_ops(
-                selection,
-                criteria,
-                target=target,
-                **where.keywords,
-                cluster=cluster,
-                jobs=jobs,
-                duration=None if duration is None else options.seconds(duration),
-                fail_fast=fail_fast,
-                shrink=options.seconds(shrink),
-                cache=cache,
-                cache_megabytes=cache_size,
-                out=out,
-                resume=resume,
-                progress=progress,
-            )
-
+    job = functools.partial(
+        npuvet.run_ops,
+        selection,
+        criteria,
+        target=target,
+        **where.keywords,
+        cluster=cluster,
+        jobs=jobs,
+        duration=None if duration is None else options.seconds(duration),
+        fail_fast=fail_fast,
+        shrink=options.seconds(shrink),
+        cache=cache,
+        cache_megabytes=cache_size,
+        out=out,
+        resume=resume,
+    )
     conclude = functools.partial(report.conclude, out=out, support=matrix)
-    see_through(job, conclude, run_record if as_json else None, _untested)
+    see_through(job, conclude, run_record if as_json else None, _untested, report.following())
 
 
 def _untested(run: "npuvet.Run") -> str:

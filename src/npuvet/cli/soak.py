@@ -1,5 +1,6 @@
 """`npuvet soak`."""
 
+import functools
 from typing import Annotated
 
 import typer
@@ -65,20 +66,22 @@ def soak(
         fail_on_leak=fail_on_leak,
     )
     report = LoadReport(plain_console(stderr=as_json), out)
-
-    def job() -> npuvet.Soak:
-        with report.following() as progress:
-            return npuvet.soak_models(
-                models,
-                inputs,
-                criteria,
-                stress,
-                reference=reference,
-                use_reference=not no_reference,
-                target=target,
-                **where.keywords,
-                out=out,
-                progress=progress,
-            )
-
-    see_through(job, report.conclude, soak_record if as_json else None, load_options.untested)
+    job = functools.partial(
+        npuvet.soak_models,
+        models,
+        inputs,
+        criteria,
+        stress,
+        reference=reference,
+        use_reference=not no_reference,
+        target=target,
+        **where.keywords,
+        out=out,
+    )
+    see_through(
+        job,
+        report.conclude,
+        soak_record if as_json else None,
+        load_options.untested,
+        report.following(),
+    )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from npuvet import formats
 from npuvet.errors import NpuvetError
+from npuvet.files import readable
 from npuvet.formats.compiled import ModelFile
 from npuvet.formats.format import Format
 from npuvet.formats.network import MOST_MODEL_BYTES, MalformedError, Network, require_order
@@ -26,14 +27,10 @@ def read(path: Path) -> Network:
 def read_any(path: Path) -> ModelFile:
     """Raises NpuvetError, with the cause, for anything but a whole model."""
     try:
-        reader = format_of(path).module("reader")
-        model: ModelFile = reader.read(path.read_bytes(), path.parent)
-        if isinstance(model, Network):
-            require_order(model)
-    except OSError as error:
-        raise NpuvetError(f"cannot read {path}: {error.strerror}.") from None
-    except MemoryError:
-        raise NpuvetError(f"cannot read {path}: it does not fit in memory.") from None
+        with readable(path):
+            model: ModelFile = format_of(path).module("reader").read(path.read_bytes(), path.parent)
+            if isinstance(model, Network):
+                require_order(model)
     except MalformedError as error:
         raise NpuvetError(f"cannot read {path}: {error}.") from None
     return model

@@ -28,7 +28,6 @@ from npuvet.runner.cluster import Cluster
 from npuvet.runner.config import RunConfig
 from npuvet.runner.worker_pool import WorkerPool
 from npuvet.store.recorder import RunRecorder, digest, read_expectations, require_folder
-from npuvet.version import __version__
 
 MOST_JOBS = 256
 SHRINK_SECONDS = 10
@@ -83,37 +82,26 @@ def run_ops(
         total = None if duration else len(cases.chosen)
         stream = cases.until(started + duration) if duration else iter(cases.chosen)
         settings = _settings(connection, selection, cases) if out is not None else {}
-        precision = config.arithmetic.precision
+        criteria = replace(criteria, precision=config.arithmetic.precision.value)  # a spec's
         recorder = RunRecorder(
-            out, settings, precision, config.tolerance, expectations, resume=resume
+            out, settings, criteria, expectations, resume=resume, started=started
         )
         stack.enter_context(recorder)
         earlier = recorder.earlier
         environment = pool.start(config, expectations, _canary(earlier))
 
-        run = Run(
-            target=str(connection.target),
-            precision=precision.value,
-            tolerance=config.tolerance,
-            versions={"npuvet": __version__, **environment.versions},
-            results=[],
-            seconds=0,
-            stale_baseline=stale,
-        )
-
         def conclude(ended: Run, may_use_device: bool) -> Run:
             found = groups(ended.results)
             if may_use_device:
                 folder = None if out is None else Path(out)
-                found = pool.shrunk(found, ended.unexpected, config, shrink, folder)
+                found = pool.shrunk(found, ended.unexpected, shrink, folder)
             ended = pool.boards.added_to(ended)
             return replace(ended, groups=found, rounding=rounding.common(ended.results))
 
         done = {result.case for result in earlier}
         return recorder.follow(
-            run,
+            recorder.blank(Run, [spec], environment.versions, stale_baseline=stale),
             pool.results(case for case in stream if case.id not in done),
-            started=started,
             hardware=environment.hardware,
             baseline=cases.among(expectations.baseline),
             total=total,

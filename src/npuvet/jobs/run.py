@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from npuvet.errors import DeviceError, NpuvetError
+from npuvet.errors import DeviceError, NpuvetError, quoted_lines
 from npuvet.files import StrPath
 from npuvet.formats.network import Edge, unique_names
 from npuvet.jobs.models import Opener
@@ -59,7 +59,7 @@ def run_model(
             output_bytes=sum(edge.bytes for edge in network.outputs),
             regardless=True,
         )
-    said = "".join(f"\n  | {line[:300]}" for line in outcome.log.splitlines()[-6:])
+    said = quoted_lines(outcome.log.splitlines()[-6:])
     if outcome.ending is Ending.REFUSED:
         raise NpuvetError(f"{spec.name} refused the model {outcome.message}{said}")
     if outcome.ending is not Ending.DONE:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from npuvet.device import wire
-from npuvet.errors import NpuvetError, StartError
+from npuvet.errors import NpuvetError, StartError, quoted_lines
 from npuvet.link import simulator
 from npuvet.link.process import AgentDiedError, AgentProcess
 from npuvet.link.site import TIMEOUT, Site
@@ -155,7 +155,7 @@ class Agent:
         lines, board = log.strip().splitlines(), self._connection.site.board
         if lines and lines[0].startswith("Traceback"):
             del lines[:-1]
-        said = "".join(f"\n  | {line[:300]}" for line in lines[-10:])
+        said = quoted_lines(lines[-10:])
         if not self._process.is_link_lost:
             where = f" on {board}" * bool(board)
             problem = f"{self._connection.target.name} cannot start{where}: {problem[:2000]}."

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
+from npuvet.files import readable
 
 _MOST_CHARACTERS = 1 << 27  # a million cases
 
@@ -20,13 +21,8 @@ def printable(text: str, *, one_line: bool = False) -> str:
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(_MOST_CHARACTERS + 1)
-    except OSError as error:
-        raise NpuvetError(f"cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise NpuvetError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    with readable(path), path.open(encoding="utf-8-sig") as file:
+        text = file.read(_MOST_CHARACTERS + 1)
     if len(text) > _MOST_CHARACTERS:
         raise NpuvetError(f"{path} is past the limit of 128 MiB.")
     if "\0" in text:

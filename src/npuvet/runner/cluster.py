@@ -103,12 +103,7 @@ class Cluster:
                     self.boards.require_one()
 
     def shrunk(
-        self,
-        groups: Sequence[Group],
-        failures: Sequence[Result],
-        config: RunConfig,
-        seconds: float,
-        out: Path | None,
+        self, groups: Sequence[Group], failures: Sequence[Result], seconds: float, out: Path | None
     ) -> list[Group]:
         """On the worker of the first example. A reproducer would stay there, so none is written."""
         firsts = {group.cases[0] for group in groups}

@@ -34,15 +34,18 @@ class RunConfig:
     """The user's kernels, which then run the cases."""
 
     @classmethod
+    def of(cls, criteria: Criteria, cache: Cache | None = None) -> RunConfig:
+        arithmetic = Arithmetic(read_precision(criteria.precision))
+        return cls(arithmetic=arithmetic, tolerance=criteria.tolerance, cache=cache)
+
+    @classmethod
     def for_cases(
         cls, target: TargetSpec, criteria: Criteria, cache: Cache | None = None
     ) -> RunConfig:
         """A spec's precision stands in for the default."""
-        spec, precision = spec_of(target), read_precision(criteria.precision)
-        if spec and precision is Precision.FP32:
-            precision = spec.precision
-        arithmetic = Arithmetic(precision, target.via_float)
-        return cls(target.format, arithmetic, criteria.tolerance, cache, spec)
+        if (spec := spec_of(target)) and read_precision(criteria.precision) is Precision.FP32:
+            criteria = replace(criteria, precision=spec.precision.value)
+        return replace(cls.of(criteria, cache).for_target(target), spec=spec)
 
     def for_target(self, target: TargetSpec) -> RunConfig:
         arithmetic = replace(self.arithmetic, via_float=target.via_float)

@@ -88,7 +88,8 @@ class WorkerPool:
         self._connections, self._started = connections, False
         self._workers: list[_Worker] = []
         self._stopped: list[_Worker] = []
-        self._expectations, self._files = Expectations(), contextlib.ExitStack()
+        self._config, self._expectations = RunConfig(), Expectations()
+        self._files = contextlib.ExitStack()
         for connection in connections:
             if count > 1 and connection.site.recover:
                 file = self._files.enter_context(tempfile.NamedTemporaryFile(prefix="npuvet-"))  # noqa: SIM115
@@ -99,7 +100,7 @@ class WorkerPool:
         self, config: RunConfig, expectations: Expectations, canary: str | None
     ) -> Environment:
         """Tell each worker how to judge, and wait until its target is up or has failed to start."""
-        self._expectations = expectations
+        self._config, self._expectations = config, expectations
         for worker in self._workers:
             worker.send((config, expectations, canary))
         for worker in list(self._workers):
@@ -144,17 +145,12 @@ class WorkerPool:
             yield batch
 
     def shrunk(
-        self,
-        groups: Sequence[Group],
-        failures: Sequence[Result],
-        config: RunConfig,
-        seconds: float,
-        out: Path | None,
+        self, groups: Sequence[Group], failures: Sequence[Result], seconds: float, out: Path | None
     ) -> list[Group]:
         """Ends the workers, since some devices take one process at a time."""
         self.close()
         live = {x.site.board: x for x in self._connections if x.site.board in self.boards.live}
-        return shrink_groups.shrunk(groups, failures, live, config, seconds, out)
+        return shrink_groups.shrunk(groups, failures, live, self._config, seconds, out)
 
     def close(self) -> None:
         """Idle workers close their devices in good order. Busy ones are cut off."""

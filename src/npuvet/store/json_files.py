@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from npuvet.errors import NpuvetError
-from npuvet.files import content_of
+from npuvet.files import content_of, readable
 from npuvet.judge.verdict import FAILURES, Result
 from npuvet.store.records import read_result
 
@@ -67,11 +67,8 @@ def _finite(record: dict[str, Any]) -> dict[str, Any]:
 @contextlib.contextmanager
 def reading(path: Path, line: int | None = None) -> Iterator[None]:
     try:
-        yield
-    except OSError as error:
-        raise NpuvetError(f"cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise NpuvetError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        with readable(path):
+            yield
     except (ValueError, RecursionError) as error:
         reason = "it nests too deeply" if isinstance(error, RecursionError) else str(error)[:300]
         if isinstance(error, json.JSONDecodeError):

@@ -61,14 +61,7 @@ def read_run(folder: Path) -> SavedRun:
         "tolerance": manifest.settings.tolerance,
         "versions": manifest.versions,
         "results": results,
-        "seconds": summary.seconds,
-        "stopped": summary.stopped,
-        "device_lost": summary.device_lost,
-        "cut_off": summary.cut_off,
-        "boards": summary.boards,
-        "stale_baseline": summary.stale_baseline,
-        "groups": summary.groups,
-        "rounding": summary.rounding,
+        **{key: value for key, value in vars(summary).items() if key not in ("cases", "paths")},
     }
     if manifest.command in _LOADS:
         tracks = _tracks(folder / TRACKS)

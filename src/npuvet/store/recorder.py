@@ -15,15 +15,15 @@ from typing import Any, TypeVar, cast
 
 from npuvet.errors import DeviceLostError, NpuvetError, SpecError
 from npuvet.files import StrPath
-from npuvet.judge.criteria import Criteria
+from npuvet.judge.criteria import Criteria, read_precision
 from npuvet.judge.expectations import Baseline, Expectations
 from npuvet.judge.load import Load
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import Result
 from npuvet.link.device import LinkLostError
-from npuvet.precision import Precision
 from npuvet.store import deqp
 from npuvet.store.folder import RunFolder
+from npuvet.version import __version__
 
 AnyRun = TypeVar("AnyRun", bound=Run)
 Progress = Callable[[Result, int, int | None], None]
@@ -51,43 +51,53 @@ class RunRecorder:
         self,
         out: StrPath | None,
         settings: Mapping[str, Any],
-        precision: Precision,
-        tolerance: float,
+        criteria: Criteria,
         expectations: Expectations,
         *,
-        resume: bool | None,
+        resume: bool | None = None,
+        started: float | None = None,
     ) -> None:
         """With the criteria, `settings` are all that decides what the results mean.
 
         Skips and flakes may change on the way. `resume` is None for a job that has no such thing.
         """
+        self.started = time.monotonic() if started is None else started
+        precision = read_precision(criteria.precision).value
+        self._terms: dict[str, Any] = {"precision": precision, "tolerance": criteria.tolerance}
         self._folder: RunFolder | None = None
         self._ended: Run | None = None
         self.earlier: list[Result] = []
         if out is None:
             return
         known = sorted((name, sorted(each)) for name, each in expectations.baseline.items())
-        criteria = {
-            "precision": precision.value,
-            "tolerance": tolerance,
-            "no_fallback": expectations.no_fallback,
-            "baseline_digest": digest(known) if known else None,
-        }
-        self._folder = RunFolder(Path(out), {**settings, **criteria}, resume=resume)
+        settings = {**settings, **self._terms, "no_fallback": expectations.no_fallback}
+        settings["baseline_digest"] = digest(known) if known else None
+        self._folder = RunFolder(Path(out), settings, resume=resume)
         self.earlier = list(filter(expectations.still_holds, self._folder.recovered()))
+
+    def blank(
+        self,
+        kind: type[AnyRun],
+        targets: Iterable[object],
+        versions: Mapping[str, str],
+        **fields: Any,
+    ) -> AnyRun:
+        """A run that has no results yet."""
+        target = ", ".join(dict.fromkeys(map(str, targets)))
+        fields |= {**self._terms, "versions": {"npuvet": __version__, **versions}}
+        return kind(target=target, results=[], seconds=0, **fields)
 
     def follow(
         self,
         run: AnyRun,
         batches: Iterable[Sequence[Result]],
         *,
-        started: float,
         hardware: Mapping[str, str],
         baseline: Baseline,
-        total: int | None,
-        fail_fast: bool,
-        progress: Progress | None,
-        conclude: Callable[[AnyRun, bool], AnyRun] = lambda run, _: run,
+        total: int | None = None,
+        fail_fast: bool = False,
+        progress: Progress | None = None,
+        conclude: Callable[[AnyRun, bool], AnyRun],
     ) -> AnyRun:
         """`run`, with the earlier results and those of `batches`.
 
@@ -104,7 +114,7 @@ class RunRecorder:
             """The first ending holds, though its files may take a second try."""
             if self._ended is None:
                 final = conclude(replace(run, results=results, **how), in_order)
-                self._ended = replace(final, seconds=time.monotonic() - started)
+                self._ended = replace(final, seconds=time.monotonic() - self.started)
             if folder:
                 folder.finish(self._ended, baseline)
             return cast(AnyRun, self._ended)

@@ -1,5 +1,7 @@
 """`npuvet compat dpu-mt`: the command line of Vitis AI's `test_dpu_runner_mt`."""
 
+import contextlib
+import functools
 import os
 import re
 from pathlib import Path
@@ -56,17 +58,11 @@ def dpu_mt(
     report = LoadReport(console, None, offers_out=False)
     site = sole_site(where.python, where.lab)
     opener = Opener(None, reference, site, where.timeout)
-
-    def job() -> npuvet.Soak:
-        if not settings.compares:
-            console.print(f"Only the first outputs are checked: that takes {', '.join(_STEPS)}.")
-        if is_verbose:
-            console.print(settings)
-            return dpu.soak_subgraph(
-                xmodel, subgraph, settings, opener, lambda run: console.print(progress_line(run))
-            )
-        with report.following() as progress:
-            return dpu.soak_subgraph(xmodel, subgraph, settings, opener, progress)
+    if not settings.compares:
+        console.print(f"Only the first outputs are checked: that takes {', '.join(_STEPS)}.")
+    if is_verbose:
+        console.print(settings)
+    every_line = contextlib.nullcontext(lambda run: console.print(progress_line(run)))
 
     def conclude(soak: npuvet.Soak) -> None:
         report.conclude(soak)
@@ -75,7 +71,9 @@ def dpu_mt(
         rate = track.runs_per_second * track.batch
         console.print(f"FPS= {rate:g} number_of_frames= {frames} time= {track.seconds:g} seconds.")
 
-    see_through(job, conclude, None, load_options.untested)
+    job = functools.partial(dpu.soak_subgraph, xmodel, subgraph, settings, opener)
+    following = every_line if is_verbose else report.following()
+    see_through(job, conclude, None, load_options.untested, following)
 
 
 def _number(name: str, default: int) -> int:

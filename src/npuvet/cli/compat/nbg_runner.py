@@ -1,5 +1,6 @@
 """`npuvet compat nbg-runner`: the command line of TIM-VX's `nbg_runner`."""
 
+import functools
 from pathlib import Path
 from typing import Annotated
 
@@ -31,16 +32,15 @@ def nbg_runner(
     from npuvet.reports.terminal import plain_console
 
     print("\n".join(listing(reading.read_any(file))), flush=True)
-
-    def job() -> npuvet.Bench:
-        return npuvet.bench_model(
-            file,
-            npuvet.Inputs(count=2),
-            schedule=npuvet.Schedule(duration=0.5, warmup=0, workers=[1]),
-            targets=[target],
-            reference=reference,
-            **where.keywords,
-        )
+    job = functools.partial(
+        npuvet.bench_model,
+        file,
+        npuvet.Inputs(count=2),
+        schedule=npuvet.Schedule(duration=0.5, warmup=0, workers=[1]),
+        targets=[target],
+        reference=reference,
+        **where.keywords,
+    )
 
     def conclude(bench: npuvet.Bench) -> None:
         for line in times(bench.tracks[0]):

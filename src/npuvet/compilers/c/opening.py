@@ -15,7 +15,7 @@ from npuvet.compilers.c.linking import Linker
 from npuvet.compilers.c.machines import Machine
 from npuvet.compilers.c.toolchain import Toolchain
 from npuvet.device.c.bundle import Bundle, Chip
-from npuvet.errors import NpuvetError
+from npuvet.errors import NpuvetError, quoted_lines
 from npuvet.formats.c import tvm_stm32
 from npuvet.formats.c.network import CNetwork, Description, Footprint
 from npuvet.formats.network import MalformedError, Ports
@@ -92,7 +92,7 @@ class _Probe:
         if found is None:
             outcome = self._ask(Bundle(files, self.label, chip=chip, question="description"), [])
             if outcome.ending is not Ending.DONE:
-                said = "".join(f"\n  | {line[:300]}" for line in outcome.log.splitlines()[-6:])
+                said = quoted_lines(outcome.log.splitlines()[-6:])
                 raise NpuvetError(
                     f"{self.label} cannot describe itself: {outcome.message}. "
                     f"If it is not from TVM's STM32 emitter, give entry=NAME in --target.{said}"

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from npuvet.compilers.c.machines import Machine
-from npuvet.errors import NpuvetError
+from npuvet.errors import NpuvetError, quoted_lines
 
 _ARM_GCC = "arm-none-eabi-gcc"
 _ARM_CURE = "`apt-get install gcc-arm-none-eabi libnewlib-arm-none-eabi`"
@@ -30,7 +30,7 @@ class ToolError(NpuvetError):
         first = next((n for n, line in enumerate(lines) if "error" in line), 0)
         # Warnings may be many. Linkers give the cause before the word, and compilers after it.
         start = max(min(first - 2, len(lines) - _MOST_LINES), 0)
-        shown = "".join(f"\n  | {line[:300]}" for line in lines[start : start + _MOST_LINES])
+        shown = quoted_lines(lines[start : start + _MOST_LINES])
         super().__init__(f"cannot {task}:{shown}{cure and chr(10)}{cure}")
         self.task, self.said = task, said
 

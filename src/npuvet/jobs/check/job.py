@@ -18,12 +18,11 @@ from npuvet.jobs.check.entries import list_entries
 from npuvet.jobs.check.model_check import ModelCheck
 from npuvet.jobs.models import Opener, find_models
 from npuvet.judge.check import Check
-from npuvet.judge.criteria import Criteria, read_precision
+from npuvet.judge.criteria import Criteria
 from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection
 from npuvet.link.lab import Lab, sites
 from npuvet.link.matching import require_shapes
-from npuvet.precision import Arithmetic
 from npuvet.reference import preparation
 from npuvet.reference.computing import computing
 from npuvet.reference.inputs.options import Inputs
@@ -33,7 +32,6 @@ from npuvet.runner.board_pool import BoardPool, BoardRunners
 from npuvet.runner.config import RunConfig
 from npuvet.store.folder import culprit_folder
 from npuvet.store.recorder import Progress, RunRecorder, digest, read_expectations, require_folder
-from npuvet.version import __version__
 
 
 def check_models(
@@ -81,8 +79,7 @@ def check_models(
         criteria, lambda case: case if case in known or not case.startswith(others) else None
     )
     targets = ", ".join(dict.fromkeys(str(each.target) for each in connections.values()))
-    precision = read_precision(criteria.precision)
-    config = RunConfig(arithmetic=Arithmetic(precision), tolerance=criteria.tolerance)
+    config = RunConfig.of(criteria)
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(computing())
@@ -94,7 +91,7 @@ def check_models(
             "expect": [os.fspath(path) for path in expect],
         }
         recorder = RunRecorder(
-            out, settings, precision, criteria.tolerance, expectations, resume=resume
+            out, settings, criteria, expectations, resume=resume, started=started
         )
         stack.enter_context(recorder)
         earlier = {result.case: result for result in recorder.earlier}
@@ -120,20 +117,12 @@ def check_models(
         stack.callback(pool.close)
         environment = pool.boards.first_environment()
         names = [name for name in entries if not earlier.keys() >= set(ids[name])]
-        check = Check(
-            target=targets,
-            precision=precision.value,
-            tolerance=criteria.tolerance,
-            versions={"npuvet": __version__, **environment.versions},
-            results=[],
-            seconds=0,
-            stale_baseline=stale,
-            paths={name: entry.path for name, entry in entries.items()},
-        )
+        paths_by_name = {name: entry.path for name, entry in entries.items()}
         check = recorder.follow(
-            check,
+            recorder.blank(
+                Check, [targets], environment.versions, stale_baseline=stale, paths=paths_by_name
+            ),
             pool.results(names, results),
-            started=started,
             hardware=environment.hardware,
             baseline={case: each for case, each in expectations.baseline.items() if case in known},
             total=len(known),

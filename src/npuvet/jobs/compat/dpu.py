@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,16 +13,14 @@ import numpy as np
 from npuvet.errors import NpuvetError
 from npuvet.formats import xmodel
 from npuvet.formats.compiled import Compiled, ModelFile
-from npuvet.jobs.load.board_soak import BoardSoak
 from npuvet.jobs.load.driver import LoadDriver
-from npuvet.jobs.load.soak import start_agents
+from npuvet.jobs.load.soak import board_soak
 from npuvet.jobs.load.stress import Stress
 from npuvet.jobs.load.worker_group import Rules, WorkerGroup
-from npuvet.jobs.load.workload import Candidate, Workload, WorkloadBuilder
+from npuvet.jobs.load.workload import Candidate, Workload, workloads_of
 from npuvet.jobs.models import Opener
 from npuvet.judge.criteria import Criteria
 from npuvet.judge.load import BadRun, Soak
-from npuvet.link.load_client import LoadClient
 from npuvet.link.matching import connection_for
 from npuvet.reference.inputs.options import Inputs
 from npuvet.tensor import Array
@@ -50,29 +47,21 @@ def soak_subgraph(
         raise NpuvetError(f"{path} is not an .xmodel.")
     (part,) = whole.parts({"subgraph": subgraph})
     candidate = Candidate(part.label, part, connection_for(part, None, opener.site, opener.timeout))
-    with contextlib.ExitStack() as stack:
-        driver = stack.enter_context(LoadDriver(criteria, None, opener.site))
+    with LoadDriver(criteria, None, opener.site) as driver:
         if settings.same_input:
-            inputs = _ramp(part, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            inputs = _ramp(part, Path(driver.enter_context(tempfile.TemporaryDirectory())))
         else:
             inputs = Inputs(count=stress.inputs_for(settings.inputs))
-        with WorkloadBuilder.open(
-            inputs, criteria, opener.reference, use_reference=True
-        ) as builder:
-            workload = builder.prepare(candidate, settings.inputs)
-        client = stack.enter_context(contextlib.closing(LoadClient(lock=stress.lock)))
-        started = start_agents(client, [workload], stress.workers)[workload.connection]
-        files = _Files(workload, stress.cycles(len(workload.inputs)))
+        workloads = workloads_of([candidate], settings.inputs, inputs, criteria, opener.reference)
+        files = _Files(workloads[0], stress.cycles(len(workloads[0].inputs)))
+        kept = _MOST_SAVED * settings.saves_errors
         rules = Rules(
-            criteria=criteria,
-            compares=settings.compares,
-            kept=_MOST_SAVED * settings.saves_errors,
-            saver=files.save_error,
+            criteria=criteria, compares=settings.compares, kept=kept, saver=files.save_error
         )
-        group = WorkerGroup(workload, client, started, rules)
+        soak = board_soak(driver, workloads, stress, rules)
         if settings.saves_inputs:
-            stack.callback(files.save_inputs, group, settings.inputs)
-        return driver.drive(Soak, BoardSoak([group], client, stress), progress)
+            driver.callback(files.save_inputs, soak.groups[0], settings.inputs)
+        return driver.drive(Soak, soak, progress)
 
 
 def _ramp(model: ModelFile, folder: Path) -> Inputs:

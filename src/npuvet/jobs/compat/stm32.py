@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from npuvet.errors import DeviceError, NpuvetError
+from npuvet.files import readable
 from npuvet.formats.c.network import CNetwork
 from npuvet.formats.network import Edge
 from npuvet.link.device import Connection, Device
@@ -90,7 +91,7 @@ def run_images(
 def _inputs(path: Path, edges: Sequence[Edge]) -> list[Array]:
     """A byte for each value, of one input after another."""
     ends = np.cumsum([edge.size for edge in edges])
-    try:
+    with readable(path):
         if (size := path.stat().st_size) != ends[-1]:
             taken = " and ".join(edge.describe() for edge in edges)
             raise NpuvetError(
@@ -98,8 +99,6 @@ def _inputs(path: Path, edges: Sequence[Edge]) -> list[Array]:
                 f"one for each value of {taken}."
             )
         parts = np.split(np.frombuffer(path.read_bytes(), np.uint8), ends[:-1])
-    except OSError as error:
-        raise NpuvetError(f"cannot read {path}: {error.strerror}.") from None
     return [
         _stored(edge, x.reshape(edge.shape or ())) for edge, x in zip(edges, parts, strict=True)
     ]

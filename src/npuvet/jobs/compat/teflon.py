@@ -74,7 +74,7 @@ class Tester:
         dump: bool,
     ) -> None:
         self._cache = Cache(platformdirs.user_cache_path("npuvet")) if cache else None
-        config = RunConfig(tolerance=Criteria(tolerance=tolerance).tolerance, cache=self._cache)
+        config = RunConfig.of(Criteria(tolerance=tolerance), self._cache)
         self._dump, self._stack = dump, contextlib.ExitStack()
         device = Device(Connection(target, site, timeout))
         self._runner = self._stack.enter_context(Runner(device, config.for_target(target)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,21 +9,21 @@ from types import MappingProxyType
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
-from npuvet.jobs.load.driver import KEPT, LoadDriver
+from npuvet.jobs.load.driver import LoadDriver
 from npuvet.jobs.load.gate import MAX_SLOWDOWN, Gate
 from npuvet.jobs.load.timing import Schedule, Stopwatch, timed
-from npuvet.jobs.load.worker_group import Rules, WorkerGroup
-from npuvet.jobs.load.workload import WorkloadBuilder, sole_candidate
+from npuvet.jobs.load.worker_group import WorkerGroup
+from npuvet.jobs.load.workload import sole_candidate, workloads_of
 from npuvet.jobs.models import Opener
 from npuvet.judge.criteria import Criteria
 from npuvet.judge.load import Bench, Track
 from npuvet.link.device import Connection
 from npuvet.link.lab import Lab, sites
-from npuvet.link.load_client import LoadClient
 from npuvet.reference.inputs.options import Inputs
 from npuvet.reference.source_file import Reference
 
 _INPUTS = 4
+_STATEFUL = "The model has a state, so only its first outputs are checked."
 
 
 def bench_model(
@@ -57,34 +56,21 @@ def bench_model(
     found = [
         sole_candidate(model, Opener(x, reference, boards[0], timeout)) for x in targets or [None]
     ]
-    with contextlib.ExitStack() as stack:
-        driver = stack.enter_context(LoadDriver(criteria, out, boards[0]))
-        with WorkloadBuilder.open(
-            inputs or Inputs(), criteria, reference, use_reference=use_reference
-        ) as builder:
-            workloads = [builder.prepare(each, _INPUTS) for each in found]
+    with LoadDriver(criteria, out, boards[0]) as driver:
+        workloads = workloads_of(
+            found, _INPUTS, inputs, criteria, reference, use_reference=use_reference
+        )
         workloads = [each.on(site) for site in boards for each in workloads]
         if gate:
             gate.match(workloads)
-        groups = []
-        for workload in workloads:
-            client = stack.enter_context(
-                contextlib.closing(LoadClient(processes=schedule.processes))
+        groups, rules = [], replace(driver.rules, nondeterministic=nondeterministic)
+        for each in workloads:
+            client, own = (
+                driver.client(processes=schedule.processes),
+                replace(rules, compares=not each.is_stateful),
             )
-            rules = Rules(
-                criteria=criteria,
-                nondeterministic=nondeterministic,
-                compares=not workload.is_stateful,
-                kept=KEPT,
-                saver=driver.save,
-            )
-            groups.append(
-                group := WorkerGroup(workload, client, client.start(workload.connection), rules)
-            )
-            if workload.is_stateful:
-                group.warnings.append(
-                    "The model has a state, so only its first outputs are checked."
-                )
+            groups.append(group := WorkerGroup(each, client, client.start(each.connection), own))
+            group.warnings += [_STATEFUL] * each.is_stateful
         return driver.drive(Bench, _Benching(groups, schedule, gate), progress)
 
 

@@ -13,21 +13,21 @@ from typing import Protocol, TypeVar
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath, drafted
 from npuvet.formats import tensor_files
-from npuvet.jobs.load.worker_group import WorkerGroup
+from npuvet.jobs.load.worker_group import Rules, WorkerGroup
 from npuvet.jobs.load.workload import Workload
-from npuvet.judge.criteria import Criteria, read_precision
+from npuvet.judge.criteria import Criteria
 from npuvet.judge.expectations import Expectations
 from npuvet.judge.load import BadRun, Load, Track
 from npuvet.judge.run import Board
 from npuvet.judge.verdict import Result
+from npuvet.link.load_client import LoadClient
 from npuvet.link.site import Site
 from npuvet.store.recorder import RunRecorder
 from npuvet.tensor import Array
-from npuvet.version import __version__
 
 AnyLoad = TypeVar("AnyLoad", bound=Load)
 
-KEPT = 8  # mismatches of each model that are saved
+_KEPT = 8  # mismatches of each model that are saved
 
 _PROGRESS_SECONDS, _SAVING_SECONDS = 0.2, 10
 
@@ -44,20 +44,23 @@ class LoadJob(Protocol):
     def tracks(self) -> list[Track]: ...
 
 
-class LoadDriver:
+class LoadDriver(contextlib.ExitStack):
+    """On leaving, it ends the agents and then the record of the run."""
+
     def __init__(self, criteria: Criteria, out: StrPath | None, site: Site) -> None:
         """Claims the folder, so that a bad one is refused before any work."""
+        super().__init__()
         if criteria.skips or criteria.flakes:
             raise NpuvetError("skips and flakes are for `ops` and `check`.")
-        self._started, self._out = time.monotonic(), None if out is None else Path(out)
-        self._precision, self._tolerance = read_precision(criteria.precision), criteria.tolerance
+        self._out, self._saved = None if out is None else Path(out), 0
         expectations = Expectations(no_fallback=criteria.no_fallback)
-        self._recorder = RunRecorder(
-            out, site.settings, self._precision, self._tolerance, expectations, resume=None
-        )
-        self._saved = 0
+        self._recorder = self.enter_context(RunRecorder(out, site.settings, criteria, expectations))
+        self.rules = Rules(criteria=criteria, kept=_KEPT, saver=self._save)
 
-    def save(
+    def client(self, *, processes: bool = False, lock: bool = False) -> LoadClient:
+        return self.enter_context(contextlib.closing(LoadClient(processes=processes, lock=lock)))
+
+    def _save(
         self,
         workload: Workload,
         bad_run: BadRun,
@@ -86,26 +89,16 @@ class LoadDriver:
     ) -> AnyLoad:
         groups = job.groups
         versions = {key: x for group in groups for key, x in group.environment.versions.items()}
-        empty = kind(
-            target=", ".join(
-                dict.fromkeys(str(group.workload.connection.target) for group in groups)
-            ),
-            precision=self._precision.value,
-            tolerance=self._tolerance,
-            versions={"npuvet": __version__, **versions},
-            results=[],
-            seconds=0,
-        )
+        targets = (group.workload.connection.target for group in groups)
+        empty = self._recorder.blank(kind, targets, versions)
+        environments = {group.board: group.environment for group in groups if group.board}
 
         def now(run: AnyLoad) -> AnyLoad:
-            tracks, seconds = job.tracks(), time.monotonic() - self._started
+            tracks, seconds = job.tracks(), time.monotonic() - self._recorder.started
             results, stopped = [track.result for track in tracks], run.stopped or job.stopped
             boards = [
                 Board(name=name, **vars(environment), lost=job.losses.get(name, ""))
-                for name, environment in {
-                    group.board: group.environment for group in groups
-                }.items()
-                if name
+                for name, environment in environments.items()
             ]
             run = replace(run, boards=boards, cut_off=run.cut_off or bool(job.losses))
             return replace(run, tracks=tracks, results=results, seconds=seconds, stopped=stopped)
@@ -125,20 +118,7 @@ class LoadDriver:
                     saved, news = clock, slips
                 yield ()
 
+        hardware = groups[0].environment.hardware
         return self._recorder.follow(
-            empty,
-            results(),
-            started=self._started,
-            hardware=groups[0].environment.hardware,
-            baseline={},
-            total=None,
-            fail_fast=False,
-            progress=None,
-            conclude=lambda run, _: now(run),
+            empty, results(), hardware=hardware, baseline={}, conclude=lambda run, _: now(run)
         )
-
-    def __enter__(self) -> LoadDriver:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self._recorder.__exit__(kind, error, trace)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.jobs.load.board_soak import BoardSoak
-from npuvet.jobs.load.driver import KEPT, LoadDriver
+from npuvet.jobs.load.driver import LoadDriver
 from npuvet.jobs.load.multi_board import MultiBoardSoak
 from npuvet.jobs.load.stress import Stress
 from npuvet.jobs.load.worker_group import Rules, WorkerGroup
-from npuvet.jobs.load.workload import Workload, WorkloadBuilder, candidates
+from npuvet.jobs.load.workload import Workload, candidates, workloads_of
 from npuvet.jobs.models import Opener
 from npuvet.judge.criteria import Criteria
 from npuvet.judge.load import Soak
@@ -48,31 +48,36 @@ def soak_models(
         raise NpuvetError("a soak takes no baseline.")
     boards = sites(python, lab)
     found = candidates(models, Opener(target, reference, boards[0], timeout))
-    with contextlib.ExitStack() as stack:
-        driver = stack.enter_context(LoadDriver(criteria, out, boards[0]))
-        with WorkloadBuilder.open(
-            inputs or Inputs(), criteria, reference, use_reference=use_reference
-        ) as builder:
-            workloads = [builder.prepare(each, stress.inputs) for each in found]
-        soaks = []
-        for site in boards:
-            client = LoadClient(processes=stress.processes, lock=stress.lock)
-            stack.callback(client.close)
-            own = [each.on(site) for each in workloads]
-            started = start_agents(client, own, stress.workers)
-            groups = [
-                WorkerGroup(
-                    x, client, started[x.connection], rules_for(x, criteria, stress, driver)
-                )
-                for x in own
-            ]
-            soaks.append(BoardSoak(groups, client, stress, boards=len(boards)))
+    with LoadDriver(criteria, out, boards[0]) as driver:
+        workloads = workloads_of(
+            found, stress.inputs, inputs, criteria, reference, use_reference=use_reference
+        )
+        soaks = [
+            board_soak(
+                driver, [each.on(site) for each in workloads], stress, driver.rules, len(boards)
+            )
+            for site in boards
+        ]
         if len(boards) > 1:
             return driver.drive(Soak, MultiBoardSoak(soaks, stress.fail_fast), progress)
         return driver.drive(Soak, soaks[0], progress)
 
 
-def start_agents(
+def board_soak(
+    driver: LoadDriver, workloads: Sequence[Workload], stress: Stress, rules: Rules, boards: int = 1
+) -> BoardSoak:
+    """Starts the agents of one board, among so many."""
+    client, groups = driver.client(processes=stress.processes, lock=stress.lock), []
+    started = _start_agents(client, workloads, stress.workers)
+    for each in workloads:
+        # A model with a state gives its first answer again only when it is loaded anew.
+        reload = 1 if each.is_stateful else stress.reload
+        own = replace(rules, nondeterministic=stress.nondeterministic, reload=reload)
+        groups.append(WorkerGroup(each, client, started[each.connection], own))
+    return BoardSoak(groups, client, stress, boards)
+
+
+def _start_agents(
     client: LoadClient, workloads: Sequence[Workload], workers: int
 ) -> dict[Connection, Environment]:
     started: dict[Connection, Environment] = {}
@@ -85,14 +90,3 @@ def start_agents(
             except NpuvetError as error:
                 raise NpuvetError(f"it starts in one process, but not in more: {error}") from None
     return started
-
-
-def rules_for(workload: Workload, criteria: Criteria, stress: Stress, driver: LoadDriver) -> Rules:
-    return Rules(
-        criteria=criteria,
-        nondeterministic=stress.nondeterministic,
-        # A model with a state gives its first answer again only when it is loaded anew.
-        reload=1 if workload.is_stateful else stress.reload,
-        kept=KEPT,
-        saver=driver.save,
-    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -111,6 +111,23 @@ def sole_candidate(word: StrPath, opener: Opener) -> Candidate:
     return first
 
 
+def workloads_of(
+    found: Sequence[Candidate],
+    runs: int,
+    inputs: Inputs | None,
+    criteria: Criteria,
+    reference: Reference | None,
+    *,
+    use_reference: bool = True,
+) -> list[Workload]:
+    """With inputs for so many different runs, unless the user gave them or their number."""
+    if reference and not use_reference:
+        raise NpuvetError("--reference and --no-reference cannot go together.")
+    with computing(), contextlib.closing(ReferenceRuntimes()) as runtimes:
+        builder = WorkloadBuilder(inputs or Inputs(), criteria, reference, use_reference, runtimes)
+        return [builder.prepare(each, runs) for each in found]
+
+
 @dataclass(frozen=True)
 class WorkloadBuilder:
     """Turns candidates into workloads."""
@@ -122,18 +139,7 @@ class WorkloadBuilder:
     runtimes: ReferenceRuntimes
     vectors: dict[object, Vectors] = field(default_factory=dict)
 
-    @classmethod
-    @contextlib.contextmanager
-    def open(
-        cls, inputs: Inputs, criteria: Criteria, reference: Reference | None, *, use_reference: bool
-    ) -> Iterator[WorkloadBuilder]:
-        if reference and not use_reference:
-            raise NpuvetError("--reference and --no-reference cannot go together.")
-        with computing(), contextlib.closing(ReferenceRuntimes()) as runtimes:
-            yield cls(inputs, criteria, reference, use_reference, runtimes)
-
     def prepare(self, candidate: Candidate, runs: int) -> Workload:
-        """With inputs for so many different runs, unless the user gave them or their number."""
         model, spec = candidate.model, candidate.connection.target
         config = RunConfig.for_cases(spec, self.criteria)
         if not isinstance(model, ModelFile):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
-from npuvet.files import StrPath
+from npuvet.files import StrPath, readable
 from npuvet.formats import tensor_files
 from npuvet.formats.network import Edge, MalformedError, unique_names
 from npuvet.reference.inputs.options import listed, place_of
@@ -28,11 +28,8 @@ class Source:
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
     try:
-        yield
-    except OSError as error:
-        raise NpuvetError(f"cannot read {path}: {error.strerror or error}.") from None
-    except MemoryError:
-        raise NpuvetError(f"cannot read {path}: it does not fit in memory.") from None
+        with readable(path):
+            yield
     except MalformedError as error:
         raise NpuvetError(f"cannot use {path}: {error}.") from None
 
