@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from npuvet.formats import reading
-from npuvet.jobs.check.whole_trial import WholeTrial
+from npuvet.jobs.check.trials import WholeTrial
 from npuvet.judge import compare
 from npuvet.judge.comparators import Pooled
 from npuvet.link.device import Device

@@ -51,18 +51,13 @@ def prepare(
     require_room(count, plan.network)
 
     def evaluate(candidates: Sequence[Sample]) -> list[list[Array]] | None:
-        reference_pass, outputs = (
+        forward, outputs = (
             ReferencePass(plan, candidates, ReferenceOptions(), runtimes),
             plan.network.outputs,
         )
-        if any(answer.unjudged for answer in reference_pass) or not set(outputs) <= set(
-            reference_pass.values
-        ):
+        if any(answer.unjudged for answer in forward) or not set(outputs) <= set(forward.values):
             return None
-        return [
-            [x.real(reference_pass.values[x][0][n]) for x in outputs]
-            for n in range(len(candidates))
-        ]
+        return [[x.real(forward.values[x][0][n]) for x in outputs] for n in range(len(candidates))]
 
     return PreparedModel(
         name, plan, stimuli.generate(plan.network, shapes, count, inputs.seed, evaluate)

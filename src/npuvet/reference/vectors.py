@@ -162,8 +162,8 @@ def _spreads(
     plan, doubt = prepared.plan, ""
     spreads = [Spread(edge, plan.step_size(edge)) for edge in plan.network.outputs]
     for batch in batches(plan, prepared.samples, options.noisy_runs):
-        reference_pass = ReferencePass(plan, batch, options, runtimes)
-        for _ in reference_pass:
+        forward = ReferencePass(plan, batch, options, runtimes)
+        for _ in forward:
             pass
-        doubt = doubt or reference_pass.gather(spreads)
+        doubt = doubt or forward.gather(spreads)
     return spreads, doubt

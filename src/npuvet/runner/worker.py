@@ -6,14 +6,18 @@ import os
 import pickle
 import sys
 import threading
+from collections import deque
+from collections.abc import Iterator
 from multiprocessing.connection import Connection as Link
 from typing import Any
 
 from npuvet.errors import DeviceLostError, NpuvetError
+from npuvet.judge.verdict import Result
 from npuvet.link.device import Device
 from npuvet.reference.computing import computing
-from npuvet.runner.prefetcher import Prefetcher
 from npuvet.runner.runner import Runner
+from npuvet.runner.trial import CaseTrial
+from npuvet.suites.case import Case
 
 
 def main() -> None:
@@ -43,6 +47,38 @@ def _serve(link: Any) -> None:
         while True:
             for result in runner.run_all(link.recv()):
                 link.send_bytes(pickle.dumps(result))  # `send` sets up a pickler each time
+
+
+class Prefetcher:
+    """Prepares each case on the host while a board is busy with the one before."""
+
+    def __init__(self, link: Any, runner: Runner) -> None:
+        """Batches of cases come over the `link`."""
+        self._link, self._runner = link, runner
+        self._waiting = deque[Case]()
+        self._ready: CaseTrial | Result | None = None
+
+    def __iter__(self) -> Iterator[CaseTrial | Result]:
+        while True:
+            ready, self._ready = self._ready, None
+            if ready is None and not self._waiting:
+                self._waiting += self._link.recv()
+            yield ready or self._prepared(self._waiting.popleft())
+
+    def prepare(self) -> None:
+        """An error belongs to the next case, and will come again in its turn."""
+        with contextlib.suppress(Exception):
+            if not self._waiting and self._link.poll():
+                self._waiting += self._link.recv()
+            if self._ready is None and self._waiting:
+                prepared = self._prepared(self._waiting[0])
+                if isinstance(prepared, CaseTrial):
+                    _ = prepared.model, prepared.expected
+                self._ready = prepared
+                self._waiting.popleft()
+
+    def _prepared(self, case: Case) -> CaseTrial | Result:
+        return self._runner.prepare(deque([case]))[0]
 
 
 def _exit_with_parent() -> None:

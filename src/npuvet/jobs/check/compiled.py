@@ -9,7 +9,7 @@ import numpy as np
 
 from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled
-from npuvet.jobs.check.whole_trial import WholeTrial
+from npuvet.jobs.check.trials import WholeTrial
 from npuvet.judge.check import EXPECT, NO_REFERENCE, ONE_INPUT, WHOLE
 from npuvet.judge.comparators import Pooled, ReferenceComparator
 from npuvet.judge.ids import whole_names

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from npuvet.formats.network import Edge, Form
 from npuvet.formats.steps import Part, Plan, Step
-from npuvet.jobs.check.whole_trial import WholeTrial
+from npuvet.jobs.check.trials import WholeTrial
 from npuvet.judge.comparators import Pooled
 from npuvet.judge.verdict import FAILURES, Result
 from npuvet.reference.reference_pass import ReferencePass, Sample
@@ -31,91 +31,88 @@ class Finding:
     result: Result
 
 
-def first_wrong(
-    plan: Plan, samples: Sequence[Sample], runner: Runner, runtimes: ReferenceRuntimes
-) -> Finding | None:
-    """None if every cut is right.
+@dataclass(frozen=True)
+class CutSearch:
+    plan: Plan
+    runner: Runner
+    runtimes: ReferenceRuntimes
 
-    A later op can dilute an error, so this tries cuts in order and does not bisect. A long model
-    gets evenly spaced cuts first, and then closer ones before the first that is wrong.
-    """
-    right, wrong, finding = 0, len(plan.steps) + 1, None
-    while wrong - right > 1:
-        lengths = range(wrong - 1, right, -math.ceil((wrong - 1 - right) / _CUTS))
-        for length, part, trial in _cuts(plan, samples, runner, runtimes, lengths):
-            result = runner.attempt(trial)
-            if result.verdict in FAILURES:
-                wrong, finding = length, Finding(plan.steps[length - 1], part, trial, result)
+    def first_wrong(self, samples: Sequence[Sample]) -> Finding | None:
+        """None if every cut is right.
+
+        A later op can dilute an error, so this tries cuts in order and does not bisect. A long model
+        gets evenly spaced cuts first, and then closer ones before the first that is wrong.
+        """
+        right, wrong, finding = 0, len(self.plan.steps) + 1, None
+        while wrong - right > 1:
+            lengths = range(wrong - 1, right, -math.ceil((wrong - 1 - right) / _CUTS))
+            for length, part, trial in self._cuts(samples, lengths):
+                result = self.runner.attempt(trial)
+                if result.verdict in FAILURES:
+                    wrong, finding = (
+                        length,
+                        Finding(self.plan.steps[length - 1], part, trial, result),
+                    )
+                    break
+                right = length
+            else:
                 break
-            right = length
-        else:
-            break
-    return finding
+        return finding
 
-
-def grossly_wrong(
-    plan: Plan, samples: Sequence[Sample], runner: Runner, runtimes: ReferenceRuntimes
-) -> Finding | None:
-    """Tries a few cuts of a model that seems right: pooling or an arg max can hide a fault."""
-    last = len(plan.steps) - 1
-    if last < 2:
+    def grossly_wrong(self, samples: Sequence[Sample]) -> Finding | None:
+        """Tries a few cuts of a model that seems right: pooling or an arg max can hide a fault."""
+        last = len(self.plan.steps) - 1
+        if last < 2:
+            return None
+        lengths = range(last, 1, -math.ceil(last / _SCOUTING_CUTS))
+        for length, part, trial in self._cuts(samples, lengths):
+            if _is_gross(self.runner.attempt(trial)):
+                self.runner.close()  # what the device ran before must not be the cause
+                if _is_gross(result := self.runner.attempt(trial)):
+                    return Finding(self.plan.steps[length - 1], part, trial, result)
         return None
-    lengths = range(last, 1, -math.ceil(last / _SCOUTING_CUTS))
-    for length, part, trial in _cuts(plan, samples, runner, runtimes, lengths):
-        if _is_gross(runner.attempt(trial)):
-            runner.close()  # what the device ran before must not be the cause
-            if _is_gross(result := runner.attempt(trial)):
-                return Finding(plan.steps[length - 1], part, trial, result)
-    return None
+
+    def _cuts(
+        self, samples: Sequence[Sample], lengths: range
+    ) -> Iterator[tuple[int, Part, WholeTrial[Pooled]]]:
+        """The first so many steps as a model. Its outputs are the model's own and the loose ends.
+
+        No tensor becomes an output while an op still reads it, which could itself cause a fault.
+        """
+        plan, network = self.plan, self.plan.network
+        forward = ReferencePass(
+            plan, samples, self.runner.config.reference_options(), self.runtimes
+        )
+        given = {edge: Form.of(forward.values[edge][0]) for edge in network.inputs}
+        ends: dict[Edge, None] = {}
+        for length, answer in enumerate(forward, start=1):
+            for edge in answer.step.inputs:
+                if edge not in network.outputs:
+                    ends.pop(edge, None)
+            ends.update(dict.fromkeys(answer.step.outputs))
+            if length not in lengths:
+                continue
+            outputs = [
+                edge for edge in ends if edge in forward.values and edge not in forward.doubtful
+            ]
+            if outputs:
+                # Inside a TFLite model the shapes stay as declared, and a runtime resizes them all.
+                forms = given | {edge: Form.of(forward.values[edge][0]) for edge in outputs}
+                forms = forms if network.format.has_open_sizes else {}
+                part = plan.part(plan.steps[:length], outputs, forms)
+                places = [network.inputs.index(edge) for edge in part.inputs]
+                trial = WholeTrial(
+                    name=f"the model as far as op {answer.step.operation.index}",
+                    content=part.content,
+                    samples=[[sample[place] for place in places] for sample in samples],
+                    stateful=network.is_stateful,
+                    outputs=outputs,
+                    comparator=Pooled(spreads=list(map(forward.spread, outputs))),
+                )
+                yield length, part, trial
+            if length == lengths[0]:
+                return
 
 
 def _is_gross(result: Result) -> bool:
     return any(x.error and x.error > _GROSS * x.limit > 0 for x in result.agreements)
-
-
-def _cuts(
-    plan: Plan,
-    samples: Sequence[Sample],
-    runner: Runner,
-    runtimes: ReferenceRuntimes,
-    lengths: range,
-) -> Iterator[tuple[int, Part, WholeTrial[Pooled]]]:
-    """The first so many steps as a model. Its outputs are the model's own and the loose ends.
-
-    No tensor becomes an output while an op still reads it, which could itself cause a fault.
-    """
-    network, reference_pass = (
-        plan.network,
-        ReferencePass(plan, samples, runner.config.reference_options(), runtimes),
-    )
-    given = {edge: Form.of(reference_pass.values[edge][0]) for edge in network.inputs}
-    ends: dict[Edge, None] = {}
-    for length, answer in enumerate(reference_pass, start=1):
-        for edge in answer.step.inputs:
-            if edge not in network.outputs:
-                ends.pop(edge, None)
-        ends.update(dict.fromkeys(answer.step.outputs))
-        if length not in lengths:
-            continue
-        outputs = [
-            edge
-            for edge in ends
-            if edge in reference_pass.values and edge not in reference_pass.doubtful
-        ]
-        if outputs:
-            # Inside a TFLite model the shapes stay as declared, and a runtime resizes them all.
-            forms = given | {edge: Form.of(reference_pass.values[edge][0]) for edge in outputs}
-            forms = forms if network.format.has_open_sizes else {}
-            part = plan.part(plan.steps[:length], outputs, forms)
-            places = [network.inputs.index(edge) for edge in part.inputs]
-            trial = WholeTrial(
-                name=f"the model as far as op {answer.step.operation.index}",
-                content=part.content,
-                samples=[[sample[place] for place in places] for sample in samples],
-                stateful=network.is_stateful,
-                outputs=outputs,
-                comparator=Pooled(spreads=list(map(reference_pass.spread, outputs))),
-            )
-            yield length, part, trial
-        if length == lengths[0]:
-            return

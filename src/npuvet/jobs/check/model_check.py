@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from npuvet.files import StrPath
-from npuvet.jobs.check import context
-from npuvet.jobs.check.op_trial import OpTrial
-from npuvet.jobs.check.whole_trial import WholeTrial
+from npuvet.jobs.check.context import CutSearch, Finding
+from npuvet.jobs.check.trials import OpTrial, WholeTrial
 from npuvet.judge.check import EXPECT, NO_REFERENCE, ONE_INPUT, WHOLE, is_failure
 from npuvet.judge.comparators import Pooled
 from npuvet.judge.ids import op_id, op_names, whole_names
@@ -43,7 +42,7 @@ class ModelCheck:
         out: Path | None,
     ) -> None:
         self._prepared, self._runner, self._expect = prepared, runner, expect
-        self._runtimes = runtimes
+        self._runtimes, self._cuts = runtimes, CutSearch(prepared.plan, runner, runtimes)
         self._folder = out and culprit_folder(out, prepared.name)
         self._final = dict(earlier)
         self._suspects: Sequence[str] | None = None
@@ -51,7 +50,7 @@ class ModelCheck:
 
     def results(self) -> Iterator[Result]:
         """Those that are not among the earlier ones, each as soon as it is final."""
-        for answer, first, is_last in self._answers(self.whole, NOISY_RUNS):
+        for answer, first, is_last in self._answers(NOISY_RUNS):
             if op_id(self._prepared.name, answer.step) not in self._final:
                 result, op_trial = self._op(answer, first)
                 if is_last or result.verdict is not Verdict.PASS:
@@ -61,9 +60,9 @@ class ModelCheck:
                     yield result
         if self.whole.name not in self._final:
             result = self._whole()
-            yield replace(result, warnings=self._warnings(self.whole, result))
+            yield replace(result, warnings=self._warnings(result))
         if self._expect and f"{self._prepared.name}/{EXPECT}" not in self._final:
-            yield self._against_saved(self.whole)
+            yield self._against_saved()
 
     @property
     def _has_culprit(self) -> bool:
@@ -82,26 +81,19 @@ class ModelCheck:
             no_fallback=self._runner.expectations.no_fallback,
         )
 
-    def _answers(
-        self, trial: WholeTrial[Pooled], noisy_runs: int
-    ) -> Iterator[tuple[Answer, int, bool]]:
+    def _answers(self, noisy_runs: int) -> Iterator[tuple[Answer, int, bool]]:
         """Each step's answer on each batch, with the batch's start and whether it is the last.
 
-        The outputs go into the trial's spreads.
+        The outputs go into the spreads of the whole.
         """
-        plan, runner, first = self._prepared.plan, self._runner, 0
-        for batch in batches(plan, trial.samples, noisy_runs):
-            reference_pass = ReferencePass(
-                plan,
-                batch,
-                runner.config.reference_options(noisy_runs),
-                self._runtimes,
-                self._on_the_device,
-            )
-            for answer in reference_pass:
-                yield answer, first, first + len(batch) == len(trial.samples)
-            doubt = reference_pass.gather(trial.comparator.spreads)
-            trial.comparator.doubt = trial.comparator.doubt or doubt
+        plan, samples, pooled = self._prepared.plan, self.whole.samples, self.whole.comparator
+        options, first = self._runner.config.reference_options(noisy_runs), 0
+        for batch in batches(plan, samples, noisy_runs):
+            forward = ReferencePass(plan, batch, options, self._runtimes, self._on_the_device)
+            for answer in forward:
+                yield answer, first, first + len(batch) == len(samples)
+            doubt = forward.gather(pooled.spreads)
+            pooled.doubt = pooled.doubt or doubt
             first += len(batch)
 
     def _on_the_device(self, content: bytes, runs: Sequence[Sample]) -> Sequence[Sequence[Array]]:
@@ -123,10 +115,8 @@ class ModelCheck:
             # A device that goes wrong after so many models would fail whichever op came next.
             self._runner.close()
             if self._runner.attempt(trial).verdict is Verdict.PASS:
-                note = (
-                    f"{result.verdict}, and pass in a fresh process: the cause is what ran before"
-                )
-                diagnosis = f"{note}\n{result.diagnosis}"
+                note = "and pass in a fresh process: the cause is what ran before"
+                diagnosis = f"{result.verdict}, {note}\n{result.diagnosis}"
                 result = replace(result, verdict=Verdict.FLAKE, diagnosis=diagnosis)
         # Once one op has been searched, the others are tried only for what it showed.
         result = trial.explained(result, self._suspects)
@@ -143,27 +133,21 @@ class ModelCheck:
             return result
         if any(map(is_in_doubt, result.agreements)):
             trial = self.whole = self._whole_trial()
-            for _ in self._answers(trial, MORE_NOISY_RUNS):
+            for _ in self._answers(MORE_NOISY_RUNS):
                 pass
             result = runner.settle(trial)
         if is_failure(result):
             return self._in_context(result, trial)
-        plan, few = self._prepared.plan, trial.samples[: 1 if len(trial.samples) < 8 else 2]
-        if result.agreements and (
-            hidden := context.grossly_wrong(plan, few, runner, self._runtimes)
-        ):
+        few = trial.samples[: 1 if len(trial.samples) < 8 else 2]
+        if result.agreements and (hidden := self._cuts.grossly_wrong(few)):
             trial = replace(trial, comparator=replace(trial.comparator, is_wrong_inside=True))
             return self._in_context(runner.settle(trial), trial, hidden)
         return result
 
     def _in_context(
-        self, result: Result, whole: WholeTrial[Pooled], known: context.Finding | None = None
+        self, result: Result, whole: WholeTrial[Pooled], known: Finding | None = None
     ) -> Result:
-        plan = self._prepared.plan
-        finding = (
-            context.first_wrong(plan, self._worst_batch(whole), self._runner, self._runtimes)
-            or known
-        )
+        finding = self._cuts.first_wrong(self._worst_batch(whole)) or known
         if finding is None:
             note = "no op is wrong alone, and the fault vanishes when the model is cut"
             return replace(result, diagnosis=f"{result.diagnosis}\n{note}")
@@ -176,9 +160,8 @@ class ModelCheck:
         if self._folder:
             expected = list(zip(*(each.plain for each in trial.comparator.spreads), strict=True))
             runs = {"inputs": trial.samples, "expected": expected, "actual": trial.outcome.runs}
-            outputs = [each.edge for each in trial.comparator.spreads]
-            model = finding.part, plan.network.format
-            result = culprit.save(self._folder, result, model, outputs, runs)
+            model = finding.part, self._prepared.network.format
+            result = culprit.save(self._folder, result, model, trial.outputs, runs)
         return result
 
     def _worst_batch(self, whole: WholeTrial[Pooled]) -> Sequence[Sample]:
@@ -190,35 +173,28 @@ class ModelCheck:
         every = batches(self._prepared.plan, whole.samples, NOISY_RUNS, most=32)
         return next(batch for batch in every if any(sample is worst for sample in batch))
 
-    def _against_saved(self, whole: WholeTrial[Pooled]) -> Result:
-        trial = replace(
-            whole, name=f"{self._prepared.name}/{EXPECT}", comparator=replace(whole.comparator)
-        )
-        like = [each.plain for each in trial.comparator.spreads]
-        if trial.comparator.doubt:
-            like = list(
-                map(list, zip(*self._on_the_device(trial.content, trial.samples), strict=True))
-            )
-        if like:
-            trial.comparator.saved = loading.saved_outputs(
-                self._expect, self._prepared.network.outputs, like
-            )
-        return self._runner.settle(trial)
+    def _against_saved(self) -> Result:
+        whole, pooled = self.whole, self.whole.comparator
+        like = [each.plain for each in pooled.spreads]
+        if pooled.doubt:
+            runs = self._on_the_device(whole.content, whole.samples)
+            like = list(map(list, zip(*runs, strict=True)))
+        saved = loading.saved_outputs(self._expect, whole.outputs, like) if like else ()
+        name, pooled = f"{self._prepared.name}/{EXPECT}", replace(pooled, saved=saved)
+        return self._runner.settle(replace(whole, name=name, comparator=pooled))
 
-    def _warnings(self, trial: WholeTrial[Pooled], result: Result) -> tuple[str, ...]:
+    def _warnings(self, result: Result) -> tuple[str, ...]:
         warnings = [
             f"Rounding alone could turn {each.output} to zeros, so its agreement says nothing."
             for each in result.agreements
             if each.blind and result.verdict is not Verdict.SKIP
         ]
-        count = len(trial.samples)
+        count, pooled = len(self.whole.samples), self.whole.comparator
         if count == 1:
             warnings.append(ONE_INPUT)
-        if trial.comparator.doubt:
+        if pooled.doubt:
             return tuple(warnings)
-        answers = [
-            [x.edge.real(x.plain[n]) for x in trial.comparator.spreads] for n in range(count)
-        ]
+        answers = [[x.edge.real(x.plain[n]) for x in pooled.spreads] for n in range(count)]
         if not all(np.isfinite(output).all() for outputs in answers for output in outputs):
             warnings.append("The reference's outputs hold NaN or infinity, which are not judged.")
         elif count > 1 and len(stimuli.unlike(answers, enough=2)) < 2:

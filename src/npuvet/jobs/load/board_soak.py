@@ -13,6 +13,7 @@ from npuvet.jobs.load.tracks import failed, track_of
 from npuvet.jobs.load.worker_group import WorkerGroup
 from npuvet.judge.load import Kind, Soak, Track
 from npuvet.judge.timeline import trends
+from npuvet.judge.verdict import FAILURES, Verdict
 from npuvet.link.device import LinkLostError
 from npuvet.link.load_client import LoadClient, Poll, WorkersLostError
 from npuvet.outcome import Ending, Outcome, Reason
@@ -165,3 +166,40 @@ class BoardSoak:
         slight = track.kinds.get(Kind.FLIPPED, 0) + track.kinds.get(Kind.WRONG, 0)
         if slight > track.compared_runs / 10 and not self._stress.nondeterministic:
             yield "If this runtime is not deterministic by design, add --nondeterministic."
+
+
+class MultiBoardSoak:
+    """Soaks several boards at once. What ends one board's soak leaves the others running."""
+
+    def __init__(self, soaks: Sequence[BoardSoak], fail_fast: bool) -> None:
+        self._soaks, self._fail_fast = soaks, fail_fast
+        self.groups: Sequence[WorkerGroup] = [group for soak in soaks for group in soak.groups]
+        self.stopped: str | None = None
+        self.losses: Mapping[str, str] = {}
+
+    def steps(self) -> Iterator[None]:
+        running, end = [soak.steps() for soak in self._soaks], object()
+        while running:
+            running = [steps for steps in running if next(steps, end) is not end]
+            self.losses = {k: v for each in self._soaks for k, v in each.losses.items()}
+            self.stopped = self.stopped or next(filter(None, self._reasons()), None)
+            if self._fail_fast and running and any(group.stats.slips for group in self.groups):
+                self.stopped = "at the first mismatch."
+                for soak in self._soaks:
+                    soak.halt()
+            yield
+
+    def tracks(self) -> list[Track]:
+        tracks = [track for soak in self._soaks for track in soak.tracks()]
+        passes = {x.model: x.result.board for x in tracks if x.result.verdict is Verdict.PASS}
+        named = []
+        for track in tracks:
+            result = track.result
+            other = passes.get(track.model, "") if result.verdict in FAILURES else ""
+            result = replace(result, case=f"{result.case}@{result.board}", passes_on=other)
+            named.append(replace(track, result=result))
+        return named
+
+    def _reasons(self) -> Iterator[str | None]:
+        for soak in self._soaks:
+            yield soak.stopped and f"on {soak.groups[0].board}, {soak.stopped}"

@@ -7,9 +7,8 @@ from dataclasses import replace
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
-from npuvet.jobs.load.board_soak import BoardSoak
+from npuvet.jobs.load.board_soak import BoardSoak, MultiBoardSoak
 from npuvet.jobs.load.driver import LoadDriver
-from npuvet.jobs.load.multi_board import MultiBoardSoak
 from npuvet.jobs.load.stress import Stress
 from npuvet.jobs.load.worker_group import Rules, WorkerGroup
 from npuvet.jobs.load.workload import Workload, candidates, workloads_of

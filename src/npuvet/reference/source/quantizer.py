@@ -79,12 +79,10 @@ class Quantizer:
         return (np.rint(values / step) * step).astype(values.dtype) if step else values
 
 
-def observe(
-    reference_pass: ReferencePass, plan: Plan, answer: Answer, reaches: dict[Edge, Reach]
-) -> str:
+def observe(forward: ReferencePass, plan: Plan, answer: Answer, reaches: dict[Edge, Reach]) -> str:
     """Widens `reaches` by a plain run's step. Tells why it cannot be quantized, if it cannot."""
     step = answer.step
-    op = None if answer.reference or answer.unjudged else _op(reference_pass, plan, answer)
+    op = None if answer.reference or answer.unjudged else _op(forward, plan, answer)
     if op is None and any(
         _is_weight(x.shape or ()) and "float" in x.type for x in plan.sources(step)
     ):
@@ -102,13 +100,9 @@ def observe(
     return ""
 
 
-def _op(reference_pass: ReferencePass, plan: Plan, answer: Answer) -> object:
+def _op(forward: ReferencePass, plan: Plan, answer: Answer) -> object:
     def values(edge: Edge) -> Array:
-        return (
-            answer.operands[edge][0][0]
-            if edge in answer.operands
-            else reference_pass.constant(edge)
-        )
+        return answer.operands[edge][0][0] if edge in answer.operands else forward.constant(edge)
 
     try:
         return exact.imported(plan.network, answer.step, values)[0].graph.nodes[-1].op

@@ -134,8 +134,8 @@ class Source:
             return None
         (step,), expected = steps, []
         for batch in batches(self._plan, samples, 1):
-            reference_pass = self._sweep(batch, replace(self._adjusted(options), noisy_runs=1))
-            answer = next(answer for answer in reference_pass if answer.step is step)
+            forward = self._sweep(batch, replace(self._adjusted(options), noisy_runs=1))
+            answer = next(answer for answer in forward if answer.step is step)
             # A runtime's answer may have no number in places, which bounds cannot say.
             is_finite = all(np.isfinite(x).all() for outputs in answer.exact for x in outputs)
             if answer.unjudged or not answer.expected or not is_finite:
@@ -159,12 +159,12 @@ class Source:
         if all(x.shape is not None and x.type and not x.free for x in network.outputs):
             return ends
         ones = [np.ones(pair.shape, pair.own.type) for pair in self._inputs]
-        reference_pass = self._sweep([ones], ReferenceOptions())
-        for _ in reference_pass:
+        forward = self._sweep([ones], ReferenceOptions())
+        for _ in forward:
             pass
         for place, end in enumerate(ends):
-            if end.edge in reference_pass.values:
-                ((array,),) = reference_pass.values[end.edge]
+            if end.edge in forward.values:
+                ((array,),) = forward.values[end.edge]
                 edge = replace(end.edge, shape=array.shape, type=array.dtype.name, free={})
                 ends[place] = replace(end, edge=edge, inner=end.inner if end.conversion else edge)
         return ends
@@ -195,22 +195,20 @@ class Source:
         return [[self._inputs[n].to_source(x[n], draw) for n in places] for x in samples]
 
     def _sweep(self, samples: Sequence[Sample], options: ReferenceOptions) -> ReferencePass:
-        reference_pass = ReferencePass(self._plan, self._given(samples), options, self._runtimes)
+        forward = ReferencePass(self._plan, self._given(samples), options, self._runtimes)
         if any(x.source.inner.is_scaled and not x.is_alike for x in self._inputs):
             noisy = [self._given(samples, Draw(f"input {n}")) for n in range(options.noisy_runs)]
             for place, edge in enumerate(self._plan.network.inputs):
                 moved = [[sample[place] for sample in run] for run in noisy]
-                reference_pass.values[edge] = [reference_pass.values[edge][0], *moved]
-        return reference_pass
+                forward.values[edge] = [forward.values[edge][0], *moved]
+        return forward
 
     def _real(self, samples: Sequence[Sample]) -> list[list[Array]] | None:
         """The plain answers, as far as the compiled outputs can tell them apart."""
-        reference_pass, outputs = self._sweep(samples, ReferenceOptions()), self._source_outputs
-        if any(answer.unjudged for answer in reference_pass) or not set(outputs) <= set(
-            reference_pass.values
-        ):
+        forward, outputs = self._sweep(samples, ReferenceOptions()), self._source_outputs
+        if any(answer.unjudged for answer in forward) or not set(outputs) <= set(forward.values):
             return None
-        rows = zip(*(reference_pass.values[edge][0] for edge in outputs), strict=True)
+        rows = zip(*(forward.values[edge][0] for edge in outputs), strict=True)
         return [list(map(_seen, self._outputs, row)) for row in rows]
 
     def _rounded(
@@ -218,11 +216,11 @@ class Source:
     ) -> Iterator[Mapping[Edge, Runs]]:
         """The outputs of each batch, for a graph that has the source's own arithmetic."""
         for batch in batches(self._plan, samples, options.noisy_runs):
-            reference_pass = self._sweep(batch, options)
-            for _ in reference_pass:
+            forward = self._sweep(batch, options)
+            for _ in forward:
                 pass
-            doubts += filter(None, map(reference_pass.doubtful.get, self._source_outputs))
-            yield reference_pass.values
+            doubts += filter(None, map(forward.doubtful.get, self._source_outputs))
+            yield forward.values
 
     def _quantized(
         self, samples: Sequence[Sample], options: ReferenceOptions, doubts: list[str]
@@ -232,12 +230,10 @@ class Source:
         plan, plains = self._plan, []
         reaches: dict[Edge, Reach] = {}
         for batch in batches(plan, samples, 0):
-            reference_pass = self._sweep(batch, ReferenceOptions())
-            causes = [observe(reference_pass, plan, answer, reaches) for answer in reference_pass]
-            doubts += filter(
-                None, (*map(reference_pass.doubtful.get, self._source_outputs), *causes)
-            )
-            plains.append((batch, reference_pass.values))
+            forward = self._sweep(batch, ReferenceOptions())
+            causes = [observe(forward, plan, answer, reaches) for answer in forward]
+            doubts += filter(None, (*map(forward.doubtful.get, self._source_outputs), *causes))
+            plains.append((batch, forward.values))
         for batch, plain in plains if not doubts else ():
             how = plan, self._given(batch), self._runtimes, self.quantizer, reaches
             runs = [

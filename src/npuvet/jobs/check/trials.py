@@ -1,16 +1,18 @@
-"""Tries one op as a model of its own, fed the reference's activations."""
+"""Tries a real model on a device: one of its ops, or any number of them."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Generic, TypeVar
 
+from npuvet.formats.network import Edge
 from npuvet.jobs.check.explaining import explanation
 from npuvet.judge import compare
 from npuvet.judge.check import NO_REFERENCE
 from npuvet.judge.comparators import Absent, Bounded
-from npuvet.judge.ids import op_id, op_names
+from npuvet.judge.ids import op_id, op_names, whole_names
 from npuvet.judge.ruling import Comparator, decide
 from npuvet.judge.verdict import Mismatch, Result, Verdict
 from npuvet.link.device import Device
@@ -18,11 +20,14 @@ from npuvet.link.execution import execute
 from npuvet.outcome import Outcome, Reason
 from npuvet.reference.answer import Answer, alone, defined
 from npuvet.reference.preparation import PreparedModel
+from npuvet.reference.reference_pass import Sample
 from npuvet.runner.diagnoser import explained
 from npuvet.runner.runner import Runner
 
 
 class OpTrial:
+    """One op as a model of its own, fed the reference's activations."""
+
     def __init__(self, prepared: PreparedModel, answer: Answer, runner: Runner, first: int) -> None:
         """`first` is the number of inputs in earlier batches."""
         self._prepared, self._first = prepared, first
@@ -88,3 +93,29 @@ class OpTrial:
             self._prepared.plan, answer, self._operands, runs, mismatch, self._config, suspects
         )
         return explained(result, found)
+
+
+AnyComparator = TypeVar("AnyComparator", bound=Comparator)
+
+
+@dataclass(kw_only=True)
+class WholeTrial(Generic[AnyComparator]):
+    """A model of which only the outputs are judged."""
+
+    name: str
+    content: bytes
+    outputs: Sequence[Edge]
+    samples: Sequence[Sample]
+    stateful: bool
+    comparator: AnyComparator
+    no_fallback: bool = False
+    outcome: Outcome = field(default_factory=Outcome)
+
+    def attempt(self, device: Device) -> Result:
+        started = time.monotonic()
+        size = self.comparator.output_bytes or sum(edge.bytes for edge in self.outputs)
+        self.outcome = execute(
+            device, self.content, self.samples, stateful=self.stateful, output_bytes=size
+        )
+        ruling = decide(self.outcome, self.comparator, no_fallback=self.no_fallback)
+        return ruling.result(self.outcome, started, **whole_names(self.name, self.outputs[0].type))
