@@ -10,8 +10,6 @@ from npuvet.errors import NpuvetError
 
 StrPath = str | os.PathLike[str]
 
-_MOST_MEBIBYTES = 512  # for each file of a run: over a million results
-
 
 @contextlib.contextmanager
 def drafted(folder: Path) -> Iterator[Path]:
@@ -51,13 +49,30 @@ def readable(path: Path) -> Iterator[None]:
         raise NpuvetError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def content_of(path: Path) -> bytes:
-    """Of a file that a run has left. Raises OSError or NpuvetError."""
-    if path.stat().st_size > _MOST_MEBIBYTES << 20:
-        raise NpuvetError(f"{path} is past the limit of {_MOST_MEBIBYTES} MiB.")
+def content_of(path: Path, most_mebibytes: int = 512) -> bytes:
+    """Raises OSError or NpuvetError. By default a file may hold over a million results."""
+    if path.stat().st_size > most_mebibytes << 20:
+        raise NpuvetError(f"{path} is past the limit of {most_mebibytes} MiB.")
     if not path.is_file():  # a pipe would hang, and a device might never end
         raise NpuvetError(f"{path} is not a plain file.")
     return path.read_bytes()
+
+
+def write_whole(path: Path, content: bytes, mode: str = "wb", cure: str = "") -> None:
+    """Raises NpuvetError, and then leaves no part that could be taken for the whole."""
+    try:
+        with path.open(mode) as file:
+            try:
+                file.write(content)
+                file.flush()
+            except BaseException:
+                if path.is_file() and not path.is_symlink():
+                    path.unlink()
+                raise
+    except FileExistsError:
+        raise NpuvetError(f"{path} already exists.{cure}") from None
+    except OSError as error:
+        raise NpuvetError(f"cannot write {path}: {error.strerror}.{cure}") from None
 
 
 def unwritable(folder: Path, error: OSError, cure: str = "") -> NpuvetError:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import npuvet
-from npuvet.cli import load_options, model_options, options
+from npuvet.cli import model_options, options
 from npuvet.cli.ending import see_through
 from npuvet.cli.options import option
 from npuvet.errors import NpuvetError
@@ -31,17 +31,17 @@ def bench(
     threads: Annotated[
         str, typer.Option(metavar="N[,N...]", help="Workers: throughput is timed for each number.")
     ] = "1,2",
-    processes: load_options.Processes = False,
+    processes: model_options.Processes = False,
     baseline: Annotated[
         Path | None, option(metavar="DIR", help="Known times: an earlier --out.")
     ] = None,
     max_slowdown: Annotated[
         str, typer.Option(metavar="PERCENT", help="By how much p50 may pass the baseline's.")
     ] = "10%",
-    nondeterministic: load_options.Nondeterministic = False,
+    nondeterministic: model_options.Nondeterministic = False,
     inputs: model_options.Inputs,
     reference: model_options.Reference,
-    no_reference: load_options.NoReference = False,
+    no_reference: model_options.NoReference = False,
     criteria: options.LoadCriteria,
     where: options.Boards,
     out: options.Out = None,
@@ -84,7 +84,7 @@ def bench(
         job,
         report.conclude,
         bench_record if as_json else None,
-        load_options.untested,
+        model_options.untested,
         report.following(),
     )
 

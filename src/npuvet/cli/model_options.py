@@ -107,3 +107,19 @@ def _numbers(text: str | None) -> list[float]:
         return [] if text is None else [float(part) for part in text.split(",")]
     except ValueError:
         raise NpuvetError(f"{text!r} is not a number, or numbers joined by commas.") from None
+
+
+# What `soak` and `bench` share.
+Processes = Annotated[
+    bool, option("--processes", help="A process for each worker, even where threads would do.")
+]
+Nondeterministic = Annotated[
+    bool, option("--nondeterministic", help="Hold outputs to the allowance, not bit for bit.")
+]
+NoReference = Annotated[
+    bool, option("--no-reference", help="Trust the first outputs, and so start sooner.")
+]
+
+
+def untested(run: "npuvet.Run") -> str:
+    return f"nothing was tested: {run.results[0].diagnosis.rstrip('.')}."

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import npuvet
-from npuvet.cli import load_options, model_options, options
+from npuvet.cli import model_options, options
 from npuvet.cli.ending import see_through
 from npuvet.cli.options import option
 
@@ -26,19 +26,19 @@ def soak(
     runs: Annotated[
         int | None, option(metavar="N", help="Stop after so many runs of each model.")
     ] = None,
-    processes: load_options.Processes = False,
+    processes: model_options.Processes = False,
     lock: Annotated[
         bool, option("--lock", help="Let one worker into the device at a time.")
     ] = False,
     reload: Annotated[int, option(metavar="N", help="Load the model anew every N runs.")] = 0,
-    nondeterministic: load_options.Nondeterministic = False,
+    nondeterministic: model_options.Nondeterministic = False,
     fail_fast: options.FailFast = False,
     fail_on_leak: Annotated[
         bool, option("--fail-on-leak", help="Fail if memory or open files grow steadily.")
     ] = False,
     inputs: model_options.Inputs,
     reference: model_options.Reference,
-    no_reference: load_options.NoReference = False,
+    no_reference: model_options.NoReference = False,
     criteria: options.LoadCriteria,
     where: options.Boards,
     out: options.Out = None,
@@ -82,6 +82,6 @@ def soak(
         job,
         report.conclude,
         soak_record if as_json else None,
-        load_options.untested,
+        model_options.untested,
         report.following(),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,14 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from npuvet.files import StrPath
-from npuvet.formats.compiled import Compiled
+from npuvet.formats.compiled import Compiled, ModelFile
 from npuvet.formats.network import Edge, Network
 from npuvet.jobs.models import Opener
 from npuvet.link.lab import Lab, sole_site
-from npuvet.link.site import TIMEOUT
+from npuvet.link.site import TIMEOUT, Site
+from npuvet.outcome import Ending
 from npuvet.reference.inputs.options import chosen_shapes
 from npuvet.reference.source_file import Reference
-from npuvet.reports.inspection import Inspection, TensorInfo
+from npuvet.reports.inspection import Delegation, Inspection, TensorInfo
 from npuvet.tensor import Shape
 
 
@@ -40,9 +42,25 @@ def inspect_model(
         inspection = _of_network(os.fspath(path), model, given)
     if target is None:
         return inspection
-    from npuvet.jobs.delegation import delegation  # the link takes as long to import as NumPy
+    return replace(inspection, delegation=_delegation(model, target, site, timeout))
 
-    return replace(inspection, delegation=delegation(model, target, site, timeout))
+
+def _delegation(model: ModelFile, target: str, site: Site, timeout: float) -> Delegation:
+    from npuvet.link.device import Device  # the link takes as long to import as NumPy
+    from npuvet.link.matching import connection_for, sole_part
+
+    part = sole_part(model, target)
+    connection = connection_for(part, target, site, timeout)
+    with contextlib.closing(Device(connection)) as device:
+        device.submit(part.content, [])
+        outcome = device.collect()
+    return Delegation(
+        target=str(connection.target),
+        delegated=dict(Counter(outcome.on_device).most_common()),
+        fallen_back=dict(Counter(outcome.fallen_back).most_common()),
+        ending=outcome.ending.value,
+        message="" if outcome.ending is Ending.DONE else outcome.message,
+    )
 
 
 def _of_compiled(path: str, model: Compiled) -> Inspection:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import json
 import re
@@ -16,7 +15,7 @@ from npuvet.compilers.kernel.source import COMMENT
 from npuvet.compilers.kernel.spec import FORMAT, OPS, input_names
 from npuvet.device.opencl.plan import TYPES
 from npuvet.errors import NpuvetError
-from npuvet.files import StrPath
+from npuvet.files import StrPath, write_whole
 from npuvet.ops.fields import Role, named
 from npuvet.ops.spec import OpSpec
 from npuvet.suites import design, words
@@ -53,15 +52,8 @@ def write_kernel_spec(
     name = path.name if spec.parent.resolve() == path.parent.resolve() else str(path.resolve())
     if re.search("[\ud800-\udfff]", name):
         raise NpuvetError(f"a spec is UTF-8, and the name {name} is not. Rename the file.")
-    try:
-        with spec.open("x", encoding="utf-8") as file:
-            file.writelines(f"{line}\n" for line in _lines(name, kind, kernels))
-    except FileExistsError:
-        raise NpuvetError(f"{spec} already exists. Name another file with --out.") from None
-    except OSError as error:
-        with contextlib.suppress(OSError):  # or the part would be in the way of the next try
-            spec.unlink()
-        raise NpuvetError(f"cannot write {spec}: {error.strerror}.") from None
+    text = "".join(f"{line}\n" for line in _lines(name, kind, kernels))
+    write_whole(spec, text.encode(), "xb", " Name another file with --out.")
     return spec
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
-from npuvet.files import StrPath
+from npuvet.files import StrPath, write_whole
 from npuvet.judge.changes import changes
 from npuvet.judge.saved_run import SavedRun
 from npuvet.reports.comparison import Comparison
@@ -50,17 +51,6 @@ def _write(page: Path, html: str, *runs: SavedRun) -> None:
     ]
     if os.path.realpath(page) in map(os.path.realpath, sources):
         raise NpuvetError(f"{page} is one of the run's own files. Name another with --out FILE.")
-    try:
+    with contextlib.suppress(OSError):  # the write will tell
         page.parent.mkdir(parents=True, exist_ok=True)
-        with page.open("wb") as file:
-            try:
-                file.write(html.encode())
-                file.flush()
-            except BaseException:
-                if page.is_file() and not page.is_symlink():  # a browser shows a part as a whole
-                    page.unlink()
-                raise
-    except OSError as error:
-        raise NpuvetError(
-            f"cannot write {page}: {error.strerror}. Name another file with --out FILE."
-        ) from None
+    write_whole(page, html.encode(), cure=" Name another file with --out FILE.")

@@ -85,10 +85,8 @@ class Agent:
             reply = replies.read(replies.Opened, process.receive(timeout)[0])
             if reply.event == "opened":
                 process.take_log()
-                self.environment, self.boot = (
-                    Environment(reply.versions, reply.hardware),
-                    reply.boot,
-                )
+                self.environment = Environment(reply.versions, reply.hardware)
+                self.boot = reply.boot
                 return
             problem = reply.message
         except wire.GarbledError as error:

@@ -51,10 +51,8 @@ def prepare(
     require_room(count, plan.network)
 
     def evaluate(candidates: Sequence[Sample]) -> list[list[Array]] | None:
-        forward, outputs = (
-            ReferencePass(plan, candidates, ReferenceOptions(), runtimes),
-            plan.network.outputs,
-        )
+        forward = ReferencePass(plan, candidates, ReferenceOptions(), runtimes)
+        outputs = plan.network.outputs
         if any(answer.unjudged for answer in forward) or not set(outputs) <= set(forward.values):
             return None
         return [[x.real(forward.values[x][0][n]) for x in outputs] for n in range(len(candidates))]

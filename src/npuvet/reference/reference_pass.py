@@ -51,12 +51,8 @@ class ReferencePass:
         runtimes: ReferenceRuntimes,
         last_resort: LastResort | None = None,
     ) -> None:
-        self._plan, self._options, self._runtimes, self._resort = (
-            plan,
-            options,
-            runtimes,
-            last_resort,
-        )
+        self._plan, self._options = plan, options
+        self._runtimes, self._resort = runtimes, last_resort
         self._count = len(samples)
         self.values: dict[Edge, Runs] = {
             edge: [[sample[number] for sample in samples]] * (1 + options.noisy_runs)

@@ -23,12 +23,8 @@ MANIFEST = "reproducer.json"
 
 def write(folder: Path, failure: Failure, runner: Runner) -> None:
     """The case's own files, what the device gave, and a script. Settings stay out of its code."""
-    trial, target, config, environment = (
-        failure.trial,
-        runner.target,
-        runner.config,
-        runner.environment,
-    )
+    trial, target = failure.trial, runner.target
+    config, environment = runner.config, runner.environment
     manifest: dict[str, object] = {
         "format": FORMAT,
         "case": trial.case.id,

@@ -23,7 +23,7 @@ _GROUP_VALUES = 1 << 20  # a group ends with the case that passes this, which bo
 _SMALL_VALUES = 1 << 16  # a larger case's reference is better computed while the device works
 
 
-class Runner:
+class Runner(contextlib.AbstractContextManager["Runner"]):
     """`open_runner` makes one. Only `run`, `close` and use in a `with` statement are public."""
 
     def __init__(
@@ -110,9 +110,6 @@ class Runner:
     def close(self) -> None:
         """Ends the runtime's process. The next case would start a fresh one."""
         self.device.close()
-
-    def __enter__(self) -> Runner:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

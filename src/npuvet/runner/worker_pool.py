@@ -115,10 +115,8 @@ class WorkerPool:
 
     def results(self, cases: Iterator[Case]) -> Iterator[list[Result]]:
         """The results as they come, in batches of those that are ready together."""
-        started, scheduler = (
-            time.monotonic(),
-            Scheduler(self.boards, cases, named, self._expectations),
-        )
+        started = time.monotonic()
+        scheduler = Scheduler(self.boards, cases, named, self._expectations)
         for worker in self._workers * _AHEAD:
             worker.feed(scheduler, 0)
         workers = {worker.link.fileno(): worker for worker in self._workers}

@@ -44,7 +44,7 @@ class RunAbandonedError(NpuvetError):
         self.run = run
 
 
-class RunRecorder:
+class RunRecorder(contextlib.AbstractContextManager["RunRecorder"]):
     """Once the run has ended, an interruption or an error leaves this context with that run."""
 
     def __init__(
@@ -149,9 +149,6 @@ class RunRecorder:
     def snapshot(self, run: Load) -> None:
         if self._folder:
             self._folder.snapshot(run)
-
-    def __enter__(self) -> RunRecorder:
-        return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._folder:

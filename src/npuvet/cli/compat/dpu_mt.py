@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import npuvet
-from npuvet.cli import load_options, model_options, options
+from npuvet.cli import model_options, options
 from npuvet.cli.ending import see_through
 from npuvet.errors import NpuvetError
 
@@ -73,7 +73,7 @@ def dpu_mt(
 
     job = functools.partial(dpu.soak_subgraph, xmodel, subgraph, settings, opener)
     following = every_line if is_verbose else report.following()
-    see_through(job, conclude, None, load_options.untested, following)
+    see_through(job, conclude, None, model_options.untested, following)
 
 
 def _number(name: str, default: int) -> int:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import npuvet
-from npuvet.cli import load_options, model_options, options
+from npuvet.cli import model_options, options
 from npuvet.cli.ending import see_through
 
 
@@ -47,4 +47,4 @@ def nbg_runner(
             print(line, flush=True)
         LoadReport(plain_console(stderr=True), None, offers_out=False).verdicts(bench)
 
-    see_through(job, conclude, None, load_options.untested)
+    see_through(job, conclude, None, model_options.untested)

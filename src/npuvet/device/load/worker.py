@@ -72,18 +72,10 @@ class Worker:
     def _loop(
         self, assignment: Assignment, deadline: float, last: float, on_mismatch: OnMismatch
     ) -> None:
-        clock, timed, lock, answers = (
-            time.perf_counter,
-            self._seconds.append,
-            assignment.lock,
-            assignment.answers,
-        )
-        session, cycle, length, reload = (
-            self.session,
-            assignment.cycle,
-            len(assignment.cycle),
-            assignment.reload,
-        )
+        clock, timed = time.perf_counter, self._seconds.append
+        lock, answers = assignment.lock, assignment.answers
+        session, cycle = self.session, assignment.cycle
+        length, reload = len(assignment.cycle), assignment.reload
         assert session is not None
         ended = -math.inf
         while ended < deadline and self.runs < last and not self.must_halt:

@@ -40,8 +40,8 @@ class CutSearch:
     def first_wrong(self, samples: Sequence[Sample]) -> Finding | None:
         """None if every cut is right.
 
-        A later op can dilute an error, so this tries cuts in order and does not bisect. A long model
-        gets evenly spaced cuts first, and then closer ones before the first that is wrong.
+        A later op can dilute an error, so this tries cuts in order and does not bisect. A long
+        model gets evenly spaced cuts first, and then closer ones before the first that is wrong.
         """
         right, wrong, finding = 0, len(self.plan.steps) + 1, None
         while wrong - right > 1:
@@ -49,10 +49,8 @@ class CutSearch:
             for length, part, trial in self._cuts(samples, lengths):
                 result = self.runner.attempt(trial)
                 if result.verdict in FAILURES:
-                    wrong, finding = (
-                        length,
-                        Finding(self.plan.steps[length - 1], part, trial, result),
-                    )
+                    wrong = length
+                    finding = Finding(self.plan.steps[length - 1], part, trial, result)
                     break
                 right = length
             else:

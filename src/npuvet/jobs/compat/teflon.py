@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import numpy as np
 import platformdirs
 
 from npuvet.errors import NpuvetError
+from npuvet.files import write_whole
 from npuvet.formats import reading, tflite
 from npuvet.jobs.check.model_check import ModelCheck
 from npuvet.judge.check import ModelResult
@@ -136,17 +137,11 @@ def generate_model(*arguments: int) -> None:
         f"multiplier={filters // channels}" if depthwise else f"filters={filters}",
         f"seed={seed}",
     ]
-    _write({"model.tflite": tflite.FORMAT.write(find_case("/".join(words)).build().graph).content})
+    graph = find_case("/".join(words)).build().graph
+    write_whole(Path("model.tflite"), tflite.FORMAT.write(graph).content)
 
 
 def _dump(actual: Sequence[Array], right: Sequence[Array]) -> None:
     for prefix, arrays in (("out", actual), ("cpu-out", right)):
-        _write({f"{prefix}-{number}.bin": x.tobytes() for number, x in enumerate(arrays)})
-
-
-def _write(files: Mapping[str, bytes]) -> None:
-    for name, content in files.items():
-        try:
-            Path(name).write_bytes(content)
-        except OSError as error:
-            raise NpuvetError(f"cannot write {name}: {error.strerror}.") from None
+        for number, array in enumerate(arrays):
+            write_whole(Path(f"{prefix}-{number}.bin"), array.tobytes())

@@ -65,10 +65,8 @@ def bench_model(
             gate.match(workloads)
         groups, rules = [], replace(driver.rules, nondeterministic=nondeterministic)
         for each in workloads:
-            client, own = (
-                driver.client(processes=schedule.processes),
-                replace(rules, compares=not each.is_stateful),
-            )
+            client = driver.client(processes=schedule.processes)
+            own = replace(rules, compares=not each.is_stateful)
             groups.append(group := WorkerGroup(each, client, client.start(each.connection), own))
             group.warnings += [_STATEFUL] * each.is_stateful
         return driver.drive(Bench, _Benching(groups, schedule, gate), progress)

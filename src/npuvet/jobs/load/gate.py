@@ -39,10 +39,8 @@ class Gate:
         """By target, and by board if the baseline has it. One target is held to a
         baseline's only one, as a new driver is to the old."""
         for workload in workloads:
-            target, is_sole = (
-                str(workload.connection.target),
-                len(workloads) == len(self._tracks) == 1,
-            )
+            target = str(workload.connection.target)
+            is_sole = len(workloads) == len(self._tracks) == 1
             alike = [track for track in self._tracks if is_sole or track.target == target]
             board = workload.connection.site.board
             old = min(alike, key=lambda track: track.result.board != board, default=None)

@@ -58,10 +58,8 @@ class LoadStats:
 
     def record(self, bad_run: BadRun, actual: Sequence[Array], expected: Sequence[Array]) -> None:
         if actual and self._saver and self._kept:
-            bad_run, self._kept = (
-                replace(bad_run, saved=self._saver(bad_run, actual, expected)),
-                self._kept - 1,
-            )
+            bad_run = replace(bad_run, saved=self._saver(bad_run, actual, expected))
+            self._kept = self._kept - 1
         if len(self.slips) < _MOST_BAD_RUNS:
             self.slips.append(bad_run)
 
