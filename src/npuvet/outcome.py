@@ -1,7 +1,5 @@
 """What a device did with a model, before anything is judged."""
 
-from __future__ import annotations
-
 import enum
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from npuvet.judge import rounding
-from npuvet.judge.case_groups import groups
 from npuvet.judge.expectations import Expectations
+from npuvet.judge.grouping import groups
 from npuvet.reference.computing import computing
 from npuvet.runner.config import RunConfig
 from npuvet.runner.diagnoser import Diagnoser

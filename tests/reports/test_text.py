@@ -1,11 +1,13 @@
 """A driver's output stays text, in the terminal and in XML."""
 
 import io
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 from rich.console import Console
 
 from npuvet import Group, Result, Run, Verdict
+from npuvet.reports.groups import rounding_lines
 from npuvet.reports.junit import junit_xml
 from npuvet.reports.terminal import TerminalReport
 
@@ -42,3 +44,9 @@ def test_junit_is_not_green_when_the_run_stopped_or_tested_nothing():
     passed = Result(case="a", verdict=Verdict.PASS, op="add", dtype="int8")
     runs = run_of(passed), run_of(passed, stopped="interrupted."), run_of()
     assert [ElementTree.fromstring(junit_xml(run)).get("errors") for run in runs] == ["0", "1", "1"]
+
+
+def test_one_rounding_scheme_for_every_op_is_told_in_a_line():
+    ops = ["conv2d", "depthwise_conv2d", "grouped_conv2d", "transposed_conv2d", "fully_connected"]
+    (line,) = rounding_lines(SimpleNamespace(rounding={op: ["once_even"] for op in ops}))
+    assert line.endswith(". For convolutions and dense layers.")

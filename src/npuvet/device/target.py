@@ -112,14 +112,13 @@ class Target(abc.ABC):
     required: ClassVar[tuple[str, ...]] = ()
     optional: ClassVar[tuple[str, ...] | None] = ()  # None where any other key is passed on
 
-    @abc.abstractmethod
-    def __init__(self, options: dict[str, str]) -> None:
+    def __init__(self, options: dict[str, str]) -> None:  # noqa: B027
         """Start, or raise UnavailableError."""
 
     @classmethod
-    @abc.abstractmethod
     def versions(cls) -> dict[str, str]:
         """The runtime's packages and their versions. Raises UnavailableError if it is missing."""
+        return {}
 
     def driver(self) -> dict[str, str]:
         """What tells this driver from another build of it. The key `simulator` marks one."""

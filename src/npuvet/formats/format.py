@@ -1,7 +1,5 @@
 """All that the rest of npuvet knows of a model format."""
 
-from __future__ import annotations
-
 import importlib
 from dataclasses import dataclass
 from types import ModuleType
@@ -17,30 +15,20 @@ from npuvet.precision import Precision
 class Format:
     """Its package has a `reader` if it has suffixes, and a `writer` if it has a suite."""
 
-    name: str
-    """That of its package, and what a target lists among its formats."""
-    title: str = ""
-    """Goes before "model", as in "an ONNX"."""
-    target: str
-    """The one that runs it unless the user names another."""
+    name: str  # that of its package, and what a target lists among its formats
+    title: str = ""  # goes before "model", as in "an ONNX"
+    target: str  # the one that runs it unless the user names another
     suffixes: tuple[str, ...] = ()
-    marks: tuple[tuple[int, bytes], ...] = ()
-    """Bytes by which a file is known whatever its suffix, each with its offset."""
-    extra: str = ""
-    """The extra of npuvet that installs its library."""
-    suite: str = ""
-    """The default one, if cases can be written in it."""
+    marks: tuple[tuple[int, bytes], ...] = ()  # an offset, and bytes there that tell a file is one
+    extra: str = ""  # the extra of npuvet that installs its library
+    suite: str = ""  # the default one, if cases can be written in it
+    # In order of trust, for ops with no exact reference. With none, a model is run only whole.
     reference_runtimes: tuple[str, ...] = ()
-    """In order of trust, for ops with no exact reference. With none, it is run only whole."""
-    via_float: bool = False
-    """Whether it defines quantized ops by dequantizing, computing in floats and quantizing."""
-    has_open_sizes: bool = False
-    """Whether a free axis has no size in the file, so that its user must give one."""
+    via_float: bool = False  # whether it defines quantized ops by computing in floats
+    has_open_sizes: bool = False  # whether a free axis has no size in the file
     takes_plugins: bool = False
-    is_source_code: bool = False
-    """Whether a model is a folder that the host builds."""
-    is_kernels: bool = False
-    """Whether a model is launches of kernels, which npuvet's own code loads and a spec may give."""
+    is_source_code: bool = False  # whether a model is a folder that the host builds
+    is_kernels: bool = False  # whether a model is launches, which a user's kernel spec may give
 
     @property
     def is_compiled(self) -> bool:

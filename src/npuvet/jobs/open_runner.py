@@ -1,7 +1,5 @@
 """Opens a device for a caller who runs cases one at a time, as a test suite does."""
 
-from __future__ import annotations
-
 import contextlib
 
 from npuvet.errors import NpuvetError

@@ -1,7 +1,5 @@
 """The ways to hold outputs to a reference: value by value, by their pooled error, or not at all."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,8 @@ import numpy as np
 from npuvet.judge.conditions import Condition, Table
 from npuvet.judge.run import Group
 from npuvet.judge.verdict import FAILURES, Explanation, Result, Verdict
+from npuvet.suites.catalog import find_case
+from npuvet.suites.features import features
 from npuvet.tensor import Array
 
 _NOTHING = Explanation(is_partial=True)
@@ -30,6 +33,12 @@ class Facts:
     is_block: bool
 
 
+@functools.lru_cache(maxsize=1 << 14)
+def _facts(case_id: str) -> Facts:
+    case = find_case(case_id)
+    return Facts(features(case.op, case.spec, case.recipe), case.spec.work, case.is_block)
+
+
 def symptom(result: Result) -> str:
     """What a result that has no wrong values says, without its numbers."""
     return "" if result.mismatch else _blurred(result.diagnosis.partition("\n")[0])
@@ -39,14 +48,14 @@ def _blurred(text: str) -> str:
     return re.sub(r"[-+]?[0-9][0-9a-fx.,+-]*", "N", text)
 
 
-def groups(results: Sequence[Result], facts: Callable[[str], Facts]) -> list[Group]:
+def groups(results: Sequence[Result]) -> list[Group]:
     """The largest first."""
     ops = {result.op for result in results if result.unexpected}
     passes = (r for r in results if r.verdict is Verdict.PASS and r.op in ops)
     rows = [*(result for result in results if result.unexpected), *passes]
     if not rows:
         return []
-    sorter = _Sorter(rows, [facts(result.case) for result in rows])
+    sorter = _Sorter(rows, [_facts(result.case) for result in rows])
     return sorted(map(sorter.described, sorter.sorted()), key=lambda group: -len(group.cases))
 
 

@@ -1,7 +1,5 @@
 """The ids of the results of a real model."""
 
-from __future__ import annotations
-
 import os
 import urllib.parse
 

@@ -1,7 +1,5 @@
 """The one function that decides a verdict, for every command and every kind of model."""
 
-from __future__ import annotations
-
 import abc
 import time
 from dataclasses import dataclass, replace

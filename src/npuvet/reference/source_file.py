@@ -1,7 +1,5 @@
 """The model from which a compiled one was made, as the user names it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property

@@ -47,14 +47,17 @@ def group_lines(
         yield f"reproducer: {out / group.reproducer}"
 
 
-def rounding_lines(run: Run) -> Iterator[str]:
+def ops_by_rounding(run: Run) -> dict[tuple[str, ...], list[str]]:
     ops: dict[tuple[str, ...], list[str]] = {}
-    for op, schemes in run.rounding.items():
+    for op, schemes in sorted(run.rounding.items()):
         ops.setdefault(tuple(schemes), []).append(op)
-    for schemes, names in ops.items():
-        which = (
-            "convolutions and dense specs" if len(ops) == 1 and len(names) > 4 else ", ".join(names)
-        )
+    return ops
+
+
+def rounding_lines(run: Run) -> Iterator[str]:
+    for schemes, names in (ops := ops_by_rounding(run)).items():
+        is_all = len(ops) == 1 and len(names) > 4
+        which = "convolutions and dense layers" if is_all else ", ".join(names)
         if 0 < len(schemes) <= _TELLING:
             words = "; or ".join(SCHEMES[name][0] for name in schemes)
             yield f"Rounding, bit for bit: {words}. For {which}."

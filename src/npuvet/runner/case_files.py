@@ -1,7 +1,5 @@
 """A case as files: its model, its inputs and its expected values."""
 
-from __future__ import annotations
-
 import io
 import json
 

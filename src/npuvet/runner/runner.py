@@ -1,7 +1,5 @@
 """Keeps one device open, and takes cases and models to their final verdicts on it."""
 
-from __future__ import annotations
-
 import contextlib
 from collections import deque
 from collections.abc import Iterator, Sequence

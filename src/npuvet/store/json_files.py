@@ -1,7 +1,5 @@
 """Reads the JSON files of a run's folder, and names any damage in them."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import sys

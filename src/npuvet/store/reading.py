@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from npuvet.errors import NpuvetError
-from npuvet.judge.case_groups import groups
 from npuvet.judge.check import EXPECT, WHOLE, Check
+from npuvet.judge.grouping import groups
 from npuvet.judge.load import Bench, Soak, Track
 from npuvet.judge.run import Board, Group, Run
 from npuvet.judge.saved_run import Manifest, SavedRun

@@ -16,14 +16,7 @@ class CHost(Target):
     formats = ("c",)
     resizes = False
     threads = True
-    optional = ("entry", "name", "cc", "cflags", "skip", "sanitize")
-
-    def __init__(self, options: dict[str, str]) -> None:
-        """The options are all for the host, which builds."""
-
-    @classmethod
-    def versions(cls) -> dict[str, str]:
-        return {}
+    optional = ("entry", "name", "cc", "cflags", "skip", "sanitize")  # for the host, which builds
 
     @classmethod
     def cause(cls, log: str) -> Cause | None:

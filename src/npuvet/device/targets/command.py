@@ -57,10 +57,6 @@ class Command(Target):
             raise UnavailableError("refused= takes an exit status from 1 to 255")
         self.refused = None if refused is None else int(refused)
 
-    @classmethod
-    def versions(cls) -> dict[str, str]:
-        return {}
-
     def driver(self) -> dict[str, str]:
         with open(self.words[0], "rb") as program:
             digest = hashlib.sha256(program.read()).hexdigest()

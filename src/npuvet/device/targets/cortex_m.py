@@ -24,10 +24,8 @@ class CortexM(Target):
     formats = ("c",)
     resizes = False
     threads = True
+    # They are all for the host, which builds.
     optional = ("entry", "name", "cc", "cflags", "skip", "machine", "flash", "ram")
-
-    def __init__(self, options: dict[str, str]) -> None:
-        """The options are all for the host, which builds."""
 
     @classmethod
     def versions(cls) -> dict[str, str]:

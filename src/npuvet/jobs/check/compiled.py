@@ -1,7 +1,5 @@
 """Checks a compiled model, which can be run only whole."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 

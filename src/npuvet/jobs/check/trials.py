@@ -1,7 +1,5 @@
 """Tries a real model on a device: one of its ops, or any number of them."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

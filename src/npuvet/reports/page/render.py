@@ -19,6 +19,7 @@ from npuvet.judge.run import Run
 from npuvet.judge.saved_run import SavedRun
 from npuvet.judge.verdict import UNTESTED, Result, Verdict
 from npuvet.reports.comparison import TITLES, Comparison, commonest_ops
+from npuvet.reports.groups import ops_by_rounding
 from npuvet.reports.load import bench_rows, soak_facts
 from npuvet.reports.matrix import Matrix, all_traits, spelled_traits
 from npuvet.reports.notices import notices
@@ -84,7 +85,7 @@ def run_page(saved: SavedRun) -> str:
         bench_rows=bench_rows,
         matrix=matrix,
         notes=notes,
-        schemes=_by_schemes(run),
+        schemes=ops_by_rounding(run),
     )
 
 
@@ -114,13 +115,6 @@ def _urgency(result: Result) -> tuple[bool, bool, bool]:
 def _examples(run: Run) -> list[Result | None]:
     by_case = {result.case: result for result in run.results}
     return [by_case.get(group.cases[0]) if group.cases else None for group in run.groups]
-
-
-def _by_schemes(run: Run) -> dict[tuple[str, ...], list[str]]:
-    ops = defaultdict(list)
-    for op, schemes in sorted(run.rounding.items()):
-        ops[tuple(schemes)].append(op)
-    return ops
 
 
 def _repeat(saved: SavedRun) -> str | None:
