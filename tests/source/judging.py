@@ -14,7 +14,7 @@ from npuvet.link.site import Site
 from npuvet.reference.answer import NOISY_RUNS, ReferenceOptions
 from npuvet.reference.inputs.options import Inputs
 from npuvet.reference.runtimes import ReferenceRuntimes
-from npuvet.reference.source import Source
+from npuvet.reference.source.source import Source
 
 
 @dataclass(frozen=True)

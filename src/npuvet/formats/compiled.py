@@ -24,7 +24,7 @@ class Exact:
     """The arithmetic in it that no output of the vendor's has confirmed, a phrase for each."""
 
 
-class Compiled(Ports):
+class Compiled(Ports, abc.ABC):
     label: str = ""
     """What tells it from the other parts of its file, if the file has parts."""
     ops: Mapping[str, int]

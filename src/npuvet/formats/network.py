@@ -153,23 +153,24 @@ class Cut:
     """Tensors that the model computes, and that the cut has as constants."""
 
 
-class Ports(abc.ABC):
+class Ports:
     """A model as seen from outside: what goes in and what comes out."""
 
     format: ClassVar[Format]
 
     inputs: Sequence[Edge]
     outputs: Sequence[Edge]
+    _content: bytes  # as it was read
     is_stateful: bool = False
     """Whether one run leaves something behind for the next."""
 
     @property
-    @abc.abstractmethod
     def content(self) -> bytes:
         """The whole model, for a runtime."""
+        return self._content
 
 
-class Network(Ports):
+class Network(Ports, abc.ABC):
     """A model whose ops can be read and cut apart. They are in the order in which they run."""
 
     operations: Sequence[Operation]

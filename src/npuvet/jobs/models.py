@@ -12,7 +12,7 @@ from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.formats import CUTTABLE, FORMATS, c, reading
 from npuvet.formats.compiled import Compiled, ModelFile
-from npuvet.judge.ids import quoted
+from npuvet.judge.check import quoted
 from npuvet.link.site import Site
 from npuvet.reference.source_file import Reference
 

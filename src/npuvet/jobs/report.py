@@ -10,7 +10,7 @@ from pathlib import Path
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath, write_whole
 from npuvet.judge.changes import changes
-from npuvet.judge.saved_run import SavedRun
+from npuvet.judge.run import SavedRun
 from npuvet.reports.comparison import Comparison
 from npuvet.reports.page.render import comparison_page, run_page
 from npuvet.store.folder import JOURNAL, MANIFEST, SUMMARY, TRACKS

@@ -1,14 +1,19 @@
-"""The results of checking real models, and the verdict on each."""
+"""The results of checking real models: their ids, and the verdict on each model."""
 
 from __future__ import annotations
 
+import os
+import urllib.parse
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
+from npuvet.formats.compiled import Compiled
+from npuvet.formats.network import Ports
+from npuvet.formats.steps import Plan, Step
 from npuvet.judge.run import Run
-from npuvet.judge.verdict import FAILURES, UNTESTED, Result, Verdict
+from npuvet.judge.verdict import FAILURES, UNTESTED, Names, Result, Verdict
 
 # What a result of a model is about, where it is not about one op.
 WHOLE, EXPECT = "whole", "expect"
@@ -106,3 +111,31 @@ class Check(Run):
 
 def _place(result: Result) -> tuple[int, int]:
     return {WHOLE: (1, 0), EXPECT: (2, 0)}.get(result.op, (0, result.op_index or 0))
+
+
+def quoted(text: str) -> str:
+    """As part of an id, which must be safe in a shell, in CSV and as a file's name."""
+    return urllib.parse.quote(os.fsencode(text), safe=":=+@")
+
+
+def op_id(name: str, step: Step) -> str:
+    return f"{name}/{step.operation.index}/{quoted(step.operation.kind)}"
+
+
+def result_ids(name: str, plan: Plan) -> list[str]:
+    return [*(op_id(name, step) for step in plan.steps), f"{name}/{WHOLE}"]
+
+
+def part_name(name: str, part: Ports) -> str:
+    return f"{name}:{quoted(part.label)}" if isinstance(part, Compiled) and part.label else name
+
+
+def op_names(name: str, step: Step) -> Names:
+    dtype = next((edge.type for edge in (*step.inputs, *step.outputs) if edge.type), "unknown")
+    kind, index = step.operation.kind, step.operation.index
+    return {"case": op_id(name, step), "op": kind, "dtype": dtype, "op_index": index}
+
+
+def whole_names(case: str, dtype: str = "") -> Names:
+    """Of an id that ends in `/whole` or `/expect`."""
+    return {"case": case, "op": case.rpartition("/")[2], "dtype": dtype or "unknown"}

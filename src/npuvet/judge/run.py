@@ -1,10 +1,11 @@
-"""The results of a whole run, and the verdict on it."""
+"""The results of a whole run, what they were got with, and the verdict on it."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar
 
 from npuvet.judge.verdict import UNTESTED, Result, Verdict
@@ -80,3 +81,45 @@ class Run:
     def ok(self) -> bool:
         """Whether it ran to its end, and all was as expected."""
         return self.exit_status == 0 and not self.stopped
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    precision: str
+    tolerance: float
+    no_fallback: bool = False
+    baseline_digest: str | None = None
+    python: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    suite: str | None = None
+    pattern: str | None = None
+    shard: str | None = None
+    seed: int | None = None
+    models_or_inputs_digest: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    command: str
+    target: str
+    settings: Settings
+    versions: Mapping[str, str] = field(default_factory=dict)
+    hardware: Mapping[str, str] = field(default_factory=dict)
+    arguments: Sequence[str] = ()
+    started: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedRun:
+    folder: Path
+    manifest: Manifest
+    run: Run
+    """A Check, if that was the command. `stopped` is set if the folder may lack results."""
+
+    @property
+    def verdict(self) -> str:
+        if self.run.exit_status == 1:
+            return "failed"
+        if self.run.stopped or self.run.cut_off:
+            return "incomplete"
+        return "passed" if self.run.ok else "nothing tested"

@@ -33,7 +33,8 @@ def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[s
         yield f"each op alone: {', '.join(f'{count:,} {v}' for v, count in counts.items())}"
     if model.fallen_back:
         yield f"  not run by the device: {_ops(model.fallen_back)}"
-        yield from (f"    {r.case}: {r.diagnosis.splitlines()[0]}" for r in _regressions(model))
+        lost = [r for r in model.fallen_back if r.reason is Reason.REGRESSION][:_LISTED]
+        yield from (f"    {r.case}: {r.diagnosis.splitlines()[0]}" for r in lost)
     for runtime in Counter(r.reference for r in ops if r.reference not in ("", NO_REFERENCE)):
         compared = [r for r in ops if r.reference == runtime and r.verdict not in UNTESTED]
         if compared:
@@ -58,10 +59,6 @@ def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[s
         yield f"repeat: {shlex.join(['npuvet', 'check', *files, *options, *board])}"
     elif model.first_wrong_op is not None:
         yield "With --out DIR, the culprit is saved as a model of its own, with its inputs."
-
-
-def _regressions(model: ModelResult) -> list[Result]:
-    return [r for r in model.fallen_back if r.reason is Reason.REGRESSION][:_LISTED]
 
 
 def details(result: Result) -> Iterator[str]:

@@ -10,8 +10,7 @@ from typing import Any
 from npuvet.judge.changes import REGRESSIONS, Change, Changes, Kind
 from npuvet.judge.check import is_wrong
 from npuvet.judge.load import Load
-from npuvet.judge.run import Run
-from npuvet.judge.saved_run import Manifest, SavedRun
+from npuvet.judge.run import Manifest, Run, SavedRun
 from npuvet.reports.load import figure
 
 TITLES = {

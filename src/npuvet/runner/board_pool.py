@@ -10,9 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from npuvet.errors import DeviceLostError, NpuvetError
-from npuvet.judge.check import WHOLE
+from npuvet.judge.check import WHOLE, whole_names
 from npuvet.judge.expectations import Expectations
-from npuvet.judge.ids import whole_names
 from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection, Device, Environment, LinkLostError
 from npuvet.link.site import Site

@@ -13,8 +13,7 @@ from npuvet.errors import NpuvetError
 from npuvet.judge.check import EXPECT, WHOLE, Check
 from npuvet.judge.grouping import groups
 from npuvet.judge.load import Bench, Soak, Track
-from npuvet.judge.run import Board, Group, Run
-from npuvet.judge.saved_run import Manifest, SavedRun
+from npuvet.judge.run import Board, Group, Manifest, Run, SavedRun
 from npuvet.store.folder import JOURNAL, MANIFEST, SUMMARY, TRACKS, culprit_folder
 from npuvet.store.json_files import read_results, reading, versioned
 from npuvet.store.records import read_as, read_track

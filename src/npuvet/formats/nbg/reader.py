@@ -29,10 +29,6 @@ class Nbg(Compiled):
         self.outputs = list(map(_edge, graph.outputs))
         self.ops = graph.engines
 
-    @property
-    def content(self) -> bytes:
-        return self._content
-
     def target_options(self) -> Mapping[str, str]:
         return {"chip": chips.spelled(self.graph.chip)}
 

@@ -58,10 +58,6 @@ class TFLiteNetwork(Network):
             for tensor in each.tensors or ()
         )
 
-    @property
-    def content(self) -> bytes:
-        return self._content
-
     def constant(self, edge: Edge) -> Array | None:
         tensor = self._model.subgraphs[0].tensors[self._numbers[edge]]
         if edge.dtype is None or tensor.sparsity or tensor.isVariable:

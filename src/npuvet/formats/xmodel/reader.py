@@ -39,10 +39,6 @@ class _Ops(Compiled):
         self.parameter_bytes = sum(node.edge.bytes for node in nodes if node.kind in CONSTANTS)
         self.indices: Mapping[Subgraph, int] = {}
 
-    @property
-    def content(self) -> bytes:
-        return self._content
-
     def facts(self) -> Mapping[str, Any]:
         return {
             "compiled": not self.is_source,

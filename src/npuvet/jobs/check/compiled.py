@@ -8,9 +8,8 @@ import numpy as np
 from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled
 from npuvet.jobs.check.trials import WholeTrial
-from npuvet.judge.check import EXPECT, NO_REFERENCE, ONE_INPUT, WHOLE
+from npuvet.judge.check import EXPECT, NO_REFERENCE, ONE_INPUT, WHOLE, whole_names
 from npuvet.judge.comparators import Pooled, ReferenceComparator
-from npuvet.judge.ids import whole_names
 from npuvet.judge.spread import Spread
 from npuvet.judge.verdict import Result
 from npuvet.reference.inputs import loading

@@ -12,8 +12,7 @@ from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled, ModelFile
 from npuvet.formats.steps import Plan
 from npuvet.jobs.models import Opener
-from npuvet.judge.check import EXPECT, WHOLE
-from npuvet.judge.ids import part_name, result_ids
+from npuvet.judge.check import EXPECT, WHOLE, part_name, result_ids
 from npuvet.link.device import Connection
 from npuvet.link.matching import connection_for, parts_of, sole_part
 from npuvet.reference import preparation

@@ -11,9 +11,17 @@ import numpy as np
 from npuvet.files import StrPath
 from npuvet.jobs.check.context import CutSearch, Finding
 from npuvet.jobs.check.trials import OpTrial, WholeTrial
-from npuvet.judge.check import EXPECT, NO_REFERENCE, ONE_INPUT, WHOLE, is_failure
+from npuvet.judge.check import (
+    EXPECT,
+    NO_REFERENCE,
+    ONE_INPUT,
+    WHOLE,
+    is_failure,
+    op_id,
+    op_names,
+    whole_names,
+)
 from npuvet.judge.comparators import Pooled
-from npuvet.judge.ids import op_id, op_names, whole_names
 from npuvet.judge.spread import Spread, is_in_doubt
 from npuvet.judge.verdict import Result, Verdict, skipped
 from npuvet.link.execution import execute

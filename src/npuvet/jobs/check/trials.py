@@ -8,9 +8,8 @@ from typing import Generic, TypeVar
 from npuvet.formats.network import Edge
 from npuvet.jobs.check.explaining import explanation
 from npuvet.judge import compare
-from npuvet.judge.check import NO_REFERENCE
+from npuvet.judge.check import NO_REFERENCE, op_id, op_names, whole_names
 from npuvet.judge.comparators import Absent, Bounded
-from npuvet.judge.ids import op_id, op_names, whole_names
 from npuvet.judge.ruling import Comparator, decide
 from npuvet.judge.verdict import Mismatch, Result, Verdict
 from npuvet.link.device import Device

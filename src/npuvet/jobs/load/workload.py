@@ -17,9 +17,9 @@ from npuvet.formats.compiled import Compiled, ModelFile
 from npuvet.formats.model import InexpressibleError
 from npuvet.formats.network import unique_names
 from npuvet.jobs.models import Opener, find_models
+from npuvet.judge.check import part_name
 from npuvet.judge.comparators import Absent
 from npuvet.judge.criteria import Criteria
-from npuvet.judge.ids import part_name
 from npuvet.link.device import Connection, Device
 from npuvet.link.matching import choice_error, connection_for, parts_of, require_shapes
 from npuvet.link.site import Site

@@ -1,5 +1,1 @@
 """Judges a compiled model that has no readable graph by the model that it was compiled from."""
-
-from npuvet.reference.source.source import Source
-
-__all__ = ["Source"]

@@ -15,8 +15,7 @@ from markupsafe import Markup
 from npuvet.judge.changes import outcome
 from npuvet.judge.check import Check
 from npuvet.judge.load import Load
-from npuvet.judge.run import Run
-from npuvet.judge.saved_run import SavedRun
+from npuvet.judge.run import Run, SavedRun
 from npuvet.judge.verdict import UNTESTED, Result, Verdict
 from npuvet.reports.comparison import TITLES, Comparison, commonest_ops
 from npuvet.reports.groups import ops_by_rounding
