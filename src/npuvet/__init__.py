@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from npuvet.jobs.split import split_model as split_model
     from npuvet.jobs.targets import TargetStatus as TargetStatus, list_targets as list_targets
     from npuvet.judge.check import Check as Check, ModelResult as ModelResult
-    from npuvet.judge.criteria import Criteria as Criteria
+    from npuvet.judge.expectations import Criteria as Criteria
     from npuvet.judge.load import Bench as Bench, Soak as Soak, Track as Track
     from npuvet.judge.run import Group as Group, Run as Run
     from npuvet.judge.verdict import (
@@ -66,7 +66,7 @@ else:
         "jobs.split": "split_model",
         "jobs.targets": "TargetStatus list_targets",
         "judge.check": "Check ModelResult",
-        "judge.criteria": "Criteria",
+        "judge.expectations": "Criteria",
         "judge.load": "Bench Soak Track",
         "judge.run": "Group Run",
         "judge.verdict": "Agreement Explanation Mismatch Result Verdict",

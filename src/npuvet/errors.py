@@ -15,21 +15,20 @@ class DeviceError(Exception):
     """The target took a model, and then gave an error, crashed or hung."""
 
 
-class DeviceLostError(DeviceError):
-    """The device no longer runs anything, so further verdicts would be false."""
+class _Advised(Exception):
+    """Its `finding` can stand alone, without the advice or the runtime's lines that follow."""
 
-    def __init__(self, finding: str, advice: str = "") -> None:
-        super().__init__(finding, advice)
+    def __init__(self, finding: str, more: str = "") -> None:
+        super().__init__(finding + more)
         self.finding = finding
 
-    def __str__(self) -> str:
-        return "\n".join(filter(None, self.args))
+
+class DeviceLostError(_Advised, DeviceError):
+    """The device no longer runs anything, so further verdicts would be false."""
 
 
-class StartError(NpuvetError):
-    """A target cannot start. The `problem` is without the lines that its runtime printed."""
-
-    problem = ""
+class StartError(_Advised, NpuvetError):
+    """A target cannot start."""
 
 
 def quoted_lines(lines: Iterable[str]) -> str:

@@ -122,7 +122,7 @@ def test_a_case_passes_only_if_the_device_ran_all_of_it(folder):
 
 
 @pytest.mark.parametrize(
-    ("ending", "has_tried", "verdict"),
+    ("ending", "doubts_inputs", "verdict"),
     [
         (Ending.ERROR, True, Verdict.SKIP),
         (Ending.ERROR, False, Verdict.FAIL),
@@ -131,8 +131,8 @@ def test_a_case_passes_only_if_the_device_ran_all_of_it(folder):
         (Ending.REFUSED, True, Verdict.UNSUPPORTED),
     ],
 )
-def test_only_an_error_is_excused_by_inputs_that_no_reference_took(ending, has_tried, verdict):
-    comparator = Absent(why="none", has_tried=has_tried)
+def test_only_an_error_is_excused_by_inputs_that_no_reference_took(ending, doubts_inputs, verdict):
+    comparator = Absent(why="none", doubts_inputs=doubts_inputs)
     assert decide(Outcome(ending), comparator, no_fallback=False).verdict is verdict
 
 

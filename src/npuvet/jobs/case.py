@@ -8,7 +8,7 @@ from pathlib import Path
 from npuvet import formats
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath, drafted
-from npuvet.judge.criteria import read_precision
+from npuvet.judge.expectations import read_precision
 from npuvet.precision import Arithmetic
 from npuvet.runner.case_files import case_files
 from npuvet.runner.config import RunConfig

@@ -11,7 +11,7 @@ from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.jobs.load.soak import soak_models
 from npuvet.jobs.load.stress import Stress
-from npuvet.judge.criteria import Criteria
+from npuvet.judge.expectations import Criteria
 from npuvet.judge.verdict import FAILURES, UNTESTED, Result, Verdict
 from npuvet.link.device import Connection, Device
 from npuvet.link.lab import Lab, sole_site

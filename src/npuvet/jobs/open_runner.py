@@ -4,7 +4,7 @@ import contextlib
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
-from npuvet.judge.criteria import Criteria
+from npuvet.judge.expectations import Criteria
 from npuvet.link.agent import Connection
 from npuvet.link.device import Device
 from npuvet.link.lab import Lab, sole_site

@@ -16,7 +16,7 @@ from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.jobs.selection import Cases, Selection
 from npuvet.judge import rounding
-from npuvet.judge.criteria import Criteria
+from npuvet.judge.expectations import Criteria
 from npuvet.judge.grouping import groups
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import Result, Verdict

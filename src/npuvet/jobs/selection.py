@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from npuvet.errors import NpuvetError
-from npuvet.judge.criteria import Criteria
-from npuvet.judge.expectations import Baseline, id_pattern
+from npuvet.judge.expectations import Baseline, Criteria, id_pattern
 from npuvet.link.spec import TargetSpec
 from npuvet.runner.config import RunConfig
 from npuvet.suites.case import Case

@@ -11,7 +11,7 @@ from pathlib import Path
 from npuvet.errors import DeviceLostError, NpuvetError
 from npuvet.files import StrPath, require_empty
 from npuvet.jobs import culprit_cases
-from npuvet.judge.criteria import Criteria
+from npuvet.judge.expectations import Criteria
 from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection, Device
 from npuvet.link.lab import Lab, sole_site

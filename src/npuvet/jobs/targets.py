@@ -44,7 +44,7 @@ def list_targets(*, python: StrPath | None = None, lab: Lab | None = None) -> li
             raise
         except NpuvetError as error:
             return replace(
-                status, problem=error.problem if isinstance(error, StartError) else str(error)
+                status, problem=error.finding if isinstance(error, StartError) else str(error)
             )
 
     # An ssh server turns away more than ten logins at a time, and a board has little memory.

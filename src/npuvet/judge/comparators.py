@@ -135,12 +135,7 @@ class Absent(ReferenceComparator):
     """There is no reference, so outputs can only be held to themselves."""
 
     why: str
-    has_tried: bool = False
-    """Whether a reference was given these inputs, and could not judge them."""
-
-    @property
-    def doubts_inputs(self) -> bool:
-        return self.has_tried
+    doubts_inputs: bool = False
 
     def rule(self, runs: Outputs) -> Ruling:
         return Ruling(Verdict.SKIP, Reason.NO_REFERENCE, self.why)

@@ -1,13 +1,17 @@
-"""What a run is expected to give, and the verdicts that follow from a difference."""
+"""What a run is held to and expected to give, and the verdicts that follow from a difference."""
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from npuvet.errors import NpuvetError
+from npuvet.files import StrPath
 from npuvet.judge.verdict import FAILURES, Names, Result, Verdict, skipped
 from npuvet.outcome import Reason
+from npuvet.precision import Precision
 
 # For each case that the device is known to run, the verdicts that would be no news.
 Baseline = Mapping[str, frozenset[Verdict]]
@@ -19,6 +23,32 @@ def id_pattern(text: str) -> re.Pattern[str]:
         return re.compile(text, re.IGNORECASE)
     except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"{text[:200]!r} is not a regular expression: {error}") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Criteria:
+    precision: str = "fp32"
+    """The arithmetic that the device claims for floats: fp32, fp16, bf16 or tf32."""
+    tolerance: float = 0
+    """Widens each allowance: by steps for integers, by multiples of itself for floats."""
+    no_fallback: bool = False
+    """Whether an unsupported case fails the run."""
+    baseline: StrPath | None = None
+    skips: StrPath | None = None
+    flakes: StrPath | None = None
+
+    def __post_init__(self) -> None:
+        read_precision(self.precision)
+        if not 0 <= self.tolerance < math.inf:
+            raise NpuvetError("a tolerance is a number from 0 up.")
+
+
+def read_precision(name: str) -> Precision:
+    try:
+        return Precision(name.lower())
+    except ValueError:
+        names = ", ".join(precision.value for precision in Precision)
+        raise NpuvetError(f"there is no precision {name!r}. Choose from {names}.") from None
 
 
 @dataclass(frozen=True)

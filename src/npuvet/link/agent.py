@@ -156,10 +156,8 @@ class Agent:
         said = quoted_lines(lines[-10:])
         if not self._process.is_link_lost:
             where = f" on {board}" * bool(board)
-            problem = f"{self._connection.target.name} cannot start{where}: {problem[:2000]}."
-            unstarted = StartError(problem + said)
-            unstarted.problem = problem
-            return unstarted
+            name = self._connection.target.name
+            return StartError(f"{name} cannot start{where}: {problem[:2000]}.", said)
         is_refusal = bool(_LOGIN_REFUSED.search(log))
         cure = " npuvet answers no prompt: see that ssh logs in without one." * is_refusal
         error = LinkLostError(f"cannot reach {board}.{cure}{said}")

@@ -6,7 +6,7 @@ import contextlib
 import errno
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from rich import box
@@ -166,7 +166,9 @@ def _kernel_lines(run: Run) -> Iterator[str]:
     passes = (result for result in run.results if result.verdict is Verdict.PASS)
     timed = [result for result in passes if result.counters.keys() >= {"device_ms", "transfer_ms"}]
     for op in sorted({result.op for result in timed}):
-        largest = max((r for r in timed if r.op == op), key=lambda r: _weight(r.counters))
+        own = (result for result in timed if result.op == op)
+        # By the count of operations, or where that is unknown by the time.
+        largest = max(own, key=lambda r: r.counters["device_ms"] * r.counters.get("gflops", 1))
         times = largest.counters
         rate = f", {times['gflops']:.3g} GFLOP/s" if "gflops" in times else ""
         yield f"Largest pass: {largest.case}"
@@ -174,8 +176,3 @@ def _kernel_lines(run: Run) -> Iterator[str]:
         yield f"  kernel time {times['device_ms']:.3g} ms{rate}, {apart}"
     if unchecked := sum(result.counters.get("oclgrind") == 0 for result in run.results):
         yield f"Oclgrind did not check {unchecked:,} of the cases. Those that are right are skips."
-
-
-def _weight(counters: Mapping[str, float]) -> float:
-    """The count of operations, or where that is unknown the time."""
-    return counters["device_ms"] * counters.get("gflops", 1)

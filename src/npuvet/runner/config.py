@@ -10,7 +10,7 @@ from npuvet import formats
 from npuvet.formats.format import Format
 from npuvet.formats.model import Model
 from npuvet.graph import Graph
-from npuvet.judge.criteria import Criteria, read_precision
+from npuvet.judge.expectations import Criteria, read_precision
 from npuvet.link.spec import TargetSpec
 from npuvet.precision import Arithmetic, Precision
 from npuvet.reference.answer import NOISY_RUNS, ReferenceOptions

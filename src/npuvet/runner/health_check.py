@@ -85,7 +85,7 @@ class HealthCheck:
         raise DeviceLostError(
             f"the device is dead. Even after {cure} it does not run {tried}: {symptom}\n"
             f"It was lost at {last.name}, which has no verdict.",
-            "Reset the device and use --resume. If that case kills it, add it to --skips.",
+            "\nReset the device and use --resume. If that case kills it, add it to --skips.",
         )
 
     def _symptom_after_recovery(self, canaries: Sequence[Trial]) -> str | None:

@@ -83,7 +83,8 @@ def read_patterns(path: Path) -> list[re.Pattern[str]]:
 
 
 def results_csv(results: Sequence[Result]) -> str:
-    return "".join(f"{r.case},{_status(r)},{r.seconds:.3f}\n" for r in _sorted(results))
+    ordered = sorted(results, key=lambda result: result.case)
+    return "".join(f"{r.case},{_status(r)},{r.seconds:.3f}\n" for r in ordered)
 
 
 def failures_csv(run: Run, baseline: Baseline) -> str:
@@ -114,7 +115,3 @@ def _status(result: Result) -> str:
     if result.verdict is Verdict.UNSUPPORTED and result.unexpected:
         return "Missing"
     return _STATUS[result.verdict]
-
-
-def _sorted(results: Sequence[Result]) -> list[Result]:
-    return sorted(results, key=lambda result: result.case)

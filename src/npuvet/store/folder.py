@@ -107,11 +107,8 @@ class RunFolder:
             raise NpuvetError(
                 f"another run is writing to {self._path}. Use another --out."
             ) from None
-        present = [
-            name
-            for name in (MANIFEST, JOURNAL, TRACKS, *_SUMMARIES)
-            if os.path.exists(self._path / name)
-        ]
+        names = (MANIFEST, JOURNAL, TRACKS, *_SUMMARIES)
+        present = [name for name in names if os.path.exists(self._path / name)]
         if not present:
             return None
         if present[0] != MANIFEST:

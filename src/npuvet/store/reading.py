@@ -42,7 +42,8 @@ def read_run(folder: Path) -> SavedRun:
     """Raises NpuvetError for a folder that holds no run, or a damaged one."""
     manifest = _manifest(folder)
     # Before the results: the other way round, a run that ended meanwhile would seem whole.
-    summary = _summary(folder / SUMMARY)
+    with reading(path := folder / SUMMARY):
+        summary = read_as(_Summary, versioned(path)) if path.exists() else None
     is_begun = summary is not None or os.path.exists(folder / JOURNAL)
     results = read_results(folder / JOURNAL) if is_begun else []
     if summary is None:
@@ -109,8 +110,3 @@ def _manifest(folder: Path) -> Manifest:
                 f"{folder} is from `npuvet {command[:40]}`, which has no report. {advice}"
             )
         return read_as(Manifest, record)
-
-
-def _summary(path: Path) -> _Summary | None:
-    with reading(path):
-        return read_as(_Summary, versioned(path)) if path.exists() else None

@@ -15,8 +15,7 @@ from typing import Any, TypeVar, cast
 
 from npuvet.errors import DeviceLostError, NpuvetError, SpecError
 from npuvet.files import StrPath
-from npuvet.judge.criteria import Criteria, read_precision
-from npuvet.judge.expectations import Baseline, Expectations
+from npuvet.judge.expectations import Baseline, Criteria, Expectations, read_precision
 from npuvet.judge.load import Load
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import Result

@@ -53,12 +53,9 @@ def read_result(record: object) -> Result:
         if isinstance(found := record.get("mismatch"), dict):
             record["mismatch"] = {k: float(v) if v in _NOT_FINITE else v for k, v in found.items()}
         if record.get("reason") not in tuple(Reason):  # an older release's, or a later one's
-            record["reason"] = _reason_in(str(record.get("diagnosis")))
+            said = str(record.get("diagnosis"))
+            record["reason"] = next((x for words, x in _WORDED if re.search(words, said)), None)
     return read_as(Result, record)
-
-
-def _reason_in(diagnosis: str) -> Reason | None:
-    return next((each for words, each in _WORDED if re.search(words, diagnosis)), None)
 
 
 def read_as(kind: type[Value], record: object) -> Value:

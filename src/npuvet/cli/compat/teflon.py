@@ -58,6 +58,7 @@ def teflon(
     from npuvet.errors import DeviceLostError
     from npuvet.jobs.compat import teflon as job
     from npuvet.judge.verdict import UNTESTED, Verdict
+    from npuvet.link.device import Connection
     from npuvet.link.lab import sole_site
     from npuvet.link.spec import TargetSpec
 
@@ -84,10 +85,9 @@ def teflon(
         raise NpuvetError("set TEFLON_TEST_DELEGATE to the delegate's library, or give --target.")
 
     counts = Counter[Verdict]()
+    spec = TargetSpec.for_cases(target) if target else TargetSpec("delegate", (("path", library),))
     tester = job.Tester(
-        TargetSpec.for_cases(target) if target else TargetSpec("delegate", (("path", library),)),
-        site=sole_site(where.python, where.lab),
-        timeout=where.timeout,
+        Connection(spec, sole_site(where.python, where.lab), where.timeout),
         tolerance=tolerance,
         cache="TEFLON_ENABLE_CACHE" in os.environ,
         dump=os.environ.get("TEFLON_DUMP_OUTPUT", "").strip().lower() not in ("", "0", "false"),

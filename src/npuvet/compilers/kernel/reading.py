@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from npuvet.errors import SpecError
+from npuvet.errors import NpuvetError, SpecError
+from npuvet.files import content_of, readable
 
 Value = TypeVar("Value")
 
@@ -28,15 +30,11 @@ def at(key: str) -> Iterator[None]:
 
 def text_of(path: Path, *, errors: str = "strict") -> str:
     try:
-        if path.exists() and not path.is_file():
-            raise ValueError(f"{path} is not a plain file")
-        if path.stat().st_size > MOST_BYTES:
-            raise ValueError(f"{path} is past the limit of {MOST_BYTES >> 20} MiB")
-        text = path.read_text("utf-8-sig", errors)
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        text = "\0"
+        with readable(path):
+            content = io.BytesIO(content_of(path, MOST_BYTES >> 20))
+            text = io.TextIOWrapper(content, "utf-8-sig", errors).read()
+    except NpuvetError as error:  # to which `at` adds the key
+        raise ValueError(str(error).rstrip(".")) from None
     if "\0" in text:
         raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8")
     return text

@@ -18,7 +18,7 @@ from npuvet.jobs.check.entries import list_entries
 from npuvet.jobs.check.model_check import ModelCheck
 from npuvet.jobs.models import Opener, find_models
 from npuvet.judge.check import Check
-from npuvet.judge.criteria import Criteria
+from npuvet.judge.expectations import Criteria
 from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection
 from npuvet.link.lab import Lab, sites
@@ -67,18 +67,17 @@ def check_models(
 
     # Every file is read before any is run, so that a bad one is refused at once.
     entries = list_entries(files, opener, inputs, expect)
-    connections = {name: entry.connection for name, entry in entries.items()}
-    ids = {name: entry.ids for name, entry in entries.items()}
+    connections = [entry.connection for entry in entries.values()]
     prints = [entry.fingerprint for entry in entries.values()]
     if reference:
         source = hashlib.sha256(reference.model.content).hexdigest()
         prints.append(repr((source, sorted(reference.matches.items()), reference.bits)))
-    known = {case for cases in ids.values() for case in cases}
+    known = {case for entry in entries.values() for case in entry.ids}
     others = tuple(f"{name}/" for name in entries)
     expectations, stale = read_expectations(
         criteria, lambda case: case if case in known or not case.startswith(others) else None
     )
-    targets = ", ".join(dict.fromkeys(str(each.target) for each in connections.values()))
+    targets = ", ".join(dict.fromkeys(str(each.target) for each in connections))
     config = RunConfig.of(criteria)
 
     with contextlib.ExitStack() as stack:
@@ -99,7 +98,7 @@ def check_models(
 
         def results(name: str, board: BoardRunners, is_first: bool) -> Iterator[Result]:
             entry = entries[name]
-            done = {case: earlier[case] for case in ids[name] if case in earlier}
+            done = {case: earlier[case] for case in entry.ids if case in earlier}
             runner, model = board.runners[entry.connection], entry.read()
             if isinstance(model, Compiled):
                 vectors = compiled_vectors(
@@ -113,10 +112,10 @@ def check_models(
                     prepared, runner, board.runtimes, done, expect, folder if is_first else None
                 ).results()
 
-        pool = BoardPool(boards, list(connections.values()), config, expectations)
+        pool = BoardPool(boards, connections, config, expectations)
         stack.callback(pool.close)
         environment = pool.boards.first_environment()
-        names = [name for name in entries if not earlier.keys() >= set(ids[name])]
+        names = [name for name, each in entries.items() if not earlier.keys() >= set(each.ids)]
         paths_by_name = {name: entry.path for name, entry in entries.items()}
         check = recorder.follow(
             recorder.blank(

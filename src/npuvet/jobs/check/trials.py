@@ -69,7 +69,7 @@ class OpTrial:
     def _comparator(self) -> Comparator:
         answer = self.answer
         if answer.unjudged:
-            return Absent(why=answer.unjudged, has_tried=True)
+            return Absent(why=answer.unjudged, doubts_inputs=True)
         return Bounded(
             expected=answer.expected,
             exact=answer.exact.__getitem__,

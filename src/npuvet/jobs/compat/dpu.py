@@ -19,7 +19,7 @@ from npuvet.jobs.load.stress import Stress
 from npuvet.jobs.load.worker_group import Rules, WorkerGroup
 from npuvet.jobs.load.workload import Candidate, Workload, workloads_of
 from npuvet.jobs.models import Opener
-from npuvet.judge.criteria import Criteria
+from npuvet.judge.expectations import Criteria
 from npuvet.judge.load import BadRun, Soak
 from npuvet.link.matching import connection_for
 from npuvet.reference.inputs.options import Inputs

@@ -17,11 +17,9 @@ from npuvet.files import write_whole
 from npuvet.formats import reading, tflite
 from npuvet.jobs.check.model_check import ModelCheck
 from npuvet.judge.check import ModelResult
-from npuvet.judge.criteria import Criteria
+from npuvet.judge.expectations import Criteria
 from npuvet.judge.verdict import Result, Verdict, skipped
 from npuvet.link.device import Connection, Device
-from npuvet.link.site import Site
-from npuvet.link.spec import TargetSpec
 from npuvet.outcome import Reason
 from npuvet.reference import preparation
 from npuvet.reference.computing import computing
@@ -65,20 +63,13 @@ class Tester:
     """gtest-runner does the parallel runs, the second tries and the baseline, so this does not."""
 
     def __init__(
-        self,
-        target: TargetSpec,
-        *,
-        site: Site,
-        timeout: float,
-        tolerance: float,
-        cache: bool,
-        dump: bool,
+        self, connection: Connection, *, tolerance: float, cache: bool, dump: bool
     ) -> None:
         self._cache = Cache(platformdirs.user_cache_path("npuvet")) if cache else None
         config = RunConfig.of(Criteria(tolerance=tolerance), self._cache)
         self._dump, self._stack = dump, contextlib.ExitStack()
-        device = Device(Connection(target, site, timeout))
-        self._runner = self._stack.enter_context(Runner(device, config.for_target(target)))
+        runner = Runner(Device(connection), config.for_target(connection.target))
+        self._runner = self._stack.enter_context(runner)
         self._runtimes = self._stack.enter_context(contextlib.closing(ReferenceRuntimes()))
         self._stack.enter_context(computing())
 

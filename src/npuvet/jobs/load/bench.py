@@ -15,7 +15,7 @@ from npuvet.jobs.load.timing import Schedule, Stopwatch, timed
 from npuvet.jobs.load.worker_group import WorkerGroup
 from npuvet.jobs.load.workload import sole_candidate, workloads_of
 from npuvet.jobs.models import Opener
-from npuvet.judge.criteria import Criteria
+from npuvet.judge.expectations import Criteria
 from npuvet.judge.load import Bench, Track
 from npuvet.link.device import Connection
 from npuvet.link.lab import Lab, sites

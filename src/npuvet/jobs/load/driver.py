@@ -15,8 +15,7 @@ from npuvet.files import StrPath, drafted
 from npuvet.formats import tensor_files
 from npuvet.jobs.load.worker_group import Rules, WorkerGroup
 from npuvet.jobs.load.workload import Workload
-from npuvet.judge.criteria import Criteria
-from npuvet.judge.expectations import Expectations
+from npuvet.judge.expectations import Criteria, Expectations
 from npuvet.judge.load import BadRun, Load, Track
 from npuvet.judge.run import Board
 from npuvet.judge.verdict import Result

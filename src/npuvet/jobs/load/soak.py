@@ -13,7 +13,7 @@ from npuvet.jobs.load.stress import Stress
 from npuvet.jobs.load.worker_group import Rules, WorkerGroup
 from npuvet.jobs.load.workload import Workload, candidates, workloads_of
 from npuvet.jobs.models import Opener
-from npuvet.judge.criteria import Criteria
+from npuvet.judge.expectations import Criteria
 from npuvet.judge.load import Soak
 from npuvet.link.device import Connection, Environment
 from npuvet.link.lab import Lab, sites

@@ -12,7 +12,7 @@ from npuvet.errors import NpuvetError
 from npuvet.jobs.load.first_run import FirstRunCheck
 from npuvet.jobs.load.stats import Interval, LoadStats
 from npuvet.jobs.load.workload import Workload
-from npuvet.judge.criteria import Criteria
+from npuvet.judge.expectations import Criteria
 from npuvet.judge.load import BadRun, Kind
 from npuvet.judge.verdict import Verdict
 from npuvet.link.device import Environment

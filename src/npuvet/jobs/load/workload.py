@@ -19,7 +19,7 @@ from npuvet.formats.network import unique_names
 from npuvet.jobs.models import Opener, find_models
 from npuvet.judge.check import part_name
 from npuvet.judge.comparators import Absent
-from npuvet.judge.criteria import Criteria
+from npuvet.judge.expectations import Criteria
 from npuvet.link.device import Connection, Device
 from npuvet.link.matching import choice_error, connection_for, parts_of, require_shapes
 from npuvet.link.site import Site

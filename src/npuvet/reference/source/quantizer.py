@@ -115,7 +115,7 @@ def _is_weight(shape: Sequence[int]) -> bool:
     return len(shape) > 1 and math.prod(shape) > 1
 
 
-class QuantizedSweep(ReferencePass):
+class QuantizedPass(ReferencePass):
     """One noisy run. `run` names its choices, which are the same for every batch."""
 
     def __init__(

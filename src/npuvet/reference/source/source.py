@@ -22,7 +22,7 @@ from npuvet.reference.source import matching, remarks
 from npuvet.reference.source.coarseness import CoarseSpread
 from npuvet.reference.source.matching import Matching
 from npuvet.reference.source.pair import End, Pair
-from npuvet.reference.source.quantizer import QuantizedSweep, Quantizer, Reach, Scheme, observe
+from npuvet.reference.source.quantizer import QuantizedPass, Quantizer, Reach, Scheme, observe
 from npuvet.suites import stimuli
 from npuvet.suites.draw import Draw
 from npuvet.tensor import Array
@@ -36,10 +36,6 @@ class _Intake(Ports):
 
     def __init__(self, inputs: Sequence[Edge]) -> None:
         self.inputs, self.outputs = inputs, ()
-
-    @property
-    def content(self) -> bytes:
-        return b""
 
 
 class Source:
@@ -107,8 +103,8 @@ class Source:
         kind = CoarseSpread if self.quantizer else Spread
         spreads = [kind(pair.own, self._step(pair)) for pair in self._outputs]
         doubts: list[str] = []
-        swept = self._quantized if self.quantizer else self._rounded
-        for values in swept(samples, self._adjusted(options), doubts):
+        passes = self._quantized if self.quantizer else self._rounded
+        for values in passes(samples, self._adjusted(options), doubts):
             for pair, spread in zip(self._outputs, spreads, strict=True):
                 if not (runs := values.get(self._output(pair))):
                     doubts.append(f"the source gives {pair.source.edge.name} no values")
@@ -134,7 +130,7 @@ class Source:
             return None
         (step,), expected = steps, []
         for batch in batches(self._plan, samples, 1):
-            forward = self._sweep(batch, replace(self._adjusted(options), noisy_runs=1))
+            forward = self._reference_pass(batch, replace(self._adjusted(options), noisy_runs=1))
             answer = next(answer for answer in forward if answer.step is step)
             # A runtime's answer may have no number in places, which bounds cannot say.
             is_finite = all(np.isfinite(x).all() for outputs in answer.exact for x in outputs)
@@ -159,7 +155,7 @@ class Source:
         if all(x.shape is not None and x.type and not x.free for x in network.outputs):
             return ends
         ones = [np.ones(pair.shape, pair.own.type) for pair in self._inputs]
-        forward = self._sweep([ones], ReferenceOptions())
+        forward = self._reference_pass([ones], ReferenceOptions())
         for _ in forward:
             pass
         for place, end in enumerate(ends):
@@ -194,7 +190,9 @@ class Source:
         places = [self._inputs.index(pair) for pair in self._in_order]
         return [[self._inputs[n].to_source(x[n], draw) for n in places] for x in samples]
 
-    def _sweep(self, samples: Sequence[Sample], options: ReferenceOptions) -> ReferencePass:
+    def _reference_pass(
+        self, samples: Sequence[Sample], options: ReferenceOptions
+    ) -> ReferencePass:
         forward = ReferencePass(self._plan, self._given(samples), options, self._runtimes)
         if any(x.source.inner.is_scaled and not x.is_alike for x in self._inputs):
             noisy = [self._given(samples, Draw(f"input {n}")) for n in range(options.noisy_runs)]
@@ -205,7 +203,7 @@ class Source:
 
     def _real(self, samples: Sequence[Sample]) -> list[list[Array]] | None:
         """The plain answers, as far as the compiled outputs can tell them apart."""
-        forward, outputs = self._sweep(samples, ReferenceOptions()), self._source_outputs
+        forward, outputs = self._reference_pass(samples, ReferenceOptions()), self._source_outputs
         if any(answer.unjudged for answer in forward) or not set(outputs) <= set(forward.values):
             return None
         rows = zip(*(forward.values[edge][0] for edge in outputs), strict=True)
@@ -216,7 +214,7 @@ class Source:
     ) -> Iterator[Mapping[Edge, Runs]]:
         """The outputs of each batch, for a graph that has the source's own arithmetic."""
         for batch in batches(self._plan, samples, options.noisy_runs):
-            forward = self._sweep(batch, options)
+            forward = self._reference_pass(batch, options)
             for _ in forward:
                 pass
             doubts += filter(None, map(forward.doubtful.get, self._source_outputs))
@@ -230,14 +228,14 @@ class Source:
         plan, plains = self._plan, []
         reaches: dict[Edge, Reach] = {}
         for batch in batches(plan, samples, 0):
-            forward = self._sweep(batch, ReferenceOptions())
+            forward = self._reference_pass(batch, ReferenceOptions())
             causes = [observe(forward, plan, answer, reaches) for answer in forward]
             doubts += filter(None, (*map(forward.doubtful.get, self._source_outputs), *causes))
             plains.append((batch, forward.values))
         for batch, plain in plains if not doubts else ():
             how = plan, self._given(batch), self._runtimes, self.quantizer, reaches
             runs = [
-                QuantizedSweep(*how, run, options.tolerance).outputs()
+                QuantizedPass(*how, run, options.tolerance).outputs()
                 for run in range(options.noisy_runs)
             ]
             edges = (x for x in self._source_outputs if all(x in run for run in (plain, *runs)))

@@ -1,7 +1,5 @@
 """What a row of TFLite's table of ops holds, and what follows from it in each direction."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, NamedTuple
