@@ -17,13 +17,13 @@ MODELS = {
 
 def bare_loop(case, *, timed):
     """Runs a second or, if each run is `timed`, the median in milliseconds."""
-    problem = find_case(case).build()
-    interpreter = load(formats.write(problem.graph, "tflite").content, XNNPACK)
+    built = find_case(case).build()
+    interpreter = load(formats.write(built.graph, "tflite").content, XNNPACK)
     source, result = (
         details[0]["index"]
         for details in (interpreter.get_input_details(), interpreter.get_output_details())
     )
-    (values,), clock, marks = problem.runs[0], time.perf_counter, []
+    (values,), clock, marks = built.runs[0], time.perf_counter, []
     started = now = clock()
     while now < started + SECONDS:
         before = clock() if timed else now

@@ -95,8 +95,8 @@ def numpy(x, weights, bias):
 def main(platform="Portable"):
     cl = driver.library()
     device = driver.Driver(cl, driver.choose(cl, platform, ""))
-    problem = find_case(f"fully_connected/float32/input={SIZE}x{SIZE}/units={SIZE}").build()
-    graph, (x,), (bounds,) = problem.graph, problem.runs[0], problem.bounds(0, Arithmetic())
+    built = find_case(f"fully_connected/float32/input={SIZE}x{SIZE}/units={SIZE}").build()
+    graph, (x,), (bounds,) = built.graph, built.runs[0], built.bounds(0, Arithmetic())
     weights, bias = (tensor.values for tensor in graph.nodes[0].inputs[1:])
     weights = np.ascontiguousarray(weights.T)
     rivals = {

@@ -18,13 +18,13 @@ def plain_loop(cases):
     """One process, and one input for each model, on the reference kernels and on XNNPACK."""
     started = time.perf_counter()
     for case in cases:
-        problem = case.build()
+        built = case.build()
         try:
-            model = formats.write(problem.graph, "tflite").content
+            model = formats.write(built.graph, "tflite").content
         except InexpressibleError:
             continue
         for resolver in (REFERENCE, XNNPACK):
-            infer(load(model, resolver), problem.runs[0])
+            infer(load(model, resolver), built.runs[0])
     return time.perf_counter() - started
 
 

@@ -7,7 +7,7 @@ import pytest
 import npuvet
 
 TARGET = os.environ.get("TARGET", "xnnpack")
-LAB = npuvet.Lab(on=os.environ.get("BOARD", "").split())
+LAB = npuvet.Lab(on=os.environ.get("BOARDS", "").split()[:1])
 CASES = npuvet.list_cases(npuvet.Selection(pattern="^softmax/int8/"))
 
 

@@ -40,8 +40,8 @@ def classifier(folder, dtype="int8", format="tflite"):
             return builder.apply(Mean(axes=(1, 2), keep_dims=True), y)
         return builder.apply(Softmax(), layer(FullyConnected(), y, 10, 6 * 6 * 19, reach=2))
 
-    problem = build("classifier", Recipe(dtype=DType(dtype), runs=8), connect)
-    return _saved(folder / f"classifier_{dtype}.{format}", problem.graph, format)
+    built = build("classifier", Recipe(dtype=DType(dtype), runs=8), connect)
+    return _saved(folder / f"classifier_{dtype}.{format}", built.graph, format)
 
 
 def of_case(folder, case_id, format="tflite"):

@@ -32,8 +32,9 @@ def drafted(folder: Path) -> Iterator[Path]:
 
 
 def require_empty(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise NpuvetError(f"{folder} already holds something. Use another --out.")
+    with readable(folder):
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise NpuvetError(f"{folder} already holds something. Use another --out.")
 
 
 @contextlib.contextmanager

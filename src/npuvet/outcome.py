@@ -17,6 +17,7 @@ class Reason(str, enum.Enum):
     MISCONDUCT = "misconduct"  # npuvet's guards saw it touch memory that was not its own
     CRASH = "crash"
     TIMEOUT = "timeout"
+    INCONSISTENT = "inconsistent"  # it took the model for one worker, and not so for another
     BOARD_DOWN = "board-down"
     LEAK = "leak"
     SLOWER = "slower"  # than the baseline allows

@@ -169,7 +169,7 @@ def test_a_fallback_fails_the_model_only_on_request(classifiers, delegate):
 
 
 @pytest.mark.full
-def test_a_tolerance_widens_both_views(classifiers, delegate):
+def test_a_tolerance_widens_each_op_and_the_whole(classifiers, delegate):
     path, target = classifiers["int8"], delegate(fault="truncate")
     assert checked(path, target).first_wrong_op == 0
     assert checked(path, target, tolerance=1).verdict is Verdict.PASS

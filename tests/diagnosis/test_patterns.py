@@ -13,24 +13,24 @@ NOISE = np.random.default_rng(0).integers(-100, 100, (3, 12, 12, 20))
 
 
 def explained(spoil, case=None):
-    problem = find_case(case or CONV.format("int8")).build()
-    output, runs = problem.graph.outputs[0], range(len(problem.runs))
-    expected = [problem.bounds(run, Arithmetic()) for run in runs]
-    spoiled = (spoil(problem.exact(run)[0].copy(), output.quantization.zero_point) for run in runs)
+    built = find_case(case or CONV.format("int8")).build()
+    output, runs = built.graph.outputs[0], range(len(built.runs))
+    expected = [built.bounds(run, Arithmetic()) for run in runs]
+    spoiled = (spoil(built.exact(run)[0].copy(), output.quantization.zero_point) for run in runs)
     actual = [[output.nearest(output.real(values))] for values in spoiled]
     actual = [
         [first, *(np.asarray(b.storable()[0], b.tensor.dtype.numpy) for b in others)]
         for (first,), (_, *others) in zip(actual, expected, strict=True)
     ]
-    mismatch = compare.wrong_values(actual, expected, 0, problem.exact)
+    mismatch = compare.wrong_values(actual, expected, 0, built.exact)
 
     if mismatch is None:
         return None
 
     def source(run):
-        return problem.graph, problem.runs[run]
+        return built.graph, built.runs[run]
 
-    evidence = explain.gather(actual, expected, problem.exact, source, mismatch, Arithmetic(), 0)
+    evidence = explain.gather(actual, expected, built.exact, source, mismatch, Arithmetic(), 0)
     return explain.explain(evidence)
 
 

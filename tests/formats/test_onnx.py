@@ -36,15 +36,15 @@ def evaluator_is_wrong(proto):
     return False
 
 
-def disagreement(problem, model, proto):
+def disagreement(built, model, proto):
     evaluator = ReferenceEvaluator(proto)
     actual, expected = [], []
-    for run, inputs in enumerate(problem.runs):
+    for run, inputs in enumerate(built.runs):
         feed = dict(zip(evaluator.input_names, map(model.from_graph, inputs), strict=True))
         actual.append(list(map(model.to_graph, evaluator.run(None, feed))))
-        expected.append(problem.bounds(run, Arithmetic(via_float=True)))
+        expected.append(built.bounds(run, Arithmetic(via_float=True)))
     return compare.wrong_form(actual, expected) or compare.wrong_values(
-        actual, expected, 0, problem.exact
+        actual, expected, 0, built.exact
     )
 
 
@@ -52,17 +52,17 @@ def disagreement(problem, model, proto):
 def test_quick_models_are_valid_and_the_evaluator_is_within_their_bounds(op):
     found, cases = {}, sorted(quick_of(op), key=lambda case: case.spec.work)
     for case in sample(cases, lambda case: (case.recipe.dtype, case.recipe.data)):
-        problem = case.build()
+        built = case.build()
         try:
-            model = formats.write(problem.graph, "onnx")
+            model = formats.write(built.graph, "onnx")
         except InexpressibleError:
             continue
         onnx.checker.check_model(model.content, full_check=True)
         proto = onnx.load_from_string(model.content)
         if case.spec.work <= MOST_WORK and not evaluator_is_wrong(proto):
-            found[case.id] = disagreement(problem, model, proto)
+            found[case.id] = disagreement(built, model, proto)
     assert found or getattr(SPECS[op], "kind", None) not in ops.BY_KIND
-    assert {case: problem for case, problem in found.items() if problem} == {}
+    assert {case: built for case, built in found.items() if built} == {}
 
 
 def test_a_quantized_convolution_is_as_a_quantizer_writes_it():

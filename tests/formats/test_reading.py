@@ -35,20 +35,20 @@ def test_a_written_case_is_imported_exactly_and_as_the_same_arithmetic(format, t
         key = case.op, case.recipe.dtype
         if counts[key] == (4 if IS_FULL else 1) or case.spec.work > 20_000:
             continue
-        problem = case.build()
+        built = case.build()
         try:
-            model = formats.write(problem.graph, format)
+            model = formats.write(built.graph, format)
         except InexpressibleError:
             continue
         counts[key] += 1
         (tmp_path / "model").write_bytes(model.content)
         network = reading.read(tmp_path / "model")
-        inputs = [list(map(model.from_graph, problem.runs[0]))]
-        sweep = ReferencePass(Plan(network), inputs, ReferenceOptions(), runtimes)
-        kinds = {answer.step.operation.kind for answer in sweep if answer.reference}
+        inputs = [list(map(model.from_graph, built.runs[0]))]
+        forward = ReferencePass(Plan(network), inputs, ReferenceOptions(), runtimes)
+        kinds = {answer.step.operation.kind for answer in forward if answer.reference}
         borrowed.update(kinds if case.recipe.dtype.is_computed else ())
-        for edge, bounds in zip(network.outputs, problem.bounds(0, arithmetic), strict=True):
-            values = model.to_graph(sweep.values[edge][0][0])
+        for edge, bounds in zip(network.outputs, built.bounds(0, arithmetic), strict=True):
+            values = model.to_graph(forward.values[edge][0][0])
             assert values.shape == bounds.tensor.shape, case.id
             assert ((bounds.low <= values) & (values <= bounds.high)).all(), case.id
     runtimes.close()

@@ -17,11 +17,11 @@ from tests.programs import dense
 def was_computed(cache, case_id, precision=Precision.FP32):
     """Whether the cache missed. Either way it must give the right bounds."""
     arithmetic = Arithmetic(precision)
-    problem, calls = find_case(case_id).build(), []
-    right = [problem.bounds(run, arithmetic) for run in range(len(problem.runs))]
+    built, calls = find_case(case_id).build(), []
+    right = [built.bounds(run, arithmetic) for run in range(len(built.runs))]
     given = cache.get(
-        formats.write(problem.graph, "tflite").content,
-        problem,
+        formats.write(built.graph, "tflite").content,
+        built,
         arithmetic,
         lambda: calls.append(1) or right,
     )

@@ -93,7 +93,7 @@ def test_fail_fast_stops_early(delegate):
 
 
 @pytest.mark.full
-def test_trouble_amid_a_lot_of_cases_costs_only_its_own_and_keeps_their_order(delegate, tmp_path):
+def test_trouble_amid_a_batch_of_cases_costs_only_its_own_and_keeps_their_order(delegate, tmp_path):
     ids = [dense(units) for units in range(1, 121)]
     (tmp_path / "skips.txt").write_text("units=95$")
     target = delegate(crash_at=90, refuse_at=100, wrong_at=105)

@@ -148,3 +148,12 @@ def test_the_manual_explains_every_reason():
     table = (ROOT / "docs/files.md").read_text().partition("### Reasons")[2].partition("\n## ")[0]
     cells = [line.split("|")[1] for line in table.splitlines() if line.startswith("| `")]
     assert set(re.findall("`(.*?)`", "".join(cells))) == {reason.value for reason in Reason}
+
+
+def test_a_forbidden_fallback_counts_even_if_nothing_can_judge_the_values():
+    outcome = Outcome(on_device=["A"], fallen_back=["B"], runs=[[np.zeros(1)]])
+    comparator = Absent(why="it has no source")
+    assert decide(outcome, comparator, no_fallback=False).verdict is Verdict.SKIP
+    ruling = decide(outcome, comparator, no_fallback=True)
+    said = "B fell back to the CPU\nit has no source"
+    assert (ruling.verdict, ruling.diagnosis) == (Verdict.UNSUPPORTED, said)

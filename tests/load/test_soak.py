@@ -86,7 +86,7 @@ def test_the_lock_holds_between_processes_and_starves_none(soak, tmp_path):
         ({"fault": "unwritten_output"}, Kind.UNWRITTEN),
     ],
 )
-def test_an_always_wrong_device_sets_no_standard(soak, device, kind):
+def test_an_always_wrong_device_sets_no_golden_outputs(soak, device, kind):
     track = soak(device=device)
     assert track.result.verdict is Verdict.FAIL
     assert "first outputs are wrong" in track.result.diagnosis

@@ -236,3 +236,12 @@ def test_soak_runs_the_specs_kernel(opencl, tmp_path):
     target = f"opencl:spec={faulty(tmp_path, 'ignores_the_bias')}"
     soak = npuvet.soak_models([CASE], stress=npuvet.Stress(runs=5), target=target)
     assert soak.verdict is Verdict.FAIL
+
+
+@pytest.mark.full
+def test_a_soak_only_warns_of_a_case_that_oclgrind_left_out(oclgrind):
+    target = "opencl:platform=portable,oclgrind=yes,oclgrind_limit=1"
+    soak = npuvet.soak_models([CASE], stress=npuvet.Stress(workers=1, runs=9), target=target)
+    (result,) = soak.results
+    assert result.verdict is Verdict.PASS
+    assert any(warning.startswith("Oclgrind did not check it") for warning in result.warnings)

@@ -18,10 +18,10 @@ def some_cases(op):
 @pytest.mark.parametrize("op", SPECS)
 def test_wider_arithmetic_admits_all_that_fp32_does(op):
     for case in some_cases(op):
-        problem = case.build()
-        tight = problem.bounds(0, Arithmetic())
+        built = case.build()
+        tight = built.bounds(0, Arithmetic())
         for arithmetic in (Arithmetic(Precision.BF16), Arithmetic(via_float=True)):
-            for inner, outer in zip(tight, problem.bounds(0, arithmetic), strict=True):
+            for inner, outer in zip(tight, built.bounds(0, arithmetic), strict=True):
                 (low, high), (least, most) = inner.storable(), outer.storable()
                 assert ((least <= low) & (high <= most)).all(), case.id
 
@@ -30,9 +30,9 @@ def test_wider_arithmetic_admits_all_that_fp32_does(op):
 def test_bounds_on_a_doubtful_input_hold_the_result_of_any_input_within_them(op):
     random = np.random.default_rng(0)
     for case in some_cases(op):
-        problem = case.build()
-        node = problem.graph.nodes[0]
-        values = dict(zip(problem.graph.inputs, problem.runs[0], strict=True))
+        built = case.build()
+        node = built.graph.nodes[0]
+        values = dict(zip(built.graph.inputs, built.runs[0], strict=True))
         operands = [x.holding(values.get(x, x.data)) for x in node.inputs]
 
         def doubtful(x):

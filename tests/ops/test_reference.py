@@ -70,10 +70,10 @@ def cases(draw):
     return OpCase(spec, Recipe(dtype=dtype, per_channel=per_channel, data=data, seed=seed))
 
 
-def naive_result(problem):
+def naive_result(built):
     """The real result of the first run, before the activation, and the size of its terms."""
-    (node,) = problem.graph.nodes
-    given_inputs = dict(zip(problem.graph.inputs, problem.runs[0], strict=True))
+    (node,) = built.graph.nodes
+    given_inputs = dict(zip(built.graph.inputs, built.runs[0], strict=True))
     tensors = [x.holding(given_inputs.get(x, x.data)) for x in node.inputs]
     op, operands = node.op, [naive.rational(tensor) for tensor in tensors]
     if len(tensors) == 3 and not tensors[0].dtype.is_float:
@@ -98,11 +98,11 @@ def naive_result(problem):
 @settings(max_examples=250 if IS_FULL else 60)
 @given(cases())
 def test_exact_values_and_bounds_match_a_naive_reference(case):
-    problem = case.build()
-    (node,), (output,) = problem.graph.nodes, problem.graph.outputs
-    before, magnitude = naive_result(problem)
+    built = case.build()
+    (node,), (output,) = built.graph.nodes, built.graph.outputs
+    before, magnitude = naive_result(built)
     wanted = output.unrounded(np.asarray(naive.activate(before, node.op.activation), float))
-    (exact,), (bounds,) = problem.exact(0), problem.bounds(0, Arithmetic())
+    (exact,), (bounds,) = built.exact(0), built.bounds(0, Arithmetic())
     noise = 1e-13 * magnitude / output.quantization.scale + 1e-12 * (not output.dtype.is_float)
 
     assert exact.shape == bounds.low.shape == wanted.shape == output.shape
@@ -152,10 +152,10 @@ def test_a_convolution_in_several_tiles_equals_an_integer_one():
 @settings(max_examples=60 if IS_FULL else 25)
 @given(cases(), st.integers(0, 99))
 def test_bounds_on_doubtful_inputs_hold_the_result_of_any_input_within_them(case, seed):
-    problem = case.build()
-    (node,) = problem.graph.nodes
-    assume(node.inputs[0] in problem.graph.inputs)
-    values = dict(zip(problem.graph.inputs, problem.runs[0], strict=True))
+    built = case.build()
+    (node,) = built.graph.nodes
+    assume(node.inputs[0] in built.graph.inputs)
+    values = dict(zip(built.graph.inputs, built.runs[0], strict=True))
     x, *rest = (tensor.holding(values.get(tensor, tensor.data)) for tensor in node.inputs)
     unit = np.abs(x.data).max() / 100 if x.dtype.is_float else 1
     below, above = np.random.default_rng(seed).integers(0, 3, (2, *x.shape)) * float(unit)

@@ -204,11 +204,11 @@ def simulate(graph: Graph, inputs, compute):
 
 
 def fails(case, compute):
-    problem = case.build()
-    actual = [simulate(problem.graph, inputs, compute) for inputs in problem.runs]
-    expected = [problem.bounds(run, Arithmetic()) for run in range(len(actual))]
+    built = case.build()
+    actual = [simulate(built.graph, inputs, compute) for inputs in built.runs]
+    expected = [built.bounds(run, Arithmetic()) for run in range(len(actual))]
     assert compare.wrong_form(actual, expected) is None
-    return compare.wrong_values(actual, expected, 0, problem.exact) is not None
+    return compare.wrong_values(actual, expected, 0, built.exact) is not None
 
 
 def right(node, x):

@@ -65,16 +65,16 @@ def test_other_edges_pass_and_a_wrong_weight_fails(compiled, source, has_bounds,
 
 
 def test_a_network_in_another_format_and_layout_passes(tmp_path):
-    problem = networks.find_case("conv2d/float32/input=1x7x6x3/kernel=3x3/filters=4").build()
-    (node,), paths = problem.graph.nodes, [tmp_path / name for name in ("a.onnx", "a.tflite")]
+    built = networks.find_case("conv2d/float32/input=1x7x6x3/kernel=3x3/filters=4").build()
+    (node,), paths = built.graph.nodes, [tmp_path / name for name in ("a.onnx", "a.tflite")]
     for path in paths:
-        path.write_bytes(formats.write(problem.graph, path.suffix[1:]).content)
+        path.write_bytes(formats.write(built.graph, path.suffix[1:]).content)
     found = verdict(*paths, {"output0": "0:nchw"})
     assert found.both == ("pass", "pass")
     assert found.notes[0].endswith("as NCHW.")
     x, weights, *bias = node.inputs
     turned = replace(node, inputs=(x, weights.holding(weights.values[:, ::-1].copy()), *bias))
-    paths[0].write_bytes(formats.write(replace(problem.graph, nodes=(turned,)), "onnx").content)
+    paths[0].write_bytes(formats.write(replace(built.graph, nodes=(turned,)), "onnx").content)
     assert verdict(*paths, {"output0": "0:nchw"}).both == ("fail", "fail")
 
 

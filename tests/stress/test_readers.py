@@ -147,10 +147,10 @@ def test_another_commands_folder_is_not_resumed(home):
 
 @pytest.mark.parametrize("damage", ["past any limit", "a folder", "a pipe"])
 def test_a_cache_entry_that_cannot_be_one_is_a_miss(tmp_path, damage):
-    cache, problem, arithmetic = Cache(tmp_path), find_case(dense(3)).build(), Arithmetic()
-    expected = [problem.bounds(run, arithmetic) for run in range(len(problem.runs))]
-    cache.get(b"", problem, arithmetic, lambda: expected)
+    cache, built, arithmetic = Cache(tmp_path), find_case(dense(3)).build(), Arithmetic()
+    expected = [built.bounds(run, arithmetic) for run in range(len(built.runs))]
+    cache.get(b"", built, arithmetic, lambda: expected)
     (entry,) = tmp_path.iterdir()
     DAMAGES[damage](entry)
-    assert cache.get(b"", problem, arithmetic, lambda: expected) is expected
+    assert cache.get(b"", built, arithmetic, lambda: expected) is expected
     assert list(tmp_path.iterdir()) == [entry]

@@ -58,11 +58,11 @@ def test_bad_id_is_refused_with_its_reason(case_id, reason):
 def digest(cases):
     whole = hashlib.sha256()
     for case in cases:
-        problem = case.build()
-        for tensor in problem.graph.tensors:
+        built = case.build()
+        for tensor in built.graph.tensors:
             whole.update(repr((tensor.shape, tensor.quantization)).encode())
             whole.update(b"" if tensor.data is None else tensor.data.tobytes())
-        whole.update(b"".join(x.tobytes() for inputs in problem.runs for x in inputs))
+        whole.update(b"".join(x.tobytes() for inputs in built.runs for x in inputs))
     return whole.hexdigest()[:16]
 
 

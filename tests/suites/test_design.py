@@ -111,10 +111,10 @@ def test_every_broadcast_of_four_axes_and_every_pair_of_ranks_occurs(dtype):
 def test_values_reach_their_extremes_and_never_overflow(op, dtype):
     seen = defaultdict(list)
     for case in cases_of(op, dtype):
-        problem = case.build()
-        (node,), (output,) = problem.graph.nodes, problem.graph.outputs
+        built = case.build()
+        (node,), (output,) = built.graph.nodes, built.graph.outputs
         x, weights, *bias = node.inputs
-        sums = np.array([node.op.accumulate(x.holding(run[0]), weights) for run in problem.runs])
+        sums = np.array([node.op.accumulate(x.holding(run[0]), weights) for run in built.runs])
         seen["sum"].append(np.abs(sums).max())
         seen["bias"] += [np.abs(term.data.astype(int)).max() for term in bias]
         seen["accumulator"] += [np.abs(sums + term.data).max() for term in bias]

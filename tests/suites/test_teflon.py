@@ -14,7 +14,7 @@ from npuvet.precision import Arithmetic
 from npuvet.suites import teflon
 from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.catalog import find_case
-from npuvet.suites.folding import Fold, FoldedProblem
+from npuvet.suites.folding import Fold, FoldedCase
 
 
 def name(family, size, kernel, stride, same, channels="input_channels_32_output_channels_1"):
@@ -72,11 +72,11 @@ def test_folded_bounds_equal_those_of_the_whole_input(size, kernel, stride, same
     folded = find_case(
         name("Add", size, kernel, stride, same, "input_channels_32_output_channels_1")
     ).build()
-    assert isinstance(folded, FoldedProblem)
+    assert isinstance(folded, FoldedCase)
     assert math.lcm(*(fold.period for fold in folded.folds)) >= size
     whole = BuiltCase(folded.graph, folded.runs)
     for run in range(2):
-        ours, theirs = (problem.bounds(run, Arithmetic())[0] for problem in (folded, whole))
+        ours, theirs = (built.bounds(run, Arithmetic())[0] for built in (folded, whole))
         assert np.array_equal(ours.storable(), theirs.storable())
         assert np.array_equal(folded.exact(run), whole.exact(run))
 

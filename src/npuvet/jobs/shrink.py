@@ -91,7 +91,7 @@ def shrink_case(
                 best = smaller
             best = best.fully_explained()
     except DeviceLostError as error:
-        raise NpuvetError(error.finding) from None
+        raise NpuvetError(f"{error.finding}.") from None
     except KeyboardInterrupt:
         if best is None:
             raise

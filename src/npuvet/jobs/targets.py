@@ -43,9 +43,8 @@ def list_targets(*, python: StrPath | None = None, lab: Lab | None = None) -> li
         except LinkLostError:
             raise
         except NpuvetError as error:
-            return replace(
-                status, problem=error.finding if isinstance(error, StartError) else str(error)
-            )
+            said = error.finding if isinstance(error, StartError) else str(error)
+            return replace(status, problem=said)
 
     # An ssh server turns away more than ten logins at a time, and a board has little memory.
     with ThreadPoolExecutor(2 if site.board else None) as threads:

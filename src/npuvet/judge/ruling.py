@@ -1,4 +1,4 @@
-"""The one function that decides a verdict, for every command and every kind of model."""
+"""The one function that gives a trial its verdict, for every command and every kind of model."""
 
 import abc
 import time
@@ -73,7 +73,8 @@ def decide(outcome: Outcome, comparator: Comparator, *, no_fallback: bool) -> Ru
     if ruling.verdict is Verdict.FAIL:
         return replace(ruling, diagnosis=f"{ruling.diagnosis}\n{fallback}".strip())
     if outcome.falls_short(no_fallback):
-        return Ruling(Verdict.UNSUPPORTED, Reason.FALLBACK, fallback, None, ruling.agreements)
+        said = f"{fallback}\n{ruling.diagnosis}".strip()
+        return Ruling(Verdict.UNSUPPORTED, Reason.FALLBACK, said, None, ruling.agreements)
     if ruling.verdict is Verdict.SKIP:
         return ruling
     if outcome.unchecked:

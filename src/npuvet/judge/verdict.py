@@ -137,7 +137,7 @@ class Result:
     incidents: tuple[str, ...] = ()
     """What befell the link or the board meanwhile."""
     counters: Mapping[str, float] = field(default_factory=dict, hash=False)
-    """What an OpenCL device measured of the last run, such as `device_ms` and `gflops`."""
+    """What the device measured of the last run, such as `device_ms` and `gflops`."""
 
 
 Names = Mapping[str, Any]

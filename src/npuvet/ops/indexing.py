@@ -66,7 +66,7 @@ class SliceSpec(MovementSpec):
 
 
 class StridedSliceSpec(MovementSpec):
-    """Words: `drop` lists the axes that go."""
+    """Words: `drop` lists the axes to remove, and `scalar` means none."""
 
     begin: Indices
     end: Indices

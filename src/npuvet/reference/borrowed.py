@@ -56,21 +56,20 @@ def answer(
     rounding explains it.
     """
     names = plan.network.format.reference_runtimes
-    first = _answer(_Loan(plan, step, options, runtimes, names), step, operands, count, options)
+    first = _answer(_Kernel(plan, step, options, runtimes, names), step, operands, count, options)
     if _is_undefined(step, operands, first):
         return replace(first, unjudged="it is given NaN or infinity, on which runtimes may differ")
     others = names[names.index(first.reference) + 1 :]
     plain = [tuple(operands[edge][0][number] for edge in step.inputs) for number in range(count)]
     if not others or not first.expected or not any(is_float(x.dtype) for x in plain[0]):
         return first
-    loan = _Loan(plan, step, options, runtimes, others)
+    kernel = _Kernel(plan, step, options, runtimes, others)
     try:
-        second = defined(loan.results([plain])[0], first)
-        if compare.wrong_form(second, first.expected) or compare.wrong_values(
-            second, first.expected, 0, first.exact.__getitem__
-        ):
+        second = defined(kernel.results([plain])[0], first)
+        problem, exact = compare.wrong_form(second, first.expected), first.exact.__getitem__
+        if problem or compare.wrong_values(second, first.expected, 0, exact):
             disputed_by = "" if _is_rounding(second, first) else first.reference
-            return replace(_answer(loan, step, operands, count, options), disputed_by=disputed_by)
+            return replace(_answer(kernel, step, operands, count, options), disputed_by=disputed_by)
     except RejectedError as error:
         # The evaluator checks little, and so also has an answer outside an op's domain.
         return replace(first, unjudged=f"its operands may be invalid: {error}")
@@ -102,21 +101,25 @@ def _is_undefined(step: Step, operands: Mapping[Edge, Runs], found: Answer) -> b
 
 
 def _answer(
-    loan: _Loan, step: Step, operands: Mapping[Edge, Runs], count: int, options: ReferenceOptions
+    kernel: _Kernel,
+    step: Step,
+    operands: Mapping[Edge, Runs],
+    count: int,
+    options: ReferenceOptions,
 ) -> Answer:
     runs = [
         [tuple(operands[edge][run][number] for edge in step.inputs) for number in range(count)]
         for run in range(1 + options.noisy_runs)
     ]
-    plain, *others = loan.results(runs)
+    plain, *others = kernel.results(runs)
     expected, noisy = [], [list(run) for run in others]
-    for number, probes in enumerate(loan.probed(runs[0]) if others else ()):
+    for number, probes in enumerate(kernel.probed(runs[0]) if others else ()):
         moves = [_moves(x, [probe[n] for probe in probes]) for n, x in enumerate(plain[number])]
-        expected.append(list(map(loan.bounds, step.outputs, plain[number], moves)))
+        expected.append(list(map(kernel.bounds, step.outputs, plain[number], moves)))
         for run, outputs in enumerate(noisy):
             seed = f"{step.operation.index} {run}"
             outputs[number] = [
-                loan.perturbed(*each, seed)
+                kernel.perturbed(*each, seed)
                 for each in zip(step.outputs, outputs[number], plain[number], moves, strict=True)
             ]
     every = [plain, *noisy]
@@ -125,8 +128,8 @@ def _answer(
         operands=operands,
         results={x: [[row[n] for row in run] for run in every] for n, x in enumerate(step.outputs)},
         exact=plain,
-        expected=expected if loan.can_hold(runs[0], plain) else (),
-        reference=loan.runtime,
+        expected=expected if kernel.can_hold(runs[0], plain) else (),
+        reference=kernel.runtime,
     )
 
 
@@ -143,7 +146,7 @@ def _finite(values: Array) -> Array:
     return np.where(np.isfinite(values), values, 0)
 
 
-class _Loan:
+class _Kernel:
     def __init__(
         self,
         plan: Plan,

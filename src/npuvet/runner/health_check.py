@@ -84,8 +84,9 @@ class HealthCheck:
         cure = "--recover" if site.recover else "a restart"
         raise DeviceLostError(
             f"the device is dead. Even after {cure} it does not run {tried}: {symptom}\n"
-            f"It was lost at {last.name}, which has no verdict.",
-            "\nReset the device and use --resume. If that case kills it, add it to --skips.",
+            f"It was lost at {last.name}",
+            ", which has no verdict.\n"
+            "Reset the device and use --resume. If that case kills it, add it to --skips.",
         )
 
     def _symptom_after_recovery(self, canaries: Sequence[Trial]) -> str | None:

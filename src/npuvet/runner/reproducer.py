@@ -50,16 +50,16 @@ def write(folder: Path, failure: Failure, runner: Runner) -> None:
         if target.plugin:
             (draft / "target.py").write_text(target.plugin.source, "utf-8")
         if config.format.is_kernels:
-            _add_runner(draft, trial.model.content)
+            _add_launcher(draft, trial.model.content)
         (draft / "reproduce.py").write_text(parts[0].replace("# LOAD\n", parts[1]), "utf-8")
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
 
 
-def _add_runner(folder: Path, model: bytes) -> None:
+def _add_launcher(folder: Path, model: bytes) -> None:
     """OpenCL has no runtime that loads a model, so npuvet's own code for that goes along."""
     (folder / "kernel.cl").write_text(Plan.decode(model).source, "utf-8")
-    root, runner = Path(device.__file__).parent, folder / "runner"
-    (runner / "opencl").mkdir(parents=True, exist_ok=True)
+    root, copy = Path(device.__file__).parent, folder / "runner"
+    (copy / "opencl").mkdir(parents=True, exist_ok=True)
     for name in ("__init__.py", "extras.py", "target.py", "wire.py", "opencl/*.py"):
         for path in root.glob(name):
-            shutil.copyfile(path, runner / path.relative_to(root))
+            shutil.copyfile(path, copy / path.relative_to(root))

@@ -135,7 +135,10 @@ class RunRecorder(contextlib.AbstractContextManager["RunRecorder"]):
                 return ended(stopped=str(error), cut_off=True)
 
         if folder:
-            folder.begin(_manifest(run, hardware), self.earlier)
+            now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
+            manifest = {"command": run.command, "arguments": sys.argv[1:], "started": now}
+            about = {"target": run.target, "versions": run.versions, "hardware": hardware}
+            folder.begin({**manifest, **about}, self.earlier)
         try:
             return to_the_end()
         except SpecError:  # which voids the results
@@ -188,14 +191,3 @@ def _reason(error: BaseException) -> str:
         return "npuvet ran out of memory."
     # An OSError is from `progress`, whose terminal has gone.
     return f"{error}." if isinstance(error, OSError) else str(error)
-
-
-def _manifest(run: Run, hardware: Mapping[str, str]) -> dict[str, Any]:
-    return {
-        "command": run.command,
-        "arguments": sys.argv[1:],
-        "started": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
-        "target": run.target,
-        "versions": run.versions,
-        "hardware": hardware,
-    }

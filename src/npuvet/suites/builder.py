@@ -27,7 +27,7 @@ _LONG_SUM = 128  # terms; past this a float sum's allowance could hide a small f
 def build(
     name: str, recipe: Recipe, connect: Callable[[GraphBuilder], Sequence[Tensor]]
 ) -> BuiltCase:
-    """The problem that `name` stands for.
+    """The built case that `name` stands for.
 
     Data that leaves the outputs dull is drawn again. Where a recipe can only give a constant
     answer (inputs that are never positive, under a ReLU), plainer data stands in.

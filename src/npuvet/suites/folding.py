@@ -70,8 +70,8 @@ def cheapest_folds(slide: Slide) -> tuple[Fold, Fold] | None:
 
 
 @dataclass(frozen=True)
-class FoldedProblem(BuiltCase):
-    """A problem with one input, which repeats as its run's fold says."""
+class FoldedCase(BuiltCase):
+    """A built case with one input, which repeats as its run's fold says."""
 
     folds: tuple[Fold, ...]
 

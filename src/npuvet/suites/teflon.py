@@ -18,7 +18,7 @@ from npuvet.suites.builder import GraphBuilder, build
 from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.case import OpCase
 from npuvet.suites.draw import Draw
-from npuvet.suites.folding import FoldedProblem, cheapest_folds
+from npuvet.suites.folding import FoldedCase, cheapest_folds
 from npuvet.suites.recipe import Recipe, runs_for
 from npuvet.tensor import DType, Tensor
 
@@ -96,8 +96,8 @@ class TeflonCase:
             branches = [builder.weighted(op, x, weights, bias=True, reach=each) for each in reaches]
             return builder.apply(Add(), *branches)
 
-        problem = build(self.id, self.recipe, connect)
-        return FoldedProblem(problem.graph, problem.runs, folds) if folds else problem
+        built = build(self.id, self.recipe, connect)
+        return FoldedCase(built.graph, built.runs, folds) if folds else built
 
 
 def cases(seed: int = 0) -> list[TeflonCase]:

@@ -98,7 +98,7 @@ def teflon(
             try:
                 result = tester.test_model(models[name]) if name in models else tester.test(name)
             except DeviceLostError as error:
-                print(f"npuvet: {printable(error.finding)}", file=sys.stderr)
+                print(f"npuvet: {printable(error.finding.splitlines()[0])}", file=sys.stderr)
                 sys.exit(_CRASH)
             counts[result.verdict] += 1
             # All other text goes to stderr, where no word in brackets can close a test.

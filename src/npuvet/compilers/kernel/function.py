@@ -79,11 +79,11 @@ class UserFunction:
             return builder.apply(op, *operands)
 
         with np.errstate(all="ignore"):
-            problem = build(case.id, case.recipe, connect)
+            built = build(case.id, case.recipe, connect)
             if precision is Precision.FP16:  # so that the stated error need not cover the inputs'
-                runs = (tuple(x.astype("f2").astype("f4") for x in run) for run in problem.runs)
-                problem = BuiltCase(problem.graph, tuple(runs))
-        for run in problem.runs:
+                runs = (tuple(x.astype("f2").astype("f4") for x in run) for run in built.runs)
+                built = BuiltCase(built.graph, tuple(runs))
+        for run in built.runs:
             reals = [x.astype(np.float64) for x in run]
             values, sizes = value(reals), magnitude(reals)
             if [x.shape for x in values] != [x.shape for x in sizes]:
@@ -93,7 +93,7 @@ class UserFunction:
                     f"function.inputs: the function gives NaN in {case.id}. "
                     "Keep them in its domain with `positive` and `reach`."
                 )
-        return problem
+        return built
 
     def _called(self, key: str, inputs: Sequence[Array]) -> tuple[Array, ...]:
         name = getattr(self._table, key)

@@ -19,8 +19,6 @@ from . import driver
 from .launch import Launch
 from .plan import Plan
 
-"""Opens the line of the log that says why."""
-
 _SECONDS = 30
 _LIBRARY = "liboclgrind-rt-icd*.so"
 _LINE_MARK = re.compile(r'^#line ([0-9]+) "(.*)"$', re.MULTILINE)

@@ -129,7 +129,7 @@ class BoardSoak:
                     if interval := group.absorb(polls, points[-1].seconds if points else 0):
                         group.stats.keep(interval)
             running = [group for group in running if group.stats.is_running]
-            is_enough = self._stress.fail_fast and any(group.stats.slips for group in groups)
+            is_enough = self._stress.fail_fast and any(group.stats.bad_runs for group in groups)
             if running and (is_enough or self._is_broken or self._must_halt):
                 self.stopped = "at the first mismatch." if is_enough else None
                 self._client.halt()
@@ -183,7 +183,7 @@ class MultiBoardSoak:
             running = [steps for steps in running if next(steps, end) is not end]
             self.losses = {k: v for each in self._soaks for k, v in each.losses.items()}
             self.stopped = self.stopped or next(filter(None, self._reasons()), None)
-            if self._fail_fast and running and any(group.stats.slips for group in self.groups):
+            if self._fail_fast and running and any(group.stats.bad_runs for group in self.groups):
                 self.stopped = "at the first mismatch."
                 for soak in self._soaks:
                     soak.halt()

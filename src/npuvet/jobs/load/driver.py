@@ -107,14 +107,14 @@ class LoadDriver(contextlib.ExitStack):
             shown = saved = -math.inf
             news = 0
             for _ in job.steps():
-                clock, slips = time.monotonic(), sum(bool(x.stats.slips) for x in groups)
+                clock, wrong = time.monotonic(), sum(bool(x.stats.bad_runs) for x in groups)
                 if progress and clock - shown >= _PROGRESS_SECONDS:
                     progress(now(empty))
                     shown = clock
-                if self._out and (clock - saved >= _SAVING_SECONDS or slips > news):
+                if self._out and (clock - saved >= _SAVING_SECONDS or wrong > news):
                     with contextlib.suppress(NpuvetError):  # the end will tell, if it lasts
                         self._recorder.snapshot(now(empty))
-                    saved, news = clock, slips
+                    saved, news = clock, wrong
                 yield ()
 
         hardware = groups[0].environment.hardware

@@ -38,7 +38,7 @@ class LoadStats:
         self.workers: list[int] = []
         self.first_runs: list[int] = []
         self.states: dict[int, State] = {}
-        self.slips: list[BadRun] = []
+        self.bad_runs: list[BadRun] = []
         self.histogram, self.timeline = Histogram(), Timeline()
         self._wrong_firsts = Counter[tuple[int, Kind]]()
         self._before = 0, 0
@@ -60,8 +60,8 @@ class LoadStats:
         if actual and self._saver and self._kept:
             bad_run = replace(bad_run, saved=self._saver(bad_run, actual, expected))
             self._kept = self._kept - 1
-        if len(self.slips) < _MOST_BAD_RUNS:
-            self.slips.append(bad_run)
+        if len(self.bad_runs) < _MOST_BAD_RUNS:
+            self.bad_runs.append(bad_run)
 
     def absorb(
         self, polls: Sequence[Poll], answers: Sequence[Sequence[Array]], start: float

@@ -51,7 +51,7 @@ def track_of(group: WorkerGroup, command: str) -> Track:
         seconds=seconds,
         runs_per_second=sum(point.runs for point in points) / (seconds or 1),
         kinds=dict(stats.kinds().most_common()),
-        slips=sorted(stats.slips, key=lambda each: (each.seconds, each.worker, each.run)),
+        slips=sorted(stats.bad_runs, key=lambda each: (each.seconds, each.worker, each.run)),
         latency=stats.histogram.latency(),
         timeline=list(points),
     )

@@ -14,6 +14,7 @@ from npuvet.jobs.load.stats import Interval, LoadStats
 from npuvet.jobs.load.workload import Workload
 from npuvet.judge.expectations import Criteria
 from npuvet.judge.load import BadRun, Kind
+from npuvet.judge.ruling import unfinished
 from npuvet.judge.verdict import Verdict
 from npuvet.link.device import Environment
 from npuvet.link.load_client import LoadClient, Poll, WorkersLostError
@@ -86,22 +87,21 @@ class WorkerGroup:
             if state.error:
                 said = " ".join(state.error.split())
                 self._stop(Outcome(Ending.ERROR, f"{state.stage}: {said}"), [state.number])
-        if self.stats.slips and not self.log:
-            self.log = self.client.take_log(self.stats.workers[self.stats.slips[0].worker])
+        if self.stats.bad_runs and not self.log:
+            self.log = self.client.take_log(self.stats.workers[self.stats.bad_runs[0].worker])
         return interval
 
     def lose(self, lost: WorkersLostError) -> None:
         if workers := [worker for worker in lost.workers if worker in self.stats.workers]:
             outcome = Outcome(lost.ending, str(lost))
             if lost.ending is Ending.REFUSED:  # it has run the model, so this is no mere refusal
-                outcome.ending, outcome.reason = Ending.CRASH, Reason.REFUSED
+                outcome = Outcome(Ending.CRASH, unfinished(outcome).diagnosis)
             if lost.ending is not Ending.TIMEOUT or len(workers) > 1:  # since the last poll
                 runs = sum(x.runs for x in self.stats.tallies())
                 outcome.message += f", after at least {runs:,} runs"
             if len(lost.workers) > len(workers):
-                outcome.message += (
-                    ". Other models ran in the same process: --processes tells them apart"
-                )
+                outcome.message += ". Other models ran in the same process"
+                outcome.message += ": --processes tells them apart"
             self.log = lost.log or self.log
             self._stop(outcome, workers)
 
@@ -119,11 +119,13 @@ class WorkerGroup:
             workload.connection, workload.content, samples, anew=workload.is_stateful
         )
         first = self.first = self.first if place else outcome
+        said = ""
         if outcome.ending is Ending.DONE and outcome.fallen_back != first.fallen_back:
             said = f"{outcome.fallback or 'nothing fell back'}, unlike for worker 0"
-            outcome = Outcome(Ending.ERROR, said, Reason.FALLBACK, log=outcome.log)
         elif outcome.ending is Ending.REFUSED and place:  # it has taken the model before
-            outcome = replace(outcome, ending=Ending.ERROR, reason=Reason.REFUSED)
+            said = unfinished(outcome).diagnosis
+        if said:
+            outcome = Outcome(Ending.ERROR, said, Reason.INCONSISTENT, log=outcome.log)
         if outcome.ending is not Ending.DONE:
             self.ending, self.log, self.blamed = outcome, outcome.log, place or None
             return
@@ -143,14 +145,16 @@ class WorkerGroup:
             self.workload, answers, self.rules.criteria.tolerance
         )
         self.warnings += first_run.warnings()
+        if self.first.unchecked:  # which is about one run, and a load is about all the others
+            self.warnings.append(f"{self.first.unchecked}.")
+            self.first.unchecked = ""
         if self.is_wrong_from_the_start:
             for wrong in first_run.wrong():
                 place, run, actual = self._firsts[wrong.bad_run.input]
                 self.stats.count_first(place, wrong.bad_run.kind)
-                self.stats.record(
-                    replace(wrong.bad_run, worker=place, run=run), actual, wrong.expected
-                )
-            if not self.stats.slips:
+                bad_run = replace(wrong.bad_run, worker=place, run=run)
+                self.stats.record(bad_run, actual, wrong.expected)
+            if not self.stats.bad_runs:
                 self.stats.count_first(0, Kind.FIRST)
             self.log = self.first.log
         return first_run

@@ -159,9 +159,9 @@ def _typed(values: Array, edge: Edge, dtype: np.dtype[np.generic]) -> Array:
     """Floats are real values. Integers of another type could be either, and so are refused."""
     if values.dtype == dtype:
         return values
-    if values.dtype.kind == "f" and is_float(dtype):
+    if is_float(values.dtype) and is_float(dtype):
         return noise.stored(values, dtype)
-    if values.dtype.kind == "f" and len(edge.scales) == 1:
+    if is_float(values.dtype) and len(edge.scales) == 1:
         if np.isnan(values).any():
             raise MalformedError("it holds a NaN, which cannot be quantized")
         return noise.stored(values.astype(np.float64) / edge.scales[0] + edge.zero_points[0], dtype)

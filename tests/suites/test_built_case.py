@@ -1,4 +1,4 @@
-"""A problem's right answers do not depend on how they are asked for."""
+"""A built case's right answers do not depend on how they are asked for."""
 
 import numpy as np
 
@@ -9,10 +9,10 @@ from tests.tiers import sample
 
 def test_the_bounds_of_all_runs_together_are_those_of_each_alone():
     for case in sample(quick()[:500], lambda case: (case.op, case.recipe.dtype)):
-        problem = case.build()
-        every = problem.every_bounds(Arithmetic())
-        assert len(every) == len(problem.runs)
+        built = case.build()
+        every = built.every_bounds(Arithmetic())
+        assert len(every) == len(built.runs)
         for run, together in enumerate(every):
-            for one, other in zip(together, problem.bounds(run, Arithmetic()), strict=True):
+            for one, other in zip(together, built.bounds(run, Arithmetic()), strict=True):
                 np.testing.assert_array_equal(one.low, other.low, case.id, strict=True)
                 np.testing.assert_array_equal(one.high, other.high, case.id, strict=True)
