@@ -1,6 +1,7 @@
 """`npuvet ops`."""
 
 import functools
+import gc
 import re
 from pathlib import Path
 from typing import Annotated
@@ -67,6 +68,7 @@ def ops(
     Example:
       npuvet ops --target delegate:path=libteflon.so -k conv2d/int8
     """
+    gc.set_threshold(20000)  # as in the workers: a suite is many objects, and next to no cycles
     from npuvet.reports.terminal import TerminalReport, plain_console
     from npuvet.store.records import run_record
 

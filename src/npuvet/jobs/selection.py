@@ -78,7 +78,7 @@ class Cases:
 
     def among(self, baseline: Baseline) -> Baseline:
         """The baseline's entries for the chosen cases."""
-        return {case.id: baseline[case.id] for case in self.chosen if case.id in baseline}
+        return {x.id: baseline[x.id] for x in self.chosen if baseline and x.id in baseline}
 
     def canonical(self, name: str) -> str | None:
         """The id that a name stands for, or None if it is no case of the suite."""

@@ -101,14 +101,14 @@ class Scheduler(Generic[Piece]):
         return [*taken, *itertools.islice(self._fresh, count - len(taken))]
 
     def is_second_opinion(self, piece: Piece) -> bool:
-        return self._name(piece) in self._held
+        return self._names(piece)["case"] in self._held
 
     def finish(self, board: str, piece: Piece, results: Sequence[Result]) -> Sequence[Result]:
         """Those that are final now."""
-        if self._held and (held := self._held.pop(self._name(piece), None)):
+        if self._held and (held := self._held.pop(self._names(piece)["case"], None)):
             return _compared(held[1], {result.case: result for result in results}, board)
         if any(map(_needs_second_opinion, results)) and len(self._boards.live) > 1:
-            self._held[self._name(piece)] = board, results
+            self._held[self._names(piece)["case"]] = board, results
             self._waiting[board].append(piece)
             return []
         return results
@@ -120,7 +120,7 @@ class Scheduler(Generic[Piece]):
         self._boards.losses[board], final = loss, list[Result]()
         was_at_work = isinstance(loss, DeviceLostError) or getattr(loss, "was_at_work", False)
         for piece in pieces:
-            name, is_suspect = self._name(piece), was_at_work and piece is at_hand
+            name, is_suspect = self._names(piece)["case"], was_at_work and piece is at_hand
             if name in self._held:
                 if is_suspect:
                     final += self._held.pop(name)[1]
@@ -132,11 +132,8 @@ class Scheduler(Generic[Piece]):
                 self._waiting[None].append(piece)
         for origin, queue in self._waiting.items():
             while queue and origin is not None and set(self._boards.live) <= {origin}:
-                final += self._held.pop(self._name(queue.popleft()))[1]
+                final += self._held.pop(self._names(queue.popleft())["case"])[1]
         return final
-
-    def _name(self, piece: Piece) -> str:
-        return str(self._names(piece)["case"])
 
     def _crash(self, piece: Piece, first: str, second: str) -> Result:
         said = f"it took the whole board down, on {first} and then here"

@@ -37,7 +37,6 @@ def _serve(link: Any) -> None:
         device.start()  # while the main process lists the cases
         runner = Runner(device, *link.recv())
         link.send(runner.environment)
-        gc.set_threshold(20000)  # a batch of cases is many objects, and next to no cycles
         gc.freeze()  # or each collection would walk all of NumPy and the schema again
         if device.connection.site.board:
             prefetcher = Prefetcher(link, runner)

@@ -31,7 +31,9 @@ from npuvet.runner.scheduler import Boards, Loss, Scheduler
 from npuvet.runner.trial import named
 from npuvet.suites.case import Case
 
-_PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from npuvet.runner.worker import main; main()"
+# Imports and cases make many objects and next to no cycles, so garbage is collected seldom.
+_PROGRAM = "import gc, sys; gc.set_threshold(20000); sys.path[:] = sys.argv[2:]; "
+_PROGRAM += "from npuvet.runner.worker import main; main()"
 _COMMAND = [sys.executable, "-c", _PROGRAM]
 _AHEAD = 3  # the fewest cases that a worker has in hand, so that it never waits for us
 # Cases go out in batches, which are quicker to prepare. On a slow device a batch is one case, so

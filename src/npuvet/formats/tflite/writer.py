@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import flatbuffers
-import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from npuvet.formats.model import Model
@@ -82,19 +81,27 @@ def _contents(
     builder: Any, tensors: Sequence[Tensor], operators: Sequence[Operator]
 ) -> Iterator[tuple[_Key, int]]:
     """Pack all that an outline leaves open, and tell the offset of each."""
-    vector = builder.CreateNumpyVector
     for at, tensor in enumerate(tensors):
-        yield ("shape", at), vector(np.array(tensor.shape, np.int32))
+        yield ("shape", at), _vector(builder, "i", tensor.shape)
         if tensor.is_scaled:
             scales, zero_point = tensor.quantization.scales, tensor.quantization.zero_point
-            yield ("scale", at), vector(np.array(scales, np.float32))
-            yield ("zero_point", at), vector(np.array([zero_point] * len(scales), np.int64))
+            yield ("scale", at), _vector(builder, "f", scales)
+            yield ("zero_point", at), _vector(builder, "q", [zero_point] * len(scales))
         if tensor.data is not None:
             builder.Prep(_ALIGNMENT, tensor.data.nbytes)
             yield ("data", at), builder.CreateByteVector(tensor.data.tobytes())
     for at, operator in enumerate(operators):
         if operator.options:
             yield ("options", at), operator.options.Pack(builder)
+
+
+def _vector(builder: Any, code: str, values: Sequence[float]) -> int:
+    """The bytes of `CreateNumpyVector`, whose checks take longer than a few numbers do."""
+    content = struct.pack(f"<I{len(values)}{code}", len(values), *values)
+    builder.Prep(struct.calcsize(code), len(content) - _OFFSET.size)  # with room for the length
+    end, builder.head = builder.head, builder.head - len(content)
+    builder.Bytes[builder.head : end] = content
+    return int(builder.Offset())
 
 
 class _Outline:
@@ -116,8 +123,8 @@ class _Outline:
         subgraph = self._subgraph(
             self._tables([self._tensor(*each) for each in enumerate(tensors)]),
             self._tables([self._operator(*each, codes) for each in enumerate(operators)]),
-            self._indices(inputs),
-            self._indices(outputs),
+            _vector(builder, "i", inputs),
+            _vector(builder, "i", outputs),
         )
         subgraphs, buffers = self._tables([subgraph]), self._tables(self._buffers)
 
@@ -172,7 +179,7 @@ class _Outline:
 
     def _operator(self, at: int, operator: _OperatorForm, codes: list[tuple[str, int]]) -> int:
         builder = self._builder
-        inputs, outputs = self._indices(operator.inputs), self._indices(operator.outputs)
+        inputs, outputs = (_vector(builder, "i", x) for x in (operator.inputs, operator.outputs))
         schema.OperatorStart(builder)
         schema.OperatorAddOpcodeIndex(builder, codes.index(operator.code))
         schema.OperatorAddInputs(builder, inputs)
@@ -186,9 +193,6 @@ class _Outline:
     def _leave_gap(self, add_field: Callable[[Any, int], None], key: _Key) -> None:
         add_field(self._builder, 1)  # any offset but 0, which would leave the field out
         self._gaps[key] = self._builder.Offset()
-
-    def _indices(self, indices: _Indices) -> int:
-        return int(self._builder.CreateNumpyVector(np.array(indices, np.int32)))
 
     def _tables(self, tables: Sequence[int]) -> int:
         self._builder.StartVector(_OFFSET.size, len(tables), _OFFSET.size)
