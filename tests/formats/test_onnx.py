@@ -7,7 +7,6 @@ from onnx.reference import ReferenceEvaluator
 
 from npuvet import formats
 from npuvet.formats.model import InexpressibleError
-from npuvet.formats.onnx import ops
 from npuvet.judge import compare
 from npuvet.ops import SPECS
 from npuvet.precision import Arithmetic
@@ -61,8 +60,8 @@ def test_quick_models_are_valid_and_the_evaluator_is_within_their_bounds(op):
         proto = onnx.load_from_string(model.content)
         if case.spec.work <= MOST_WORK and not evaluator_is_wrong(proto):
             found[case.id] = disagreement(built, model, proto)
-    assert found or getattr(SPECS[op], "kind", None) not in ops.BY_KIND
-    assert {case: built for case, built in found.items() if built} == {}
+    assert found
+    assert {case: problem for case, problem in found.items() if problem} == {}
 
 
 def test_a_quantized_convolution_is_as_a_quantizer_writes_it():
