@@ -25,8 +25,6 @@ class Exact:
 
 
 class Compiled(Ports, abc.ABC):
-    label: str = ""
-    """What tells it from the other parts of its file, if the file has parts."""
     ops: Mapping[str, int]
     """How many there are of each kind."""
     macs: int | None = None

@@ -116,6 +116,15 @@ class Operation:
     macs: int | None = 0
     """Its multiply-accumulates, unless a shape that they depend on is unknown."""
     is_random: bool = False
+    """Whether it draws random numbers, or an op in its branches, loop or function does."""
+    has_body: bool = False
+    """Whether it runs other ops, as a branch, a loop or a call does."""
+    inner_branches: int = 0
+    """How many of those choose between branches themselves."""
+    is_hybrid: bool = False
+    """Whether the file asks for a kernel that quantizes a float operand by itself."""
+    dispute: str = ""
+    """What the format's own sources disagree on, for an op with these options and sizes."""
     axis: int = 0
     """Of an op that looks indices up in a table, the table's axis."""
 
@@ -151,6 +160,8 @@ class Cut:
     """What its inputs and outputs hold. The others stay as the file declares them."""
     fixed: Mapping[Edge, Array]
     """Tensors that the model computes, and that the cut has as constants."""
+    seed: int | None = None
+    """For its random ops, so that they draw the same each time that it is loaded."""
 
 
 class Ports:
@@ -163,6 +174,10 @@ class Ports:
     _content: bytes  # as it was read
     is_stateful: bool = False
     """Whether one run leaves something behind for the next."""
+    label: str = ""
+    """What tells it from the other parts of its file."""
+    left_out: Sequence[str] = ()
+    """The parts of its file that are not run, each in words, such as "signature decode"."""
 
     @property
     def content(self) -> bytes:

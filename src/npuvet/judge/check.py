@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
-from npuvet.formats.compiled import Compiled
 from npuvet.formats.network import Ports
 from npuvet.formats.steps import Plan, Step
 from npuvet.judge.run import Run
@@ -127,7 +126,7 @@ def result_ids(name: str, plan: Plan) -> list[str]:
 
 
 def part_name(name: str, part: Ports) -> str:
-    return f"{name}:{quoted(part.label)}" if isinstance(part, Compiled) and part.label else name
+    return f"{name}:{quoted(part.label)}" if part.label else name
 
 
 def op_names(name: str, step: Step) -> Names:
