@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import abc
 import math
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
@@ -129,6 +130,15 @@ class Operation:
     """Of an op that looks indices up in a table, the table's axis."""
 
 
+class Traits(TypedDict):
+    """The fields of an `Operation` that depend on the ops that it runs, as well as on itself."""
+
+    is_random: bool
+    has_body: bool
+    inner_branches: int
+    is_hybrid: bool
+
+
 Readers = Mapping[Edge | None, Sequence[Operation]]
 Group = tuple[Operation, Sequence[Operation]]  # an op, and all that go with it, itself included
 
@@ -162,6 +172,10 @@ class Cut:
     """Tensors that the model computes, and that the cut has as constants."""
     seed: int | None = None
     """For its random ops, so that they draw the same each time that it is loaded."""
+
+    def seed_at(self, *place: object) -> int:
+        """The seed of the op at a place in the file. It is never 0, and float32 can hold it."""
+        return 1 + zlib.crc32(repr((self.seed, *place)).encode()) % (2**24 - 1)
 
 
 class Ports:

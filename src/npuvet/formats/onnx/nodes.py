@@ -86,14 +86,14 @@ def every_tensor(graph: Any) -> Iterator[Any]:
     yield from graph.initializer
     for node in graph.node:
         yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
-        for body in _bodies(node):
+        for body in bodies(node):
             yield from every_tensor(body)
 
 
 def reads(node: Any) -> list[str]:
     """Its inputs, and then the outer tensors that its loop or branches use."""
     outer: dict[str, None] = {}
-    for body in _bodies(node):
+    for body in bodies(node):
         own = {"", *(each.name for each in (*body.input, *body.initializer))}
         own.update(name for inner in body.node for name in inner.output)
         used = [*(name for inner in body.node for name in reads(inner)), *_names(body.output)]
@@ -128,10 +128,10 @@ def macs(node: Any, inputs: Sequence[Edge | None], outputs: Sequence[Edge]) -> i
             return int(math.prod(shapes[0][:-1]) * sum(map(math.prod, shapes[1:3])))
     except (TypeError, IndexError):  # a shape is unknown
         return None
-    return None if node.op_type == "Einsum" or any(True for _ in _bodies(node)) else 0
+    return None if node.op_type == "Einsum" or any(True for _ in bodies(node)) else 0
 
 
-def _bodies(node: Any) -> Iterator[Any]:
+def bodies(node: Any) -> Iterator[Any]:
     for attribute in node.attribute:
         if attribute.HasField("g"):
             yield attribute.g

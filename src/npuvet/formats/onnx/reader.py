@@ -21,7 +21,7 @@ from npuvet.formats.network import (
     Readers,
     require_count,
 )
-from npuvet.formats.onnx import FORMAT, groups, nodes, quantization, shapes, tensors, types
+from npuvet.formats.onnx import FORMAT, bodies, groups, nodes, quantization, shapes, tensors, types
 from npuvet.formats.onnx.library import messages
 from npuvet.tensor import Array, Shape
 
@@ -75,7 +75,7 @@ class OnnxNetwork(Network):
 
         self.inputs = [edge(value.name) for value in inputs]
         self.outputs = [edge(value.name) for value in graph.output]
-        self.operations = []
+        self.operations, inner = [], bodies.Bodies(model)
         for index, node in ordered:
             operands = tuple(edge(name) if name else None for name in nodes.reads(node))
             results = tuple(map(edge, filter(None, node.output)))
@@ -89,7 +89,7 @@ class OnnxNetwork(Network):
                     name=node.name,
                     macs=nodes.macs(node, operands, results),
                     axis=nodes.attributes(node).get("axis", 0) if node.op_type == "Gather" else 0,
-                    is_random=node.op_type.startswith(("Random", "Multinomial", "Bernoulli")),
+                    **inner.traits(node),
                 )
             )
 
@@ -137,6 +137,8 @@ class OnnxNetwork(Network):
         graph = model.graph
         graph.name = "cut"
         graph.node.extend(operation.native for operation in cut.operations)
+        if cut.seed is not None:
+            bodies.set_seeds(model, cut)
         graph.input.extend(shapes.declared(edge, cut.forms.get(edge)) for edge in cut.inputs)
         graph.output.extend(shapes.declared(edge, cut.forms.get(edge)) for edge in cut.outputs)
         made = {edge for operation in cut.operations for edge in operation.outputs}

@@ -11,7 +11,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from npuvet.formats.network import Cut, Edge
+from npuvet.formats.tflite import subgraphs
 from npuvet.formats.tflite.buffers import AlignedBuffer
+from npuvet.formats.tflite.traits import SEEDED
 from npuvet.tensor import Array
 
 
@@ -25,7 +27,7 @@ def cut_out(model: Any, numbers: Mapping[Edge, int], cut: Cut) -> bytes:
         number: place for place, number in enumerate(dict.fromkeys(n for n in used if n >= 0))
     }
 
-    part = _Part(model)
+    part = _Part(model, cut)
     tensors = [part.tensor(graph.tensors[number]) for number in places]
     for edge, form in cut.forms.items():
         if form.shape is not None and None not in form.shape and numbers[edge] in places:
@@ -39,12 +41,12 @@ def cut_out(model: Any, numbers: Mapping[Edge, int], cut: Cut) -> bytes:
     first = schema.SubGraphT()
     first.tensors = tensors
     first.inputs, first.outputs = ([places[n] for n in each] for each in (inputs, outputs))
-    first.operators = [part.operator(operator) for operator in operators]
+    first.operators = [part.operator(op.native, 0, op.index) for op in cut.operations]
     for operator in first.operators:
         for field in _TENSORS:
             setattr(operator, field, [places.get(n, -1) for n in _tensors(operator, field)])
-    kept = nested if any(map(calls_a_subgraph, operators)) else []
-    return part.pack([first, *map(part.subgraph, kept)])
+    kept = nested if any(map(subgraphs.called, operators)) else []
+    return part.pack([first, *(part.subgraph(n) for n in range(1, 1 + len(kept)))])
 
 
 _TENSORS = ("inputs", "outputs", "intermediates")
@@ -55,16 +57,11 @@ def _tensors(operator: Any, field: str) -> list[int]:
     return [] if numbers is None else [int(number) for number in numbers]
 
 
-def calls_a_subgraph(operator: Any) -> bool:
-    tables = filter(None, (operator.builtinOptions, operator.builtinOptions2))
-    return any("subgraph" in field.lower() for table in tables for field in vars(table))
-
-
 class _Part:
     """Copies tables, and gathers just the buffers and operator codes that they use."""
 
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def __init__(self, model: Any, cut: Cut) -> None:
+        self._model, self._cut = model, cut
         self._buffers: list[AlignedBuffer] = []
         self._places: dict[int, int] = {}
         self._codes: dict[int, int] = {}
@@ -83,22 +80,29 @@ class _Part:
         tensor.buffer = self._places[original.buffer]
         return tensor
 
-    def operator(self, original: Any) -> Any:
+    def operator(self, original: Any, *place: int) -> Any:
         operator = copy.copy(original)
+        if self._cut.seed is not None and subgraphs.kind(self._model, original) in SEEDED:
+            operator.builtinOptionsType = schema.BuiltinOptions.RandomOptions
+            operator.builtinOptions = schema.RandomOptionsT()
+            operator.builtinOptions.seed = self._cut.seed_at(*place)
+            operator.builtinOptions.seed2 = self._cut.seed_at(*place, "second")
         operator.opcodeIndex = self._codes.setdefault(original.opcodeIndex, len(self._codes))
         return operator
 
-    def subgraph(self, original: Any) -> Any:
+    def subgraph(self, number: int) -> Any:
+        original = self._model.subgraphs[number]
         graph = copy.copy(original)
         graph.tensors = [self.tensor(tensor) for tensor in original.tensors or ()]
-        graph.operators = [self.operator(operator) for operator in original.operators or ()]
+        operators = enumerate(original.operators or ())
+        graph.operators = [self.operator(operator, number, index) for index, operator in operators]
         return graph
 
-    def pack(self, subgraphs: list[Any]) -> bytes:
+    def pack(self, graphs: list[Any]) -> bytes:
         model = schema.ModelT()
         model.version, model.description = self._model.version, "npuvet"
         model.operatorCodes = [self._model.operatorCodes[number] for number in self._codes]
-        model.subgraphs, model.buffers = subgraphs, [schema.BufferT(), *self._buffers]
+        model.subgraphs, model.buffers = graphs, [schema.BufferT(), *self._buffers]
         builder = flatbuffers.Builder(4096 + sum(each.data.nbytes for each in self._buffers))
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
         return bytes(memoryview(builder.Bytes)[builder.Head() :])

@@ -12,12 +12,12 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from npuvet.formats.network import Cut, Edge, MalformedError, Network, Operation, require_count
-from npuvet.formats.tflite import FORMAT, cutting
+from npuvet.formats.tflite import FORMAT, cutting, subgraphs
+from npuvet.formats.tflite.subgraphs import listed
+from npuvet.formats.tflite.traits import traits
 from npuvet.formats.tflite.types import NAMES
 from npuvet.tensor import Array, DType
 
-_KINDS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
-_RANDOM = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM_INT", "MULTINOMIAL")
 _RECURRENT = ("LSTM", "RNN")
 
 
@@ -44,8 +44,8 @@ class TFLiteNetwork(Network):
             if buffer.offset > 1:  # a large model keeps its weights after the flatbuffer
                 buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
         graph = model.subgraphs[0]
-        made = {number for op in graph.operators or () for number in _listed(op.outputs)}
-        made.update(_listed(graph.inputs))
+        made = {number for op in graph.operators or () for number in listed(op.outputs)}
+        made.update(listed(graph.inputs))
         self._edges = [self._edge(t, n in made) for n, t in enumerate(graph.tensors)]
         self._numbers = {edge: number for number, edge in enumerate(self._edges)}
         self.inputs, self.outputs = self._picked(graph.inputs), self._picked(graph.outputs)
@@ -72,9 +72,7 @@ class TFLiteNetwork(Network):
 
     def may_need_setup(self, operation: Operation) -> bool:
         edges = (*operation.inputs, *operation.outputs)
-        return cutting.calls_a_subgraph(operation.native) or any(
-            edge and edge.type == "resource" for edge in edges
-        )
+        return operation.has_body or any(edge and edge.type == "resource" for edge in edges)
 
     def _stored(self, tensor: Any) -> int:
         data = self._model.buffers[tensor.buffer].data
@@ -84,16 +82,16 @@ class TFLiteNetwork(Network):
         name, type_name = (tensor.name or b"").decode(errors="replace"), NAMES.get(tensor.type, "")
         table, scales, zero_points = tensor.quantization, [], []
         if table and "int" in type_name:
-            scales, zero_points = _listed(table.scale), _listed(table.zeroPoint)
+            scales, zero_points = listed(table.scale), listed(table.zeroPoint)
         if not all(0 <= scale < math.inf for scale in scales):
             raise MalformedError(f"tensor {name[:80]!r} has a scale that is not a positive number")
         scales = scales if any(scales) else []
-        shape = tuple(_listed(tensor.shape))
+        shape = tuple(listed(tensor.shape))
         edge = Edge(
             name=name,
             type=type_name or f"type {tensor.type}",
             shape=shape,
-            free={axis: "" for axis, size in enumerate(_listed(tensor.shapeSignature)) if size < 0},
+            free={axis: "" for axis, size in enumerate(listed(tensor.shapeSignature)) if size < 0},
             scales=tuple(scales),
             zero_points=tuple(np.resize(zero_points or [0], len(scales)).tolist()),
             # Old converters gave a depthwise bias the axis of its weights.
@@ -111,17 +109,13 @@ class TFLiteNetwork(Network):
         return edge
 
     def _picked(self, numbers: Any) -> tuple[Edge, ...]:
-        if min(_listed(numbers), default=0) < 0:
+        if min(listed(numbers), default=0) < 0:
             raise IndexError
-        return tuple(self._edges[number] for number in _listed(numbers))
+        return tuple(self._edges[number] for number in listed(numbers))
 
     def _operation(self, index: int, operator: Any) -> Operation:
-        code = self._model.operatorCodes[operator.opcodeIndex]
-        number = max(code.builtinCode, code.deprecatedBuiltinCode)
-        kind = _KINDS.get(number, f"BUILTIN_{number}")
-        if number == schema.BuiltinOperator.CUSTOM:
-            kind = f"CUSTOM:{(code.customCode or b'').decode(errors='replace')}"
-        inputs = tuple(None if n < 0 else self._edges[n] for n in _listed(operator.inputs))
+        kind = subgraphs.kind(self._model, operator)
+        inputs = tuple(None if n < 0 else self._edges[n] for n in listed(operator.inputs))
         outputs = self._picked(operator.outputs)
         return Operation(
             index=index,
@@ -132,7 +126,7 @@ class TFLiteNetwork(Network):
             name=outputs[0].name if outputs else "",
             macs=_macs(kind, operator.builtinOptions, inputs, outputs),
             axis=getattr(operator.builtinOptions, "axis", 0) if kind == "GATHER" else 0,
-            is_random=kind in _RANDOM,
+            **traits(self._model, self._model.subgraphs[0], operator),
         )
 
 
@@ -140,10 +134,6 @@ def _can_be_quantized(edge: Edge, dtype: DType) -> bool:
     least, most = dtype.limits
     counts = (1, *(edge.shape or ())[edge.axis :][:1])
     return len(edge.scales) in counts and all(least <= zero <= most for zero in edge.zero_points)
-
-
-def _listed(vector: Any) -> list[Any]:
-    return [] if vector is None else list(np.asarray(vector).tolist())
 
 
 def _macs(kind: str, options: Any, inputs: Sequence[Any], outputs: Sequence[Edge]) -> int:
