@@ -63,6 +63,8 @@ def run(
     if inference.fallen_back:
         kinds = ", ".join(Counter(inference.fallen_back))
         print(printable(f"npuvet: {kinds} fell back to the CPU."), file=sys.stderr)
+    if inference.left_out:
+        print(printable(f"npuvet: not run: {', '.join(inference.left_out)}."), file=sys.stderr)
     if inference.counters and not as_json:
         said = ", ".join(" ".join(counter(*each)) for each in inference.counters.items())
         print(printable(f"npuvet: measured: {said}"), file=sys.stderr)

@@ -108,6 +108,7 @@ class Operation:
     """An op of a model file."""
 
     index: int
+    """Its place in the file. It is negative for a setup that comes from another signature."""
     kind: str
     inputs: tuple[Edge | None, ...]
     outputs: tuple[Edge, ...]
@@ -204,6 +205,10 @@ class Network(Ports, abc.ABC):
 
     operations: Sequence[Operation]
     parameter_bytes: int
+    signatures: Sequence[str] = ()
+    """The names of the ways in which its file can be called."""
+    other_signatures: Sequence[str] = ()
+    """One of those for each graph of the file besides this one."""
 
     @abc.abstractmethod
     def constant(self, edge: Edge) -> Array | None:
@@ -236,6 +241,10 @@ class Network(Ports, abc.ABC):
     def may_need_setup(self, operation: Operation) -> bool:
         """Whether it may use a variable or a table, which an op with no operands fills."""
         return False
+
+    def signature(self, name: str) -> Network:
+        """As a model of its own. Raises MalformedError if it cannot be run as one."""
+        raise KeyError(name)
 
     def sized(self, shapes: Sequence[Shape]) -> Network:
         """The same model, with what can be told of its tensors if its inputs have these shapes."""

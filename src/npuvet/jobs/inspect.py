@@ -11,14 +11,14 @@ from pathlib import Path
 
 from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled, ModelFile
-from npuvet.formats.network import Edge, Network
+from npuvet.formats.network import Edge, MalformedError, Network
 from npuvet.jobs.models import Opener
 from npuvet.link.lab import Lab, sole_site
 from npuvet.link.site import TIMEOUT, Site
 from npuvet.outcome import Ending
 from npuvet.reference.inputs.options import chosen_shapes
 from npuvet.reference.source_file import Reference
-from npuvet.reports.inspection import Delegation, Inspection, TensorInfo
+from npuvet.reports.inspection import Delegation, Inspection, SignatureInfo, TensorInfo
 from npuvet.tensor import Shape
 
 
@@ -102,6 +102,21 @@ def _of_network(path: str, network: Network, given: Sequence[Shape | None]) -> I
         uncounted_ops=sum(
             op.macs is None or any(edge.shape is None for edge in op.outputs) for op in operations
         ),
+        signatures=[_signature(network, name) for name in network.signatures],
+    )
+
+
+def _signature(network: Network, name: str) -> SignatureInfo:
+    try:
+        graph = network.signature(name)
+    except MalformedError as error:
+        return SignatureInfo(name=name, problem=str(error))
+    return SignatureInfo(
+        name=name,
+        inputs=[_info(edge, False) for edge in graph.inputs],
+        outputs=[_info(edge, False) for edge in graph.outputs],
+        ops=dict(Counter(op.kind for op in graph.operations if op.index >= 0).most_common()),
+        is_first=graph is network,
     )
 
 

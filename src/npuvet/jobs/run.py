@@ -77,6 +77,7 @@ def run_model(
         hardware=environment.hardware,
         fallen_back=outcome.fallen_back,
         counters=outcome.counters,
+        left_out=network.left_out,
         outputs=[Outputs(x.name, named(run)) for x, run in zip(loaded, outcome.runs, strict=True)],
     )
 

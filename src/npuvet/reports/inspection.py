@@ -23,6 +23,18 @@ class TensorInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SignatureInfo:
+    name: str
+    inputs: Sequence[TensorInfo] = ()
+    outputs: Sequence[TensorInfo] = ()
+    ops: Mapping[str, int] = field(default_factory=dict)
+    is_first: bool = False
+    """Whether it is the graph that every command runs. `check` runs the others too."""
+    problem: str = ""
+    """Why it cannot be run by itself."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Delegation:
     """How many ops of each kind a target takes and leaves, as far as its runtime tells."""
 
@@ -50,6 +62,8 @@ class Inspection:
     uncounted_ops: int
     """The ops that those two leave out, since their sizes show only in a run."""
     delegation: Delegation | None = None
+    signatures: Sequence[SignatureInfo] = ()
+    """The ways in which the file can be called. The fields above are those of its first graph."""
     facts: Mapping[str, Any] = field(default_factory=dict)
     """What else a compiled model tells: its chip, its parts and the like."""
     rows: Sequence[tuple[str, str]] = ()
@@ -85,6 +99,8 @@ def lines(inspection: Inspection) -> Iterator[str]:
         yield f"{'':<12}MACs and activations are for inputs of {shapes}{other}"
     if inspection.uncounted_ops:
         yield f"{'':<12}The sizes of {inspection.uncounted_ops:,} ops show only in a run"
+    if len(inspection.signatures) > 1 or not all(x.is_first for x in inspection.signatures):
+        yield from (line for each in inspection.signatures for line in _signature(each))
     if delegation := inspection.delegation:
         yield f"target      {delegation.target}"
         if delegation.message:
@@ -92,6 +108,15 @@ def lines(inspection: Inspection) -> Iterator[str]:
         else:
             yield f"delegated   {_counted(delegation.delegated)}"
             yield f"falls back  {_counted(delegation.fallen_back)}"
+
+
+def _signature(signature: SignatureInfo) -> Iterator[str]:
+    if signature.is_first:
+        yield f"signature   {signature.name}: described above"
+        return
+    yield f"signature   {signature.name}: {signature.problem or _counted(signature.ops)}"
+    for role, tensors in (("input", signature.inputs), ("output", signature.outputs)):
+        yield from (f"  {role:<10}{_tensor(tensor)}" for tensor in tensors)
 
 
 def _tensor(tensor: TensorInfo) -> str:

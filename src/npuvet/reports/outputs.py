@@ -33,6 +33,8 @@ class Inference:
     outputs: Sequence[Outputs]
     counters: Mapping[str, float] = field(default_factory=dict)
     """What the device itself measured of a run."""
+    left_out: Sequence[str] = ()
+    """The parts of the file that were not run, such as its other signatures."""
 
 
 def write(inference: Inference, folder: Path, *, as_text: bool) -> list[Path]:

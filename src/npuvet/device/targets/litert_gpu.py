@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import struct
 from typing import Any, Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..target import Placement, RefusedError, Session, Target, UnavailableError,
 
 _API = "ai_edge_litert.compiled_model"
 _SCHEMA = "ai_edge_litert.schema_py_generated"
+_SIGNATURES = 18  # where a model's table of fields has `signature_defs`
 
 
 class LiteRTGpu(Target):
@@ -42,6 +44,7 @@ class LiteRTGpu(Target):
         return {"vulkan_driver": os.path.basename(chosen)} if chosen else {}
 
     def load(self, model: bytes) -> Session:
+        model = _without_signatures(model)
         # The GPU goes alone. Beside the CPU, XNNPACK would take what it leaves, and LiteRT would
         # still call the model fully accelerated.
         try:
@@ -58,6 +61,18 @@ class LiteRTGpu(Target):
         except RuntimeError as error:
             raise RefusedError(str(error)) from None
         raise RuntimeError(f"the GPU claimed the model and failed to load it: {reason}")
+
+
+def _without_signatures(model: bytes) -> bytes:
+    """Only then does LiteRT run the first subgraph, with its tensors in that subgraph's order."""
+    try:
+        root = require(_SCHEMA).Model.GetRootAs(model)
+        if not root.SignatureDefsLength():
+            return model
+    except (struct.error, TypeError):  # LiteRT will refuse it
+        return model
+    length = root._tab.Vector(root._tab.Offset(_SIGNATURES)) - 4  # it precedes the items
+    return b"".join((memoryview(model)[:length], bytes(4), memoryview(model)[length + 4 :]))
 
 
 def _compile(model: bytes, environment: Any, accelerators: Sequence[str], full: bool) -> Any:

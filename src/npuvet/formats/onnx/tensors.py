@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from npuvet.formats import weight_files
 from npuvet.formats.network import MalformedError
 from npuvet.formats.onnx.library import messages
 from npuvet.formats.onnx.types import BY_CODE, CODES, TYPES
@@ -85,17 +86,7 @@ def read_file(path: Path) -> tuple[str, Array]:
 def _place(tensor: Any, folder: Path) -> tuple[Path, int, int]:
     """The file that holds a tensor's values, with their offset and length."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = PurePath(entries.get("location", ""))
-    if location.is_absolute() or ".." in location.parts:
-        raise MalformedError(f"its weights are in {location}, which is outside its folder")
-    path = folder / location
-    if not path.is_file():
-        raise MalformedError(f"its weights are in {path}, which is missing. Copy that file too")
-    size = path.stat().st_size
     offset, length = entries.get("offset", "0"), entries.get("length", "")
-    if not f"{offset}{length}".isdecimal() or int(offset) + int(length or 0) > size:
-        raise MalformedError(
-            f"its weights are in {path}, which has only {size:,} bytes. "
-            "Is that file cut short, or a Git LFS pointer"
-        )
-    return path, int(offset), int(length or size - int(offset))
+    end = int(offset) + int(length or 0) if f"{offset}{length}".isdecimal() else math.inf
+    path = weight_files.find(folder, entries.get("location", ""), end)
+    return path, int(offset), int(length or path.stat().st_size - int(offset))

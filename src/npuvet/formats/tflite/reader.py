@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from npuvet.formats.network import Cut, Edge, MalformedError, Network, Operation, require_count
-from npuvet.formats.tflite import FORMAT, cutting, subgraphs
+from npuvet.formats.network import (
+    Cut,
+    Edge,
+    MalformedError,
+    Network,
+    Operation,
+    require_count,
+    require_order,
+)
+from npuvet.formats.tflite import FORMAT, cutting, outside, signatures, subgraphs
 from npuvet.formats.tflite.subgraphs import listed
 from npuvet.formats.tflite.traits import traits
 from npuvet.formats.tflite.types import NAMES
@@ -22,13 +32,21 @@ _RECURRENT = ("LSTM", "RNN")
 
 
 def read(content: bytes, folder: Path) -> Network:
-    try:
+    with _undamaged():
         root = schema.Model.GetRootAs(content)
         require_count(root.BuffersLength() + root.SubgraphsLength(), "buffers and subgraphs")
         graphs = [root.Subgraphs(number) for number in range(root.SubgraphsLength())]
         require_count(sum(graph.TensorsLength() for graph in graphs), "tensors")
         require_count(sum(graph.OperatorsLength() for graph in graphs), "ops")
-        return TFLiteNetwork(content, schema.ModelT.InitFromObj(root))
+        model = schema.ModelT.InitFromObj(root)
+        outside.bring_in_appended(model, content)
+        return TFLiteNetwork(b"" if outside.bring_in_external(model, folder) else content, model)
+
+
+@contextlib.contextmanager
+def _undamaged() -> Iterator[None]:
+    try:
+        yield
     except (struct.error, ValueError, TypeError, LookupError, AttributeError, OverflowError):
         raise MalformedError(
             "it is a TFLite model that is cut short or damaged. Fetch or convert it again"
@@ -38,28 +56,46 @@ def read(content: bytes, folder: Path) -> Network:
 class TFLiteNetwork(Network):
     format = FORMAT
 
-    def __init__(self, content: bytes, model: Any) -> None:
-        self._content, self._model = content, model
-        for buffer in model.buffers:
-            if buffer.offset > 1:  # a large model keeps its weights after the flatbuffer
-                buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
-        graph = model.subgraphs[0]
+    def __init__(self, content: bytes, model: Any, subgraph: int = 0, first_index: int = 0) -> None:
+        """It has no `content` if the file as it is would not run this subgraph."""
+        self._content, self._model, self._subgraph = content, model, subgraph
+        graph = self._graph = model.subgraphs[subgraph]
         made = {number for op in graph.operators or () for number in listed(op.outputs)}
         made.update(listed(graph.inputs))
         self._edges = [self._edge(t, n in made) for n, t in enumerate(graph.tensors)]
         self._numbers = {edge: number for number, edge in enumerate(self._edges)}
         self.inputs, self.outputs = self._picked(graph.inputs), self._picked(graph.outputs)
-        self.operations = [self._operation(*each) for each in enumerate(graph.operators or ())]
+        operators = graph.operators or ()
+        self.operations = [self._operation(*each) for each in enumerate(operators, first_index)]
         shared = {t.buffer: self._stored(t) for each in model.subgraphs for t in each.tensors or ()}
         self.parameter_bytes = sum(shared.values())
         self.is_stateful = any(
             tensor.isVariable or tensor.type == schema.TensorType.RESOURCE
-            for each in model.subgraphs
-            for tensor in each.tensors or ()
+            for number in (subgraph, *subgraphs.reached(model, operators))
+            for tensor in model.subgraphs[number].tensors or ()
         )
+        self._signatures = {} if subgraph else signatures.by_name(model)
+        self.signatures = list(self._signatures)
+        self.other_signatures = signatures.others(self._signatures)
+        self.left_out = [f"signature {name}" for name in self.other_signatures]
+
+    @cached_property
+    def content(self) -> bytes:
+        return self._content or cutting.as_first(self._model, self._subgraph)
+
+    def signature(self, name: str) -> Network:
+        number = self._signatures[name].subgraphIndex
+        if not number:
+            return self
+        with _undamaged():
+            model, added = signatures.self_sufficient(self._model, number)
+            network = TFLiteNetwork(b"", model, number, -added)
+        network.label = name
+        require_order(network)
+        return network
 
     def constant(self, edge: Edge) -> Array | None:
-        tensor = self._model.subgraphs[0].tensors[self._numbers[edge]]
+        tensor = self._graph.tensors[self._numbers[edge]]
         if edge.dtype is None or tensor.sparsity or tensor.isVariable:
             return None
         if not edge.stored_bytes:
@@ -68,7 +104,7 @@ class TFLiteNetwork(Network):
         return np.frombuffer(data, edge.dtype.numpy, edge.size).reshape(edge.shape or ())
 
     def cut(self, cut: Cut) -> bytes:
-        return cutting.cut_out(self._model, self._numbers, cut)
+        return cutting.cut_out(self._model, self._subgraph, self._numbers, cut)
 
     def may_need_setup(self, operation: Operation) -> bool:
         edges = (*operation.inputs, *operation.outputs)
@@ -85,6 +121,8 @@ class TFLiteNetwork(Network):
             scales, zero_points = listed(table.scale), listed(table.zeroPoint)
         if not all(0 <= scale < math.inf for scale in scales):
             raise MalformedError(f"tensor {name[:80]!r} has a scale that is not a positive number")
+        if max(cutting.block_tensors(tensor).values(), default=0) >= len(self._graph.tensors):
+            raise MalformedError(f"tensor {name[:80]!r} has its scales in a tensor that is missing")
         scales = scales if any(scales) else []
         shape = tuple(listed(tensor.shape))
         edge = Edge(
@@ -126,7 +164,7 @@ class TFLiteNetwork(Network):
             name=outputs[0].name if outputs else "",
             macs=_macs(kind, operator.builtinOptions, inputs, outputs),
             axis=getattr(operator.builtinOptions, "axis", 0) if kind == "GATHER" else 0,
-            **traits(self._model, self._model.subgraphs[0], operator),
+            **traits(self._model, self._graph, operator),
         )
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,18 @@ def reached(model: Any, operators: Iterable[Any]) -> list[int]:
                 n for inner in model.subgraphs[number].operators or () for n in called(inner)
             ]
     return sorted(found)
+
+
+def renumbered(original: Any, places: Mapping[int, int]) -> Any:
+    """A copy of an operator, which calls the same subgraphs at their new places."""
+    operator = copy.copy(original)
+    for name in _OPTIONS if called(original) else ():
+        options = copy.copy(getattr(original, name))
+        for field in _calls(options) if options else ():
+            numbers = [places.get(number, -1) for number in listed(vars(options)[field])]
+            setattr(options, field, numbers[0] if np.isscalar(vars(options)[field]) else numbers)
+        setattr(operator, name, options)
+    return operator
 
 
 def _calls(options: Any) -> list[str]:

@@ -6,10 +6,12 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled, ModelFile
+from npuvet.formats.network import MalformedError, Network
 from npuvet.formats.steps import Plan
 from npuvet.jobs.models import Opener
 from npuvet.judge.check import EXPECT, WHOLE, part_name, result_ids
@@ -22,7 +24,7 @@ from npuvet.reference.inputs.options import Inputs, require_plain
 
 @dataclass(frozen=True)
 class Entry:
-    """A file, or one of the parts that it has for the device."""
+    """A file, one of its signatures, or one of the parts that it has for the device."""
 
     path: str
     connection: Connection
@@ -35,34 +37,77 @@ def list_entries(
     files: Mapping[str, Path], opener: Opener, inputs: Inputs, expect: Sequence[StrPath]
 ) -> dict[str, Entry]:
     """By name. Only the last file that was read stays in memory."""
-    opened, entries = functools.lru_cache(maxsize=1)(opener.open), {}
-
-    def read(path: Path, place: int) -> ModelFile:
-        return parts_of(opened(path), opener.target)[place]
-
-    for file_name, path in files.items():
-        whole = opened(path)
+    lister = _Lister(functools.lru_cache(maxsize=1)(opener.open), opener, inputs, expect)
+    entries: dict[str, Entry] = {}
+    for name, path in files.items():
+        whole = lister.opened(path)
         try:
-            parts = parts_of(whole, opener.target)
-            if inputs.files:  # they are one part's
-                parts = [sole_part(whole, opener.target)]
-            for place, part in enumerate(parts):
-                require_plain(part)
-                name = part_name(file_name, part)
-                ids = (
-                    [f"{name}/{WHOLE}"]
-                    if isinstance(part, Compiled)
-                    else result_ids(name, Plan(part))
-                )
-                entries[name] = Entry(
-                    part_name(str(path), part) if len(parts) > 1 else str(path),
-                    connection_for(part, opener.target, opener.site, opener.timeout),
-                    ids + [f"{name}/{EXPECT}"] * bool(expect),
-                    preparation.fingerprint(part, inputs),
-                    functools.partial(read, path, place),
-                )
-                if expect:
-                    list(sources.rows(expect, part.outputs, "output"))
+            if isinstance(whole, Compiled):
+                entries |= lister.of_parts(name, path, whole)
+            else:
+                entries |= lister.of_signatures(name, path, whole)
         except NpuvetError as error:
             raise NpuvetError(f"{path}: {error}") from None
     return entries
+
+
+@dataclass(frozen=True)
+class _Lister:
+    opened: Callable[[Path], Any]
+    opener: Opener
+    inputs: Inputs
+    expect: Sequence[StrPath]
+
+    def of_parts(self, name: str, path: Path, whole: Compiled) -> dict[str, Entry]:
+        target, entries = self.opener.target, {}
+        # Input files are one part's.
+        parts = [sole_part(whole, target)] if self.inputs.files else parts_of(whole, target)
+        for place, part in enumerate(parts):
+            shown = part_name(str(path), part) if len(parts) > 1 else str(path)
+            read = functools.partial(self._part, path, place)
+            entries[part_name(name, part)] = self._entry(name, shown, part, read)
+        return entries
+
+    def of_signatures(self, name: str, path: Path, whole: Network) -> dict[str, Entry]:
+        """Each that can be run on these inputs. If none can, the first one's error is raised."""
+        entries: dict[str, Entry] = {}
+        errors: list[NpuvetError] = []
+        left_out: list[str] = []  # the first entry tells of them
+        for signature in ("", *whole.other_signatures):
+            words = f"signature {signature}" if signature else "the first subgraph"
+            if entries and self.expect:
+                left_out.append(f"{words} (--expect holds the outputs of only one)")
+                continue
+            try:
+                part = whole.signature(signature) if signature else whole
+                read = functools.partial(
+                    self._signature, path, signature, [] if entries else left_out
+                )
+                shown = part_name(str(path), part)
+                entries[part_name(name, part)] = self._entry(name, shown, part, read)
+            except (MalformedError, NpuvetError) as error:
+                errors.append(NpuvetError(str(error)))
+                left_out.append(f"{words} ({str(error).partition('. ')[0].rstrip('.')})")
+        if not entries:
+            raise errors[0]
+        return entries
+
+    def _entry(self, name: str, path: str, part: ModelFile, read: Callable[[], ModelFile]) -> Entry:
+        require_plain(part)
+        name, opener = part_name(name, part), self.opener
+        ids = [f"{name}/{WHOLE}"] if isinstance(part, Compiled) else result_ids(name, Plan(part))
+        connection = connection_for(part, opener.target, opener.site, opener.timeout)
+        fingerprint = preparation.fingerprint(part, self.inputs)
+        if self.expect:
+            list(sources.rows(self.expect, part.outputs, "output"))
+            ids.append(f"{name}/{EXPECT}")
+        return Entry(path, connection, ids, fingerprint, read)
+
+    def _part(self, path: Path, place: int) -> ModelFile:
+        return parts_of(self.opened(path), self.opener.target)[place]
+
+    def _signature(self, path: Path, signature: str, left_out: Sequence[str]) -> Network:
+        whole: Network = self.opened(path)
+        network = whole.signature(signature) if signature else whole
+        network.left_out = left_out
+        return network
