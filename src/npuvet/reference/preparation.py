@@ -10,7 +10,7 @@ from npuvet.errors import NpuvetError
 from npuvet.formats.network import Network, Ports
 from npuvet.formats.steps import Plan
 from npuvet.reference.answer import Answer, ReferenceOptions
-from npuvet.reference.inputs import loading
+from npuvet.reference.inputs import free_axes, loading
 from npuvet.reference.inputs.options import Inputs, chosen_shapes
 from npuvet.reference.reference_pass import ReferencePass, Sample
 from npuvet.reference.runtimes import ReferenceRuntimes
@@ -19,6 +19,7 @@ from npuvet.tensor import Array, Shape
 
 # A quantized model's error comes in rare jumps, and so needs more inputs to pool it over.
 _QUANTIZED_INPUTS, _FLOAT_INPUTS, _FEWEST_INPUTS = 16, 8, 4
+_MOST_FOR_FLAGS = 32  # inputs, so that flags take each combination of their values
 _WORK = 1 << 30  # multiply-accumulates, over all generated inputs, past which there are fewer
 # For a free axis: the first suits a sentence, and an image that is halved five times.
 _FREE_SIZES = (32, 64, 256, 512)
@@ -47,13 +48,16 @@ def prepare(
     work = _work(plan)
     is_quantized = any(edge.is_scaled for step in plan.steps for edge in step.outputs)
     most = _QUANTIZED_INPUTS if is_quantized else _FLOAT_INPUTS
-    count = inputs.count or min(max(_WORK // max(work, 1), _FEWEST_INPUTS), most)
+    flags = min(stimuli.combinations(plan.network, shapes), _MOST_FOR_FLAGS)
+    least = max(_FEWEST_INPUTS, min(flags, _FLOAT_INPUTS))
+    count = inputs.count or min(max(_WORK // max(work, 1), least), max(most, flags))
     require_room(count, plan.network)
 
     def evaluate(candidates: Sequence[Sample]) -> list[list[Array]] | None:
         forward = ReferencePass(plan, candidates, ReferenceOptions(), runtimes)
         outputs = plan.network.outputs
-        if any(answer.unjudged for answer in forward) or not set(outputs) <= set(forward.values):
+        is_lost = any(answer.step.outputs and not answer.results for answer in forward)
+        if is_lost or not set(outputs) <= set(forward.values):
             return None
         return [[x.real(forward.values[x][0][n]) for x in outputs] for n in range(len(candidates))]
 
@@ -98,21 +102,14 @@ def generated_shapes(
     network: Ports, inputs: Inputs, free_size: int = _FREE_SIZES[0]
 ) -> list[Shape]:
     """A free axis that the file gives no size is taken as a batch, or as a length."""
-    shapes = []
-    for edge, shape in zip(network.inputs, chosen_shapes(network, inputs.shapes), strict=True):
+    chosen = chosen_shapes(network, inputs.shapes)
+    for edge, shape in zip(network.inputs, chosen, strict=True):
         if shape is None and edge.shape is None:
             raise NpuvetError(f"the model gives no shape for {edge.name!r}. Give it --shape.")
-        if shape is None:
-            lengths = [
-                axis
-                for axis, name in edge.free.items()
-                if network.format.has_open_sizes and "batch" not in name.lower()
-                if axis or "seq" in name.lower()
-            ]
-            sizes = enumerate(edge.shape or ())
-            shape = tuple(free_size if axis in lengths else size for axis, size in sizes)
-        shapes.append(shape)
-    return shapes
+    if network.format.has_open_sizes:
+        return free_axes.solved(network.inputs, chosen, free_size)
+    pairs = zip(network.inputs, chosen, strict=True)
+    return [edge.shape or () if shape is None else shape for edge, shape in pairs]
 
 
 def fingerprint(network: Ports, inputs: Inputs) -> str:

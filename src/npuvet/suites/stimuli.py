@@ -1,34 +1,30 @@
-"""Made-up inputs for a real model, chosen so that its answers differ."""
+"""Made-up inputs for a real model, chosen so that they are valid and its answers differ."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from npuvet.formats.network import Edge, Network, Ports
-from npuvet.ops import noise
+from npuvet.formats.network import Network, Ports
+from npuvet.suites.domain import ANY
 from npuvet.suites.draw import Draw
-from npuvet.tensor import Array, DType, Shape
+from npuvet.suites.input_domains import domains, is_plain_data
+from npuvet.suites.input_values import RANGES, Input, Manner
+from npuvet.tensor import Array, Shape
+
+__all__ = ["Evaluate", "Sample", "combinations", "generate", "is_plain_data", "unlike"]
 
 Sample = Sequence[Array]
 # The model's real outputs for each input, unless it cannot compute them.
 Evaluate = Callable[[Sequence[Sample]], Sequence[Sequence[Array]] | None]
 
-# What a float input may range over, and the share of its type that a quantized one then fills.
-_RANGES: Sequence[tuple[tuple[float, float], float]] = (
-    ((-1, 1), 1),
-    ((0, 1), 1 / 4),
-    ((0, 255), 1 / 16),
-    ((-8, 8), 1 / 2),
-)
 _TRIED = 6  # inputs, to find out whether a range suits the model
 _MOST_SCOUTED = 48
 _UNLIKE = 0.05  # of an output's size, by which two answers must differ to count as two
-# Ops that pass an index on, and those that look it up: its operand's place, and the table's.
-_CARRIERS = {"CAST", "EXPAND", "EXPAND_DIMS", "FLATTEN", "IDENTITY", "RESHAPE", "SLICE", "SQUEEZE"}
-_CARRIERS |= {"STRIDED_SLICE", "TRANSPOSE", "UNSQUEEZE"}
-_LOOKUPS = {"GATHER": (1, 0), "EMBEDDING_LOOKUP": (0, 1)}
+_UNPROVEN = Manner(is_bold=False)  # for a model that cannot be computed
 
 
 def generate(
@@ -36,30 +32,91 @@ def generate(
 ) -> list[Sample]:
     """Plain noise often drives a network to one answer. So these have structure at every scale,
     come from the range in which the answers differ most, and are picked to differ."""
-    tables = [_table_size(network, edge) for edge in network.inputs]
-
-    def drawn(kind: int, numbers: range) -> list[Sample]:
-        return [
-            [
-                _input(Draw(f"{seed} {kind} {number} {place}"), *each, kind, is_first=not number)
-                for place, each in enumerate(zip(network.inputs, shapes, tables, strict=True))
-            ]
-            for number in numbers
-        ]
-
+    source = _Source(_inputs(network, shapes), seed, count)
     if evaluate is None:
-        return drawn(0, range(count))
-    tried, best, most = max(min(count, _TRIED), 2), 0, -1
-    for kind in range(len(_RANGES)):
-        answers = evaluate(drawn(kind, range(tried)))
+        return source.samples(_UNPROVEN, range(count))
+    tried = max(min(count, max(_TRIED, combinations(network, shapes))), 2)
+    # An op whose needs are not known here, as one within a branch, may refuse what is bold.
+    manners = [Manner()] * (isinstance(network, Network)) + [_UNPROVEN]
+    manners.append(replace(_UNPROVEN, varies_flags=False))
+    manner, answers = _first_valid(source, manners, tried, evaluate)
+    best, most = manner, -1
+    for kind in range(len(RANGES)):
+        manner = replace(manner, kind=kind)
+        if kind:
+            answers = evaluate(source.samples(manner, range(tried)))
         if (found := len(unlike(answers or ()))) > most:
-            best, most = kind, found
+            best, most = manner, found
         if found > tried * 0.7:
-            return drawn(kind, range(count))
-    candidates = drawn(best, range(max(count, min(3 * count, _MOST_SCOUTED))))
-    chosen = unlike(evaluate(candidates[:_MOST_SCOUTED]) or ()) if most > 0 else []
-    order = dict.fromkeys([*chosen, *range(len(candidates))])
-    return [candidates[number] for number in order][:count]
+            return source.samples(manner, range(count))
+    candidates = range(max(count, min(3 * count, _MOST_SCOUTED)))
+    scouted = source.samples(best, candidates[:_MOST_SCOUTED]) if most > 0 else []
+    chosen = unlike(evaluate(scouted) or ()) if scouted else []
+    return source.samples(best, list(dict.fromkeys([*chosen, *candidates]))[:count])
+
+
+def combinations(network: Ports, shapes: Sequence[Shape]) -> int:
+    """How many inputs it takes for the model's flags to have each combination of their values."""
+    return math.prod(radix for each in _inputs(network, shapes) for radix in each.radices)
+
+
+def _inputs(network: Ports, shapes: Sequence[Shape]) -> list[Input]:
+    found = domains(network, shapes) if isinstance(network, Network) else {}
+    pairs = zip(network.inputs, shapes, strict=True)
+    return [Input(edge, tuple(shape), found.get(edge, ANY)) for edge, shape in pairs]
+
+
+@dataclass(frozen=True)
+class _Source:
+    inputs: Sequence[Input]
+    seed: int
+    count: int
+
+    def samples(self, manner: Manner, numbers: Iterable[int]) -> list[Sample]:
+        """A sample's data follows from its number, and its flags from its turn among these."""
+        return [self._sample(manner, number, turn) for turn, number in enumerate(numbers)]
+
+    def _sample(self, manner: Manner, number: int, turn: int) -> Sample:
+        settings, sample = iter(self._settings(turn)), []
+        for place, each in enumerate(self.inputs):
+            draw = Draw(f"{self.seed} {manner.kind} {number} {place}")
+            own = [next(settings) for _ in each.radices]
+            if own and manner.varies_flags:
+                sample.append(each.set_to(own))
+            else:
+                sample.append(each.drawn(draw, manner, turn, is_first=not number))
+        return sample
+
+    def _settings(self, turn: int) -> list[int]:
+        """The number of each flag's value. The turns count through every combination, and all
+        flags move at each turn, so that a few inputs already give each flag each value."""
+        radices = [radix for each in self.inputs for radix in each.radices]
+        longest = max(radices, default=1)
+        (lap, step), laps = divmod(turn, longest), 1
+        draw, settings = Draw(f"{self.seed} flags {lap}"), []
+        for place, radix in enumerate(radices):
+            ahead = 0
+            if place != radices.index(longest):
+                is_reached = laps * longest < self.count
+                ahead = lap // laps if is_reached or not lap else draw.choice(range(radix))
+                laps *= radix
+            settings.append((step + ahead) % radix)
+        return settings
+
+
+def _first_valid(
+    source: _Source, manners: Sequence[Manner], tried: int, evaluate: Evaluate
+) -> tuple[Manner, Sequence[Sequence[Array]] | None]:
+    """The first manner of drawing for which the model has answers, and those."""
+    refused: list[Array] = []
+    for manner in manners:
+        samples = source.samples(manner, range(tried))
+        arrays = [array for sample in samples for array in sample]
+        is_new = not refused or not all(map(np.array_equal, arrays, refused))
+        if is_new and (answers := evaluate(samples)) is not None:
+            return manner, answers
+        refused = arrays
+    return _UNPROVEN, None
 
 
 def unlike(answers: Sequence[Sequence[Array]], enough: int = _MOST_SCOUTED) -> list[int]:
@@ -78,60 +135,3 @@ def _differ(a: Array, b: Array) -> bool:
     if a.shape != b.shape:
         return True
     return bool(np.linalg.norm(a - b) > _UNLIKE * max(np.linalg.norm(a), np.linalg.norm(b)))
-
-
-def _input(
-    draw: Draw, edge: Edge, shape: Shape, table: int | None, kind: int, *, is_first: bool
-) -> Array:
-    assert edge.dtype is not None
-    dtype, ((low, high), share) = edge.dtype, _RANGES[kind]
-    if table:
-        return draw.integers(0, table - 1, shape).astype(dtype.numpy)
-    if shape and (dtype is DType.BOOL or "mask" in edge.name.lower()):
-        kept = shape[-1] * (1 if is_first else draw.between(0.5, 1))
-        return np.broadcast_to(np.arange(shape[-1]) < kept, shape).astype(dtype.numpy)
-    if not dtype.is_float and not dtype.is_quantized:
-        return draw.integers(1, 15 if shape else 1, shape).astype(dtype.numpy)
-    values = draw.fractions(shape) if is_first else _texture(draw, shape)
-    if dtype.is_quantized:
-        zero = edge.zero_points[0] if edge.is_scaled else 0
-        low, high = (zero + (limit - zero) * share for limit in dtype.limits)
-    return noise.stored(low + (high - low) * values, dtype.numpy)
-
-
-def _texture(draw: Draw, shape: Shape) -> Array:
-    """Values from 0 to 1: patches of every size, whose strength falls or rises with their size."""
-    total, slope = draw.fractions(shape) - 0.5, draw.between(0.8, 2.5)
-    strength, stretch = 1.0, [draw.choice((1, 1, 2, 4)) for _ in shape]
-    for octave in range(1, max(shape, default=1).bit_length() + 1):
-        # Short axes are channels, which get patches of their own.
-        patch = [
-            1 if size <= 4 else more << octave - 1
-            for size, more in zip(shape, stretch, strict=True)
-        ]
-        coarse = draw.fractions(tuple(size // p + 1 for size, p in zip(shape, patch, strict=True)))
-        strength *= slope
-        places = np.ix_(*(np.arange(size) // p for size, p in zip(shape, patch, strict=True)))
-        total = total + (coarse[places] - 0.5) * strength * draw.fraction()
-    if total.size < 8:
-        return draw.fractions(shape)
-    total = (total - total.min()) / np.ptp(total)
-    contrast = draw.choice((1, 1, 0.6, 0.3))
-    return np.asarray(total * contrast + (1 - contrast) * draw.fraction())
-
-
-def _table_size(network: Ports, edge: Edge) -> int | None:
-    """The number of rows of the smallest table in which the model looks an input up."""
-    if "int" not in edge.type or edge.is_scaled or not isinstance(network, Network):
-        return None
-    carried = {edge}
-    sizes: list[int] = []
-    for operation in network.operations:
-        kind, inputs = operation.kind.upper(), operation.inputs
-        if kind in _CARRIERS and inputs and inputs[0] in carried:
-            carried.update(operation.outputs)
-        elif kind in _LOOKUPS and len(inputs) > 1:
-            index, table = (inputs[place] for place in _LOOKUPS[kind])
-            if index in carried and table and table.shape:
-                sizes += table.shape[operation.axis :][:1]
-    return min(sizes, default=None)

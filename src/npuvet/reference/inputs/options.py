@@ -56,8 +56,8 @@ def chosen_shapes(network: Ports, shapes: Mapping[str, Sequence[int]]) -> list[S
     chosen: list[Shape | None] = [None] * len(edges)
     for name, sizes in sorted(shapes.items()):
         shape = tuple(sizes)
-        if min(shape, default=1) < 1 or math.prod(shape) > MOST_TENSOR_VALUES:
-            raise NpuvetError(f"a shape has from 1 to {MOST_TENSOR_VALUES:,} values.")
+        if min(shape, default=0) < 0 or math.prod(filter(None, shape)) > MOST_TENSOR_VALUES:
+            raise NpuvetError(f"a shape has from 0 to {MOST_TENSOR_VALUES:,} values.")
         places = [n for n in range(len(edges)) if not name or n == place_of(name, edges, "input")]
         places = [place for place in places if fits(shape, edges[place])]
         if not places:
