@@ -50,6 +50,7 @@ class FileOp:
     values: Values
     options: Any  # in the format's own form
     outputs: Sequence[Edge] = ()
+    as_read: Sequence[Edge | None] = ()  # where `edges` has the integers that the op gets as reals
 
     def has(self, number: int) -> bool:
         return number < len(self.edges) and self.edges[number] is not None
@@ -61,13 +62,15 @@ class FileOp:
         return edge
 
     def array(self, number: int) -> Array:
-        return self.values(self.edge(number))
+        """An operand that only steers the op, such as a limit, in the form that the op gets it."""
+        edge = self.edge(number)
+        return self.values((self.as_read[number] if self.as_read else None) or edge)
 
     def numbers(self, number: int) -> tuple[int, ...]:
         return tuple(self.array(number).ravel().tolist())
 
     def tensor(self, number: int) -> Tensor:
-        edge, data = self.edge(number), self.array(number)
+        data = self.values(edge := self.edge(number))
         require(data.size > 0 and len(set(edge.zero_points)) <= 1)
         x = edge.holding(data)
         return edge.holding(data.astype(x.dtype.computed_as.numpy, copy=False))

@@ -29,9 +29,12 @@ class Pool(FusedOp):
     padding: Padding = Padding.VALID
     pads: Pads = NO_PADS
     ceil: bool = False
+    dilation: Pair = (1, 1)  # only an op of a model file has another
 
     def slides(self, x: Shape) -> tuple[Slide, Slide]:
-        return slides(x, self.kernel, self.stride, (1, 1), self.padding, self.pads, self.ceil)
+        return slides(
+            x, self.kernel, self.stride, self.dilation, self.padding, self.pads, self.ceil
+        )
 
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
         (x,) = inputs
@@ -87,7 +90,8 @@ class AveragePool(Pool, Formula):
         )
         end = slide.padded if self.count_overhang else end
         starts = np.arange(slide.positions) * slide.stride
-        return np.asarray(np.minimum(starts + slide.kernel, end) - np.maximum(starts, first))
+        taps = starts[:, None] + np.arange(slide.kernel) * slide.dilation
+        return np.asarray(((first <= taps) & (taps < end)).sum(axis=1))
 
 
 class MaxPoolSpec(OneInputSpec):

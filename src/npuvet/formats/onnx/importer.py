@@ -7,7 +7,7 @@ import numpy as np
 
 from npuvet.formats.importing import FileOp, ImportedStep, Values, as_step, require
 from npuvet.formats.network import Edge, Operation
-from npuvet.formats.onnx import nodes, quantization
+from npuvet.formats.onnx import nodes, opsets, quantization, types
 from npuvet.formats.onnx.groups import ACTIVATIONS
 from npuvet.formats.onnx.nodes import DEQUANTIZE, QUANTIZE
 from npuvet.formats.onnx.ops import BY_NAME
@@ -28,7 +28,11 @@ def import_step(network: OnnxNetwork, step: Step, values: Values) -> ImportedSte
     place = step.operations.index(operation)
     before, after = step.operations[:place], step.operations[place + 1 :]
     require(all(other.kind in (QUANTIZE, *ACTIVATIONS) for other in after))
-    given = {"opset": network.opset, **nodes.attributes(operation.native)}
+    require(not operation.dispute)
+    require(all(opsets.is_known(each.native, network.opset) for each in step.operations))
+    require(all(map(_divides_fully, step.operations)))
+    defaults = signature.defaults if signature else {}
+    given = {"opset": network.opset, **defaults, **nodes.attributes(operation.native)}
     edges = [network.stored(edge) if before else edge for edge in operation.inputs]
     if operation.kind in ("MatMul", "Gemm") and not before:
         # ONNX Runtime may quantize the other operand too, to multiply by weights that it reads so.
@@ -37,7 +41,8 @@ def import_step(network: OnnxNetwork, step: Step, values: Values) -> ImportedSte
         require(not given.get("channels_last"))
         bias = edges[signature.bias :][:1] if signature.bias else []
         edges = [*(edges[place] for place in signature.scaled), *bias]
-    call = BY_NAME[kind].imported(FileOp(edges, values, given, step.outputs))
+    as_read = () if signature else operation.inputs
+    call = BY_NAME[kind].imported(FileOp(edges, values, given, step.outputs, as_read))
     requantizes = bool(before or signature or kind in (QUANTIZE, DEQUANTIZE))
     if not requantizes and any(x.is_scaled for x in call.operands):
         # Such an op works on the stored integers, and knows nothing of their scale.
@@ -60,6 +65,15 @@ def import_step(network: OnnxNetwork, step: Step, values: Values) -> ImportedSte
     results = [_quantized(edge, after) for edge in operation.outputs]
     require(results == list(step.outputs))
     return as_step(call, results, requantizes=requantizes)
+
+
+def _divides_fully(operation: Operation) -> bool:
+    """From opset 23 on, a quantizer may ask to divide by its scale in a narrower type."""
+    if operation.kind != QUANTIZE:
+        return True
+    x, scale = (edge.type if edge else "" for edge in operation.inputs[:2])
+    asked = types.NAMES.get(nodes.attributes(operation.native).get("precision", 0)) or scale
+    return asked in (x, "", "float32", "float64") or not x
 
 
 def _quantized(edge: Edge, after: Sequence[Operation]) -> Edge:

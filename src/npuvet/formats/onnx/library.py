@@ -1,4 +1,4 @@
-"""The two parts of the `onnx` package that reading needs: its messages and its shape inference.
+"""The parts of the `onnx` package that reading needs: its messages, schemas and shape inference.
 
 They are loaded without the rest, whose import can take ten times as long as inspecting a model.
 A later `import onnx` finds them and does not load them again.
@@ -25,3 +25,4 @@ def _module(name: str) -> Any:
 
 messages = _module("onnx.onnx_ml_pb2")
 shape_inference = _module("onnx.onnx_cpp2py_export").shape_inference
+definitions = _module("onnx.onnx_cpp2py_export").defs

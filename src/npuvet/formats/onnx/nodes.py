@@ -11,6 +11,8 @@ from npuvet.formats.network import Edge
 from npuvet.formats.onnx.library import messages
 
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
+POOLS = ("MaxPool", "AveragePool", "LpPool", "QLinearAveragePool")
+POOLS_SETTLED = 22  # before this opset, the shape rule keeps a window that starts past the input
 
 _FIELDS = {
     messages.AttributeProto.FLOAT: "f",
@@ -20,7 +22,7 @@ _FIELDS = {
     messages.AttributeProto.INTS: "ints",
 }
 # The place of the weights among each kind's inputs.
-_CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "FusedConv": 1}
+CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "FusedConv": 1}
 _PRODUCTS = ("Gemm", "MatMul", "MatMulInteger", "QLinearMatMul", "QGemm", "MatMulNBits")
 
 
@@ -82,8 +84,20 @@ def constants(graph: Any) -> dict[str, Any]:
     return found
 
 
+def sparse_constants(graph: Any) -> dict[str, Any]:
+    """The same, of those that list only their values which are not 0."""
+    found = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+    for node in graph.node:
+        if kind(node) == "Constant" and node.output:
+            held = (a.sparse_tensor for a in node.attribute if a.name == "sparse_value")
+            found.update((node.output[0], tensor) for tensor in held)
+    return found
+
+
 def every_tensor(graph: Any) -> Iterator[Any]:
     yield from graph.initializer
+    for sparse in sparse_constants(graph).values():
+        yield from (sparse.values, sparse.indices)
     for node in graph.node:
         yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
         for body in bodies(node):
@@ -95,6 +109,7 @@ def reads(node: Any) -> list[str]:
     outer: dict[str, None] = {}
     for body in bodies(node):
         own = {"", *(each.name for each in (*body.input, *body.initializer))}
+        own.update(each.values.name for each in body.sparse_initializer)
         own.update(name for inner in body.node for name in inner.output)
         used = [*(name for inner in body.node for name in reads(inner)), *_names(body.output)]
         outer.update(dict.fromkeys(name for name in used if name not in own))
@@ -118,8 +133,8 @@ def macs(node: Any, inputs: Sequence[Edge | None], outputs: Sequence[Edge]) -> i
     shapes: list[Any] = [edge and edge.shape for edge in inputs]
     result: Any = outputs[0].shape if outputs else None
     try:
-        if node.op_type in _CONVOLUTIONS:
-            return int(math.prod(result) * math.prod(shapes[_CONVOLUTIONS[node.op_type]][1:]))
+        if node.op_type in CONVOLUTIONS:
+            return int(math.prod(result) * math.prod(shapes[CONVOLUTIONS[node.op_type]][1:]))
         if node.op_type == "ConvTranspose":
             return int(math.prod(shapes[0]) * math.prod(shapes[1][1:]))
         if node.op_type in _PRODUCTS:

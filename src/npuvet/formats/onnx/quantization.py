@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from npuvet.formats.network import Edge
@@ -26,16 +26,19 @@ class Signature:
     result: int
     """The place of the result's scale."""
     bias: int | None = None
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Of the attributes, where they are not the plain op's."""
 
 
 _OF_TWO = {name: Signature(name, (0, 3), 6) for name in ("Add", "Mul")}
-_OF_ONE = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
+_OF_ONE = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid")
 _SIGNATURES = {
     "QLinearConv": Signature("Conv", (0, 3), 6, bias=8),
     "QLinearMatMul": Signature("MatMul", (0, 3), 6),
     "com.microsoft.QGemm": Signature("Gemm", (0, 3), 7, bias=6),
     **{f"com.microsoft.QLinear{name}": each for name, each in _OF_TWO.items()},
     **{f"com.microsoft.QLinear{name}": Signature(name, (0,), 3) for name in _OF_ONE},
+    "com.microsoft.QLinearSoftmax": Signature("Softmax", (0,), 3, defaults={"axis": -1}),
 }
 
 

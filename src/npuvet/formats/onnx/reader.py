@@ -21,7 +21,17 @@ from npuvet.formats.network import (
     Readers,
     require_count,
 )
-from npuvet.formats.onnx import FORMAT, bodies, groups, nodes, quantization, shapes, tensors, types
+from npuvet.formats.onnx import (
+    FORMAT,
+    bodies,
+    disputes,
+    groups,
+    nodes,
+    quantization,
+    shapes,
+    tensors,
+    types,
+)
 from npuvet.formats.onnx.library import messages
 from npuvet.tensor import Array, Shape
 
@@ -60,6 +70,10 @@ class OnnxNetwork(Network):
             tensors.stored_bytes(each, folder) for each in others
         )
 
+        for name, sparse in nodes.sparse_constants(graph).items():
+            self._constants[name] = tensors.densified(name, sparse, folder)
+            held[name] = len(self._constants[name].raw_data)
+
         inputs = [value for value in graph.input if value.name not in held]
         ordered = nodes.in_order(graph)
         edges = shapes.edges(model, [node for _, node in ordered], inputs, self._constants, sizes)
@@ -89,6 +103,7 @@ class OnnxNetwork(Network):
                     name=node.name,
                     macs=nodes.macs(node, operands, results),
                     axis=nodes.attributes(node).get("axis", 0) if node.op_type == "Gather" else 0,
+                    dispute=disputes.dispute(node, self.opset, operands),
                     **inner.traits(node),
                 )
             )

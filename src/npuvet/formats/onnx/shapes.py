@@ -29,7 +29,7 @@ def edges(
     for number, value in enumerate(inputs):
         found[value.name] = copy.deepcopy(value)
         if value.type.HasField("tensor_type") and (sizes or _has_rank(value)):
-            shape = sizes[number] if sizes else [max(d.dim_value, 1) for d in _dims(value)]
+            shape = sizes[number] if sizes else _least_shape(value)
             _set_shape(found[value.name], shape)
     small = {}
     for name, tensor in constants.items():
@@ -67,6 +67,9 @@ def _infer(model: Any, node: Any, found: dict[str, Any], small: dict[str, Any]) 
         sketch.opset_import.add(version=21)
     elif not nodes.is_own(node):
         sketch.functions.extend(model.functions)
+    elif node.op_type in nodes.POOLS:  # runtimes have always had the sizes of the later rule
+        for opset in filter(nodes.is_own, sketch.opset_import):
+            opset.version = max(opset.version, nodes.POOLS_SETTLED)
     for name in dict.fromkeys(filter(None, nodes.reads(node))):
         if small.get(name) is not None:
             sketch.graph.initializer.append(tensors.from_array(name, small[name]))
@@ -104,8 +107,8 @@ def _edge(name: str, inferred: Any, own: Any, is_end: bool) -> Edge:
     shape = next((_shape(v) for v in values if _is_fixed(v)), None)
     free = {}
     if is_end and own and _has_rank(own):
-        free = {a: d.dim_param for a, d in enumerate(_dims(own)) if d.dim_value <= 0}
-        shape = tuple(max(d.dim_value, 1) for d in _dims(own)) if shape is None else shape
+        free = {a: d.dim_param for a, d in enumerate(_dims(own)) if _is_free(d)}
+        shape = _least_shape(own) if shape is None else shape
     return Edge(name=name, type=kind, shape=shape, free=free)
 
 
@@ -122,9 +125,16 @@ def _has_rank(value: Any) -> bool:
 
 
 def _is_fixed(value: Any) -> bool:
-    return _has_rank(value) and all(
-        d.HasField("dim_value") and d.dim_value >= 0 for d in _dims(value)
-    )
+    return _has_rank(value) and not any(map(_is_free, _dims(value)))
+
+
+def _is_free(dim: Any) -> bool:
+    """Some converters write -1 for any size. A 0 is a size, as of a cache that starts empty."""
+    return not dim.HasField("dim_value") or dim.dim_value < 0
+
+
+def _least_shape(value: Any) -> Shape:
+    return tuple(1 if _is_free(dim) else dim.dim_value for dim in _dims(value))
 
 
 def _set_shape(value: Any, sizes: Sequence[int | None]) -> None:

@@ -10,9 +10,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from npuvet.formats import weight_files
-from npuvet.formats.network import MalformedError
+from npuvet.formats.network import Edge, MalformedError
 from npuvet.formats.onnx.library import messages
-from npuvet.formats.onnx.types import BY_CODE, CODES, TYPES
+from npuvet.formats.onnx.types import BY_CODE, CODES, NAMES, TYPES
 from npuvet.tensor import Array
 
 
@@ -63,6 +63,29 @@ def to_array(tensor: Any, folder: Path) -> Array | None:
         is_bits = dtype.is_float and dtype.bits < 32
         values = numbers.astype(f"u{dtype.bits // 8}" if is_bits else dtype.numpy).view(dtype.numpy)
     return values.reshape(tuple(tensor.dims))
+
+
+def densified(name: str, sparse: Any, folder: Path) -> Any:
+    """A SparseTensorProto as a TensorProto."""
+    for part in (sparse.values, sparse.indices):
+        stored_bytes(part, folder)
+    values, places = to_array(sparse.values, folder), to_array(sparse.indices, folder)
+    if values is None:
+        kind = NAMES.get(sparse.values.data_type, "unknown")
+        raise MalformedError(f"tensor {name[:80]!r} is sparse {kind}, which npuvet cannot read")
+    edge = Edge(name=name, type=values.dtype.name, shape=tuple(sparse.dims))
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    if values.size:
+        if places is not None and places.ndim == 2:  # a row of coordinates for each value
+            places = np.ravel_multi_index(tuple(places.T), dense.shape)
+        if (
+            places is None
+            or places.shape != values.shape
+            or np.any((places < 0) | (places >= edge.size))
+        ):
+            raise MalformedError(f"sparse tensor {name[:80]!r} has indices that do not fit it")
+        dense.reshape(-1)[places] = values
+    return from_array(name, dense)
 
 
 def from_array(name: str, values: Array) -> Any:

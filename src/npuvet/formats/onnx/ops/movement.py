@@ -42,7 +42,7 @@ def _pad(x: Array, source: FileOp) -> Array:
         return np.asarray(np.pad(x, widths, mode))
     value = source.array(2).item() if source.has(2) else given.get("value", 0)
     edge = source.edge(0)
-    require(not (edge.is_scaled and (value or (source.has(2) and source.edge(2).is_scaled))))
+    require(not (edge.is_scaled and value))
     return np.pad(x, widths, constant_values=edge.zero_points[0] if edge.is_scaled else value)
 
 
@@ -96,6 +96,11 @@ class _SpaceToDepth(Row):
         return image_call(self.op(source), source.tensor(0))
 
 
+def _tile(x: Array, source: FileOp) -> Array:
+    require(source.options["opset"] >= 6)  # before that, it took one count and an axis
+    return np.tile(x, source.numbers(1))
+
+
 def _flatten(x: Array, source: FileOp) -> Array:
     return x.reshape(math.prod(x.shape[: source.options.get("axis", 1)]), -1)
 
@@ -117,6 +122,6 @@ ROWS = [
     Row("Flatten", move=_flatten),
     Row("Squeeze", move=lambda x, source: x.squeeze(import_axes(source))),
     Row("Unsqueeze", move=lambda x, source: np.expand_dims(x, import_axes(source) or ())),
-    Row("Tile", move=lambda x, source: np.tile(x, source.numbers(1))),
+    Row("Tile", move=_tile),
     Row("Expand", move=lambda x, source: x * np.ones(source.numbers(1), x.dtype)),
 ]

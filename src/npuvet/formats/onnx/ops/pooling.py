@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from npuvet.formats.importing import Call, FileOp, require
+from npuvet.formats.onnx.nodes import POOLS_SETTLED
 from npuvet.formats.onnx.ops.images import export_pads, image_call, import_window, pair
 from npuvet.formats.onnx.ops.row import Draft, Row, import_axes
 from npuvet.formats.onnx.types import TYPES
@@ -24,15 +25,15 @@ class _Pool(Row):
     def exported(self, draft: Draft, op: Pool, node: Node) -> str:
         (x,), slides = node.inputs, op.slides(node.inputs[0].shape)
         if op.ceil and any(map(_drops_a_window, slides)):
-            draft.require_opset(22)  # before it, ONNX's shape rule keeps that window
+            draft.require_opset(POOLS_SETTLED)
         own = {key: getattr(op, name) for key, name in self.attributes.items()}
         own.update(kernel_shape=op.kernel, strides=op.stride, pads=export_pads(*slides))
         return draft.node(self.name, draft.read(x), **own)
 
     def imported(self, source: FileOp) -> Call:
         x, kernel = source.tensor(0), source.options["kernel_shape"]
-        require(pair(source.options.get("dilations")) == (1, 1))
         window = import_window(source.options, x, kernel)
+        window["dilation"] = pair(source.options.get("dilations"))
         return image_call(self.op(source, kernel=pair(kernel), **window), x)
 
 
