@@ -39,6 +39,8 @@ def report(
 
 
 def _describe(folder: Path, out: Path | None, as_json: bool) -> None:
+    from npuvet.reports.notices import tally, untested
+
     written = npuvet.write_report(folder, out=out)
     run, verdict = written.saved.run, written.saved.verdict
     if as_json:
@@ -49,8 +51,8 @@ def _describe(folder: Path, out: Path | None, as_json: bool) -> None:
         return
     if run.stopped:
         _say(f"The run is incomplete: {run.stopped}")
-    counts = ", ".join(f"{count:,} {name}" for name, count in run.counts.items() if count)
-    _say(f"{verdict.upper()}: {counts or 'no results'} on {run.target}", f"Wrote {written.page}")
+    word = untested(run) if run.exit_status == 2 and not (run.stopped or run.cut_off) else verdict
+    _say(f"{word.upper()}: {tally(run) or 'no results'} on {run.target}", f"Wrote {written.page}")
 
 
 def _compare(old: Path, new: Path, page: Path, as_json: bool) -> None:

@@ -79,14 +79,23 @@ def read_image(path: Path, size: tuple[int, int] | None, channels: int) -> Array
             assert image is not None
             if image.mode == "F":  # `convert` would make 0 to 1 black
                 raise MalformedError("its pixels are floats. Save them as .npy")
-            if image.mode.startswith("I"):  # 16 bits, which `convert` would clip and not scale
-                image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+            if image.mode.startswith("I"):  # over 8 bits, which `convert` would clip and not scale
+                has_range = image.mode != "I" or opened.format in ("PNG", "PPM")
+                image = Image.fromarray(_in_eight_bits(np.asarray(image), has_range))
             image = image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
             if size:
                 image = image.resize(size[::-1], Image.Resampling.BILINEAR)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise MalformedError(f"it is not a whole image ({error})") from None
     return np.asarray(image).reshape(image.height, image.width, channels)
+
+
+def _in_eight_bits(pixels: Array, has_range: bool) -> Array:
+    """Where the format does not make 65,535 white, only the pixels tell how many bits are used."""
+    if pixels.min() < 0 or pixels.max() > 0xFFFF:
+        raise MalformedError("its pixels are outside 0 to 65,535. Save them as .npy")
+    step = 257 if has_range or pixels.max() > 0xFF else 1
+    return np.asarray(np.rint(pixels / step).astype(np.uint8))
 
 
 def _numbers(array: object) -> Array:

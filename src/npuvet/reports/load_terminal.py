@@ -17,7 +17,7 @@ from npuvet.reports.check import details
 from npuvet.reports.load import bench_rows, progress_line, soak_facts
 from npuvet.reports.progress import Heartbeat, can_redraw
 from npuvet.reports.terminal import TerminalReport
-from npuvet.reports.text import printable
+from npuvet.reports.text import hanging, printable
 
 _FIRST_LINE = 10  # seconds, in a log
 
@@ -83,7 +83,7 @@ class LoadReport:
 
     def _show(self, track: Track, name: str, lines: list[str]) -> None:
         style = "bold red" if track.result.unexpected else "bold"
-        body = "\n".join(printable(line, one_line=True) for line in (f" {name}", *lines))
+        body = "\n".join([printable(f" {name}", one_line=True), *map(hanging, lines)])
         self._console.print(Text.assemble((track.result.verdict.upper(), style), body))
 
 

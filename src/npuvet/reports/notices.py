@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from npuvet.device.target import UNKNOWN_PLACEMENT
+from npuvet.judge.check import Check
 from npuvet.judge.load import Load
 from npuvet.judge.run import Board, Run
 from npuvet.judge.verdict import Result
@@ -52,3 +53,14 @@ def _incidents(run: Run, board: str) -> Iterator[str]:
 def _differences(board: Board, first: Board) -> str:
     odd = (item for item in board.versions.items() if item not in first.versions.items())
     return ", ".join(f"{name} {version[:16]}" for name, version in odd)
+
+
+def tally(run: Run) -> str:
+    """As in "2 pass, 1 fail". A check counts its models, and any other run its results."""
+    counts = Counter(x.verdict for x in run.models) if isinstance(run, Check) else run.counts
+    return ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items() if count)
+
+
+def untested(run: Run) -> str:
+    """The words for a run that neither passed nor failed."""
+    return "no verdict" if isinstance(run, Check) else "nothing tested"

@@ -20,6 +20,7 @@ _TOP = 5
 _MOST_VALUES = 4096  # of an output that are listed; a file has them all
 _MOST_ROWS = 256
 _VALUES_SHOWN = 16
+_NUMBERED = re.compile(r"""(["']?)([0-9]{1,9})\1(?:\s*[:,;]\s*|\s+)(.+)""")
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,25 @@ class Labels:
         lines = [line for _, line in read_lines(path) if line]
         if not lines:
             raise NpuvetError(f"{path} holds no labels.")
-        found = (re.fullmatch(r"([0-9]{1,9})[\s:,]+(.+)", line) for line in lines)
-        numbered = {int(each[1]): each[2] for each in found if each}
+        if re.match(r"\{\s*[\"']?[0-9]", "".join(lines[:2])) and lines[-1].endswith("}"):
+            lines = list(filter(None, map(str.strip, "\n".join(lines)[1:-1].split("\n"))))
+        found = map(_NUMBERED.fullmatch, lines)
+        numbered = {int(each[2]): _bare(each[3]) for each in found if each}
         are_numbered = len(numbered) == len(lines) and min(numbered) <= 1
-        return cls(numbered if are_numbered else dict(enumerate(lines)), are_numbered)
+        return cls(numbered if are_numbered else dict(enumerate(map(_bare, lines))), are_numbered)
 
     def fit(self, classes: int) -> bool:
         """With one label too few and no numbers, every class could get its neighbour's name."""
         return max(self.names) < classes if self.are_numbered else len(self.names) == classes
+
+
+def _bare(label: str) -> str:
+    """Without what a spreadsheet, or a list in code, puts around it. A mark alone is a label."""
+    label = label.rstrip(",; \t") or label
+    quote = label[0]
+    if len(label) > 2 and quote in "\"'" and label[-1] == quote:
+        return label[1:-1].replace(f"\\{quote}", quote).replace('""', '"')
+    return label
 
 
 def records(outputs: Outputs, top: int | None, labels: Labels | None) -> list[dict[str, Any]]:

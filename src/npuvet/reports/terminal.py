@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -21,9 +20,9 @@ from npuvet.judge.verdict import Result, Verdict
 from npuvet.reports.check import model_lines
 from npuvet.reports.groups import group_lines, rounding_lines
 from npuvet.reports.matrix import Cell, Matrix
-from npuvet.reports.notices import notices
+from npuvet.reports.notices import notices, tally, untested
 from npuvet.reports.progress import Heartbeat, can_redraw
-from npuvet.reports.text import printable
+from npuvet.reports.text import hanging, printable
 
 _GROUPS_SHOWN = 12  # in full; any more get a line each
 _STALE_SHOWN = 10
@@ -98,7 +97,7 @@ class TerminalReport:
             self._show(group, examples[group.cases[0]], out)
         for group in run.groups[_GROUPS_SHOWN:]:
             self._say(f"{group.verdict.upper()} {group.cases[0]}: {group.condition}")
-        self.close(run, ", ".join(f"{n:,} {verdict}" for verdict, n in run.counts.items() if n))
+        self.close(run, tally(run))
 
     def conclude_check(self, check: Check) -> None:
         """Among many models, one that passes gets a single line."""
@@ -108,11 +107,10 @@ class TerminalReport:
                 () if is_plain and len(check.models) > _FEW else model_lines(model, self._options)
             )
             style = "bold red" if any(r.unexpected for r in model.results) else "bold"
-            body = "".join(f"\n  {printable(line, one_line=True)}" for line in lines)
+            body = "".join(f"\n{hanging(line, '  ')}" for line in lines)
             path = printable(model.path, one_line=True)
             self._console.print(Text.assemble((model.verdict.upper(), style), f" {path}{body}"))
-        counts = Counter(model.verdict for model in check.models)
-        self.close(check, ", ".join(f"{n:,} {verdict}" for verdict, n in counts.items()))
+        self.close(check, tally(check))
 
     def close(self, run: Run, counts: str) -> None:
         if stale := run.stale_baseline:
@@ -131,8 +129,7 @@ class TerminalReport:
             ("INCOMPLETE", "yellow") if run.stopped or run.cut_off else ("PASSED", "green")
         )
         if run.exit_status == 1 or (run.exit_status and not run.cut_off):
-            untested = "NO VERDICT" if isinstance(run, Check) else "NOTHING TESTED"
-            word, style = "FAILED" if run.exit_status == 1 else untested, "red"
+            word, style = "FAILED" if run.exit_status == 1 else untested(run).upper(), "red"
         self._say(f"{word}: {counts or 'no results'} in {run.seconds:.1f} s on {terms}", style)
 
     def _show(self, group: Group, example: Result, out: Path | None) -> None:

@@ -20,6 +20,12 @@ def printable(text: str, *, one_line: bool = False) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def hanging(line: str, indent: str = "") -> str:
+    """Printable, with any further lines that it holds set in under the first."""
+    under = " " * (len(indent) + len(line) - len(line.lstrip(" ")) + 2)
+    return indent + printable(line.rstrip("\n")).replace("\n", f"\n{under}")
+
+
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     with readable(path), path.open(encoding="utf-8-sig") as file:
         text = file.read(_MOST_CHARACTERS + 1)

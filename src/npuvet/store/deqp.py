@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
@@ -42,19 +42,24 @@ _EXPECTS: dict[str, Sequence[Verdict]] = {
 }
 # deqp-runner's baselines list only failures. Passes go in comments, which it ignores.
 _HEADER = "# npuvet baseline, format 1. A 'delegated' line is a case that passed on the device."
-_DELEGATED = re.compile(r"#\s*delegated:\s*(\S+)", re.IGNORECASE)
-_COMMENT = re.compile(r"(^|\s)#.*")
+_DELEGATED = re.compile(r'"?#\s*delegated:\s*([^\s,;"]+)"?(\s*[,;].*)?', re.IGNORECASE)
+_COMMENT = re.compile(r'(^"?|\s)#.*')
+_ONE_CELL = re.compile(r'"([^"]*(""[^"]*)*)"')
+# A spreadsheet takes a cell that starts with one of these for a formula. No id has them escaped.
+_ESCAPES = {mark: f"%{ord(mark):02X}" for mark in "=+-@"}
+_MARKS = {escape: mark for mark, escape in _ESCAPES.items()}
 
 
 def read_baseline(path: Path) -> dict[str, frozenset[Verdict]]:
     """From a file, or from the --out folder of an earlier run."""
     path = path / "failures.csv" if os.path.isdir(path) else path
     passes, entries = [], dict[str, frozenset[Verdict]]()
-    for number, line in read_lines(path):
+    for number, line in _rows(path):
         if delegated := _DELEGATED.fullmatch(line):
             passes.append(delegated[1])
         elif entry := _COMMENT.sub("", line):
             name, status, *_ = (cell.strip().strip('"') for cell in f"{entry},".split(","))
+            name = _MARKS.get(name[:3], name[:3]) + name[3:]
             if not name and not status:  # a spreadsheet's empty row
                 continue
             if not name or status.lower() not in _EXPECTS:
@@ -73,8 +78,8 @@ def read_baseline(path: Path) -> dict[str, frozenset[Verdict]]:
 
 def read_patterns(path: Path) -> list[re.Pattern[str]]:
     patterns = []
-    for number, line in read_lines(path):
-        if pattern := _COMMENT.sub("", line).strip():
+    for number, line in _rows(path):
+        if pattern := _unpadded(_COMMENT.sub("", line)):
             try:
                 patterns.append(id_pattern(pattern))
             except ValueError as error:
@@ -82,9 +87,24 @@ def read_patterns(path: Path) -> list[re.Pattern[str]]:
     return patterns
 
 
+def _rows(path: Path) -> Iterator[tuple[int, str]]:
+    return ((number, _unpadded(line)) for number, line in read_lines(path))
+
+
+def _unpadded(line: str) -> str:
+    """Without the empty cells and the quotes that a spreadsheet adds. No id has a separator."""
+    line = line.replace(',""', ",").replace(';""', ";").strip().rstrip(",; \t")
+    cell = _ONE_CELL.fullmatch(line)
+    return cell[1].replace('""', '"').strip() if cell else line
+
+
+def _cell(name: str) -> str:
+    return _ESCAPES.get(name[:1], name[:1]) + name[1:]
+
+
 def results_csv(results: Sequence[Result]) -> str:
     ordered = sorted(results, key=lambda result: result.case)
-    return "".join(f"{r.case},{_status(r)},{r.seconds:.3f}\n" for r in ordered)
+    return "".join(f"{_cell(r.case)},{_status(r)},{r.seconds:.3f}\n" for r in ordered)
 
 
 def failures_csv(run: Run, baseline: Baseline) -> str:
@@ -104,7 +124,8 @@ def failures_csv(run: Run, baseline: Baseline) -> str:
         if verdict is Verdict.PASS:
             passes.append(f"# delegated: {name}\n")
         else:
-            failures.append(f"{name},{_STATUS[Verdict.EXPECTED_FAIL if more else verdict]}\n")
+            status = _STATUS[Verdict.EXPECTED_FAIL if more else verdict]
+            failures.append(f"{_cell(name)},{status}\n")
     warning = "# The run stopped early, so this may lack cases.\n" if run.stopped else ""
     return "".join([*failures, f"{_HEADER}\n", warning, *passes])
 

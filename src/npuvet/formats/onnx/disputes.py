@@ -19,7 +19,7 @@ def dispute(node: Any, opset: int, operands: Sequence[Edge | None]) -> str:
     if not node.input or not (nodes.is_own(node) or node.domain == "com.microsoft"):
         return ""
     kind, given = node.op_type, nodes.attributes(node)
-    shapes = [edge and edge.shape for edge in (*operands, None, None, None)]
+    shapes = [edge.shape if edge else None for edge in (*operands, None, None, None)]
     x, second = shapes[:2]
     if kind in nodes.POOLS:
         return _of_pool(node, opset, given, x)

@@ -21,7 +21,7 @@ from npuvet.reports.comparison import TITLES, Comparison, commonest_ops
 from npuvet.reports.groups import ops_by_rounding
 from npuvet.reports.load import bench_rows, soak_facts
 from npuvet.reports.matrix import Matrix, all_traits, spelled_traits
-from npuvet.reports.notices import notices
+from npuvet.reports.notices import notices, tally
 from npuvet.reports.page.listing import Row, heat_record, listing
 from npuvet.reports.page.models import cards
 from npuvet.reports.page.plots import plots
@@ -78,6 +78,7 @@ def run_page(saved: SavedRun) -> str:
         command=shlex.join(["npuvet", *saved.manifest.arguments]),
         groups=list(zip(labels, run.groups, examples, strict=True)),
         notices=list(notices(run)),
+        tally=tally(run),
         cards=models,
         has_tracks=isinstance(run, Load) and bool(run.tracks),
         soak_facts=soak_facts,
