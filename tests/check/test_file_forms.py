@@ -116,6 +116,7 @@ def window(kind, size, kernel, stride, mode, more=""):
 CEIL = ", ceil_mode = 1"
 SQUEEZE = "(float[%s] x) => (float[] y) <int64[0] a = {}> { y = Squeeze(x, a) }"
 PRELU = "(float[%s] x, float[3] s) => (float[] y) { y = PRelu(x, s) }"
+BRANCH = "branch = g () => (float[3] a) { a = ReduceL2<noop_with_empty_axes = 1>(x) }"
 DISPUTED = {
     "conv_that_skips": (window("Conv", 8, 1, 4, "SAME_UPPER"), 17),
     "pool_that_skips": (window("AveragePool", 8, 1, 4, "SAME_UPPER"), 17),
@@ -124,6 +125,10 @@ DISPUTED = {
     "window_past_the_end": (window("MaxPool", 6, 1, 2, "NOTSET", CEIL), 17),
     "dilated_lp_pool": (window("LpPool", 7, 3, 1, "SAME_UPPER", ", dilations = [2]"), 19),
     "transposed": (window("ConvTranspose", 4, 1, 2, "SAME_UPPER"), 17),
+    "in_a_branch": (
+        f"(float[3] x, bool c) => (float[3] y) {{ y = If<then_{BRANCH}, else_{BRANCH}>(c) }}",
+        18,
+    ),
     "old_prelu": (PRELU % "2, 3, 3", 6),
     "squeeze": (SQUEEZE % "1, 3, 1", 17),
     "reduction": ("(float[3] x) => (float[3] y) { y = ReduceL1<noop_with_empty_axes = 1>(x) }", 18),

@@ -40,6 +40,9 @@ class Bodies:
             is_hybrid="DynamicQuantizeLinear" in inner or any(_quantizes(n) for n, _ in every),
         )
 
+    def inside(self, node: Any) -> list[Any]:
+        return [each for each, _ in self._walk(node, self._zeros, set())][1:]
+
     def _walk(
         self, node: Any, zeros: frozenset[str], seen: set[Any]
     ) -> Iterator[tuple[Any, frozenset[str]]]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +15,26 @@ from npuvet.tensor import Shape
 _TWO_STAGE_REDUCTIONS = ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare")
 
 
-def dispute(node: Any, opset: int, operands: Sequence[Edge | None]) -> str:
-    """As `Operation.dispute`. Where a size is unknown, it is enough that some size is disputed."""
+def dispute(node: Any, inner: Iterable[Any], opset: int, operands: Sequence[Edge | None]) -> str:
+    """As `Operation.dispute`, of a node or of the `inner` ones that it runs.
+
+    Where a size is unknown, it is enough that some size is disputed.
+    """
+    # An attribute that a function's caller gives has no value here.
+    plain = (each for each in inner if not any(a.ref_attr_name for a in each.attribute))
+    for each, edges in ((node, operands), *((each, ()) for each in plain)):
+        # If an attribute has the wrong type, a runtime will say so.
+        with contextlib.suppress(TypeError, AttributeError):
+            if found := _of_node(each, opset, edges):
+                return found
+    return ""
+
+
+def _of_node(node: Any, opset: int, operands: Sequence[Edge | None]) -> str:
     if not node.input or not (nodes.is_own(node) or node.domain == "com.microsoft"):
         return ""
     kind, given = node.op_type, nodes.attributes(node)
-    shapes = [edge.shape if edge else None for edge in (*operands, None, None, None)]
+    shapes = [edge.shape if edge else None for edge in (*operands, *[None] * 4)]
     x, second = shapes[:2]
     if kind in nodes.POOLS:
         return _of_pool(node, opset, given, x)

@@ -103,7 +103,7 @@ class OnnxNetwork(Network):
                     name=node.name,
                     macs=nodes.macs(node, operands, results),
                     axis=nodes.attributes(node).get("axis", 0) if node.op_type == "Gather" else 0,
-                    dispute=disputes.dispute(node, self.opset, operands),
+                    dispute=disputes.dispute(node, inner.inside(node), self.opset, operands),
                     **inner.traits(node),
                 )
             )
