@@ -57,6 +57,8 @@ VALID = {
     "gather": f"({X}, int64[9] i) => (float[3, 9] y) {{ y = Gather<axis = 1>(x, i) }}",
     "offset": f"""({X}, int64[9] i) => (float[3, 9] y) <int64 two = {{2}}>
         {{ j = Add(i, two) y = Gather<axis = 1>(x, j) }}""",
+    "offset as an attribute": f"""({X}, int64[9] i) => (float[3, 9] y)
+        {{ n = Constant<value_ints = [2]>() j = Sub(i, n) y = Gather<axis = 1>(x, j) }}""",
     "stride": f"""({X}, int32[9] i) => (float[3, 9] y) <int32 two = {{2}}, int32 last = {{4}}>
         {{ j = Mul(two, i) k = Sub(last, j) y = Gather<axis = 1>(x, k) }}""",
     "float ids": f"""({X}, float[9] i) => (float[9, 5] y)
@@ -128,6 +130,7 @@ def test_a_runtime_takes_the_inputs_and_gives_finite_values_of_the_declared_shap
     [
         ("gather", range(5)),
         ("offset", range(-2, 3)),
+        ("offset as an attribute", range(2, 7)),
         ("stride", range(3)),
         ("float ids", range(3)),
         ("elements", range(5)),

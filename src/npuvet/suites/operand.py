@@ -77,6 +77,8 @@ class Operand:
         """An operand's real values in a row, if the file holds them."""
         edge = self.origin(place)
         values = self.network.constant(edge) if edge and edge.is_constant else None
+        if edge in self.makers and self.makers[edge].kind == "Constant" and values is None:
+            values = _listed(self.makers[edge])
         if edge is None or values is None or not values.size:
             return None
         return np.ravel(edge.real(values) if edge.is_scaled else values)
@@ -97,3 +99,10 @@ class Operand:
             if attribute.name == name:
                 return int(attribute.i)
         return int(getattr(getattr(native, "builtinOptions", None), name, default))
+
+
+def _listed(operation: Operation) -> Array | None:
+    """The numbers of a Constant op that has them as an attribute, and not as a tensor."""
+    fields = {"value_int": "i", "value_ints": "ints", "value_float": "f", "value_floats": "floats"}
+    known = (each for each in operation.native.attribute if each.name in fields)
+    return next((np.array(getattr(each, fields[each.name])) for each in known), None)
