@@ -11,7 +11,7 @@ from pathlib import Path
 
 NAMES = (
     *("startup", "quick", "load", "vart", "opencl", "boards"),
-    *("polygraphy", "shrink", "models", "teflon", "release", "tests"),
+    *("polygraphy", "shrink", "models", "power", "teflon", "release", "tests"),
 )
 
 
