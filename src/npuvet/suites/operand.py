@@ -77,7 +77,7 @@ class Operand:
         """An operand's real values in a row, if the file holds them."""
         edge = self.origin(place)
         values = self.network.constant(edge) if edge and edge.is_constant else None
-        if edge in self.makers and self.makers[edge].kind == "Constant" and values is None:
+        if edge and values is None and edge in self.makers:
             values = _listed(self.makers[edge])
         if edge is None or values is None or not values.size:
             return None
@@ -103,6 +103,8 @@ class Operand:
 
 def _listed(operation: Operation) -> Array | None:
     """The numbers of a Constant op that has them as an attribute, and not as a tensor."""
+    if operation.kind != "Constant":
+        return None
     fields = {"value_int": "i", "value_ints": "ints", "value_float": "f", "value_floats": "floats"}
     known = (each for each in operation.native.attribute if each.name in fields)
     return next((np.array(getattr(each, fields[each.name])) for each in known), None)
