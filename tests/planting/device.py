@@ -7,6 +7,7 @@ from unittest import mock
 
 import npuvet
 from npuvet.formats import reading
+from npuvet.jobs.check.context import CutSearch, _is_gross
 from npuvet.jobs.check.trials import OpTrial
 from npuvet.judge.verdict import FAILURES
 from npuvet.link.device import Device
@@ -91,7 +92,12 @@ class Sweep:
 
     def run(self, seed=0):
         """Returns the result of the sound device."""
-        attempt = Runner.attempt
+        attempt, grossly_wrong = Runner.attempt, CutSearch.grossly_wrong
+
+        def scouting(search, samples):
+            """These few cuts count only if they are far off."""
+            with mock.patch.object(self, "_fails", _is_gross):
+                return grossly_wrong(search, samples)
 
         def under_each_fault(runner, trial):
             failing = self._failing(target, trial, runner.device)
@@ -103,10 +109,14 @@ class Sweep:
 
         with FaultyTarget(self.subject) as target:
             target.enter_context(mock.patch.object(Runner, "attempt", under_each_fault))
+            target.enter_context(mock.patch.object(CutSearch, "grossly_wrong", scouting))
             return self.subject.check(seed)
 
     def counts(self, fault):
         return self.strains.get(fault, 0) >= COUNTS_FROM
+
+    def _fails(self, result):
+        return result.verdict in FAILURES
 
     def _failing(self, target, trial, device):
         is_alone = isinstance(trial, OpTrial)
@@ -123,7 +133,7 @@ class Sweep:
                 result = target.attempt(trial, device, fault)
             else:
                 continue
-            if is_open and result.verdict in FAILURES:
+            if is_open and self._fails(result):
                 failing.append(fault)
         return failing
 
