@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         Agreement as Agreement,
         Explanation as Explanation,
         Mismatch as Mismatch,
+        Reach as Reach,
         Result as Result,
         Verdict as Verdict,
     )
@@ -69,7 +70,7 @@ else:
         "judge.expectations": "Criteria",
         "judge.load": "Bench Soak Track",
         "judge.run": "Group Run",
-        "judge.verdict": "Agreement Explanation Mismatch Result Verdict",
+        "judge.verdict": "Agreement Explanation Mismatch Reach Result Verdict",
         "link.lab": "Lab",
         "outcome": "Reason",
         "reference.inputs.options": "Inputs",

@@ -15,7 +15,8 @@ class Bounds:
     """Every sound result lies in [low, high], element by element, in the tensor's stored units.
 
     The ends need not be whole for an integer tensor: the range also holds the exact value, which
-    a device that fuses two ops passes on without rounding.
+    a device that fuses two ops passes on without rounding. Where no result is defined, the ends
+    are the two infinities, and even a NaN will do.
     """
 
     tensor: Tensor
@@ -30,6 +31,13 @@ class Bounds:
     @property
     def is_known(self) -> bool:
         return self.low is self.high
+
+    def hold(self, array: Array) -> Array:
+        """Which of these values are within them."""
+        inside = np.asarray((array >= self.low) & (array <= self.high))
+        if inside.all():
+            return inside
+        return np.asarray(inside | ((self.low == -np.inf) & (self.high == np.inf)))
 
     def spanning(self, other: Bounds) -> Bounds:
         """The narrowest bounds that hold both."""

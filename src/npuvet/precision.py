@@ -34,8 +34,21 @@ class FloatFormat:
         """The least normal number, and so the greatest error of one flush."""
         return 2.0 ** (1 - self.max_exponent)
 
+    @cached_property
+    def largest(self) -> float:
+        return (2 - self.epsilon) * 2.0**self.max_exponent
+
+    @cached_property
+    def least_far(self) -> float:
+        """The least that may stand for a value past the range, after a few ops on it."""
+        return self.largest / 64
+
+    def is_far(self, values: Array) -> Array:
+        """Which are past the range, or so near its end that a rounding could take them there."""
+        return np.asarray(np.abs(values, dtype=np.float64) > self.largest * (1 - 8 * self.epsilon))
+
     def require_range(self, magnitudes: Array) -> None:
-        if float(magnitudes.max()) > (2 - self.epsilon) * 2.0**self.max_exponent:
+        if float(magnitudes.max()) > self.largest:
             raise OutOfRangeError
 
     def rounding_error(self, magnitudes: Array) -> Array:

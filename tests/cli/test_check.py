@@ -17,7 +17,7 @@ def model(tmp_path):
 
 
 @pytest.mark.full(but=["bias_tail-*"])
-@pytest.mark.parametrize(("fault", "index", "inner"), [("bias_tail", 5, 0), ("twin_weights", 3, 3)])
+@pytest.mark.parametrize(("fault", "index", "inner"), [("bias_tail", 5, 0), ("twin_weights", 3, 1)])
 def test_the_saved_culprit_fails_again_by_the_printed_command(
     model, delegate, tmp_path, fault, index, inner
 ):

@@ -10,7 +10,9 @@ import npuvet
 from npuvet.cli import model_options, options
 from npuvet.cli.ending import see_through
 
-_UNTESTED = "no model was tested whole: the target did not run it, or nothing could judge it."
+_UNTESTED = (
+    "no model was tested whole: the target did not run it, or nothing could judge some of it."
+)
 
 
 def check(
@@ -24,8 +26,12 @@ def check(
         list[str] | None,
         options.option(metavar="FILE", help="Saved outputs to compare with, given as --input is."),
     ] = None,
+    ops: Annotated[
+        list[str] | None,
+        options.option(metavar="LIST", help="Only these ops: indices, ranges, types or names."),
+    ] = None,
     reference: model_options.Reference,
-    criteria: options.Criteria,
+    criteria: options.ModelCriteria,
     fail_fast: options.FailFast = False,
     where: options.Boards,
     out: options.Out = None,
@@ -49,6 +55,7 @@ def check(
         inputs,
         criteria,
         expect=expect or (),
+        ops=[word.strip() for each in ops or () for word in each.split(",")],
         reference=reference,
         target=target,
         **where.keywords,

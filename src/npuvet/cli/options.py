@@ -86,7 +86,8 @@ class Where:
         }
         changed = {name: value for name, (value, default) in settings.items() if value != default}
         pairs = [*changed.items(), *(("--env", setting) for setting in self.env or ())]
-        return [word for name, value in pairs for word in (name, str(value))]
+        words = [word for name, value in pairs for word in (name, str(value))]
+        return words + ["--hybrid"] * criteria.hybrid
 
 
 Precision = Annotated[
@@ -116,6 +117,9 @@ def _criteria(
     flakes: Annotated[
         Path | None, option(metavar="FILE", help="Patterns of ids known to flake.")
     ] = None,
+    hybrid: Annotated[
+        bool, option("--hybrid", help="Allow quantizing floats that meet integer weights.")
+    ] = False,
 ) -> "npuvet.Criteria":
     return npuvet.Criteria(
         precision=precision,
@@ -124,13 +128,17 @@ def _criteria(
         baseline=baseline,
         skips=skips,
         flakes=flakes,
+        hybrid=hybrid,
     )
 
 
 _LISTS = ("baseline", "skips", "flakes")
-Criteria = Annotated["npuvet.Criteria", OptionGroup(_criteria)]
+ModelCriteria = Annotated["npuvet.Criteria", OptionGroup(_criteria)]
+Criteria = Annotated["npuvet.Criteria", OptionGroup(_criteria, without=["hybrid"])]
 LoadCriteria = Annotated["npuvet.Criteria", OptionGroup(_criteria, without=_LISTS)]
-Allowance = Annotated["npuvet.Criteria", OptionGroup(_criteria, without=("no_fallback", *_LISTS))]
+Allowance = Annotated[
+    "npuvet.Criteria", OptionGroup(_criteria, without=("no_fallback", "hybrid", *_LISTS))
+]
 Boards = Annotated[Where, OptionGroup(Where)]
 BoardsWithoutRecovery = Annotated[Where, OptionGroup(Where, without=["recover"])]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import copy
 import math
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -217,6 +218,17 @@ class Network(Ports, abc.ABC):
     @abc.abstractmethod
     def cut(self, cut: Cut) -> bytes:
         """The operations keep their own options, versions and weights."""
+
+    def only(self, cut: Cut) -> Network:
+        """The cut as a model, whose ops keep their indices."""
+        network = copy.copy(self)
+        network.operations, network.inputs, network.outputs = (
+            cut.operations,
+            cut.inputs,
+            cut.outputs,
+        )
+        network._content = vars(network)["content"] = self.cut(cut)  # a reader may cache it
+        return network
 
     def peak_bytes(self) -> int:
         """The most that its activations take at once, if each is freed after its last use."""

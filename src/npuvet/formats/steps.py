@@ -5,8 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from npuvet.formats import kinds
 from npuvet.formats.network import Cut, Edge, Form, Group, Network, Operation
 from npuvet.tensor import Array
+
+LONGEST_SHAPE = 64  # values; a larger tensor is no list of sizes
+# Past this, constants that ops compute are weights, and the allowance of a sum covers them.
+_MOST_FOLDED = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +24,18 @@ class Step:
     inputs: tuple[Edge, ...]
     """What it reads that depends on the model's inputs."""
     outputs: tuple[Edge, ...]
+    is_constant: bool = False
+    """Whether it is arithmetic on constants, which a compiler folds in a way of its own."""
+    is_shape: bool = False
+    """Whether it only computes sizes."""
+
+    @property
+    def family(self) -> str:
+        return kinds.family(self.operation)
+
+    @property
+    def is_random(self) -> bool:
+        return any(operation.is_random for operation in self.operations)
 
 
 @dataclass(frozen=True)
@@ -30,8 +47,8 @@ class Part:
 
 
 class Plan:
-    """An op that reads only constants, such as one that unpacks weights, is no step. It goes into
-    every part that needs its result, so that a device sees what it would in the whole model."""
+    """An op that only unpacks constants, such as weights, is no step. It goes into every part that
+    needs its result, so that a device sees what it would in the whole model."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
@@ -49,6 +66,7 @@ class Plan:
             for edge in operation.inputs:
                 self._readers.setdefault(edge, []).append(operation)
         groups = network.grouped(live, self._readers)
+        self.producers: dict[Edge, Step] = {}
         self.steps = [self._step(*group) for group in self._joined(groups)]
 
     def is_constant(self, edge: Edge) -> bool:
@@ -64,11 +82,28 @@ class Plan:
         read = (edge for op in self._with_makers(step.operations) for edge in op.inputs)
         return [edge for edge in read if edge and edge.is_constant]
 
+    def weights(self, step: Step) -> list[Edge]:
+        """The matrices and kernels by which it multiplies."""
+        if step.family in kinds.BY_ELEMENT or step.family.startswith(("SCATTER", "DEQUANTIZE")):
+            return []
+        return [x for x in self.sources(step) if sum(size > 1 for size in x.shape or ()) > 1]
+
+    def may_be_hybrid(self, step: Step) -> bool:
+        """Whether it multiplies floats by weights that the file holds as short integers."""
+        has_floats = any("float" in edge.type or not edge.type for edge in step.inputs)
+        types = (edge.type for edge in self.weights(step))
+        return has_floats and any("int" in x and x not in ("int32", "int64") for x in types)
+
     def step_size(self, edge: Edge) -> float:
-        """The scale of the quantized tensor of which a float one is only a copy, or else 0."""
-        for step in reversed(self.steps):
-            if edge in step.outputs and "DEQUANTIZE" in step.operation.kind.upper():
-                return max((scale for x in step.inputs for scale in x.scales), default=0)
+        """The scale of the quantized tensor of which a float one is only a copy, or else 0.
+
+        It is 1 for the integers of a quantizer that finds its own scale.
+        """
+        step = self.producers.get(edge)
+        if step and step.family == "DYNAMICQUANTIZELINEAR":
+            return float("int" in edge.type)
+        if step and "DEQUANTIZE" in step.family:
+            return max((scale for x in step.inputs for scale in x.scales), default=0)
         return 0
 
     def part(
@@ -77,6 +112,7 @@ class Plan:
         outputs: Sequence[Edge],
         forms: Mapping[Edge, Form],
         fixed: Mapping[Edge, Array] | None = None,
+        seed: int | None = None,
     ) -> Part:
         fixed = fixed or {}
         made = {edge for step in steps for edge in step.outputs}
@@ -85,7 +121,14 @@ class Plan:
         operations = self._with_makers(op for step in steps for op in step.operations)
         if any(map(self.network.may_need_setup, operations)):
             operations = self._with_makers([*self._setup, *operations])
-        cut = Cut(operations=operations, inputs=inputs, outputs=outputs, forms=forms, fixed=fixed)
+        cut = Cut(
+            operations=operations,
+            inputs=inputs,
+            outputs=outputs,
+            forms=forms,
+            fixed=fixed,
+            seed=seed,
+        )
         return Part(self.network.cut(cut), inputs)
 
     def _is_foldable(self, operation: Operation) -> bool:
@@ -93,6 +136,7 @@ class Plan:
         return (
             bool(outputs)
             and not operation.is_random
+            and not _rounds(operation)
             and all(edge is None or self.is_constant(edge) for edge in operation.inputs)
             and all(
                 edge.type != "resource" and edge not in self.network.outputs for edge in outputs
@@ -136,4 +180,42 @@ class Plan:
                 or edge not in read
                 or not all(reader in inside for reader in self._readers[edge])
             ]
-        return Step(named, tuple(inside), tuple(inputs), tuple(x for x in made if x.is_plain))
+        outputs = tuple(x for x in made if x.is_plain)
+        sources = [self.producers.get(edge) for edge in inputs]
+        is_inner = bool(outputs) and not any(
+            op.is_random or edge in self.network.outputs for op in inside for edge in op.outputs
+        )
+        is_constant = is_inner and all(step and step.is_constant for step in sources)
+        is_shape = is_inner and len(inside) == 1 and _gives_sizes(named, sources)
+        step = Step(named, tuple(inside), tuple(inputs), outputs, is_constant, is_shape)
+        self.producers.update(dict.fromkeys(outputs, step))
+        return step
+
+
+def _rounds(operation: Operation) -> bool:
+    """Whether it is float arithmetic, of which no one result is the right one."""
+    return (
+        kinds.family(operation) not in kinds.UNPACKS | kinds.EXACT
+        and any("float" in edge.type for edge in operation.outputs)
+        and all(edge.is_plain for edge in operation.outputs)
+        and all(
+            x.is_plain and x.size <= _MOST_FOLDED
+            for x in (*operation.inputs, *operation.outputs)
+            if x
+        )
+    )
+
+
+def _gives_sizes(operation: Operation, sources: Sequence[Step | None]) -> bool:
+    family = kinds.family(operation)
+    if family in kinds.READS_SHAPE:
+        return True
+    return (
+        family not in kinds.GROWS
+        and not operation.has_body
+        and bool(sources)
+        and all(step and step.is_shape for step in sources)
+        and all(x.size <= LONGEST_SHAPE for x in operation.inputs if x and x.is_constant)
+        and all(edge.type in ("int32", "int64", "bool", "") for edge in operation.outputs)
+        and all(edge.type or family in kinds.MOVES for edge in operation.outputs)
+    )

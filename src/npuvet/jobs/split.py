@@ -9,7 +9,7 @@ from pathlib import Path
 from npuvet.files import StrPath, drafted, require_empty
 from npuvet.formats import reading
 from npuvet.reference import preparation
-from npuvet.reference.answer import ReferenceOptions, alone
+from npuvet.reference.answer import ReferenceOptions, cut_out
 from npuvet.reference.inputs.options import Inputs, require_plain
 from npuvet.reference.reference_pass import ReferencePass
 from npuvet.reference.runtimes import ReferenceRuntimes
@@ -27,9 +27,11 @@ def split_model(
         # One run tells the shapes that the file does not.
         model = preparation.prepare("", network, Inputs(shapes=shapes or {}, count=2), runtimes)
         for answer in ReferencePass(model.plan, model.samples, ReferenceOptions(), runtimes):
-            step, plain = answer.step, {x: runs[0] for x, runs in answer.operands.items()}
-            if len(plain) == len(step.inputs):
-                part, _ = alone(model.plan, step, plain, answer.results)
+            step = answer.step
+            if step.is_constant:
+                continue
+            if len(answer.operands) == len(step.inputs):
+                part, _ = cut_out(model.plan, [step], step.outputs, answer.plain())
             else:
                 part = model.plan.part([step], step.outputs, {})
             files.append(folder / f"{step.operation.index:0{digits}}.{network.format}")

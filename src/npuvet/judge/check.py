@@ -10,9 +10,9 @@ from functools import cached_property
 from typing import ClassVar
 
 from npuvet.formats.network import Ports
-from npuvet.formats.steps import Plan, Step
+from npuvet.formats.steps import Step
 from npuvet.judge.run import Run
-from npuvet.judge.verdict import FAILURES, UNTESTED, Names, Result, Verdict
+from npuvet.judge.verdict import FAILURES, UNTESTED, Names, Reach, Result, Verdict
 
 # What a result of a model is about, where it is not about one op.
 WHOLE, EXPECT = "whole", "expect"
@@ -52,6 +52,22 @@ class ModelResult:
     @property
     def warnings(self) -> list[str]:
         return [warning for result in self.results for warning in result.warnings]
+
+    @property
+    def reach(self) -> Reach | None:
+        """How much of it was judged. A run that an older release stored does not tell."""
+        return next((result.reach for result in self.wholes if result.reach), None)
+
+    @property
+    def window(self) -> tuple[int, ...]:
+        """The indices of the shortest run of ops that is wrong, though each is right alone."""
+        return next((result.window for result in self.wholes if result.window), ())
+
+    @property
+    def is_plain_pass(self) -> bool:
+        """Whether nothing about its pass needs a reader's eye."""
+        is_partial = self.fallen_back or (self.reach and self.reach.not_run)
+        return self.verdict is Verdict.PASS and not (is_partial or self.warnings)
 
     @property
     def first_wrong_op(self) -> int | None:
@@ -121,18 +137,15 @@ def op_id(name: str, step: Step) -> str:
     return f"{name}/{step.operation.index}/{quoted(step.operation.kind)}"
 
 
-def result_ids(name: str, plan: Plan) -> list[str]:
-    return [*(op_id(name, step) for step in plan.steps), f"{name}/{WHOLE}"]
-
-
 def part_name(name: str, part: Ports) -> str:
     return f"{name}:{quoted(part.label)}" if part.label else name
 
 
 def op_names(name: str, step: Step) -> Names:
     dtype = next((edge.type for edge in (*step.inputs, *step.outputs) if edge.type), "unknown")
-    kind, index = step.operation.kind, step.operation.index
-    return {"case": op_id(name, step), "op": kind, "dtype": dtype, "op_index": index}
+    operation = step.operation
+    place = {"op_index": operation.index, "name": operation.name}
+    return {"case": op_id(name, step), "op": operation.kind, "dtype": dtype, **place}
 
 
 def whole_names(case: str, dtype: str = "") -> Names:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from npuvet.device.load.answers import Leeway
-from npuvet.judge import compare, spread
+from npuvet.judge import agreement, compare, spread
 from npuvet.judge.compare import Expected, Outputs
 from npuvet.judge.ruling import Comparator, Ruling
 from npuvet.judge.spread import Spread
@@ -41,8 +41,8 @@ class Bounded(ReferenceComparator):
     earlier_runs: int = 0
     may_be_constant: bool = False
     """Whether one answer to all inputs is no flaw of the test, as for a real model's Shape op."""
-    is_own_reference: bool = False
-    """Whether the values are the target's own, and another runtime disputes them."""
+    source: str = "exact"
+    """Whose values they are, in a message."""
 
     def rule(self, runs: Outputs) -> Ruling:
         precision = self.precision
@@ -53,15 +53,22 @@ class Bounded(ReferenceComparator):
             return Ruling(Verdict.FAIL, Reason.WRONG_FORM, problem)
         if mismatch := compare.wrong_values(runs, self.expected, self.tolerance, self.exact):
             mismatch = replace(mismatch, run=self.earlier_runs + mismatch.run)
-            said = compare.describe(mismatch, self.turn)
+            said = compare.describe(mismatch, self.turn, self.source)
             return Ruling(Verdict.FAIL, Reason.WRONG_VALUES, said, mismatch)
         is_coarse = precision is not Precision.FP32
-        if (is_coarse or not self.may_be_constant) and compare.cannot_fail(self.expected):
+        if compare.cannot_fail(self.expected) and not (self.may_be_constant and self._is_constant):
             said = f"at {precision.value} " * is_coarse + "even a constant would pass it"
             return Ruling(Verdict.SKIP, Reason.CANNOT_FAIL, said)
-        if self.is_own_reference:
-            return Ruling(Verdict.SKIP, Reason.DISPUTED)
         return Ruling(Verdict.PASS)
+
+    @property
+    def _is_constant(self) -> bool:
+        """Whether all inputs have one answer, and that is a number."""
+        runs = map(self.exact, range(len(self.expected)))
+        values = np.concatenate([x.ravel() for outputs in runs for x in outputs])
+        if self.precision is Precision.FP32:
+            return not np.isnan(values).all()
+        return bool((values == values[0]).all())
 
     def leeways(self, runs: Outputs) -> list[list[Leeway]]:
         return [
@@ -72,18 +79,20 @@ class Bounded(ReferenceComparator):
 
 @dataclass(kw_only=True)
 class Pooled(ReferenceComparator):
-    """The error over all values and inputs is held to the spread of sound rounding."""
+    """Each value, and the error over them all, is held to the spread of sound rounding."""
 
     spreads: Sequence[Spread]
     """One for each output."""
-    sharpened: Callable[[], Sequence[Spread]] | None = None
-    """The same from more noisy runs."""
+    sharpened: Callable[[bool], Sequence[Spread]] | None = None
+    """The same from more noisy runs, which it is told whether to make louder."""
+    dispute: str = ""
+    """Why a device that differs from the reference may yet be right, if it may."""
     doubt: str = ""
     """Why the reference's outputs cannot be trusted, if they cannot."""
     saved: Sequence[Sequence[Array]] = ()
     """For each output, what to hold it to in place of the reference."""
-    is_wrong_inside: bool = False
-    """Whether a cut has shown a fault that the outputs do not."""
+    rejects_inputs: bool = False
+    _sharpenings: frozenset[bool] = frozenset()
 
     @property
     def doubts_inputs(self) -> bool:
@@ -96,27 +105,37 @@ class Pooled(ReferenceComparator):
     def rule(self, runs: Outputs) -> Ruling:
         if self.doubts_inputs:
             return Ruling(Verdict.SKIP, Reason.NO_REFERENCE, self.doubt)
+        ruling = self._rule(runs)
+        if ruling.verdict is Verdict.FAIL and self.dispute and not self.saved:
+            return Ruling(Verdict.SKIP, Reason.DISPUTED, self.dispute)
+        return ruling
+
+    def _rule(self, runs: Outputs) -> Ruling:
         if problem := spread.wrong_form(runs, self.spreads, self.saved):
             return Ruling(Verdict.FAIL, Reason.WRONG_FORM, problem)
         agreements = self._agreements(runs)
-        if self.sharpened and any(map(spread.is_in_doubt, agreements)):
-            self.spreads = self.sharpened()
+        if any(map(spread.is_in_doubt, agreements)) and self._sharpen(louder=False):
             agreements = self._agreements(runs)
-        wrong = [spread.describe(each) for each in agreements if each.is_wrong]
-        if not wrong and self.is_wrong_inside:
-            wrong = ["its outputs are within the spread, but a tensor on the way to them is not"]
-        if wrong:
+        is_sure = any(each.is_wrong_in_total for each in agreements)
+        if not is_sure and any(each.is_wrong for each in agreements) and self._sharpen(louder=True):
+            agreements = self._agreements(runs)
+        if wrong := [agreement.describe(each) for each in agreements if each.is_wrong]:
             return Ruling(Verdict.FAIL, Reason.WRONG_VALUES, "\n".join(wrong), None, agreements)
         if all(each.blind for each in agreements):
-            return Ruling(Verdict.SKIP, Reason.CANNOT_FAIL, spread.BLIND, None, agreements)
+            return Ruling(Verdict.SKIP, Reason.CANNOT_FAIL, agreement.BLIND, None, agreements)
         return Ruling(Verdict.PASS, agreements=agreements)
 
+    def _sharpen(self, *, louder: bool) -> bool:
+        """Each way is tried once. Louder noise bears only on the spreads of single values."""
+        if not self.sharpened or louder in self._sharpenings:
+            return False
+        found = self.sharpened(louder)
+        self.spreads = list(map(Spread.widened_by, self.spreads, found)) if louder else found
+        self._sharpenings = frozenset({louder}) | (self._sharpenings if louder else frozenset())
+        return True
+
     def leeways(self, runs: Outputs) -> list[list[Leeway]]:
-        """A run is wrong if its error alone would have failed all the inputs together."""
-        columns = []
-        for each, agreement in zip(self.spreads, self._agreements(runs), strict=True):
-            most = agreement.limit**2 * sum(values.size for values in each.plain)
-            columns.append([Leeway(values, values, most, each.is_index) for values in each.plain])
+        columns = [x.leeways([run[n] for run in runs]) for n, x in enumerate(self.spreads)]
         return list(map(list, zip(*columns, strict=True)))
 
     def _agreements(self, runs: Outputs) -> tuple[Agreement, ...]:
@@ -126,7 +145,7 @@ class Pooled(ReferenceComparator):
         each, actual = self.spreads[number], [run[number] for run in runs]
         saved = self.saved[number] if self.saved else ()
         if self.doubt:
-            return spread.closeness(each.edge, actual, saved, self.tolerance)
+            return agreement.closeness(each.edge, actual, saved, self.tolerance)
         return each.agreement(actual, saved)
 
 
@@ -136,6 +155,7 @@ class Absent(ReferenceComparator):
 
     why: str
     doubts_inputs: bool = False
+    rejects_inputs: bool = False
 
     def rule(self, runs: Outputs) -> Ruling:
         return Ruling(Verdict.SKIP, Reason.NO_REFERENCE, self.why)
@@ -146,4 +166,7 @@ class Absent(ReferenceComparator):
     def _around(self, values: Array) -> Leeway:
         unit = np.spacing(np.abs(values)) if is_float(values.dtype) else 1
         middle, room = values.astype(np.float64), self.tolerance * np.asarray(unit, np.float64)
-        return Leeway(np.asarray(middle - room), np.asarray(middle + room))
+        is_number = np.isfinite(middle)
+        with np.errstate(invalid="ignore"):
+            low, high = middle - room, middle + room
+        return Leeway(np.where(is_number, low, -np.inf), np.where(is_number, high, np.inf))

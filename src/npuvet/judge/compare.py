@@ -45,7 +45,7 @@ def wrong_values(
     wrong, worst, place = 0, 0.0, None
     for run, (arrays, bounds) in enumerate(zip(actual, expected, strict=True)):
         for output, (array, wanted) in enumerate(zip(arrays, bounds, strict=True)):
-            if ((array >= wanted.low) & (array <= wanted.high)).all():
+            if wanted.hold(array).all():
                 continue
             beyond = excess(array, wanted)
             wrong += int(np.count_nonzero(beyond > tolerance))
@@ -68,7 +68,9 @@ def wrong_values(
         high=high,
         wrong=wrong,
         total=sum(array.size for arrays in actual for array in arrays),
-        least_tolerance=_rounded_up(worst) if math.isfinite(worst) else None,
+        least_tolerance=_rounded_up(worst)
+        if math.isfinite(worst) and array.dtype.kind != "b"
+        else None,
     )
 
 
@@ -77,8 +79,9 @@ def strain(actual: Outputs, expected: Expected, exact: Outputs) -> float | None:
     worst = 0.0
     for run in zip(actual, expected, exact, strict=True):
         for array, bounds, value in zip(*run, strict=True):
+            is_open = ~np.isfinite(bounds.low) | ~np.isfinite(bounds.high)
             value = np.where(np.isfinite(value), value, 0).astype(np.float64)
-            error = array - value
+            error = np.where(is_open, np.where(bounds.hold(array), 0, np.nan), array - value)
             room = np.abs(np.where(error > 0, bounds.high, bounds.low) - value)
             if not bounds.tensor.dtype.is_float:
                 # Bounds hold only whole steps, and so may be narrower than the allowance.
@@ -96,7 +99,33 @@ def cannot_fail(expected: Expected) -> bool:
     return bool(every and max(b.low.max() for b in every) <= min(b.high.min() for b in every))
 
 
-def describe(mismatch: Mismatch, turn: str = "in run") -> str:
+def resolution(expected: Expected, exact: Outputs) -> float | None:
+    """The least error that shows in a typical value, as a share of a typical value's size.
+
+    It is that of the sharpest of the first runs.
+    """
+    shares = []
+    for outputs, values in zip(expected[:4], exact, strict=False):
+        # Of several outputs, the small ones are scales and the like.
+        bounds, value = max(zip(outputs, values, strict=True), key=lambda pair: pair[1].size)
+        with np.errstate(invalid="ignore"):
+            tensor, room = bounds.tensor, np.subtract(bounds.high, bounds.low, dtype=float) / 2
+        if tensor.is_scaled:
+            room, value = np.maximum(room, 1), value - float(tensor.quantization.zero_point)
+        shares.append(relative(room, value))
+    return min((share for share in shares if share is not None), default=None)
+
+
+def relative(room: Array, signal: Array) -> float | None:
+    """By medians, which neither a mask's fill nor the zeros of a ReLU can sway."""
+    step = max(signal.size >> 12, 1) | 1
+    room, sizes = room.ravel()[::step], np.abs(signal.ravel()[::step].astype(np.float64))
+    counted = (sizes > 0) & np.isfinite(sizes) & np.isfinite(room)
+    return float(np.median(room[counted] / sizes[counted])) if counted.any() else None
+
+
+def describe(mismatch: Mismatch, turn: str = "in run", source: str = "exact") -> str:
+    """`source` says whose value it should be."""
     share = mismatch.wrong / mismatch.total
     cure, least = "no tolerance helps", mismatch.least_tolerance
     if least is not None and least < _SENSELESS_TOLERANCE:
@@ -104,7 +133,7 @@ def describe(mismatch: Mismatch, turn: str = "in run") -> str:
     allowed = " to ".join(dict.fromkeys(f"{end:.9g}" for end in (mismatch.low, mismatch.high)))
     return (
         f"output {mismatch.output} at {list(mismatch.index)} {turn} {mismatch.run} is "
-        f"{mismatch.actual:.9g}: exact {mismatch.exact:.9g}, allowed {allowed}\n"
+        f"{mismatch.actual:.9g}: {source} {mismatch.exact:.9g}, allowed {allowed}\n"
         f"{mismatch.wrong:,} of {mismatch.total:,} values are wrong ({share * 100:.3g}%); {cure}"
     )
 
@@ -117,8 +146,11 @@ def excess(array: Array, bounds: Bounds) -> Array:
     """
     low, high = bounds.storable()
     values = array.astype(np.float64)
-    beyond = np.maximum(low - values, values - high) / _unit(bounds, low, high)
-    return np.where(np.isfinite(array), beyond, np.inf)
+    with np.errstate(invalid="ignore"):
+        beyond = np.maximum(low - values, values - high) / _unit(bounds, low, high)
+    if not bounds.tensor.dtype.is_float:  # float64 cannot tell large integers apart
+        return np.where((array < low) | (array > high), np.maximum(beyond, 1), beyond)
+    return np.where(np.isfinite(beyond), beyond, np.where(bounds.hold(array), 0, np.inf))
 
 
 def widened(bounds: Bounds, tolerance: float) -> tuple[Array, Array]:
@@ -126,7 +158,9 @@ def widened(bounds: Bounds, tolerance: float) -> tuple[Array, Array]:
     low, high = bounds.storable()
     if not tolerance:
         return low, high
-    room = np.asarray(tolerance * _unit(bounds, low, high), np.float64)
+    with np.errstate(invalid="ignore"):
+        room = np.asarray(tolerance * _unit(bounds, low, high), np.float64)
+    room = np.where(np.isfinite(room), room, 0)
     return np.asarray(low - room), np.asarray(high + room)
 
 

@@ -36,6 +36,8 @@ class Criteria:
     baseline: StrPath | None = None
     skips: StrPath | None = None
     flakes: StrPath | None = None
+    hybrid: bool = False
+    """Whether the device may quantize floats that a real model multiplies by integer weights."""
 
     def __post_init__(self) -> None:
         read_precision(self.precision)

@@ -53,6 +53,11 @@ class Comparator(abc.ABC):
         return False
 
     @property
+    def rejects_inputs(self) -> bool:
+        """Whether it found them invalid, so that not even a crash is the device's fault."""
+        return False
+
+    @property
     def output_bytes(self) -> int:
         """The most that one run gives, if it knows that better than the model's file."""
         return 0
@@ -61,7 +66,8 @@ class Comparator(abc.ABC):
 def decide(outcome: Outcome, comparator: Comparator, *, no_fallback: bool) -> Ruling:
     """A pass needs right values, from a device that ran some of the model, or with `no_fallback`
     all of it. A device that ran only a part still answers for a wrong result."""
-    if outcome.ending is Ending.ERROR and comparator.doubts_inputs:
+    is_down = outcome.ending in (Ending.CRASH, Ending.TIMEOUT) and comparator.rejects_inputs
+    if (is_down or outcome.ending is Ending.ERROR) and comparator.doubts_inputs:
         return comparator.rule(())
     if outcome.ending is not Ending.DONE:
         return unfinished(outcome)

@@ -1,119 +1,313 @@
-"""Holds an output of a whole model to the spread that sound rounding gives it."""
+"""Holds an output of several ops to the spread that sound rounding gives each of its values."""
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
+from npuvet.device.load.answers import Leeway
 from npuvet.formats.network import Edge
+from npuvet.judge import compare
+from npuvet.judge.agreement import likeness
 from npuvet.judge.verdict import Agreement
-from npuvet.ops import noise
-from npuvet.tensor import Array, is_float
+from npuvet.precision import FloatFormat
+from npuvet.tensor import Array, DType, is_float
 
 # Healthy kernels reach about 1 times the spread. A kernel that rounds twice with one spare bit
 # moves twice as many values as the noise does, which is the root of 2.
 LEAST_LIMIT = 2
-BLIND = "on these inputs even a constant would pass for its outputs"
+# For one value. Of a million normal errors, one passes 6.8 with the chance of a false alarm.
+VALUE_LIMIT = 8
 _FALSE_ALARM = 1e-5
 # Where no noisy run moved any value, the chance of it is still not zero. These stand for that: a
 # squared step, or a wrong index, in so many runs over all inputs.
 _UNSEEN_STEP, _UNSEEN_INDEX = 1 / 4, 1 / 16
+_LEAST_STEPS = 1 / 4  # of a quantized value's spread
+_PEERS = 9
+
+
+@dataclass(frozen=True)
+class _Input:
+    """What the reference knows of the tensor on one input."""
+
+    plain: Array
+    own: Array
+    """Each value's spread: +inf if any value will do, and -inf if it is itself out of range."""
+    errors: Sequence[float]
+    """For each noisy run, the sum of the squares."""
+    shares: Sequence[float]
+    """The same, with each error in units of its value's spread."""
+    is_steady: bool
 
 
 class Spread:
     """The reference's values for one tensor, and how far noisy runs of the reference are off."""
 
-    def __init__(self, edge: Edge, step: float = 0) -> None:
-        """`step` is that of the quantized tensor of which a float one is only a copy."""
-        self.edge, self._step = edge, step
-        self.plain: list[Array] = []
-        self._errors: list[list[float]] = []  # squared, for each input and each noisy run
-        self._last_places = 0.0  # squared, of the whole numbers, which noise leaves alone
-        self._total = 0.0  # over all inputs, of the mean over the runs
+    by_value = True
 
-    def add(self, plain: Array, noisy: Sequence[Array]) -> None:
-        self.plain.append(plain)
-        # A run that took another path, to another shape or an overflow, is as far off as zeros.
-        errors = (self._squared(run, plain) if run.shape == plain.shape else None for run in noisy)
-        signal = self._signal(plain)
-        self._errors.append([e if e is not None and e < math.inf else signal for e in errors])
-        self._total += sum(self._errors[-1]) / len(noisy)
-        if is_float(plain.dtype):
-            places = np.spacing(
-                plain[noise.is_whole(plain.astype(np.float64)) & (plain != 0)]
-            ).astype(np.float64)
-            self._last_places += float(places @ places)
+    def __init__(
+        self, edge: Edge, step: float = 0, narrowed: FloatFormat | None = None, sums: bool = False
+    ) -> None:
+        """`step` is that of the quantized tensor of which a float one is only a copy. A device may
+        hold floats `narrowed`. Wide integers are indices, unless they are the `sums` of products.
+        """
+        self.edge, self._narrowed, self._sums = edge, narrowed, sums
+        self._step = 1.0 if edge.is_scaled else step
+        self._inputs: list[_Input] = []
+        self._is_exact = True
 
-    def share(self, number: int, actual: Array) -> float:
-        """One input's squared error, as a share of the spread over all of them."""
-        if number >= len(self.plain) or actual.shape != self.plain[number].shape:
-            return math.inf
-        return self._squared(actual, self.plain[number]) / (self._total or 1)
+    @property
+    def plain(self) -> list[Array]:
+        return [each.plain for each in self._inputs]
 
-    def agreement(self, actual: Sequence[Array], saved: Sequence[Array] = ()) -> Agreement:
-        """Against the reference, or against `saved` outputs, which have a spread of their own."""
-        wanted, errors = saved or self.plain, np.array(self._errors)
-        unseen = _UNSEEN_STEP * (1 if self.edge.is_scaled else self._step**2)
-        unseen = _UNSEEN_INDEX if self.is_index else unseen
-        expected = (self._total + unseen + self._last_places) * (2 if saved else 1)
-        limit = _limit(errors, unseen) ** 2 * expected
-        error = sum(map(self._squared, actual, wanted))
-        signal, count = sum(map(self._signal, wanted)), max(sum(x.size for x in wanted), 1)
-        return Agreement(
-            output=self.edge.name,
-            error=math.sqrt(error / count) if error < math.inf else None,
-            spread=math.sqrt(expected / count),
-            limit=math.sqrt(limit / count),
-            blind=0 < signal <= limit or not any(np.isfinite(x).any() for x in wanted),
-            **_likeness(self.edge, actual, wanted),
-        )
+    @property
+    def unsteady(self) -> set[int]:
+        """The inputs on which rounding alone can change a shape, and so leaves nothing to judge."""
+        return {number for number, each in enumerate(self._inputs) if not each.is_steady}
 
     @property
     def is_index(self) -> bool:
         """Indices and flags are right or wrong; their differences mean nothing."""
-        dtype = self.plain[0].dtype
-        return dtype.kind == "b" or (
-            not is_float(dtype) and dtype.itemsize > 2 and not self.edge.is_scaled
+        dtype = self._inputs[0].plain.dtype
+        is_wide = not is_float(dtype) and dtype.itemsize > 2
+        return dtype.kind == "b" or (is_wide and not self.edge.is_scaled and not self._sums)
+
+    def add(
+        self, plain: Array, noisy: Sequence[Array], is_exact: bool = False, is_steady: bool = True
+    ) -> None:
+        """A tensor `is_exact` if no rounding comes before it."""
+        self._is_exact &= is_exact
+        is_steady &= all(run.shape == plain.shape for run in noisy)
+        self._inputs.append(_Input(plain, np.full(plain.shape, np.inf), [], [], is_steady))
+        squares = np.zeros((len(noisy), *plain.shape))
+        with np.errstate(all="ignore"):
+            for number, run in enumerate(noisy if is_steady else ()):
+                squares[number] = np.square(self._difference(run, plain))
+            own = np.maximum(np.sqrt(squares.mean(axis=0)), self._least(plain))
+            is_judged = np.isfinite(own) & ~self._is_far(plain) & is_steady
+            # A run that overflows, or comes back from there, leaves that value open.
+            is_far = self._is_far(plain) & is_steady
+            for run in noisy if is_far.any() else ():
+                is_far &= self._is_as_far(run, plain)
+            squares = np.where(is_judged, squares, 0).reshape(len(noisy), -1)
+            weights = np.where(is_judged & (own > 0), 1 / np.square(own), 0).ravel()
+        own = np.where(is_judged, own, np.where(is_far, -np.inf, np.inf))
+        self._inputs[-1] = _Input(
+            plain, own, squares.sum(axis=1).tolist(), (squares @ weights).tolist(), is_steady
         )
 
-    def _squared(self, actual: Array, wanted: Array) -> float:
-        if self.is_index:
-            return float(np.count_nonzero(actual != wanted))
+    def of_inputs(self, numbers: Sequence[int]) -> Spread:
+        spread = copy.copy(self)
+        spread._inputs = [self._inputs[number] for number in numbers]
+        return spread
+
+    def in_total(self) -> Spread:
+        """One that does not hold single values to their own spreads."""
+        spread = copy.copy(self)
+        spread.by_value = False
+        return spread
+
+    def widened_by(self, other: Spread) -> Spread:
+        """With each value's spread from the other, where that is larger."""
+        spread = copy.copy(self)
+        spread._inputs = [
+            replace(mine, own=np.maximum(mine.own, its.own))
+            for mine, its in zip(self._inputs, other._inputs, strict=True)
+        ]
+        return spread
+
+    def share(self, number: int, actual: Array) -> float:
+        """One input's squared error, in units of each value's spread."""
+        if number >= len(self._inputs) or actual.shape != self._inputs[number].plain.shape:
+            return math.inf
+        each = self._inputs[number]
+        error = self._error(actual, each.plain, each)
+        return _total(error / np.where(each.own > 0, each.own, 1))
+
+    def leeways(self, actual: Sequence[Array]) -> list[Leeway]:
+        """What later runs may give on each input, once these outputs have been judged.
+
+        A run is wrong if its error alone would have failed all the inputs together.
+        """
+        most = self.agreement(actual).limit ** 2 * sum(x.size for x in self.plain)
+        # Rare jumps of many steps, which a quantized model has, would show over millions of runs.
+        is_fine = self.by_value and not self._step and is_float(actual[0].dtype)
+        spreads = self._with_peers(actual) if is_fine else [np.array(np.inf)] * len(actual)
+        leeways = []
+        for each, values, spread in zip(self._inputs, actual, spreads, strict=True):
+            low = high = each.plain
+            if not each.is_steady:
+                low, high, spread = (np.full(values.shape, x) for x in (-np.inf, np.inf, np.inf))
+            elif not np.isfinite(each.own).all():
+                # What is out of range must stay as the device first gave it.
+                held = np.where((each.own < 0) & self._is_as_far(values, low), values, low)
+                low, high = (np.where(each.own == np.inf, x, held) for x in (-np.inf, np.inf))
+            leeways.append(Leeway(low, high, most, self.is_index, VALUE_LIMIT * np.abs(spread)))
+        return leeways
+
+    def agreement(self, actual: Sequence[Array], saved: Sequence[Array] = ()) -> Agreement:
+        """Against the reference, or against `saved` outputs, which have a spread of their own."""
+        wanted = saved or self.plain
+        actual = [
+            x if each.is_steady else y
+            for x, y, each in zip(actual, wanted, self._inputs, strict=True)
+        ]
+        errors = list(map(self._error, actual, wanted, self._inputs))
+        zeros = map(self._error, map(self._zeros, wanted), wanted, self._inputs)
+        signals = [x[np.isfinite(x)] for x in zeros]
+        runs, both = np.array([each.errors for each in self._inputs]), 2 if saved else 1
+        unseen = (_UNSEEN_INDEX if self.is_index else _UNSEEN_STEP * self._step**2) * (
+            not self._is_exact
+        )
+        least = sum(
+            _total(self._least(x.plain)[np.isfinite(x.own)]) for x in self._inputs if not self._step
+        )
+        expected = (runs.mean(axis=1).sum() + unseen + least) * both
+        limit = _limit(runs, unseen) ** 2 * expected
+        error, signal = sum(map(_total, errors)), sum(map(_total, signals))
+        count = max(sum(x.size for x in wanted), 1)
+        found = Agreement(
+            output=self.edge.name,
+            error=math.sqrt(error / count) if error < math.inf else None,
+            spread=math.sqrt(expected / count),
+            limit=math.sqrt(limit / count),
+            blind=0 < signal <= limit or not any((x.own < np.inf).any() for x in self._inputs),
+            resolution=math.sqrt(limit / signal) if 0 < signal < math.inf else None,
+            **likeness(self.edge, actual, wanted),
+        )
+        if self.is_index or not self.by_value or not expected or found.error is None:
+            return found
+        return self._by_value(found, actual, wanted, errors, math.sqrt(both))
+
+    def _by_value(
+        self,
+        found: Agreement,
+        actual: Sequence[Array],
+        wanted: Sequence[Array],
+        errors: Sequence[Array],
+        wider: float,
+    ) -> Agreement:
+        """The same with each error in units of its value's spread: one by one, and together."""
+        unseen = _UNSEEN_STEP / _LEAST_STEPS**2 * bool(self._step)
+        count = sum(int(np.count_nonzero(np.isfinite(x.own) & (x.own > 0))) for x in self._inputs)
+        ratio = _limit(np.array([each.shares for each in self._inputs]), unseen) * wider
+        most = ratio * math.sqrt(count + unseen) or 1
+
+        def measured(spreads: Sequence[Array]) -> tuple[list[Array], float, float]:
+            with np.errstate(all="ignore"):
+                shares = [
+                    np.where(e == 0, 0, np.abs(e / s)) for e, s in zip(errors, spreads, strict=True)
+                ]
+            worst = max(float(x.max(initial=0)) for x in shares) / (VALUE_LIMIT * wider)
+            return shares, worst, math.sqrt(sum(map(_total, shares))) / most
+
+        spreads = [each.own for each in self._inputs]
+        shares, worst, together = measured(spreads)
+        if max(worst, together) > 1:
+            shares, worst, together = measured(spreads := self._with_peers(actual))
+        number = max(range(len(shares)), key=lambda n: shares[n].max(initial=0))
+        detail = ""
+        if max(worst, together) > 1:
+            at = np.unravel_index(shares[number].argmax(), shares[number].shape)
+            given, right, spread = (x[number][at] for x in (actual, wanted, spreads))
+            detail = (
+                f"at {[int(x) for x in at]} on input {number + 1} it is {given:.9g}, where the "
+                f"reference has {right:.9g} with a spread of {spread:.3g}"
+            )
+        signal = wanted[0].astype(np.float64) - self._zeros(wanted[0])
+        typical = compare.relative(ratio * spreads[0], signal)
+        return replace(
+            found,
+            strain=float(f"{min(max(worst, together), 1e99):.3g}"),
+            detail=detail,
+            blind=found.blind and not (typical is not None and typical * VALUE_LIMIT < ratio),
+            resolution=min((x for x in (typical, found.resolution) if x is not None), default=None),
+        )
+
+    def _with_peers(self, actual: Sequence[Array]) -> list[Array]:
+        """No spread is taken as less than that of the values nearest in size, which are its peers.
+
+        A few runs can leave one value nearly still by chance, or because a ReLU has just cut it
+        off. And a curve that stretches errors, as exp does, stretches them more further along, so
+        the peers of the device's value count too. The median keeps larger values from leaking in.
+        """
+        plain, own = (
+            np.concatenate([x.ravel() for x in each])
+            for each in (self.plain, [x.own for x in self._inputs])
+        )
+        moved = np.isfinite(own) & (own > self._least(plain))
+        plain, own = plain[moved], own[moved]
+        if not own.size:
+            return [each.own for each in self._inputs]
+        order = np.argsort(plain, kind="stable")
+        ranked, padded = plain[order], np.pad(own[order], _PEERS // 2, "symmetric")
+        typical = np.median(sliding_window_view(padded, _PEERS), axis=1)
+
+        def peers(values: Array) -> Array:
+            above = np.searchsorted(ranked, values).clip(0, ranked.size - 1)
+            below = (above - 1).clip(0)
+            gaps = [np.abs(ranked[x].astype(np.float64) - values) for x in (below, above)]
+            return np.asarray(typical[np.where(gaps[0] < gaps[1], below, above)])
+
         with np.errstate(all="ignore"):
-            difference = (actual.astype(np.float64) - wanted)[np.isfinite(wanted)]
-            total = float(np.dot(difference, difference))
-        return math.inf if math.isnan(total) else total
+            return [
+                np.maximum(each.own, np.maximum(peers(each.plain), peers(values)))
+                if values.shape == each.plain.shape
+                else each.own
+                for each, values in zip(self._inputs, actual, strict=True)
+            ]
 
-    def _signal(self, wanted: Array) -> float:
-        zero = self.edge.zero_points[0] if self.edge.is_scaled else 0
-        return self._squared(np.full_like(wanted, zero), wanted)
+    def _least(self, plain: Array) -> Array:
+        """A step is the least that a value can move by, and for floats that is the last place."""
+        if self._step or not is_float(plain.dtype):
+            return np.full(plain.shape, self._step * _LEAST_STEPS)
+        storage = self._storage(plain)
+        return np.asarray(np.abs(plain, dtype=np.float64) * storage.epsilon / 2 + storage.tiny / 2)
+
+    def _storage(self, plain: Array) -> FloatFormat:
+        own = DType(plain.dtype.name).format
+        assert own is not None
+        return (self._narrowed if plain.dtype == np.float32 else None) or own
+
+    def _is_far(self, plain: Array) -> Array:
+        if not is_float(plain.dtype):
+            return np.zeros(plain.shape, bool)
+        return self._storage(plain).is_far(plain)
+
+    def _is_as_far(self, actual: Array, wanted: Array) -> Array:
+        """An infinity must be one, unless the device narrows floats and so may saturate."""
+        is_near = actual * np.sign(wanted).astype(np.float64) >= self._storage(wanted).least_far
+        return np.where(np.isinf(wanted) & (not self._narrowed), actual == wanted, is_near)
+
+    def _difference(self, actual: Array, wanted: Array) -> Array:
+        if self.is_index:
+            return np.asarray(actual != wanted, np.float64)
+        return np.asarray(actual.astype(np.float64) - wanted)
+
+    def _error(self, actual: Array, wanted: Array, known: _Input) -> Array:
+        """Infinite for a NaN, or for a number where an infinity belongs."""
+        if wanted.shape != known.own.shape:  # saved outputs may have another
+            known = replace(known, own=np.zeros(wanted.shape))
+        with np.errstate(all="ignore"):
+            error = np.where(
+                np.isfinite(known.own) & np.isfinite(wanted), self._difference(actual, wanted), 0
+            )
+            if (is_far := (known.own < 0) & self._is_far(wanted)).any():
+                error = np.where(is_far & ~self._is_as_far(actual, wanted), np.inf, error)
+        return np.where(np.isnan(error), np.inf, error)
+
+    def _zeros(self, wanted: Array) -> Array:
+        return np.full_like(wanted, self.edge.zero_points[0] if self.edge.is_scaled else 0)
 
 
-def is_in_doubt(agreement: Agreement) -> bool:
-    """Whether more noisy runs could turn the verdict, by sharpening the limit or the spread."""
-    error = math.inf if agreement.error is None else agreement.error
-    return LEAST_LIMIT * agreement.spread < error < 2 * agreement.limit
-
-
-def wrong_form(
-    runs: Sequence[Sequence[Array]],
-    spreads: Sequence[Spread],
-    saved: Sequence[Sequence[Array]] = (),
-) -> str | None:
-    for number, outputs in enumerate(runs):
-        if len(outputs) != len(spreads):
-            return f"it gave {len(outputs)} outputs, and the model has {len(spreads)}"
-        for place, (array, each) in enumerate(zip(outputs, spreads, strict=True)):
-            wanted = (saved[place] if saved else each.plain)[number]
-            if (array.dtype, array.shape) != (wanted.dtype, wanted.shape):
-                return (
-                    f"{each.edge.name} is {array.dtype}{list(array.shape)}, "
-                    f"and should be {wanted.dtype}{list(wanted.shape)}"
-                )
-    return None
+def _total(errors: Array) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.dot(errors.ravel(), errors.ravel()))
 
 
 def _limit(errors: Array, unseen: float) -> float:
@@ -138,62 +332,29 @@ def _limit(errors: Array, unseen: float) -> float:
     return ratio
 
 
-def closeness(
-    edge: Edge, actual: Sequence[Array], saved: Sequence[Array], tolerance: float
-) -> Agreement:
-    """Where no reference gives a spread, only `tolerance` steps or last places are allowed."""
-    a, b = (np.concatenate([x.ravel() for x in arrays]) for arrays in (actual, saved))
-    a, b = a[np.isfinite(b)], b[np.isfinite(b)]
-    unit = np.spacing(b).astype(np.float64) if is_float(b.dtype) else np.ones(1)
-    error = _root_mean_square(a.astype(np.float64) - b)
-    return Agreement(
-        output=edge.name,
-        error=error if math.isfinite(error) else None,
-        spread=0,
-        limit=tolerance * _root_mean_square(unit),
-        **_likeness(edge, actual, saved),
-    )
+def is_in_doubt(agreement: Agreement) -> bool:
+    """Whether more noisy runs could turn the pooled verdict.
+
+    They sharpen a wide limit, and may meet a rare jump, such as a tie that goes the other way.
+    """
+    return 0 < LEAST_LIMIT * agreement.spread < (agreement.error or 0)
 
 
-def short(name: str) -> str:
-    """A converter names a tensor for every op that it fused into it."""
-    return name if len(name) <= 60 else f"...{name[-57:]}"
-
-
-def describe(agreement: Agreement) -> str:
-    """What is wrong with an output that is past its limit."""
-    name, error, limit = short(agreement.output), agreement.error, agreement.limit
-    if error is None:
-        return f"{name} holds NaN or infinity"
-    if not agreement.spread:
-        return f"{name} is off by {error:.3g}, and --tolerance allows {limit:.3g}"
-    return (
-        f"{name} is off by {error / agreement.spread:.3g} times the spread of sound rounding, "
-        f"which explains up to {limit / agreement.spread:.3g} times"
-    )
-
-
-def _root_mean_square(values: Array) -> float:
-    return math.sqrt(float(values @ values) / max(values.size, 1))
-
-
-def _likeness(edge: Edge, actual: Sequence[Array], wanted: Sequence[Array]) -> dict[str, Any]:
-    """The figures that people know, on real values. No verdict rests on them."""
-    sums, rows, same = np.zeros(4), 0, 0
-    with np.errstate(all="ignore"):
-        for one, other in zip(actual, wanted, strict=True):
-            a, b = (edge.real(x)[np.isfinite(other)] for x in (one, other))
-            sums += a @ a, b @ b, a @ b, (a - b) @ (a - b)
-            if other.ndim and other.shape[-1] > 1 and other.size:
-                # Where the reference has a tie, either place agrees.
-                chosen = np.take_along_axis(other, one.argmax(-1)[..., None], -1)[..., 0]
-                rows, same = rows + chosen.size, same + int((chosen == other.max(-1)).sum())
-        cosine, snr = (
-            sums[2] / np.sqrt(sums[0]) / np.sqrt(sums[1]),
-            10 * np.log10(sums[1] / sums[3]),
-        )
-    return {
-        "cosine": float(cosine) if np.isfinite(cosine) else None,
-        "snr_db": float(snr) if np.isfinite(snr) else None,
-        "top1": same / rows if rows else None,
-    }
+def wrong_form(
+    runs: Sequence[Sequence[Array]],
+    spreads: Sequence[Spread],
+    saved: Sequence[Sequence[Array]] = (),
+) -> str | None:
+    every, unsteady = saved or [x.plain for x in spreads], [x.unsteady for x in spreads]
+    for number, outputs in enumerate(runs):
+        if len(outputs) != len(spreads):
+            return f"it gave {len(outputs)} outputs, and the model has {len(spreads)}"
+        for place, (array, each) in enumerate(zip(outputs, spreads, strict=True)):
+            wanted = every[place][number]
+            is_shaped = array.shape == wanted.shape or number in unsteady[place]
+            if array.dtype != wanted.dtype or not is_shaped:
+                return (
+                    f"{each.edge.name} is {array.dtype}{list(array.shape)}, "
+                    f"and should be {wanted.dtype}{list(wanted.shape)}"
+                )
+    return None

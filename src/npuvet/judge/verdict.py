@@ -94,11 +94,43 @@ class Agreement:
     top1: float | None
     """The share of rows that have their greatest value in the same place. None without rows."""
     blind: bool = False
-    """Whether the limit is so wide that zeros would pass."""
+    """Whether the limits are so wide that zeros would pass."""
+    strain: float = 0
+    """With each value held to its own spread, the error as a share of the limit."""
+    detail: str = ""
+    """The value that is furthest off, if the strain is above 1."""
+    resolution: float | None = None
+    """The least error that shows, as a share of the values' size."""
+
+    @property
+    def is_wrong_in_total(self) -> bool:
+        return self.error is None or self.error > self.limit
 
     @property
     def is_wrong(self) -> bool:
-        return self.error is None or self.error > self.limit
+        return self.is_wrong_in_total or self.strain > 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reach:
+    """How much of a model was judged, and how sharply.
+
+    The three shares are of its arithmetic, and add up to 1. Each resolution is the least error that
+    would have shown, as a share of the signal, or None where nothing of the kind was judged.
+    """
+
+    exact: float
+    borrowed: float
+    unjudged: float
+    typical_op_resolution: float | None = None
+    op_resolution: float | None = None
+    """In the op that is judged least sharply."""
+    window_resolution: float | None = None
+    """The same for an op behind those that feed it."""
+    whole_resolution: float | None = None
+    windows: int = 0
+    not_run: tuple[str, ...] = ()
+    """Branches and signatures, in words."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,6 +158,12 @@ class Result:
     """For an op of a real model, its worst error as a share of what is allowed: 1 is the limit."""
     op_index: int | None = None
     """In a real model, the op's index in the file. For the whole, the first wrong in context."""
+    name: str = ""
+    """The op's name in the file, if it has one."""
+    window: tuple[int, ...] = ()
+    """For the whole, the indices of the shortest run of ops that is wrong."""
+    reach: Reach | None = None
+    """For the whole, what the check of the model covered."""
     reference: str = ""
     """The runtime that stood in for exact arithmetic, or what a compiled model was held to."""
     agreements: tuple[Agreement, ...] = ()
@@ -141,7 +179,7 @@ class Result:
 
 
 Names = Mapping[str, Any]
-"""The fields of a Result that tell what it is about: `case`, `op`, `dtype` and `op_index`."""
+"""The fields of a Result that tell what it is about: `case`, `op`, `dtype`, `op_index`, `name`."""
 
 
 def skipped(names: Names, reason: Reason, diagnosis: str) -> Result:

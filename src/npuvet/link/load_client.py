@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from npuvet.device import wire
 from npuvet.device.load.answers import Leeway
 from npuvet.link import replies
@@ -123,6 +125,7 @@ class LoadClient:
         every = [leeway for each in leeways for leeway in each]
         arrays = [x for outputs in answers for x in outputs]
         arrays += [*(each.low for each in every), *(each.high for each in every)]
+        arrays += [np.asarray(each.room, np.float64) for each in every]
         limits = [(each.most, each.is_index) for each in every]
         for device, own in self._by_agent(workers).items():
             how: dict[str, Any] = {"inputs": len(answers), "slots": slots, "limits": limits}

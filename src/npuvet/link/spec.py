@@ -62,6 +62,12 @@ class TargetSpec:
         )
 
     @property
+    def cpu_runtime(self) -> str:
+        """The runtime whose own CPU kernels it runs, if it does. Those may be a reference too."""
+        provider = dict(self.options).get("provider", "cpu")
+        return self.name if provider.lower().startswith("cpu") else ""
+
+    @property
     def format(self) -> Format:
         """The model format in which it gets its cases."""
         return FORMATS[self._format_name]

@@ -49,6 +49,13 @@ def amplitude(node: Node, bounds: Bounds, exact: Array, precision: Precision) ->
     )
 
 
+def gain(node: Node, precision: Precision) -> float:
+    """A device may truncate the factors of its products, as tensor cores do. That shrinks all
+    results alike, by up to twice this share, and no later mean averages it out."""
+    is_narrowed = isinstance(node.op, DotProduct) and precision is not Precision.FP32
+    return precision.factor.epsilon / 2 if is_narrowed and node.outputs[0].dtype.is_float else 0
+
+
 def _reach(bounds: Bounds, exact: Array) -> Array:
     low, high = bounds.storable()
     return np.asarray(np.maximum(exact - low, high - exact))

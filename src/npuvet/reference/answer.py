@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from npuvet.formats.network import Edge, Form
-from npuvet.formats.steps import Part, Plan, Step
+from npuvet.formats.steps import LONGEST_SHAPE, Part, Plan, Step
 from npuvet.judge.compare import Expected
-from npuvet.precision import Arithmetic
+from npuvet.precision import Arithmetic, Precision
 from npuvet.tensor import Array
 
 # A tensor's values in each run of the reference, on each input. Run 0 is plain; the others round
@@ -19,8 +19,6 @@ Runs = Sequence[Sequence[Array]]
 
 NOISY_RUNS = 8
 MORE_NOISY_RUNS = 32  # where the first leave it in doubt
-
-_LONGEST_SHAPE = 64
 
 
 class NoReferenceError(Exception):
@@ -38,6 +36,29 @@ class ReferenceOptions:
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
     tolerance: float = 0
     noisy_runs: int = 0
+    bounded: bool = False
+    """Whether bounds are wanted even so."""
+    hybrid: bool = False
+    """Whether any op that multiplies floats by integer weights may quantize those floats."""
+
+    def sharper(self, *, louder: bool) -> ReferenceOptions:
+        """For a verdict that the first runs leave in doubt.
+
+        A sound device's error can be as large as the noise, so a value near a tie may move on the
+        device and in no run. `louder` noise, twice as large before a quantization, does move it.
+        """
+        return replace(self, noisy_runs=MORE_NOISY_RUNS, tolerance=self.tolerance + louder / 4)
+
+    def arithmetic_for(self, step: Step) -> Arithmetic:
+        """A model that holds its tensors in fp16 has chosen that precision itself."""
+        types = (edge.dtype for edge in (*step.inputs, *step.outputs) if edge.dtype)
+        is_half = any(dtype.format == Precision.FP16.storage for dtype in types)
+        return replace(self.arithmetic, precision=Precision.FP16) if is_half else self.arithmetic
+
+    @property
+    def narrows(self) -> bool:
+        """Whether the device holds float32 tensors in a smaller format."""
+        return self.arithmetic.precision.storage != Precision.FP32.storage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,40 +72,48 @@ class Answer:
     """Empty if the device's precision cannot hold the values."""
     reference: str = ""
     """The runtime that stood in for exact arithmetic."""
-    disputed_by: str = ""
-    """Another reference runtime, which gives other values."""
+    agreeing: Sequence[str] = ()
+    """The other reference runtimes that give the same."""
+    rival: Answer | None = None
+    """That of another reference runtime, if it gives something else."""
     unjudged: str = ""
     """Why there is nothing to hold the device to, if there is not."""
+    is_invalid: bool = False
+    """Whether a reference runtime rejected the operands."""
+
+    def vouches_for(self, runtime: str) -> bool:
+        """Whether it rests on anything but the word of that runtime itself."""
+        names = (self.reference, *self.agreeing)
+        return not self.reference or any(name.partition(":")[0] != runtime for name in names)
+
+    def plain(self) -> dict[Edge, Sequence[Array]]:
+        """Its operands and results, with no noise."""
+        return {edge: runs[0] for edge, runs in (*self.operands.items(), *self.results.items())}
 
 
-def defined(runs: Sequence[Sequence[Array]], answer: Answer) -> list[Sequence[Array]]:
-    """The outputs, with 0 where a reference runtime gave no number: nothing is right there."""
-    masked = [list(run) for run in runs]
-    for outputs, wanted in zip(masked, answer.exact if answer.reference else (), strict=False):
-        for number, (actual, exact) in enumerate(zip(outputs, wanted, strict=False)):
-            if actual.shape == exact.shape:
-                outputs[number] = np.where(np.isfinite(exact), actual, actual.dtype.type(0))
-    return list(masked)
-
-
-def alone(
-    plan: Plan, step: Step, operands: Mapping[Edge, Sequence[Array]], results: Mapping[Edge, Runs]
+def cut_out(
+    plan: Plan,
+    steps: Sequence[Step],
+    outputs: Sequence[Edge],
+    values: Mapping[Edge, Sequence[Array]],
+    seed: int | None = None,
 ) -> tuple[Part, list[list[Array]]]:
-    """A step as a model, and its inputs for each of the operands' values.
+    """Steps as a model, and its inputs for each of the values of their operands.
 
-    A shape that the model computes becomes a constant, as a compiler makes it in the whole model.
+    A shape that the model computes, or a constant, is given as one: a compiler has folded it.
     """
+    made = {edge for step in steps for edge in step.outputs}
+    operands = {x: values[x] for step in steps for x in step.inputs if x not in made}
+    firsts = {step.inputs[0] for step in steps if step.inputs and not step.is_constant}
     fixed = {
-        edge: values[0]
-        for edge, values in operands.items()
-        if edge is not step.inputs[0]
-        and edge not in plan.network.inputs
-        and _is_shape(edge, values)
+        edge: each[0]
+        for edge, each in operands.items()
+        if (source := plan.producers.get(edge))
+        and (source.is_constant or (edge not in firsts and _is_shape(edge, each)))
     }
-    forms = {edge: Form.of(values) for edge, values in operands.items() if edge not in fixed}
-    forms.update((edge, Form.of(runs[0])) for edge, runs in results.items())
-    part = plan.part([step], step.outputs, forms, fixed)
-    count = max(map(len, operands.values()), default=1)
+    known = (edge for edge in (*operands, *made) if edge in values and edge not in fixed)
+    part = plan.part(steps, outputs, {x: Form.of(values[x]) for x in known}, fixed, seed)
+    count = max((len(operands[edge]) for edge in part.inputs), default=1)
     return part, [[operands[edge][number] for edge in part.inputs] for number in range(count)]
 
 
@@ -93,6 +122,6 @@ def _is_shape(edge: Edge, values: Sequence[Array]) -> bool:
     return (
         first.dtype in (np.int32, np.int64)
         and not edge.is_scaled
-        and first.size <= _LONGEST_SHAPE
+        and first.size <= LONGEST_SHAPE
         and all(other is first or np.array_equal(other, first) for other in values)
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,8 @@ from npuvet.formats.importing import ImportedStep, UnimportableError, Values, re
 from npuvet.formats.network import Edge, Network
 from npuvet.formats.steps import Step
 from npuvet.ops import noise, reference
-from npuvet.precision import Arithmetic, OutOfRangeError, Precision
+from npuvet.precision import OutOfRangeError, Precision
+from npuvet.reference import out_of_range
 from npuvet.reference.answer import Answer, ReferenceOptions, Runs
 from npuvet.tensor import Array, Tensor
 
@@ -31,13 +32,6 @@ def imported(network: Network, step: Step, values: Values) -> tuple[ImportedStep
         raise UnimportableError from None
 
 
-def arithmetic_for(step: Step, arithmetic: Arithmetic) -> Arithmetic:
-    """A model that holds its tensors in fp16 has chosen that precision itself."""
-    types = (edge.dtype for edge in (*step.inputs, *step.outputs) if edge.dtype)
-    is_half = any(dtype.format == Precision.FP16.storage for dtype in types)
-    return replace(arithmetic, precision=Precision.FP16) if is_half else arithmetic
-
-
 def answer(
     network: Network,
     step: Step,
@@ -47,57 +41,132 @@ def answer(
     options: ReferenceOptions,
 ) -> Answer:
     """For `count` inputs. Raises UnimportableError."""
-    calculation = _Calculation(network, step, constant)
-    results: list[list[Sequence[Array]]] = []  # for each input and each output, each run
-    exacts, expected = [], []
-    seeds = [f"{step.operation.index} {run}" for run in range(options.noisy_runs)]
+    calculation = _Calculation(network, step, constant, options)
+    known: dict[tuple[int, ...], _Results] = {}  # inputs share what follows only from shapes
+    every = []
     for number in range(count):
         runs = [
-            {x: each[run][number] for x, each in operands.items()} for run in range(len(seeds) + 1)
+            {x: each[run][number] for x, each in operands.items()}
+            for run in range(options.noisy_runs + 1)
         ]
-        plain, values = calculation.of(runs[0])
-        require(all(np.isfinite(value).all() for value in values))
-        outputs = list(map(_as_stored, step.outputs, plain.graph.outputs))
-        exacts.append(list(map(plain.restore, values)))
-        stored = [
-            [noise.stored(x, t.dtype.numpy)] for x, t in zip(exacts[-1], outputs, strict=True)
-        ]
-        results.append(list(stored))
-        if not seeds:
-            continue
-        bounds, sizes = _allowed(step, plain, values, options)
-        if bounds:
-            expected.append(list(map(partial(_restored, plain), outputs, bounds)))
-        for found, moved, part in calculation.noisy(runs, plain, values):
-            for each, value, size, output in zip(stored, moved, sizes, outputs, strict=True):
-                size = size if np.shape(size) in ((), value.shape[1:]) else np.median(size)
-                rounded = noise.perturbed(value, size, output.dtype.numpy, seeds[part])
-                each.extend(map(found.restore, rounded))
+        key = tuple(id(x) for run in runs for x in run.values())
+        every.append(known.get(key) or known.setdefault(key, calculation.results(runs)))
     return Answer(
         step=step,
         operands=operands,
         results={
-            edge: list(zip(*(each[place] for each in results), strict=True))
+            edge: list(zip(*(each.stored[place] for each in every), strict=True))
             for place, edge in enumerate(step.outputs)
         },
-        exact=exacts,
-        expected=expected if len(expected) == count else (),
+        exact=[each.exact for each in every],
+        expected=[each.bounds for each in every] if all(each.bounds for each in every) else (),
     )
 
 
+@dataclass(frozen=True)
+class _Results:
+    """Of one input, for each output."""
+
+    exact: Sequence[Array]
+    stored: Sequence[Sequence[Array]]  # in each run
+    bounds: Sequence[Bounds] = ()
+
+
 class _Calculation:
-    def __init__(self, network: Network, step: Step, constant: Values) -> None:
+    def __init__(
+        self, network: Network, step: Step, constant: Values, options: ReferenceOptions
+    ) -> None:
         self._network, self._step, self._constant = network, step, constant
+        self._options, self._arithmetic = options, options.arithmetic_for(step)
         # A list of sizes has no batch axis: many in a row would ask for an enormous tensor.
         self._stacks = not any(
             x.type in ("int32", "int64") and len(x.shape or ()) < 2 for x in step.inputs
         )
 
-    def of(self, operands: Mapping[Edge, Array]) -> tuple[ImportedStep, list[Array]]:
+    def results(self, runs: Sequence[Mapping[Edge, Array]]) -> _Results:
+        step, (plain, values) = self._step, self.of(runs[0])
+        outputs = list(map(_as_stored, step.outputs, plain.graph.outputs))
+        exact = list(map(plain.restore, values))
+        require(all(t.dtype.is_float or _is_finite(x) for x, t in zip(exact, outputs, strict=True)))
+        stored = [[noise.stored(x, t.dtype.numpy)] for x, t in zip(exact, outputs, strict=True)]
+        if len(runs) == 1 and not self._options.bounded:
+            return _Results(exact, stored)
+        bounds, sizes = self._allowed(runs[0], plain, values)
+        seeds = [f"{step.operation.index} {run}" for run in range(len(runs) - 1)]
+        gain = noise.gain(plain.graph.nodes[-1], self._arithmetic.precision)
+        gains = 1 + gain * (-1.0) ** np.arange(len(seeds))
+        is_still = not any(map(np.any, sizes)) and all(
+            x is runs[0][edge] for run in runs for edge, x in run.items()
+        )
+        for found, moved, part in () if is_still or not seeds else self.noisy(runs, plain, values):
+            for each, value, size, output in zip(stored, moved, sizes, outputs, strict=True):
+                size = size if np.shape(size) in ((), value.shape[1:]) else np.median(size)
+                gained = value * gains[part].reshape(-1, *[1] * (value.ndim - 1)) if gain else value
+                rounded = noise.perturbed(gained, size, output.dtype.numpy, seeds[part])
+                each.extend(map(found.restore, rounded))
+        stored = [each * len(runs) for each in stored] if is_still else stored
+        return _Results(exact, stored, list(map(partial(_restored, plain), outputs, bounds)))
+
+    def of(
+        self, operands: Mapping[Edge, Array], change: Callable[[Array], Array] = np.asarray
+    ) -> tuple[ImportedStep, list[Array]]:
         def values(edge: Edge) -> Array:
-            return operands[edge] if edge in operands else self._constant(edge)
+            return change(operands[edge] if edge in operands else self._constant(edge))
 
         return imported(self._network, self._step, values)
+
+    def _allowed(
+        self, operands: Mapping[Edge, Array], plain: ImportedStep, values: list[Array]
+    ) -> tuple[Sequence[Bounds], list[Array | float]]:
+        """The bounds of each output, unless the precision cannot hold it, and its noise's size."""
+        if bounds := self._bounds(plain, values):
+            return bounds, self._noise(plain, values, bounds)
+        storage, narrows = self._arithmetic.precision.storage, self._options.narrows
+        found, lowered = self.of(operands, partial(out_of_range.lowered, storage=storage))
+        if not (bounds := self._bounds(found, lowered)):
+            # Beyond the range of the model's own type, only a runtime can say what comes out.
+            require(narrows and all(map(_is_finite, values)))
+            return (), [0.0] * len(values)
+        _, raised = self.of(operands, partial(out_of_range.raised, storage=storage))
+        sizes, whole = self._noise(found, lowered, bounds), []
+        for number, (each, value) in enumerate(zip(bounds, values, strict=True)):
+            is_same = each.hold(value)
+            sizes[number] = np.where(is_same, sizes[number], 0)
+            if not each.tensor.dtype.is_float:
+                require(is_same.all() and all(map(_is_finite, operands.values())))
+                whole.append(each)
+                continue
+            # A result that the stand-ins change must be far out too, or it hangs on the device.
+            is_far = storage.is_far(value) & (np.abs(lowered[number]) >= 2 * storage.least_far)
+            is_open = ~(is_same | is_far) | np.isnan(raised[number])
+            # A large number that the model's own type holds is no fill: a runtime can judge it.
+            require(narrows or not (is_open & ~np.isnan(value)).any())
+            whole.append(out_of_range.completed(each, value, is_open, storage, saturates=narrows))
+        return whole, sizes
+
+    def _bounds(self, found: ImportedStep, values: Sequence[Array]) -> Sequence[Bounds]:
+        try:
+            bounds = reference.bounds(found.graph, (), self._arithmetic)
+        except OutOfRangeError:
+            return ()
+        ends = (end for each in bounds for end in (each.low, each.high))
+        return bounds if all(map(_is_finite, (*values, *ends))) else ()
+
+    def _noise(
+        self, found: ImportedStep, values: Sequence[Array], bounds: Sequence[Bounds]
+    ) -> list[Array | float]:
+        arithmetic, tolerance = self._arithmetic, self._options.tolerance
+        sizes: list[Array | float] = []
+        for each, value in zip(bounds, values, strict=True):
+            scaled = each.tensor.is_scaled
+            own = Precision.FP32 if scaled and not arithmetic.via_float else arithmetic.precision
+            size = (
+                noise.amplitude(found.graph.nodes[-1], each, value, own)
+                if self._options.noisy_runs
+                else 0
+            )
+            sizes.append(size + tolerance if scaled else size * (1 + tolerance))
+        return sizes
 
     def noisy(
         self, runs: Sequence[Mapping[Edge, Array]], plain: ImportedStep, values: list[Array]
@@ -113,13 +182,15 @@ class _Calculation:
             yield found, [x[None] for x in results], slice(number, number + 1)
 
     def _together(self, runs: Sequence[Mapping[Edge, Array]], values: list[Array]) -> list[Array]:
-        """Small runs as one batch, which saves most of their time.
+        """Small runs as one batch, which saves most of their time, and that of reading weights.
 
         An op that does not treat the first axis as a batch shows it: in the shape, or in the part
         that should be the plain run's.
         """
         sizes = [x.size for x in (*runs[0].values(), *values)]
-        if not self._stacks or max(sizes) > _SMALL_VALUES:
+        if not self._stacks or max(sizes) > _SMALL_VALUES << (
+            4 if self._step.operation.macs else 0
+        ):
             return []
         self._stacks = False
         try:
@@ -131,7 +202,7 @@ class _Calculation:
             return []
         self._stacks = all(
             x.shape[1:] == own.shape[1:]
-            and np.abs(stack[0] - own).max() <= 1e-12 * np.abs(own).max()
+            and np.allclose(stack[0], own, 0, 1e-12 * np.abs(own[np.isfinite(own)]).max(initial=0))
             for x, stack, own in zip(results, stacks, values, strict=True)
         )
         return [stack[1:] for stack in stacks] if self._stacks else []
@@ -145,23 +216,5 @@ def _as_stored(edge: Edge, output: Tensor) -> Tensor:
     return replace(output, dtype=edge.dtype or output.dtype)
 
 
-def _allowed(
-    step: Step, plain: ImportedStep, values: list[Array], options: ReferenceOptions
-) -> tuple[Sequence[Bounds], list[Array | float]]:
-    """The bounds of each output, unless the precision cannot hold it, and the size of its noise."""
-    arithmetic = arithmetic_for(step, options.arithmetic)
-    try:
-        bounds = reference.bounds(plain.graph, (), arithmetic)
-    except OutOfRangeError:
-        # Beyond the range of the model's own type, only a runtime can say what comes out.
-        require(options.arithmetic.precision.storage != Precision.FP32.storage)
-        return (), [0.0] * len(values)
-    require(all(np.isfinite(each.low).all() and np.isfinite(each.high).all() for each in bounds))
-    precision = arithmetic.precision
-    sizes: list[Array | float] = []
-    for each, value in zip(bounds, values, strict=True):
-        scaled = each.tensor.is_scaled
-        own = Precision.FP32 if scaled and not arithmetic.via_float else precision
-        size = noise.amplitude(plain.graph.nodes[-1], each, value, own)
-        sizes.append(size + options.tolerance if scaled else size * (1 + options.tolerance))
-    return bounds, sizes
+def _is_finite(values: Array) -> bool:
+    return bool(np.isfinite(values).all())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from npuvet.formats import kinds
 from npuvet.formats.importing import UnimportableError, require
 from npuvet.formats.network import Edge
 from npuvet.formats.steps import Plan, Step
@@ -17,15 +20,23 @@ from npuvet.ops import noise
 from npuvet.ops.conversion import Dequantize
 from npuvet.ops.passthrough import Passthrough
 from npuvet.reference import borrowed, exact
-from npuvet.reference.answer import Answer, NoReferenceError, ReferenceOptions, Runs, alone
+from npuvet.reference.answer import (
+    Answer,
+    NoReferenceError,
+    ReferenceOptions,
+    RejectedError,
+    Runs,
+    cut_out,
+)
 from npuvet.reference.runtimes import ReferenceRuntimes
-from npuvet.tensor import Array
+from npuvet.tensor import Array, is_float
 
 Sample = Sequence[Array]  # an array for each of a model's inputs
 # Runs a part of the model on the device under test. It gives no outputs if the device cannot.
 LastResort = Callable[[bytes, Sequence[Sample]], Sequence[Sequence[Array]]]
 
 _MEMORY = 1 << 29  # bytes for the activations of one batch
+_CONSTANTS = 32  # that stay unpacked: those of the steps in a window
 
 
 def batches(
@@ -42,6 +53,12 @@ def batches(
     ]
 
 
+def blank_spread(plan: Plan, edge: Edge, options: ReferenceOptions) -> Spread:
+    narrowed = options.arithmetic.precision.storage if options.narrows else None
+    sums = edge in plan.producers and plan.producers[edge].operation.macs != 0
+    return Spread(edge, plan.step_size(edge), narrowed, sums)
+
+
 class ReferencePass:
     def __init__(
         self,
@@ -53,39 +70,105 @@ class ReferencePass:
     ) -> None:
         self._plan, self._options = plan, options
         self._runtimes, self._resort = runtimes, last_resort
-        self._count = len(samples)
-        self.values: dict[Edge, Runs] = {
-            edge: [[sample[number] for sample in samples]] * (1 + options.noisy_runs)
-            for number, edge in enumerate(plan.network.inputs)
-        }
+        self._steps: Sequence[Step] = plan.steps
+        self._kept = set(plan.network.outputs)
+        self._lenders: dict[Step, str] = {}  # for each borrowed step, a runtime that is right
+        self._constants = functools.lru_cache(_CONSTANTS)(self.constant)
+        given = {x: [sample[n] for sample in samples] for n, x in enumerate(plan.network.inputs)}
         for edge in plan.network.outputs:
             if edge.is_constant and (values := plan.network.constant(edge)) is not None:
-                self.values[edge] = [[values] * len(samples)] * (1 + options.noisy_runs)
+                given[edge] = [values] * len(samples)
+        self._start(given, len(samples))
+
+    def _start(self, given: Mapping[Edge, Sequence[Array]], count: int) -> None:
+        self._count = count
+        self.values: dict[Edge, Runs] = {x: self._as_held(x, each) for x, each in given.items()}
         self.doubtful: dict[Edge, str] = {}
         """The tensors that follow from an op with no reference, and what that op is."""
+        # Those that some rounding may have moved, and the inputs on which it may change a shape.
+        self._rounded = {x for x, runs in self.values.items() if runs[0] is not runs[-1]}
+        self._unsteady: dict[Edge, set[int]] = {}
+
+    def _as_held(self, edge: Edge, plain: Sequence[Array]) -> Runs:
+        """A device that narrows floats rounds its inputs."""
+        options = self._options
+        seeds = [f"{edge.name} {run}" for run in range(options.noisy_runs)]
+        if not (seeds and options.narrows and plain and plain[0].dtype == np.float32):
+            return [plain] * (1 + len(seeds))
+        storage, noisy = options.arithmetic.precision.storage, []
+        for x in plain:
+            size = np.where(storage.holds(x) | storage.is_far(x), 0, storage.epsilon * np.abs(x))
+            noisy.append(noise.perturbed(np.stack([x] * len(seeds)), size, x.dtype, seeds))
+        return [plain, *([x[run, ...] for x in noisy] for run in range(len(seeds)))]
+
+    def over(
+        self,
+        steps: Sequence[Step],
+        outputs: Sequence[Edge],
+        given: Mapping[Edge, Sequence[Array]],
+        options: ReferenceOptions,
+    ) -> ReferencePass:
+        """A pass through only these steps, which this one has been through, from these values."""
+        other, made = copy.copy(self), {edge for step in steps for edge in step.outputs}
+        read = {edge: given[edge] for step in steps for edge in step.inputs if edge not in made}
+        other._steps, other._options, other._resort = steps, options, None
+        other._kept = set(outputs)
+        other._start(read, min(map(len, read.values()), default=1))
+        return other
+
+    def bounded(self, step: Step, operands: Mapping[Edge, Sequence[Array]]) -> Answer:
+        """A step's answer on other operands, with its bounds and no noisy runs."""
+        (answer,) = self.over(
+            [step], (), operands, replace(self._options, noisy_runs=0, bounded=True)
+        )
+        return answer
+
+    def is_borrowed(self, step: Step) -> bool:
+        return step in self._lenders
 
     def __iter__(self) -> Iterator[Answer]:
         """While the caller has an answer, `values` has its results and all that is still needed."""
-        steps, outputs = self._plan.steps, set(self._plan.network.outputs)
-        last_use = {edge: step for step in steps for edge in (*step.outputs, *step.inputs)}
-        for step in steps:
+        last_use = {edge: step for step in self._steps for edge in (*step.outputs, *step.inputs)}
+        for step in self._steps:
             with np.errstate(all="ignore"):
                 answer = self._answer(step)
-            self.values.update(answer.results)
-            causes = [self.doubtful[edge] for edge in step.inputs if edge in self.doubtful]
-            if answer.unjudged or causes:
-                own = f"op {step.operation.index} ({step.operation.kind}) has no reference"
-                self.doubtful.update(dict.fromkeys(step.outputs, causes[0] if causes else own))
+            self._keep(answer)
             yield answer
             for edge in (*step.inputs, *step.outputs):
-                if last_use[edge] is step and edge not in outputs:
+                if last_use[edge] is step and edge not in self._kept:
                     self.values.pop(edge, None)
 
+    def _keep(self, answer: Answer) -> None:
+        step = answer.step
+        causes = [self.doubtful[edge] for edge in step.inputs if edge in self.doubtful]
+        if answer.unjudged or causes:
+            own = f"op {step.operation.index} ({step.operation.kind}) has no reference"
+            self.doubtful.update(dict.fromkeys(step.outputs, causes[0] if causes else own))
+        floats = (x for x in (*answer.operands.values(), *answer.results.values()) if x[0])
+        rounds = (
+            any(is_float(runs[0][0].dtype) for runs in floats) and step.family not in kinds.EXACT
+        )
+        rounds = rounds or any(
+            x.is_scaled or x in self._rounded for x in (*step.inputs, *step.outputs)
+        )
+        if rounds and step.family not in kinds.READS_SHAPE:
+            self._rounded.update(step.outputs)
+        unsteady = {number for edge in step.inputs for number in self._unsteady.get(edge, ())}
+        for edge, (plain, *noisy) in answer.results.items():
+            # A run that comes to another shape goes on as the plain one, so that later ops fit.
+            parted = {n for run in noisy for n, x in enumerate(run) if x.shape != plain[n].shape}
+            if parted:
+                noisy = [[plain[n] if n in parted else x for n, x in enumerate(y)] for y in noisy]
+            self.values[edge] = [plain, *noisy]
+            if parted or unsteady:
+                self._unsteady[edge] = parted | unsteady
+
     def spread(self, edge: Edge, into: Spread | None = None) -> Spread:
-        spread = into or Spread(edge, self._plan.step_size(edge))
+        spread = into or blank_spread(self._plan, edge, self._options)
         plain, *noisy = self.values[edge]
+        is_exact, unsteady = edge not in self._rounded, self._unsteady.get(edge, ())
         for number, values in enumerate(plain):
-            spread.add(values, [run[number] for run in noisy])
+            spread.add(values, [run[number] for run in noisy], is_exact, number not in unsteady)
         return spread
 
     def gather(self, spreads: Sequence[Spread]) -> str:
@@ -103,25 +186,33 @@ class ReferencePass:
             return Answer(step=step, operands={}, unjudged=self.doubtful[lost[0]])
         operands = {edge: self.values[edge] for edge in step.inputs}
         plan, count, options = self._plan, self._count, self._options
+        if step not in self._lenders and not (options.hybrid and plan.may_be_hybrid(step)):
+            with contextlib.suppress(UnimportableError):
+                return exact.answer(plan.network, step, operands, self._constants, count, options)
+        names = plan.network.format.reference_runtimes
+        # A step that is asked again needs no second opinion, unless its operands are new in kind.
+        if step in self._lenders and not options.bounded:
+            names = (self._lenders[step],)
         try:
-            constant = functools.cache(self.constant)
-            return exact.answer(plan.network, step, operands, constant, count, options)
-        except UnimportableError:
-            pass
-        try:
-            answer = borrowed.answer(plan, step, operands, count, options, self._runtimes)
+            answer = borrowed.answer(plan, step, operands, count, options, self._runtimes, names)
         except NoReferenceError as error:
-            results = self._from_the_device(step, operands)
-            reason = f"it has no reference: {error}"
-            return Answer(step=step, operands=operands, results=results, unjudged=reason)
-        is_random = any(operation.is_random for operation in step.operations)
-        return replace(answer, unjudged="it draws random numbers") if is_random else answer
+            return Answer(
+                step=step,
+                operands=operands,
+                results=self._from_the_device(step, operands),
+                unjudged=f"it has no reference: {error}",
+                is_invalid=isinstance(error, RejectedError),
+            )
+        if self._steps is plan.steps:
+            self._lenders[step] = max((answer.reference, *answer.agreeing), key=names.index)
+        return replace(answer, unjudged="it draws random numbers") if step.is_random else answer
 
     def _from_the_device(self, step: Step, operands: Mapping[Edge, Runs]) -> dict[Edge, Runs]:
         """What the device makes of a step still serves as input for judging the later ones."""
         if not self._resort or not operands:
             return {}
-        part, inputs = alone(self._plan, step, {x: runs[0] for x, runs in operands.items()}, {})
+        plain = {edge: runs[0] for edge, runs in operands.items()}
+        part, inputs = cut_out(self._plan, [step], step.outputs, plain)
         outputs = self._resort(part.content, inputs)
         return {
             edge: [list(values)] * (1 + self._options.noisy_runs)

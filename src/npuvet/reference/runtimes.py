@@ -33,7 +33,7 @@ class ReferenceRuntimes:
                 if outcome.runs:
                     return outcome.runs, name
                 reasons.append(f"{name} failed: {outcome.message[:300]}")
-                error = RejectedError if outcome.ending is Ending.ERROR else error
+                error = RejectedError if outcome.ending in (Ending.ERROR, Ending.CRASH) else error
         raise error("; ".join(reasons) or "no reference runtime starts")
 
     def close(self) -> None:

@@ -11,16 +11,21 @@ from npuvet.bounds import Bounds
 from npuvet.formats.compiled import Compiled, NotExactError
 from npuvet.formats.model import Model
 from npuvet.formats.network import Edge, Network, Ports
+from npuvet.judge import compare
 from npuvet.judge.comparators import Absent, Bounded, Pooled, ReferenceComparator
 from npuvet.judge.compare import Expected
+from npuvet.judge.ruling import Ruling
 from npuvet.judge.spread import Spread
+from npuvet.judge.verdict import UNTESTED, Reach, Result
 from npuvet.precision import OutOfRangeError
-from npuvet.reference import preparation
-from npuvet.reference.answer import MORE_NOISY_RUNS, ReferenceOptions
+from npuvet.reference import coverage, preparation
+from npuvet.reference.answer import Answer, ReferenceOptions
+from npuvet.reference.coverage import Coverage
+from npuvet.reference.draws import without_draws
 from npuvet.reference.inputs import loading
 from npuvet.reference.inputs.options import Inputs
 from npuvet.reference.preparation import PreparedModel
-from npuvet.reference.reference_pass import ReferencePass, Sample, batches
+from npuvet.reference.reference_pass import ReferencePass, Sample, batches, blank_spread
 from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.reference.source.source import Source
 from npuvet.reference.source_file import Reference
@@ -39,6 +44,21 @@ _TURN = "on sample"
 class Vectors:
     samples: Sequence[Sample]
     comparator: ReferenceComparator
+    stand_in: Network | None = None
+    """What is to be run in place of the model, if that has random ops."""
+    reach: Reach | None = None
+    """Of a real model, before its outputs are known."""
+
+    def reach_of(self, ruling: Ruling | Result) -> Reach | None:
+        """Once its outputs have been ruled on."""
+        if self.reach is None:
+            return None
+        if ruling.verdict in UNTESTED:
+            return Reach(exact=0, borrowed=0, unjudged=1, not_run=self.reach.not_run)
+        if isinstance(self.comparator, Bounded):
+            found = compare.resolution(self.comparator.expected, [self.comparator.exact(0)])
+            return replace(self.reach, whole_resolution=coverage.rounded(found))
+        return replace(self.reach, whole_resolution=coverage.coarsest(ruling.agreements))
 
 
 def case_vectors(built: BuiltCase, model: Model, options: ReferenceOptions) -> Vectors:
@@ -59,12 +79,30 @@ def case_vectors(built: BuiltCase, model: Model, options: ReferenceOptions) -> V
 
 
 def network_vectors(
-    network: Network, inputs: Inputs, options: ReferenceOptions, runtimes: ReferenceRuntimes
+    network: Network,
+    inputs: Inputs,
+    options: ReferenceOptions,
+    runtimes: ReferenceRuntimes,
+    runtime: str,
 ) -> Vectors:
-    prepared = preparation.prepare("", network, inputs, runtimes)
-    spreads = partial(_spreads, prepared, runtimes)
-    comparator = _bounded(prepared, options, runtimes) or _pooled(SPREAD, spreads, options)
-    return Vectors(prepared.samples, comparator)
+    """`runtime` is the reference runtime that the target itself is, if it is one."""
+    prepared, draws = without_draws(preparation.prepare("", network, inputs, runtimes), runtimes)
+    covered, disputes = Coverage(prepared.plan), list[str]()
+
+    def note(answer: Answer) -> None:
+        covered.add(answer, is_judged=not answer.unjudged and answer.vouches_for(runtime))
+        disputes.extend(filter(None, [answer.step.operation.dispute]))
+
+    comparator = _bounded(prepared, options, runtimes, note)
+    comparator = comparator or _pooled(
+        SPREAD, partial(whole_spreads, prepared, runtimes, seen=note), options
+    )
+    if disputes and isinstance(comparator, Pooled):
+        comparator.dispute = f"the format's sources disagree on {disputes[0]}"
+    comparator.notes = [draws.note] if draws else []
+    return Vectors(
+        prepared.samples, comparator, prepared.network if draws else None, covered.of_the_whole()
+    )
 
 
 def compiled_vectors(
@@ -84,7 +122,9 @@ def compiled_vectors(
         exact = model.exact(source)
     except NotExactError as error:
         absent = Absent(why=str(error), tolerance=options.tolerance)
-        return Vectors(samples_for(model, inputs), absent)
+        return Vectors(
+            samples_for(model, inputs), absent, reach=Reach(exact=0, borrowed=0, unjudged=1)
+        )
 
     def evaluate(candidates: Sequence[Sample]) -> list[list[Array]]:
         return [list(map(Edge.real, model.outputs, exact.outputs(each))) for each in candidates]
@@ -100,7 +140,7 @@ def compiled_vectors(
         exact=answers.__getitem__,
         tolerance=options.tolerance,
     )
-    return Vectors(samples, comparator)
+    return Vectors(samples, comparator, reach=Reach(exact=1, borrowed=0, unjudged=0))
 
 
 def samples_for(model: Ports, inputs: Inputs, evaluate: Evaluate | None = None) -> list[Sample]:
@@ -125,7 +165,7 @@ def _of_source(source: Source, inputs: Inputs, options: ReferenceOptions) -> Vec
     else:
         comparator = _pooled("its source's spread", partial(source.spreads, samples), options)
     comparator.notes = source.notes
-    return Vectors(samples, comparator)
+    return Vectors(samples, comparator, reach=source.reach(samples))
 
 
 def _pooled(
@@ -136,12 +176,18 @@ def _pooled(
     found, doubt = spreads(options)
     if doubt:
         return Absent(why=doubt, tolerance=options.tolerance)
-    more = replace(options, noisy_runs=MORE_NOISY_RUNS)
-    return Pooled(name=name, spreads=found, sharpened=lambda: spreads(more)[0])
+    return Pooled(
+        name=name,
+        spreads=found,
+        sharpened=lambda louder: spreads(options.sharper(louder=louder))[0],
+    )
 
 
 def _bounded(
-    prepared: PreparedModel, options: ReferenceOptions, runtimes: ReferenceRuntimes
+    prepared: PreparedModel,
+    options: ReferenceOptions,
+    runtimes: ReferenceRuntimes,
+    seen: Callable[[Answer], None],
 ) -> ReferenceComparator | None:
     """A model of one op gets that op's allowance, which is far tighter than a spread."""
     plan = prepared.plan
@@ -150,20 +196,26 @@ def _bounded(
     (answer,) = ReferencePass(plan, prepared.samples, replace(options, noisy_runs=1), runtimes)
     if answer.reference or not answer.expected:
         return None
+    seen(answer)
     exact = answer.exact.__getitem__
     return Bounded(
         turn=_TURN, name=EXACT, expected=answer.expected, exact=exact, tolerance=options.tolerance
     )
 
 
-def _spreads(
-    prepared: PreparedModel, runtimes: ReferenceRuntimes, options: ReferenceOptions
+def whole_spreads(
+    prepared: PreparedModel,
+    runtimes: ReferenceRuntimes,
+    options: ReferenceOptions,
+    seen: Callable[[Answer], None] | None = None,
 ) -> tuple[list[Spread], str]:
+    """One for each output, and why they cannot be trusted, if they cannot."""
     plan, doubt = prepared.plan, ""
-    spreads = [Spread(edge, plan.step_size(edge)) for edge in plan.network.outputs]
+    spreads = [blank_spread(plan, edge, options) for edge in plan.network.outputs]
     for batch in batches(plan, prepared.samples, options.noisy_runs):
         forward = ReferencePass(plan, batch, options, runtimes)
-        for _ in forward:
-            pass
+        for answer in forward:
+            if seen:
+                seen(answer)
         doubt = doubt or forward.gather(spreads)
     return spreads, doubt

@@ -7,14 +7,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from npuvet.judge.agreement import short
 from npuvet.judge.check import NO_REFERENCE, WHOLE, ModelResult, is_failure, is_wrong
-from npuvet.judge.spread import short
 from npuvet.judge.verdict import UNTESTED, Agreement, Result, Verdict
 from npuvet.outcome import Reason
 from npuvet.reports.notices import on_board, only_there
+from npuvet.reports.reach import reach_facts
 
 _LOG_LINES = 6
 _LISTED = 12  # ops, or outputs
+_NAMED = 3
 
 
 def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[str]:
@@ -25,6 +27,7 @@ def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[s
         first, *others = sorted(news, key=lambda result: not is_failure(result))
         what = "first wrong op:" if is_failure(first) else "op"
         yield f"{what} {first.op_index} {first.op}, {first.dtype}: {first.verdict}"
+        yield from [f"  named {short(first.name)}"] * bool(first.name)
         yield from details(first)
         for verdict in Counter(result.verdict for result in others):
             yield f"also {verdict}: {_ops(r for r in others if r.verdict is verdict)}"
@@ -39,9 +42,14 @@ def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[s
         compared = [r for r in ops if r.reference == runtime and r.verdict not in UNTESTED]
         if compared:
             yield f"  compared with {runtime}, for want of an exact reference: {_ops(compared)}"
+    disputed = [r for r in ops if r.verdict is Verdict.PASS and r.reference and r.diagnosis]
+    for said in list(Counter(result.diagnosis for result in disputed))[:3]:
+        named = _ops(r for r in disputed if r.diagnosis == said)
+        yield f"  passed by one reading: {named}: {_one_line(said)}"
     skipped = [result for result in ops if result.verdict is Verdict.SKIP]
     for reason in list(Counter(result.diagnosis for result in skipped))[:3]:
-        yield f"  not judged: {_ops(r for r in skipped if r.diagnosis == reason)}: {reason[:400]}"
+        named = _ops(r for r in skipped if r.diagnosis == reason)
+        yield f"  not judged: {named}: {_one_line(reason)[:400]}"
 
     for result in model.wholes:
         held = f", held to {result.reference}" * (result.reference not in ("", NO_REFERENCE))
@@ -49,6 +57,8 @@ def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[s
         yield from details(result)
         shown = sorted(result.agreements, key=lambda each: not each.is_wrong)[:_LISTED]
         yield from (f"  {_agreement(each)}" for each in shown)
+    if model.reach and not any(map(is_failure, model.results)):
+        yield from (f"{heading}: {said}" for heading, said in reach_facts(model.reach))
     yield from (f"{'warning' if ops else 'note'}: {each}" for each in model.warnings)
     if options is None:
         return
@@ -70,11 +80,19 @@ def details(result: Result) -> Iterator[str]:
         yield from (f"  | {line[:300]}" for line in said[-_LOG_LINES:])
 
 
+def _one_line(diagnosis: str) -> str:
+    return "; ".join(diagnosis.splitlines())
+
+
 def _ops(results: Iterable[Result]) -> str:
     """Few ops by their indices, and many by kind."""
     every = list(results)
     if len(every) <= _LISTED:
-        return ", ".join(f"{result.op_index} {result.op}" for result in every)
+        is_named = len(every) <= _NAMED
+        return ", ".join(
+            f"{r.op_index} {r.op}" + f" ({short(r.name)})" * bool(r.name and is_named)
+            for r in every
+        )
     kinds = Counter(result.op for result in every).most_common()
     return ", ".join(f"{kind} ×{count:,}" for kind, count in kinds)
 
@@ -83,7 +101,7 @@ def _agreement(each: Agreement) -> str:
     if each.error == 0:
         return f"{short(each.output)}: identical"
     figures = [
-        "NaN or infinity" if each.error is None else f"error {each.error:.3g}",
+        "NaN or a wrong infinity" if each.error is None else f"error {each.error:.3g}",
         f"spread {each.spread:.3g}" if each.spread else "",
         "" if each.cosine is None else f"cosine {each.cosine:.6f}",
         "" if each.snr_db is None else f"SNR {each.snr_db:.1f} dB",

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from npuvet.judge.latency import Latency
 from npuvet.judge.load import Bench, Load, Track
 from npuvet.judge.verdict import Verdict
+from npuvet.reports.reach import reach_facts
 
 _WORKERS_SHOWN = 16
 
@@ -63,6 +64,8 @@ def soak_facts(track: Track) -> Iterator[tuple[str, str]]:
         hottest = max(filter(None, (x.temperature for x in track.timeline)), default=None)
         yield "at the end", held + (f"; at most {hottest:.0f} °C" if hottest else "")
     yield "checked", checked(track)
+    if track.result.reach and not track.mismatches:
+        yield from reach_facts(track.result.reach)
     if bound := track.failure_rate_below:
         yield "bound", f"fewer than 1 run in {figure(1 / bound)} fails, with 95% confidence"
 

@@ -102,9 +102,10 @@ class TerminalReport:
     def conclude_check(self, check: Check) -> None:
         """Among many models, one that passes gets a single line."""
         for model in check.models:
-            is_plain = model.verdict is Verdict.PASS and not (model.fallen_back or model.warnings)
             lines = (
-                () if is_plain and len(check.models) > _FEW else model_lines(model, self._options)
+                ()
+                if model.is_plain_pass and len(check.models) > _FEW
+                else model_lines(model, self._options)
             )
             style = "bold red" if any(r.unexpected for r in model.results) else "bold"
             body = "".join(f"\n{hanging(line, '  ')}" for line in lines)

@@ -32,11 +32,14 @@ class RunConfig:
     cache: Cache | None = None
     spec: Spec | None = None
     """The user's kernels, which then run the cases."""
+    hybrid: bool = False
 
     @classmethod
     def of(cls, criteria: Criteria, cache: Cache | None = None) -> RunConfig:
         arithmetic = Arithmetic(read_precision(criteria.precision))
-        return cls(arithmetic=arithmetic, tolerance=criteria.tolerance, cache=cache)
+        return cls(
+            arithmetic=arithmetic, tolerance=criteria.tolerance, cache=cache, hybrid=criteria.hybrid
+        )
 
     @classmethod
     def for_cases(
@@ -52,7 +55,7 @@ class RunConfig:
         return replace(self, format=target.format, arithmetic=arithmetic)
 
     def reference_options(self, noisy_runs: int = NOISY_RUNS) -> ReferenceOptions:
-        return ReferenceOptions(self.arithmetic, self.tolerance, noisy_runs)
+        return ReferenceOptions(self.arithmetic, self.tolerance, noisy_runs, hybrid=self.hybrid)
 
     def exclusion(self, case: Case) -> str | None:
         """Why a case cannot be tried, if that is known before it is built."""

@@ -70,6 +70,7 @@ class RunRecorder(contextlib.AbstractContextManager["RunRecorder"]):
             return
         known = sorted((name, sorted(each)) for name, each in expectations.baseline.items())
         settings = {**settings, **self._terms, "no_fallback": expectations.no_fallback}
+        settings["hybrid"] = criteria.hybrid
         settings["baseline_digest"] = digest(known) if known else None
         self._folder = RunFolder(Path(out), settings, resume=resume)
         self.earlier = list(filter(expectations.still_holds, self._folder.recovered()))

@@ -36,6 +36,8 @@ def result_record(result: Result) -> dict[str, Any]:
         record["explanation"] = {k: v for k, v in asdict(result.explanation).items() if v}
     if result.agreements:
         record["agreements"] = list(map(vars, result.agreements))
+    if result.reach:
+        record["reach"] = vars(result.reach)
     if result.mismatch:
         # JSON has no NaN or infinity.
         record["mismatch"] = {
@@ -104,6 +106,8 @@ def check_record(check: Check) -> dict[str, Any]:
             "fallen_back": [result.op_index for result in model.fallen_back],
             "warnings": model.warnings,
             "culprit": model.culprit,
+            "window": model.window,
+            "reach": vars(model.reach) if model.reach else None,
             "results": list(map(result_record, model.results)),
         }
         for model in check.models

@@ -18,7 +18,7 @@ class Leeway:
     """What a runtime that is not deterministic may give for one output on one input.
 
     Each value lies from `low` to `high`, or, if there is a `most`, the squares of their distances
-    from that range add up to no more.
+    from that range add up to no more, and none is further than its `room`.
     """
 
     low: Any
@@ -26,14 +26,17 @@ class Leeway:
     most: float = 0
     is_index: bool = False
     """Whether any distance counts as 1."""
+    room: Any = np.inf
 
     @property
     def middle(self) -> Any:
-        return self.low / 2 + self.high / 2
+        with np.errstate(invalid="ignore"):
+            return self.low / 2 + self.high / 2
 
     def outside(self, array: Any) -> Any:
-        # Where the reference has no number, nothing is wrong.
-        return ~((array >= self.low) & (array <= self.high)) & np.isfinite(self.low)
+        # Where no result is defined, nothing is wrong.
+        is_open = (self.low == -np.inf) & (self.high == np.inf)
+        return ~((array >= self.low) & (array <= self.high)) & ~is_open
 
     def holds(self, array: Any) -> bool:
         outside = self.outside(array)
@@ -41,7 +44,8 @@ class Leeway:
             return bool(np.count_nonzero(outside) <= self.most)
         values = array[outside].astype(np.float64)
         distances = np.maximum(self.low[outside] - values, values - self.high[outside])
-        return bool(distances @ distances <= self.most)
+        rooms = np.broadcast_to(self.room, array.shape)[outside]
+        return bool(distances @ distances <= self.most and (distances <= rooms).all())
 
 
 @dataclass(frozen=True)

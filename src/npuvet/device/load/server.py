@@ -49,9 +49,12 @@ class LoadServer:
         slots: int,
         limits: list[list[Any]],
     ) -> dict[str, Any]:
-        """The arrays are the answers, and then as many lows and highs if there are `limits`."""
-        answers, *ends = grouped(arrays, 3 if limits else 1)
-        leeways = [Leeway(low, high, *limit) for low, high, limit in zip(*ends, limits)]
+        """The arrays are the answers, and then with `limits` as many lows, highs and rooms."""
+        answers, *ends = grouped(arrays, 4 if limits else 1)
+        leeways = [
+            Leeway(low, high, limit[0], limit[1], room)
+            for low, high, room, limit in zip(*ends, limits)
+        ]
         known = Answers(grouped(answers, inputs), slots, grouped(leeways, inputs) if limits else ())
         self._answers.update(dict.fromkeys(workers, known))
         return {}

@@ -34,9 +34,6 @@ def import_step(network: OnnxNetwork, step: Step, values: Values) -> ImportedSte
     defaults = signature.defaults if signature else {}
     given = {"opset": network.opset, **defaults, **nodes.attributes(operation.native)}
     edges = [network.stored(edge) if before else edge for edge in operation.inputs]
-    if operation.kind in ("MatMul", "Gemm") and not before:
-        # ONNX Runtime may quantize the other operand too, to multiply by weights that it reads so.
-        require(all(network.stored(edge) is edge for edge in edges if edge not in step.inputs))
     if signature:
         require(not given.get("channels_last"))
         bias = edges[signature.bias :][:1] if signature.bias else []

@@ -48,6 +48,7 @@ def results(
             result = replace(
                 result, reference=trial.comparator.name or NO_REFERENCE, warnings=warnings
             )
+            result = replace(result, reach=vectors.reach_of(result))
         yield result
     runner.close()
 

@@ -1,4 +1,4 @@
-"""Finds the first op that is right alone, and wrong behind the ops before it."""
+"""Finds the shortest start of a model that is wrong, for a fault that no window holds."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from npuvet.formats.network import Edge, Form
-from npuvet.formats.steps import Part, Plan, Step
-from npuvet.jobs.check.trials import WholeTrial
+from npuvet.formats.network import Form
+from npuvet.formats.steps import Part, Plan
+from npuvet.formats.windows import loose_ends
+from npuvet.jobs.check.trials import Finding, WholeTrial
 from npuvet.judge.comparators import Pooled
 from npuvet.judge.verdict import FAILURES, Result
 from npuvet.reference.reference_pass import ReferencePass, Sample
@@ -19,16 +20,6 @@ _CUTS = 32  # that one pass of the reference serves
 _SCOUTING_CUTS = 4
 # Of the limit. These cuts see few inputs, and are many chances of a false alarm.
 _GROSS = 2
-
-
-@dataclass(frozen=True)
-class Finding:
-    """The shortest start of a model that is wrong."""
-
-    step: Step
-    part: Part
-    trial: WholeTrial[Pooled]
-    result: Result
 
 
 @dataclass(frozen=True)
@@ -50,7 +41,7 @@ class CutSearch:
                 result = self.runner.attempt(trial)
                 if result.verdict in FAILURES:
                     wrong = length
-                    finding = Finding(self.plan.steps[length - 1], part, trial, result)
+                    finding = Finding(self.plan.steps[:length], part, trial, result)
                     break
                 right = length
             else:
@@ -67,32 +58,23 @@ class CutSearch:
             if _is_gross(self.runner.attempt(trial)):
                 self.runner.close()  # what the device ran before must not be the cause
                 if _is_gross(result := self.runner.attempt(trial)):
-                    return Finding(self.plan.steps[length - 1], part, trial, result)
+                    return Finding(self.plan.steps[:length], part, trial, result)
         return None
 
     def _cuts(
         self, samples: Sequence[Sample], lengths: range
     ) -> Iterator[tuple[int, Part, WholeTrial[Pooled]]]:
-        """The first so many steps as a model. Its outputs are the model's own and the loose ends.
-
-        No tensor becomes an output while an op still reads it, which could itself cause a fault.
-        """
+        """The first so many steps as a model."""
         plan, network = self.plan, self.plan.network
         forward = ReferencePass(
             plan, samples, self.runner.config.reference_options(), self.runtimes
         )
         given = {edge: Form.of(forward.values[edge][0]) for edge in network.inputs}
-        ends: dict[Edge, None] = {}
         for length, answer in enumerate(forward, start=1):
-            for edge in answer.step.inputs:
-                if edge not in network.outputs:
-                    ends.pop(edge, None)
-            ends.update(dict.fromkeys(answer.step.outputs))
             if length not in lengths:
                 continue
-            outputs = [
-                edge for edge in ends if edge in forward.values and edge not in forward.doubtful
-            ]
+            ends = loose_ends(plan, plan.steps[:length])
+            outputs = [x for x in ends if x in forward.values and x not in forward.doubtful]
             if outputs:
                 # Inside a TFLite model the shapes stay as declared, and a runtime resizes them all.
                 forms = given | {edge: Form.of(forward.values[edge][0]) for edge in outputs}
@@ -105,7 +87,8 @@ class CutSearch:
                     samples=[[sample[place] for place in places] for sample in samples],
                     stateful=network.is_stateful,
                     outputs=outputs,
-                    comparator=Pooled(spreads=list(map(forward.spread, outputs))),
+                    # These have no second look, which a single value's spread needs.
+                    comparator=Pooled(spreads=[forward.spread(x).in_total() for x in outputs]),
                 )
                 yield length, part, trial
             if length == lengths[0]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,9 @@ from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled, ModelFile
 from npuvet.formats.network import MalformedError, Network
 from npuvet.formats.steps import Plan
+from npuvet.jobs.check import selection
 from npuvet.jobs.models import Opener
-from npuvet.judge.check import EXPECT, WHOLE, part_name, result_ids
+from npuvet.judge.check import EXPECT, WHOLE, op_id, part_name
 from npuvet.link.device import Connection
 from npuvet.link.matching import connection_for, parts_of, sole_part
 from npuvet.reference import preparation
@@ -29,15 +30,22 @@ class Entry:
     path: str
     connection: Connection
     ids: Sequence[str]
+    """Of the results that are asked for."""
+    other_ids: Sequence[str]
+    """Of the ops that are not, which a baseline may still name."""
     fingerprint: str
     read: Callable[[], ModelFile]
 
 
 def list_entries(
-    files: Mapping[str, Path], opener: Opener, inputs: Inputs, expect: Sequence[StrPath]
+    files: Mapping[str, Path],
+    opener: Opener,
+    inputs: Inputs,
+    expect: Sequence[StrPath],
+    ops: Sequence[str] = (),
 ) -> dict[str, Entry]:
     """By name. Only the last file that was read stays in memory."""
-    lister = _Lister(functools.lru_cache(maxsize=1)(opener.open), opener, inputs, expect)
+    lister = _Lister(functools.lru_cache(maxsize=1)(opener.open), opener, inputs, expect, ops)
     entries: dict[str, Entry] = {}
     for name, path in files.items():
         whole = lister.opened(path)
@@ -48,7 +56,16 @@ def list_entries(
                 entries |= lister.of_signatures(name, path, whole)
         except NpuvetError as error:
             raise NpuvetError(f"{path}: {error}") from None
-    return entries
+    if unused := [word for word in ops if word not in lister.used]:
+        raise NpuvetError(
+            f"--ops {unused[0]!r} picks no op. Give an index, a range such as 4-9, a type or a "
+            "name. An op that reads only constants goes with the ops that use it, and a compiled "
+            "model cannot be taken apart."
+        )
+    # With --ops, a model in which nothing is picked is left out.
+    return {
+        name: each for name, each in entries.items() if not ops or each.ids[0] != f"{name}/{WHOLE}"
+    }
 
 
 @dataclass(frozen=True)
@@ -57,6 +74,9 @@ class _Lister:
     opener: Opener
     inputs: Inputs
     expect: Sequence[StrPath]
+    ops: Sequence[str]
+    used: set[str] = field(default_factory=set)
+    """Those of the words in `ops` that have picked something."""
 
     def of_parts(self, name: str, path: Path, whole: Compiled) -> dict[str, Entry]:
         target, entries = self.opener.target, {}
@@ -95,13 +115,17 @@ class _Lister:
     def _entry(self, name: str, path: str, part: ModelFile, read: Callable[[], ModelFile]) -> Entry:
         require_plain(part)
         name, opener = part_name(name, part), self.opener
-        ids = [f"{name}/{WHOLE}"] if isinstance(part, Compiled) else result_ids(name, Plan(part))
+        steps = [] if isinstance(part, Compiled) else Plan(part).steps
+        picked = selection.picked(steps, self.ops)
+        self.used.update(x for x in self.ops if any(selection.stands_for(x, y) for y in picked))
+        ids = [*(op_id(name, step) for step in picked), f"{name}/{WHOLE}"]
+        others = [op_id(name, step) for step in set(steps).difference(picked)]
         connection = connection_for(part, opener.target, opener.site, opener.timeout)
         fingerprint = preparation.fingerprint(part, self.inputs)
         if self.expect:
             list(sources.rows(self.expect, part.outputs, "output"))
             ids.append(f"{name}/{EXPECT}")
-        return Entry(path, connection, ids, fingerprint, read)
+        return Entry(path, connection, ids, others, fingerprint, read)
 
     def _part(self, path: Path, place: int) -> ModelFile:
         return parts_of(self.opened(path), self.opener.target)[place]

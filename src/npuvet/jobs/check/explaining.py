@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -46,10 +48,16 @@ def explanation(
     mismatch: Mismatch,
     config: RunConfig,
     suspects: Sequence[str] | None,
-) -> Explanation:
-    """Without `suspects`, every known fault is tried, unless the op is too large for that."""
+) -> Explanation | None:
+    """Without `suspects`, every known fault is tried, unless the op is too large for that.
+
+    There is none for a fault in an infinity, since known faults are told by sizes of errors.
+    """
+    if not all(map(math.isfinite, (mismatch.low, mismatch.high, mismatch.exact))):
+        return None
+    runs, answer = _in_range(runs, answer)
     step, tolerance = answer.step, config.tolerance
-    arithmetic, values = exact.arithmetic_for(step, config.arithmetic), answer.exact.__getitem__
+    arithmetic, values = config.reference_options().arithmetic_for(step), answer.exact.__getitem__
     evidence = explain.gather(
         runs, answer.expected, values, lambda run: (None, ()), mismatch, arithmetic, tolerance
     )
@@ -64,6 +72,25 @@ def explanation(
         evidence = replace(evidence, sightings=sightings, history=history)
     is_large = (step.operation.macs or 0) > _MOST_WORK
     return explain.explain(evidence, () if is_large and suspects is None else suspects)
+
+
+def _in_range(runs: Outputs, answer: Answer) -> tuple[Outputs, Answer]:
+    """With zeros in each place for which the reference has no finite range."""
+    actual: list[Any] = []
+    exact: list[Any] = []
+    expected: list[Any] = []
+    for run in zip(runs, answer.exact, answer.expected, strict=True):
+        rows = []
+        for array, values, bounds in zip(*run, strict=True):
+            kept = np.isfinite(bounds.low) & np.isfinite(bounds.high) & np.isfinite(values)
+            masked = [
+                x if kept.all() else np.where(kept, x, x.dtype.type(0))
+                for x in (array, values, bounds.low, bounds.high)
+            ]
+            rows.append((*masked[:2], Bounds(bounds.tensor, *masked[2:])))
+        for every, column in zip((actual, exact, expected), zip(*rows, strict=True), strict=True):
+            every.append(column)
+    return actual, replace(answer, exact=exact, expected=expected)
 
 
 def _in_own_layout(

@@ -13,9 +13,9 @@ from pathlib import Path
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled
-from npuvet.jobs.check import compiled
+from npuvet.jobs.check import compiled, selection
 from npuvet.jobs.check.entries import list_entries
-from npuvet.jobs.check.model_check import ModelCheck
+from npuvet.jobs.check.model_check import ModelCheck, Scope
 from npuvet.jobs.models import Opener, find_models
 from npuvet.judge.check import Check
 from npuvet.judge.expectations import Criteria
@@ -40,6 +40,7 @@ def check_models(
     criteria: Criteria | None = None,
     *,
     expect: Sequence[StrPath] = (),
+    ops: Sequence[str | int] = (),
     reference: Reference | None = None,
     target: str | None = None,
     python: StrPath | None = None,
@@ -53,12 +54,16 @@ def check_models(
     """Check models, or folders of them, as `npuvet check` does.
 
     Raises NpuvetError where that gives exit 2. `progress` gets each result, the number so far and
-    the total.
+    the total. `ops` picks some of the ops, by index, range, type or name.
     """
     started, inputs, criteria = time.monotonic(), inputs or Inputs(), criteria or Criteria()
     require_folder(out, resume)
     if isinstance(paths, str) or isinstance(expect, str) or not paths:
         raise NpuvetError("models and saved outputs are given as lists of paths.")
+    if isinstance(ops, str):
+        raise NpuvetError("ops takes a list of indices, types or names, not one string.")
+    words = list(map(str, ops))
+    is_partial = bool(words) and selection.ALL not in map(str.lower, words)
     if expect and not inputs.files:
         raise NpuvetError("--expect needs the --input files that those outputs came from.")
     boards = sites(python, lab)
@@ -66,13 +71,13 @@ def check_models(
     files = find_models(paths, opener)
 
     # Every file is read before any is run, so that a bad one is refused at once.
-    entries = list_entries(files, opener, inputs, expect)
+    entries = list_entries(files, opener, inputs, expect, words)
     connections = [entry.connection for entry in entries.values()]
     prints = [entry.fingerprint for entry in entries.values()]
     if reference:
         source = hashlib.sha256(reference.model.content).hexdigest()
         prints.append(repr((source, sorted(reference.matches.items()), reference.bits)))
-    known = {case for entry in entries.values() for case in entry.ids}
+    known = {case for entry in entries.values() for case in (*entry.ids, *entry.other_ids)}
     others = tuple(f"{name}/" for name in entries)
     expectations, stale = read_expectations(
         criteria, lambda case: case if case in known or not case.startswith(others) else None
@@ -88,6 +93,7 @@ def check_models(
             "models_digest": digest(list(entries)),
             "models_or_inputs_digest": digest(prints),
             "expect": [os.fspath(path) for path in expect],
+            "ops": words,
         }
         recorder = RunRecorder(
             out, settings, criteria, expectations, resume=resume, started=started
@@ -108,8 +114,9 @@ def check_models(
             else:
                 prepared = preparation.prepare(name, model, inputs, board.runtimes)
                 require_shapes(runner.target, model, prepared.samples)
+                scope = Scope(ids=entry.ids, is_partial=is_partial, expect=expect, seed=inputs.seed)
                 yield from ModelCheck(
-                    prepared, runner, board.runtimes, done, expect, folder if is_first else None
+                    prepared, runner, board.runtimes, done, scope, folder if is_first else None
                 ).results()
 
         pool = BoardPool(boards, connections, config, expectations)
@@ -124,7 +131,7 @@ def check_models(
             pool.results(names, results),
             hardware=environment.hardware,
             baseline={case: each for case, each in expectations.baseline.items() if case in known},
-            total=len(known),
+            total=sum(len(entry.ids) for entry in entries.values()),
             fail_fast=fail_fast,
             progress=progress,
             conclude=lambda run, _: pool.boards.added_to(run),

@@ -6,90 +6,193 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from npuvet.formats.network import Edge
+from npuvet.formats.steps import Part, Step
 from npuvet.jobs.check.explaining import explanation
 from npuvet.judge import compare
 from npuvet.judge.check import NO_REFERENCE, op_id, op_names, whole_names
-from npuvet.judge.comparators import Absent, Bounded
-from npuvet.judge.ruling import Comparator, decide
-from npuvet.judge.verdict import Mismatch, Result, Verdict
+from npuvet.judge.comparators import Absent, Bounded, Pooled
+from npuvet.judge.readings import Drawn, Reading, Readings
+from npuvet.judge.ruling import Comparator, Ruling, decide
+from npuvet.judge.verdict import FAILURES, Mismatch, Result, Verdict
 from npuvet.link.device import Device
 from npuvet.link.execution import execute
-from npuvet.outcome import Outcome, Reason
-from npuvet.reference.answer import Answer, alone, defined
+from npuvet.outcome import Ending, Outcome, Reason
+from npuvet.reference.answer import Answer, cut_out
 from npuvet.reference.preparation import PreparedModel
 from npuvet.reference.reference_pass import Sample
 from npuvet.runner.diagnoser import explained
 from npuvet.runner.runner import Runner
+from npuvet.runner.trial import Trial
+
+EXTREME = (
+    "it is right on the model's own activations, and wrong on operands made to reach its limits"
+)
+HYBRID = (
+    "its weights are integers. If the device is meant to quantize the float operand too, as a "
+    "hybrid kernel does, allow that with --hybrid"
+)
+
+_UNJUDGED = (Reason.NO_REFERENCE, Reason.DISPUTED, Reason.OUT_OF_RANGE, Reason.CANNOT_FAIL)
+
+
+def settled_afresh(runner: Runner, trial: Trial) -> Result:
+    """A device that goes wrong after so many models would fail whichever came next."""
+    result = runner.settle(trial)
+    if result.verdict in (Verdict.FAIL, Verdict.CRASH):
+        runner.close()
+        if runner.attempt(trial).verdict is Verdict.PASS:
+            note = "and pass in a fresh process: the cause is what ran before"
+            diagnosis = f"{result.verdict}, {note}\n{result.diagnosis}"
+            return replace(result, verdict=Verdict.FLAKE, diagnosis=diagnosis)
+    return result
 
 
 class OpTrial:
-    """One op as a model of its own, fed the reference's activations."""
+    """One op as a model of its own, fed the reference's activations and then extreme operands."""
 
-    def __init__(self, prepared: PreparedModel, answer: Answer, runner: Runner, first: int) -> None:
+    def __init__(
+        self,
+        prepared: PreparedModel,
+        answer: Answer,
+        extreme: Answer | None,
+        runner: Runner,
+        first: int,
+    ) -> None:
         """`first` is the number of inputs in earlier batches."""
-        self._prepared, self._first = prepared, first
-        self._config = runner.config
-        provider = dict(runner.target.options).get("provider", "cpu").lower()
-        self._is_its_own_reference = answer.reference.startswith(
-            runner.target.name
-        ) and provider.startswith("cpu")
+        self._prepared, self._first, self._config = prepared, first, runner.config
+        self._runtime = runner.target.cpu_runtime
         self.name, self.outcome = op_id(prepared.name, answer.step), Outcome()
-        self._mismatch: Mismatch | None = None
-        plain = self._operands = {edge: runs[0] for edge, runs in answer.operands.items()}
-        self.part, self.inputs = alone(prepared.plan, answer.step, plain, answer.results)
+        values = answer.plain()
+        more = extreme.plain() if extreme else dict.fromkeys(values, ())
+        self._values = {edge: [*each, *more[edge]] for edge, each in values.items()}
+        step = answer.step
+        self.part, self.inputs = cut_out(prepared.plan, [step], step.outputs, self._values)
         # An op that reads no input is run once.
-        count = len(self.inputs)
-        self.answer = replace(
-            answer,
-            operands={},
-            results={},
-            exact=answer.exact[:count],
-            expected=answer.expected[:count],
-        )
+        self._own = min(len(self.inputs), max(map(len, values.values()), default=1))
+        self.answer, self._extreme = _first(answer, self._own), extreme and _first(extreme, None)
+        self._mismatch: Mismatch | None = None
+        self.takes_the_lead = not (answer.rival or step.operation.dispute)
+        """Whether the device reads the op as the reference for the rest of the model does."""
 
     def attempt(self, device: Device) -> Result:
-        started, answer = time.monotonic(), self.answer
-        stateful = self._prepared.network.is_stateful and bool(answer.reference)
-        self.outcome = outcome = execute(device, self.part.content, self.inputs, stateful=stateful)
-        runs = outcome.runs if answer.unjudged else defined(outcome.runs, answer)
-        ruling = decide(replace(outcome, runs=runs), self._comparator(), no_fallback=True)
-        self._mismatch, reference, strain, notes = ruling.mismatch, answer.reference, None, []
-        if ruling.mismatch or ruling.verdict is Verdict.PASS or ruling.reason is Reason.DISPUTED:
-            strain = compare.strain(runs, answer.expected, answer.exact)
-        if answer.disputed_by:
-            notes.append(f"{answer.disputed_by} and {reference} disagree on it")
-        if ruling.mismatch and reference:
-            notes.append(f"npuvet has no exact reference for it: the values are {reference}'s")
-        if ruling.reason is Reason.DISPUTED or (answer.unjudged and not reference):
+        started, answer, own = time.monotonic(), self.answer, self._own
+        self.outcome = outcome = self._execute(device, self.inputs)
+        is_broken = outcome.ending not in (Ending.DONE, Ending.REFUSED)
+        if self._extreme and is_broken:
+            outcome = self._execute(device, self.inputs[:own])
+        comparator, runs = self._comparator(answer, self._first), outcome.runs[:own]
+        ruling = decide(replace(outcome, runs=runs), comparator, no_fallback=True)
+        strain, notes = None, []
+        if isinstance(comparator, Readings):
+            self.takes_the_lead |= comparator.taken == 0
+            if runs and ruling.reason is not Reason.WRONG_FORM:
+                taken = answer.rival if comparator.taken and answer.rival else answer
+                is_formed = taken.expected and not compare.wrong_form(runs, taken.expected)
+                strain = compare.strain(runs, taken.expected, taken.exact) if is_formed else None
+        if self._extreme and ruling.verdict not in (*FAILURES, Verdict.UNSUPPORTED):
+            beyond = replace(self.outcome, runs=self.outcome.runs[own:])
+            other = decide(
+                beyond, self._comparator(self._extreme, self._first + own), no_fallback=True
+            )
+            if other.verdict in FAILURES:
+                ruling, notes = other, [EXTREME]
+            elif other.verdict is Verdict.PASS and ruling.reason is Reason.CANNOT_FAIL:
+                ruling = other
+        self._mismatch, reference = ruling.mismatch, answer.reference
+        if ruling.reason in _UNJUDGED:
             reference = NO_REFERENCE
-        ruling = replace(ruling, diagnosis="\n".join([ruling.diagnosis, *notes]).strip())
+        diagnosis = "\n".join([ruling.diagnosis, *notes, *self._notes(ruling)]).strip()
         names = op_names(self._prepared.name, answer.step)
-        return ruling.result(outcome, started, **names, strain=strain, reference=reference)
-
-    def _comparator(self) -> Comparator:
-        answer = self.answer
-        if answer.unjudged:
-            return Absent(why=answer.unjudged, doubts_inputs=True)
-        return Bounded(
-            expected=answer.expected,
-            exact=answer.exact.__getitem__,
-            tolerance=self._config.tolerance,
-            precision=self._config.arithmetic.precision,
-            earlier_runs=self._first,
-            may_be_constant=True,
-            is_own_reference=bool(answer.disputed_by) and self._is_its_own_reference,
+        result = replace(ruling, diagnosis=diagnosis).result(self.outcome, started, **names)
+        is_shown = (
+            ruling.verdict is Verdict.PASS or ruling.mismatch or ruling.reason is Reason.DISPUTED
         )
+        return replace(result, strain=strain if is_shown else None, reference=reference)
+
+    def _execute(self, device: Device, inputs: Sequence[Sample]) -> Outcome:
+        stateful = self._prepared.network.is_stateful and bool(self.answer.reference)
+        return execute(device, self.part.content, inputs, stateful=stateful)
+
+    def _notes(self, ruling: Ruling) -> list[str]:
+        answer, notes = self.answer, []
+        operation = answer.step.operation
+        if operation.dispute:
+            notes.append(f"the format's sources disagree on {operation.dispute}")
+        if answer.rival:
+            notes.append(f"{answer.rival.reference} and {answer.reference} disagree on it")
+        if ruling.mismatch and answer.reference:
+            notes.append(
+                f"npuvet has no exact reference for it: the values are {answer.reference}'s"
+            )
+        is_allowed = self._config.hybrid or operation.is_hybrid
+        if ruling.mismatch and not is_allowed and self._prepared.plan.may_be_hybrid(answer.step):
+            notes.append(HYBRID)
+        return notes
+
+    def _comparator(self, answer: Answer, earlier_runs: int) -> Comparator:
+        operation = answer.step.operation
+        if answer.step.is_random and answer.exact:
+            drawn = Drawn(like=answer.exact, is_one_draw=not operation.has_body)
+            doubt = "it draws random numbers in its branches or its loop" * operation.has_body
+            return Readings([Reading(drawn, doubt or self._doubt(answer))])
+        if answer.unjudged:
+            return Absent(why=answer.unjudged, doubts_inputs=True, rejects_inputs=answer.is_invalid)
+        readings = [
+            Reading(
+                Bounded(
+                    expected=each.expected,
+                    exact=each.exact.__getitem__,
+                    tolerance=self._config.tolerance,
+                    precision=self._config.arithmetic.precision,
+                    earlier_runs=earlier_runs,
+                    may_be_constant=True,
+                    source=f"{each.reference} has" if each.reference else "exact",
+                ),
+                self._doubt(each),
+            )
+            for each in filter(None, (answer, answer.rival))
+        ]
+        return Readings(readings, is_open=bool(operation.dispute))
+
+    def _doubt(self, answer: Answer) -> str:
+        if answer.vouches_for(self._runtime):
+            return ""
+        return f"only {self._runtime} itself gives these values, and it cannot vouch for itself"
+
+    @property
+    def every(self) -> Answer:
+        """For all of its inputs, the extreme ones too."""
+        answer, extreme = self.answer, self._extreme
+        if not extreme or not answer.expected:
+            return answer
+        exact, expected = [*answer.exact, *extreme.exact], [*answer.expected, *extreme.expected]
+        return replace(answer, exact=exact, expected=expected)
 
     def explained(self, result: Result, suspects: Sequence[str] | None) -> Result:
         """With what the wrong values of the last attempt tell, if it gave any."""
         if not self._mismatch or result.verdict is not Verdict.FAIL:
             return result
         mismatch = replace(self._mismatch, run=self._mismatch.run - self._first)
-        answer, runs = self.answer, defined(self.outcome.runs, self.answer)
-        found = explanation(
-            self._prepared.plan, answer, self._operands, runs, mismatch, self._config, suspects
-        )
-        return explained(result, found)
+        count = self._own if mismatch.run <= self._own else None
+        answer, runs = _first(self.every, count), self.outcome.runs[:count]
+        if len(runs) != len(answer.expected):
+            return result
+        operands = {edge: self._values[edge] for edge in answer.step.inputs}
+        plan = self._prepared.plan
+        found = explanation(plan, answer, operands, runs, mismatch, self._config, suspects)
+        return explained(result, found) if found else result
+
+
+def _first(answer: Answer, count: int | None) -> Answer:
+    """For so many inputs, and without the noisy runs, which take much memory."""
+    return replace(
+        answer,
+        operands={},
+        results={},
+        exact=answer.exact[:count],
+        expected=answer.expected[:count],
+        rival=answer.rival and _first(answer.rival, count),
+    )
 
 
 AnyComparator = TypeVar("AnyComparator", bound=Comparator)
@@ -106,13 +209,36 @@ class WholeTrial(Generic[AnyComparator]):
     stateful: bool
     comparator: AnyComparator
     no_fallback: bool = False
+    regardless: bool = False
+    """Whether it is run even if all of it falls back."""
     outcome: Outcome = field(default_factory=Outcome)
 
     def attempt(self, device: Device) -> Result:
         started = time.monotonic()
-        size = self.comparator.output_bytes or sum(edge.bytes for edge in self.outputs)
         self.outcome = execute(
-            device, self.content, self.samples, stateful=self.stateful, output_bytes=size
+            device,
+            self.content,
+            self.samples,
+            stateful=self.stateful,
+            output_bytes=self.comparator.output_bytes or sum(x.bytes for x in self.outputs),
+            regardless=self.regardless,
         )
         ruling = decide(self.outcome, self.comparator, no_fallback=self.no_fallback)
         return ruling.result(self.outcome, started, **whole_names(self.name, self.outputs[0].type))
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Steps that were run as a model of their own, and what came of it."""
+
+    steps: Sequence[Step]
+    part: Part
+    trial: WholeTrial[Pooled]
+    result: Result
+    is_flake: bool = False
+    is_extreme: bool = False
+    """Whether it was given operands that reach its limits, and not the model's own."""
+
+    @property
+    def last(self) -> Step:
+        return next((x for x in reversed(self.steps) if not x.is_shape), self.steps[-1])

@@ -15,8 +15,9 @@ import platformdirs
 from npuvet.errors import NpuvetError
 from npuvet.files import write_whole
 from npuvet.formats import reading, tflite
-from npuvet.jobs.check.model_check import ModelCheck
-from npuvet.judge.check import ModelResult
+from npuvet.jobs.check.model_check import ModelCheck, Scope
+from npuvet.jobs.check.selection import picked
+from npuvet.judge.check import ModelResult, op_id
 from npuvet.judge.expectations import Criteria
 from npuvet.judge.verdict import Result, Verdict, skipped
 from npuvet.link.device import Connection, Device
@@ -92,13 +93,12 @@ class Tester:
         if network.format != self._runner.target.format:
             raise NpuvetError(f"{path} is not a {self._runner.target.format} model.")
         model = preparation.prepare("model", network, Inputs(count=_MODEL_INPUTS), self._runtimes)
-        check = ModelCheck(model, self._runner, self._runtimes, {}, (), None)
+        scope = Scope(ids=[op_id(model.name, step) for step in picked(model.plan.steps, ())])
+        check = ModelCheck(model, self._runner, self._runtimes, {}, scope, None)
         found = ModelResult(path=str(path), results=list(check.results()))
-        if self._dump and check.whole.outcome.runs and not check.whole.comparator.doubt:
-            _dump(
-                check.whole.outcome.runs[0],
-                [each.plain[0] for each in check.whole.comparator.spreads],
-            )
+        whole = check.whole.trial
+        if self._dump and whole.outcome.runs and not whole.comparator.doubt:
+            _dump(whole.outcome.runs[0], [each.plain[0] for each in whole.comparator.spreads])
         return replace(
             found.wholes[0],
             verdict=Verdict.FAIL if found.verdict is Verdict.FLAKE else found.verdict,

@@ -61,9 +61,13 @@ class FirstRunCheck:
         each, batch = self._comparator.leeways(self._each), self._workload.batch
         lows = batches.joined([[x.low for x in outputs] for outputs in each], batch)
         highs = batches.joined([[x.high for x in outputs] for outputs in each], batch)
+        rooms = [[np.broadcast_to(x.room, x.low.shape) for x in outputs] for outputs in each]
         return [
-            [replace(x, low=low, high=high) for x, low, high in zip(each[0], *ends, strict=True)]
-            for ends in zip(lows, highs, strict=True)
+            [
+                replace(x, low=low, high=high, room=room)
+                for x, low, high, room in zip(each[0], *ends, strict=True)
+            ]
+            for ends in zip(lows, highs, batches.joined(rooms, batch), strict=True)
         ]
 
     def warnings(self) -> Iterator[str]:

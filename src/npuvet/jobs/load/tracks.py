@@ -28,6 +28,7 @@ def track_of(group: WorkerGroup, command: str) -> Track:
         seconds=round(seconds, 3),
         mismatch=first_run.ruling.mismatch if first_run else None,
         agreements=first_run.ruling.agreements if first_run else (),
+        reach=workload.vectors.reach_of(first_run.ruling) if first_run else None,
         log=group.log,
         warnings=tuple(group.warnings),
         board=group.board,

@@ -149,9 +149,12 @@ class WorkloadBuilder:
             has_spread = self.reference or (self.use_reference and not isinstance(model, Compiled))
             runs = max(runs, _FEWEST_POOLED) if has_spread else runs
             inputs = replace(inputs, count=(inputs.count or runs) * batch)
-        key = candidate.name, config, batch  # the targets of a bench share a reference
-        vectors = self.vectors.get(key) or self._vectors(model, inputs, config)
+        lenders = (name.partition(":")[0] for name in model.format.reference_runtimes)
+        runtime = spec.cpu_runtime if spec.cpu_runtime in lenders else ""
+        key = candidate.name, config, batch, runtime  # the targets of a bench share a reference
+        vectors = self.vectors.get(key) or self._vectors(model, inputs, config, runtime)
         self.vectors[key] = vectors
+        model = vectors.stand_in or model
         require_shapes(spec, model, vectors.samples)
         return Workload(
             name=candidate.name,
@@ -165,14 +168,16 @@ class WorkloadBuilder:
             batch=batch,
         )
 
-    def _vectors(self, model: ModelFile, inputs: Inputs, config: RunConfig) -> Vectors:
+    def _vectors(
+        self, model: ModelFile, inputs: Inputs, config: RunConfig, runtime: str
+    ) -> Vectors:
         if not self.use_reference:
             return Vectors(samples_for(model, inputs), self._unjudged)
         if isinstance(model, Compiled):
             return compiled_vectors(
                 model, self.reference, inputs, config.reference_options(), self.runtimes
             )
-        return network_vectors(model, inputs, config.reference_options(), self.runtimes)
+        return network_vectors(model, inputs, config.reference_options(), self.runtimes, runtime)
 
     def _of_case(self, named: Candidate, case: Case, config: RunConfig, runs: int) -> Workload:
         if self.inputs.files or self.inputs.shapes:

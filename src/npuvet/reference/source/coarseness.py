@@ -16,6 +16,8 @@ from npuvet.tensor import Array
 class CoarseSpread(Spread):
     """A stuck output passes long before zeros do. So it is blind as soon as one would."""
 
+    by_value = False  # a tool's own ranges may clip a few values that no run of the reference does
+
     def agreement(self, actual: Sequence[Array], saved: Sequence[Array] = ()) -> Agreement:
         found = super().agreement(actual, saved)
         return replace(found, blind=found.blind or self._variation() <= found.limit)

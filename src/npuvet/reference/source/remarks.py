@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from npuvet.formats.network import Edge
-from npuvet.judge.spread import Spread, short
+from npuvet.judge.agreement import short
+from npuvet.judge.spread import Spread
 from npuvet.reference.reference_pass import Sample
 from npuvet.reference.source.coarseness import CoarseSpread
 from npuvet.reference.source.layout import Layout

@@ -10,10 +10,11 @@ import numpy as np
 from npuvet.errors import NpuvetError
 from npuvet.formats.network import Edge, Network, Ports
 from npuvet.formats.steps import Plan
-from npuvet.judge import compare
+from npuvet.judge import compare, verdict
 from npuvet.judge.spread import Spread
 from npuvet.precision import Precision
 from npuvet.reference.answer import ReferenceOptions, Runs
+from npuvet.reference.coverage import Coverage
 from npuvet.reference.inputs import loading
 from npuvet.reference.inputs.options import Inputs, require_plain
 from npuvet.reference.reference_pass import ReferencePass, Sample, batches
@@ -140,6 +141,12 @@ class Source:
                 held = (each[step.outputs.index(edge)] for edge in inner)
                 expected.append(list(map(Pair.bounds, self._outputs, held)))
         return expected
+
+    def reach(self, samples: Sequence[Sample]) -> verdict.Reach:
+        coverage = Coverage(self._plan)
+        for answer in self._reference_pass(samples[:1], ReferenceOptions()):
+            coverage.add(answer, is_judged=not answer.unjudged)
+        return replace(coverage.of_the_whole(), not_run=())
 
     @property
     def _source_outputs(self) -> list[Edge]:

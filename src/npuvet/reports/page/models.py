@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from npuvet.judge.agreement import short
 from npuvet.judge.check import Check, ModelResult, is_failure
 from npuvet.judge.verdict import UNTESTED, Result, Verdict
+from npuvet.reports.reach import reach_facts
 from npuvet.reports.text import printable
 
 # For `figures.js`: an op's index, name and verdict, whether it failed, and its strain.
@@ -22,7 +24,11 @@ class Card:
 
     @property
     def is_plain(self) -> bool:
-        return self.verdict == Verdict.PASS and not (self.model.fallen_back or self.model.warnings)
+        return self.verdict == Verdict.PASS and self.model.is_plain_pass
+
+    @property
+    def reach(self) -> list[tuple[str, str]]:
+        return list(reach_facts(self.model.reach)) if self.model.reach else []
 
 
 def cards(check: Check) -> list[Card]:
@@ -46,4 +52,5 @@ def cards(check: Check) -> list[Card]:
 def _layer(result: Result) -> Layer:
     strain = result.strain
     figure = strain if strain is not None and math.isfinite(strain) else None
-    return result.op_index or 0, printable(result.op), result.verdict, is_failure(result), figure
+    name = printable(f"{result.op} {short(result.name)}".strip())
+    return result.op_index or 0, name, result.verdict, is_failure(result), figure

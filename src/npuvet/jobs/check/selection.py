@@ -1,0 +1,36 @@
+"""Which ops of a model are judged one by one."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Sequence
+
+from npuvet.formats import kinds
+from npuvet.formats.steps import Step
+
+ALL = "all"
+
+_INDICES = re.compile(r"(\d+)(?:-(\d+))?", re.ASCII)
+
+
+def picked(steps: Sequence[Step], words: Sequence[str]) -> list[Step]:
+    """Those that any of the words stands for. With none, all but those that compute shapes."""
+    steps = [step for step in steps if not step.is_constant]
+    if not words:
+        return [step for step in steps if not step.is_shape]
+    return [step for step in steps if any(stands_for(word, step) for word in words)]
+
+
+def stands_for(word: str, step: Step) -> bool:
+    """A word is an index, a range of them, an op's type, its name or a pattern of names."""
+    if found := _INDICES.fullmatch(word):
+        first, last = int(found[1][:18]), int((found[2] or found[1])[:18])
+        own = (op for op in step.operations if op is step.operation or first == last)
+        return any(first <= operation.index <= last for operation in own)
+    name, family = step.operation.name, kinds.family(step.operation)
+    return (
+        word.lower() == ALL
+        or word.upper().replace("_", "") in (family, re.split("[.:]", family)[-1])
+        or (bool(name) and (word == name or fnmatch.fnmatchcase(name, word)))
+    )

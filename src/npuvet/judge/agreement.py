@@ -1,0 +1,78 @@
+"""An output's agreement with the reference: in figures that people know, and in words."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npuvet.formats.network import Edge
+from npuvet.judge.verdict import Agreement
+from npuvet.tensor import Array, is_float
+
+BLIND = "on these inputs even a constant would pass for its outputs"
+
+
+def closeness(
+    edge: Edge, actual: Sequence[Array], saved: Sequence[Array], tolerance: float
+) -> Agreement:
+    """Where no reference gives a spread, only `tolerance` steps or last places are allowed."""
+    a, b = (np.concatenate([x.ravel() for x in arrays]) for arrays in (actual, saved))
+    a, b = a[np.isfinite(b)], b[np.isfinite(b)]
+    unit = np.spacing(b).astype(np.float64) if is_float(b.dtype) else np.ones(1)
+    error = _root_mean_square(a.astype(np.float64) - b)
+    return Agreement(
+        output=edge.name,
+        error=error if math.isfinite(error) else None,
+        spread=0,
+        limit=tolerance * _root_mean_square(unit),
+        **likeness(edge, actual, saved),
+    )
+
+
+def short(name: str) -> str:
+    """A converter names a tensor for every op that it fused into it."""
+    return name if len(name) <= 60 else f"...{name[-57:]}"
+
+
+def describe(agreement: Agreement) -> str:
+    """What is wrong with an output that is past its limit."""
+    name, error, limit = short(agreement.output), agreement.error, agreement.limit
+    if error is None:
+        return f"{name} holds NaN, or differs from the reference in where it is infinite"
+    if error <= limit:
+        return f"{name} has values that rounding cannot explain: {agreement.detail}"
+    if not agreement.spread:
+        return f"{name} is off by {error:.3g}, and --tolerance allows {limit:.3g}"
+    return (
+        f"{name} is off by {error / agreement.spread:.3g} times the spread of sound rounding, "
+        f"which explains up to {limit / agreement.spread:.3g} times"
+    )
+
+
+def _root_mean_square(values: Array) -> float:
+    return math.sqrt(float(values @ values) / max(values.size, 1))
+
+
+def likeness(edge: Edge, actual: Sequence[Array], wanted: Sequence[Array]) -> dict[str, Any]:
+    """The figures that people know, on real values. No verdict rests on them."""
+    sums, rows, same = np.zeros(4), 0, 0
+    with np.errstate(all="ignore"):
+        for one, other in zip(actual, wanted, strict=True):
+            a, b = (edge.real(x)[np.isfinite(other)] for x in (one, other))
+            sums += a @ a, b @ b, a @ b, (a - b) @ (a - b)
+            if other.ndim and other.shape[-1] > 1 and other.size:
+                # Where the reference has a tie, either place agrees.
+                chosen = np.take_along_axis(other, one.argmax(-1)[..., None], -1)[..., 0]
+                rows, same = rows + chosen.size, same + int((chosen == other.max(-1)).sum())
+        cosine, snr = (
+            sums[2] / np.sqrt(sums[0]) / np.sqrt(sums[1]),
+            10 * np.log10(sums[1] / sums[3]),
+        )
+    return {
+        "cosine": float(cosine) if np.isfinite(cosine) else None,
+        "snr_db": float(snr) if np.isfinite(snr) else None,
+        "top1": same / rows if rows else None,
+    }

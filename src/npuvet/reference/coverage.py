@@ -1,0 +1,111 @@
+"""Adds up, step by step, how much of a model is judged and how sharply."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from npuvet.formats import kinds
+from npuvet.formats.steps import Plan, Step
+from npuvet.judge import compare
+from npuvet.judge.verdict import Agreement, Reach
+from npuvet.reference.answer import Answer
+
+
+class Coverage:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._work: dict[Step, int] = {}
+        self._borrowed: dict[Step, bool] = {}  # of the steps that are judged
+        self._resolutions: dict[Step, float] = {}
+        self._windows: dict[Step, float] = {}
+        self._window_count = 0
+        self._branches: dict[Step, set[bool]] = {}
+
+    def add(self, answer: Answer, *, is_judged: bool) -> None:
+        """A step counts as judged if it is so on all of its batches."""
+        step = answer.step
+        if step.is_shape or step.is_constant:
+            return
+        if step not in self._work:
+            self._work[step] = self._work_of(answer)
+            if is_judged:
+                self._borrowed[step] = bool(answer.reference)
+        if is_judged:
+            self.add_operands(answer)
+        else:
+            self._borrowed.pop(step, None)
+
+    def add_operands(self, answer: Answer) -> None:
+        """More of them, on which a step has been judged."""
+        step = answer.step
+        if (found := compare.resolution(answer.expected, answer.exact)) is not None:
+            self._resolutions[step] = min(self._resolutions.get(step, found), found)
+        flag = step.operation.inputs[0] if step.family in kinds.BRANCHES else None
+        if flag and flag in answer.operands:
+            taken = {bool(x.all()) for x in answer.operands[flag][0]}
+            self._branches.setdefault(step, set()).update(taken)
+
+    def add_window(self, end: Step, agreements: Sequence[Agreement]) -> None:
+        self._window_count += 1
+        for found in (x.resolution for x in agreements if x.resolution is not None):
+            self._windows[end] = min(self._windows.get(end, found), found)
+
+    def reach(self, whole: Sequence[Agreement] = ()) -> Reach:
+        """`whole` is the agreement of the model's outputs, if they were judged."""
+        total = sum(self._work.values()) or 1
+        exact, borrowed = (
+            sum(self._work[step] for step, x in self._borrowed.items() if x is side)
+            for side in (False, True)
+        )
+        ops = [self._resolutions.get(step, 0) for step in self._borrowed]
+        return Reach(
+            exact=exact / total,
+            borrowed=borrowed / total,
+            unjudged=(total - exact - borrowed) / total,
+            typical_op_resolution=rounded(
+                statistics.median(filter(None, ops)) if any(ops) else max(ops, default=None)
+            ),
+            op_resolution=rounded(max(ops, default=None)),
+            window_resolution=rounded(max(self._windows.values(), default=None)),
+            whole_resolution=coarsest(whole),
+            windows=self._window_count,
+            not_run=(*self._branches_not_run(), *self._plan.network.left_out),
+        )
+
+    def of_the_whole(self) -> Reach:
+        """Where no op is judged alone."""
+        return replace(self.reach(), typical_op_resolution=None, op_resolution=None)
+
+    def _branches_not_run(self) -> Iterator[str]:
+        for step in self._borrowed:
+            operation = step.operation
+            name = f"op {operation.index} ({operation.kind})"
+            if step.family in kinds.BRANCHES and step not in self._branches:
+                yield f"one branch of {name}, whose condition is a constant"
+            for flag in {True, False} - self._branches.get(step, {True, False}):
+                yield f"the {'then' if flag else 'else'} branch of {name}"
+            if operation.inner_branches:
+                yield f"perhaps a branch inside {name}"
+
+    def _work_of(self, answer: Answer) -> int:
+        """Its multiply-accumulates, or else the values that it gives."""
+        step = answer.step
+        values = sum(runs[0][0].size for runs in answer.results.values())
+        macs = step.operation.macs
+        if macs is None:  # the file does not tell its sizes
+            shapes = (edge.shape or () for edge in self._plan.weights(step))
+            macs = values * max((math.prod(shape[1:]) for shape in shapes), default=1)
+        return max(macs, values or sum(edge.size for edge in step.outputs), 1)
+
+
+def coarsest(agreements: Iterable[Agreement]) -> float | None:
+    return rounded(
+        max((x.resolution for x in agreements if x.resolution is not None), default=None)
+    )
+
+
+def rounded(share: float | None) -> float | None:
+    return None if share is None else float(f"{share:.2g}")

@@ -1,0 +1,210 @@
+"""Operands that take an op where a model's own activations may never go.
+
+They reach its clamps, both signs, zero, the constants that it compares with, large integers and
+both of its branches. Only operands that hold data change, and only within the op's domain.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from npuvet.formats import kinds
+from npuvet.formats.importing import UnimportableError, Values
+from npuvet.formats.network import Edge
+from npuvet.formats.steps import Plan, Step
+from npuvet.ops import noise
+from npuvet.suites.draw import Draw
+from npuvet.suites.input_domains import is_plain_data
+from npuvet.tensor import Array, is_float
+
+_FEW_VALUES, _RUNS_OF_FEW = 32, 8  # a tensor so small needs more runs to meet each kind of value
+_SPARSE_TERMS = 16
+_LEAST_FLOAT, _MOST_FLOAT = 2.0**-6, 2.0**5  # where curves bend and level off
+_MOST_CLAMPED = 2.0**13  # past any clamp in use, and within float16
+_SMALL, _PAST_FLOAT32, _PAST_INT32 = 100, 2**30, 2**40
+_ARITHMETIC = kinds.ADDS | kinds.MULTIPLIES | kinds.DIVIDES | {"ABS", "NEG"}
+_ON_INTEGERS = _ARITHMETIC | kinds.EXACT | kinds.REDUCES | {"CAST"}
+# Their first operand sets a size, or is itself none of the data.
+_LEFT_ALONE = {"RANGE", "CONSTANTOFSHAPE", "FILL", "NONZERO", "ONEHOT"} | kinds.READS_SHAPE
+
+
+class Extremes:
+    def __init__(self, plan: Plan, constant: Values, seed: int) -> None:
+        self._plan, self._constant, self._seed = plan, constant, seed
+        # Indices, sizes and flags are small by nature, and so is all that follows from them alone.
+        network = plan.network
+        self._unbounded = {x for x in network.inputs if is_plain_data(network, x)}
+        for step in plan.steps:
+            sources = self._data(step) if step.family in _ON_INTEGERS - kinds.COMPARES else ()
+            if not self._unbounded.isdisjoint(sources) and not step.family.startswith("ARG"):
+                self._unbounded.update(step.outputs)
+
+    def operands(
+        self, steps: Sequence[Step], own: Mapping[Edge, Sequence[Array]]
+    ) -> dict[Edge, list[Array]]:
+        """For each operand that these steps take from outside, its value in a few runs.
+
+        Empty if none of them can be changed. `own` has the model's activations.
+        """
+        made = {edge for step in steps for edge in step.outputs}
+        given = {x: own[x] for step in steps for x in step.inputs if x not in made}
+        readers = {x: step for step in steps for x in self._data(step) if x in given}
+        if not readers or not all(given[edge][0].size for edge in readers):
+            return {}
+        count = _RUNS_OF_FEW if max(given[x][0].size for x in readers) < _FEW_VALUES else 2
+        found = {edge: [values[0]] * count for edge, values in given.items()}
+        is_changed = False
+        for place, (edge, step) in enumerate(readers.items()):
+            for run in range(count):
+                draw = Draw(f"extremes {self._seed} {step.operation.index} {place} {run}")
+                found[edge][run] = self._values(step, edge, given[edge], draw, run)
+                is_changed |= found[edge][run] is not given[edge][0]
+        return found if is_changed else {}
+
+    def _data(self, step: Step) -> list[Edge]:
+        """The operands that are neither indices, sizes nor parameters."""
+        family, named = step.family, step.operation.inputs
+        if family in _LEFT_ALONE or (step.operation.has_body and family not in kinds.BRANCHES):
+            return []
+        is_variadic = family in kinds.BY_ELEMENT - kinds.MOVES - {"CLIP", "POW"} | kinds.JOINS
+        is_product = family in ("MATMUL", "BATCHMATMUL")
+        if len(step.operations) > 1:  # the conversions around it read the operands
+            edges = [x for x in step.inputs if x.is_scaled]
+        elif family in ("SPLIT", "TRANSPOSECONV"):  # TFLite gives their data last
+            edges = [x for x in step.inputs if x.is_scaled or "float" in x.type][:1]
+        else:
+            edges = [x for x in step.inputs if is_variadic or is_product or x in named[:1]]
+        sources = zip(edges, map(self._plan.producers.get, edges), strict=True)
+        is_flag = family in kinds.BRANCHES
+        return [
+            x for x, s in sources if not s or not (s.is_constant or (s.is_shape and not is_flag))
+        ]
+
+    def _values(self, step: Step, edge: Edge, own: Sequence[Array], draw: Draw, run: int) -> Array:
+        first, family = own[0], step.family
+        if first.dtype.kind == "b":
+            if family in kinds.BRANCHES:
+                return np.full(first.shape, run % 2 == 0)
+            return np.asarray(draw.fractions(first.shape) < 0.5) if family in kinds.EXACT else first
+        is_divisor = family in kinds.DIVIDES and edge not in step.operation.inputs[:1]
+        is_divisor |= family in kinds.DIVIDES and step.operation.inputs[1:] == (edge,)
+        zero = edge.zero_points[0] if edge.is_scaled else 0
+        # A variance plus its epsilon never comes to a pole, whatever the model's inputs are.
+        is_positive = (
+            (is_divisor or family in kinds.ROOTS)
+            and edge not in self._plan.network.inputs
+            and all((x > zero).all() for x in own)
+        )
+        if is_float(first.dtype):
+            is_narrowed = (
+                family == "CAST"
+                and step.outputs[0].type not in ("int32", "int64", "bool")
+                and "float" not in step.outputs[0].type
+            )
+            return (
+                first
+                if is_narrowed
+                else self._floats(
+                    step, own[-1] if own[-1].shape == first.shape else first, draw, run, is_positive
+                )
+            )
+        if edge.is_scaled or (first.dtype.itemsize == 1 and step.operation.macs):
+            limits = np.iinfo(first.dtype)
+            low = zero + 1 if is_divisor or family in kinds.ROOTS else limits.min
+            if low > limits.max:
+                return first
+            if run % 2:
+                return _mixed(
+                    draw, np.full(first.shape, limits.max), [low, max(zero, low)], 0.6
+                ).astype(first.dtype)
+            return draw.integers(low, limits.max, first.shape).astype(first.dtype)
+        return (
+            self._integers(step, edge, first, draw, run, is_divisor)
+            if family in _ON_INTEGERS
+            else first
+        )
+
+    def _floats(self, step: Step, own: Array, draw: Draw, run: int, is_positive: bool) -> Array:
+        family = step.family
+        is_flat = family in kinds.CLAMPS | kinds.COMPARES
+        terms = (step.operation.macs or 0) // max(step.outputs[0].size, 1)
+        is_long = terms > 2 * _SPARSE_TERMS or (
+            step.operation.macs is None and bool(self._plan.weights(step))
+        )
+        if (
+            run == 1 and not is_flat and not is_long
+        ):  # the model's own structure, louder and mirrored
+            sizes = np.abs(own, dtype=np.float64)
+            louder = own.astype(np.float64) * (4 if is_positive else -4)
+            return noise.stored(
+                np.where(sizes < _MOST_CLAMPED / 4, louder, sizes.clip(0, 1)), own.dtype
+            )
+        low, high = np.log2([_LEAST_FLOAT, _MOST_CLAMPED if is_flat else _MOST_FLOAT])
+        values = 2.0 ** (low + (high - low) * draw.fractions(own.shape))
+        if is_positive:
+            return noise.stored(values, own.dtype)
+        values = values * np.where(draw.fractions(own.shape) < 0.5, -1, 1)
+        if run % 2 and is_long:  # a zero rounds nothing, so a sum of few terms has a narrow bound
+            kept = draw.fractions(own.shape) < (_SPARSE_TERMS / terms if terms else 1 / 16)
+            return noise.stored(np.where(kept, values, 0), own.dtype)
+        # Ties have no one order, so only ops that do not sort meet equal values.
+        if family in kinds.BY_ELEMENT or step.operation.macs:
+            values = _mixed(draw, values, [0, 0, 1, -1, 0.5, -2.5, *self._marks(step)], 0.3)
+        return noise.stored(values, own.dtype)
+
+    def _integers(
+        self, step: Step, edge: Edge, own: Array, draw: Draw, run: int, is_divisor: bool
+    ) -> Array:
+        """As large as the op can take with no overflow, which no format defines."""
+        family, limits, marks = step.family, np.iinfo(own.dtype), self._marks(step)
+        most = float(_SMALL)
+        if edge in self._unbounded and run % 2:
+            most = _PAST_INT32 if family in _ARITHMETIC else _PAST_FLOAT32
+        most = min(most, limits.max // 2)
+        if family in kinds.ADDS | kinds.MULTIPLIES | {"REDUCESUM", "CUMSUM", "NEG"}:
+            constants = [np.abs(x, dtype=np.float64).max(initial=0) for x in self._constants(step)]
+            room = min(limits.max, 2**52) / 2
+            if family in kinds.MULTIPLIES:
+                most = min(most, room / max(constants) if any(constants) else room**0.5 / 2)
+            else:
+                terms = len(step.operation.inputs) if family in ("ADD", "SUB", "ADDN") else own.size
+                most = min(most, (room - sum(constants)) / max(terms, len(step.operation.inputs)))
+            if most < 2 or (not limits.min and family in ("SUB", "NEG", "SQUAREDDIFFERENCE")):
+                return own
+        if family == "CAST" and step.outputs[0].type not in (
+            "float32",
+            "float64",
+            "int32",
+            "int64",
+            "bool",
+        ):
+            return own
+        values = np.floor(most * draw.fractions(own.shape))
+        values = values * np.where(draw.fractions(own.shape) < 0.5, -1 if limits.min else 1, 1)
+        near = [mark + x for mark in [0, *marks] for x in (-1, 0, 1)]
+        most = limits.max if family in kinds.COMPARES | kinds.CLAMPS else most
+        values = _mixed(draw, values, [x for x in near if max(limits.min, -most) <= x <= most], 0.3)
+        return np.where(is_divisor & (values == 0), 1, values).astype(own.dtype)
+
+    def _marks(self, step: Step) -> list[float]:
+        """Its few constants, such as a clamp's limits or what it compares with."""
+        small = (x.ravel().tolist() for x in self._constants(step) if x.size <= 4)
+        is_elementwise = step.family in kinds.BY_ELEMENT - kinds.MOVES
+        most = 2**31 if step.family in kinds.COMPARES | kinds.CLAMPS else _MOST_FLOAT
+        return [float(x) for values in small for x in values if is_elementwise and abs(x) <= most]
+
+    def _constants(self, step: Step) -> list[Array]:
+        found = []
+        for edge in step.operation.inputs if step.family in kinds.BY_ELEMENT else ():
+            with contextlib.suppress(UnimportableError):
+                found += [self._constant(edge)] if edge and self._plan.is_constant(edge) else []
+        return found
+
+
+def _mixed(draw: Draw, values: Array, marks: Sequence[float], share: float) -> Array:
+    """With that share of them replaced by marks."""
+    picked = np.array(marks, np.float64)[draw.integers(0, len(marks) - 1, values.shape)]
+    return np.where(draw.fractions(values.shape) < share, picked, values)
