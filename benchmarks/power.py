@@ -28,7 +28,9 @@ def measure(name, subject, count, seed):
     sound = sweep.run(seed)
     counted = list(filter(sweep.counts, sweep.faults))
     smaller = [x for x in sweep.faults if x in sweep.strains and not sweep.counts(x)]
-    print(f"{name}: caught {share(sweep, counted)}, in {time.monotonic() - started:.0f} s")
+    checking = time.monotonic() - started - sweep.seconds
+    print(f"{name}: caught {share(sweep, counted)}")
+    print(f"  {checking:.0f} s for the check, and {sweep.seconds:.0f} s for the faults")
     print(f"  the sound device, {subject.target} at {subject.precision}: {sound.verdict}")
     for mode in MODES:
         if faults := [fault for fault in counted if fault.trigger.mode == mode]:

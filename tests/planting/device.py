@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from dataclasses import dataclass, field, replace
 from unittest import mock
 
@@ -19,7 +20,7 @@ from tests.planting.sites import ALWAYS, sites
 
 COUNTS_FROM = 10  # times its op's allowance
 # A fault that does not count is not worth loading a larger model for, again and again.
-_MOST_BYTES_FOR_SMALL_FAULTS = 1 << 24
+_MOST_BYTES_FOR_SMALL_FAULTS = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,8 @@ class Sweep:
     is missing if its op gave no result, or was not judged."""
     caught: dict = field(default_factory=dict)
     """The name of the first trial that failed under each fault."""
+    seconds: float = 0
+    """What the attempts under faults have taken."""
 
     def run(self, seed=0):
         """Returns the result of the sound device."""
@@ -100,7 +103,9 @@ class Sweep:
                 return grossly_wrong(search, samples)
 
         def under_each_fault(runner, trial):
+            started = time.monotonic()
             failing = self._failing(target, trial, runner.device)
+            self.seconds += time.monotonic() - started
             # Last, since an attempt leaves its outcome on the trial.
             result = attempt(runner, trial)
             if result.verdict not in FAILURES:
