@@ -14,25 +14,12 @@ from npuvet.formats.onnx.ops import BY_NAME
 from npuvet.formats.steps import Plan
 from npuvet.link.device import Device
 from npuvet.reference import exact
-from tests import networks
 from tests.c.folders import network as c_network, source as c_source
+from tests.check.faulty import checked
 from tests.networks import schema
 from tests.tflite_files import File
 
 FEW = Inputs(count=3)
-
-
-@pytest.fixture
-def model(tmp_path):
-    def write(text, opset=17, **weights):
-        heading = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]>\ngraph '
-        return networks.onnx_model(tmp_path / "model.onnx", heading + text, **weights)
-
-    return write
-
-
-def checked(path, target=None, inputs=FEW):
-    return npuvet.check_models([path], inputs, target=target).models[0]
 
 
 def is_exact(path):

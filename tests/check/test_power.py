@@ -3,7 +3,6 @@
 import pytest
 
 from npuvet import Verdict
-from npuvet.reference.runtimes import ReferenceRuntimes
 from tests import networks
 from tests.planting import models
 from tests.planting.device import FaultyTarget, Subject, Sweep
@@ -32,19 +31,13 @@ UNSEEN = {
 }
 
 
-@pytest.fixture(scope="module")
-def subjects(tmp_path_factory):
-    folder, runtimes = tmp_path_factory.mktemp("power"), ReferenceRuntimes()
-    with pytest.MonkeyPatch.context() as patch:
-        # Starting them takes longer than a check.
-        patch.setattr("npuvet.runner.board_pool.ReferenceRuntimes", lambda: runtimes)
-        patch.setattr(runtimes, "close", lambda: None)
-        yield {
-            "block": Subject(models.block(folder), "onnxruntime"),
-            "head": Subject(models.head(folder), "onnxruntime", "fp16"),
-            "classifier": Subject(networks.classifier(folder), "litert-cpu"),
-        }
-    runtimes.close()
+@pytest.fixture
+def subjects(tmp_path, warm_runtimes):
+    return {
+        "block": Subject(models.block(tmp_path), "onnxruntime"),
+        "head": Subject(models.head(tmp_path), "onnxruntime", "fp16"),
+        "classifier": Subject(networks.classifier(tmp_path), "litert-cpu"),
+    }
 
 
 def planted(subjects, model, index, kind, label):

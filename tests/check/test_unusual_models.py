@@ -4,59 +4,30 @@ import numpy as np
 import pytest
 
 import npuvet
-from npuvet import Inputs, Verdict
+from npuvet import Verdict
 from npuvet.formats import reading
 from npuvet.formats.steps import Plan
 from npuvet.link.device import Device
-from npuvet.reference.runtimes import ReferenceRuntimes
 from tests import networks
+from tests.check import faulty
 from tests.networks import schema
 
-
-@pytest.fixture(scope="module", autouse=True)
-def shared_runtimes():
-    """Starting ONNX's evaluator takes longer than any of these tests."""
-    runtimes = ReferenceRuntimes()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("npuvet.runner.board_pool.ReferenceRuntimes", lambda: runtimes)
-        patch.setattr(runtimes, "close", lambda: None)
-        yield
-    runtimes.close()
+pytestmark = pytest.mark.usefixtures("warm_runtimes")
 
 
 @pytest.fixture
-def model(tmp_path):
-    def write(text, opset=21, **weights):
-        heading = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]>\ngraph '
-        return networks.onnx_model(tmp_path / "model.onnx", heading + text, **weights)
-
-    return write
+def model(model):
+    return lambda text, opset=21, **weights: model(text, opset, **weights)
 
 
 @pytest.fixture
-def altered(monkeypatch):
+def altered(alter):
     """Changes the first output of ONNX Runtime as a target, and not as a reference."""
-
-    def alter(change):
-        collect = Device.collect
-
-        def changed(device):
-            outcome = collect(device)
-            if str(device.connection.target) == "onnxruntime":
-                outcome.runs = [[change(first), *rest] for first, *rest in outcome.runs]
-            return outcome
-
-        monkeypatch.setattr(Device, "collect", changed)
-
-    return alter
+    return lambda change: alter(lambda outputs: [change(outputs[0]), *outputs[1:]])
 
 
 def checked(path, *arrays):
-    inputs = Inputs(count=3)
-    if arrays:
-        np.savez(path.with_suffix(".npz"), *arrays)
-        inputs = Inputs(files=[path.with_suffix(".npz")])
-    return npuvet.check_models([path], inputs).models[0]
+    return faulty.checked(path, given=arrays)
 
 
 def verdicts(result):

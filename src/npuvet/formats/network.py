@@ -219,6 +219,10 @@ class Network(Ports, abc.ABC):
     def cut(self, cut: Cut) -> bytes:
         """The operations keep their own options, versions and weights."""
 
+    def with_fixed_draws(self) -> Network:
+        """With the same numbers on every run from the random ops inside its branches and loops."""
+        return self
+
     def only(self, cut: Cut) -> Network:
         """The cut as a model, whose ops keep their indices."""
         network = copy.copy(self)

@@ -11,6 +11,7 @@ from npuvet.judge import agreement, compare, spread
 from npuvet.judge.compare import Expected, Outputs
 from npuvet.judge.ruling import Comparator, Ruling
 from npuvet.judge.spread import Spread
+from npuvet.judge.spread_limits import is_in_doubt
 from npuvet.judge.verdict import Agreement, Verdict
 from npuvet.outcome import Reason
 from npuvet.precision import Precision
@@ -86,7 +87,6 @@ class Pooled(ReferenceComparator):
     sharpened: Callable[[bool], Sequence[Spread]] | None = None
     """The same from more noisy runs, which it is told whether to make louder."""
     dispute: str = ""
-    """Why a device that differs from the reference may yet be right, if it may."""
     doubt: str = ""
     """Why the reference's outputs cannot be trusted, if they cannot."""
     saved: Sequence[Sequence[Array]] = ()
@@ -114,7 +114,7 @@ class Pooled(ReferenceComparator):
         if problem := spread.wrong_form(runs, self.spreads, self.saved):
             return Ruling(Verdict.FAIL, Reason.WRONG_FORM, problem)
         agreements = self._agreements(runs)
-        if any(map(spread.is_in_doubt, agreements)) and self._sharpen(louder=False):
+        if any(map(is_in_doubt, agreements)) and self._sharpen(louder=False):
             agreements = self._agreements(runs)
         is_sure = any(each.is_wrong_in_total for each in agreements)
         if not is_sure and any(each.is_wrong for each in agreements) and self._sharpen(louder=True):

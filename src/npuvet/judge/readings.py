@@ -27,8 +27,8 @@ class Readings(Comparator):
     """Where the references disagree, each one's reading passes. The first describes a failure."""
 
     readings: Sequence[Reading]
-    is_open: bool = False
-    """Whether the format leaves room for yet other readings."""
+    dispute: str = ""
+    """Where the format leaves room for yet other readings."""
     taken: int | None = None
     """The place of the one that the last outputs matched."""
 
@@ -38,7 +38,7 @@ class Readings(Comparator):
         self.taken = min(matched, key=lambda n: bool(self.readings[n].doubt), default=None)
         if self.taken is None:
             said = "it reads the op as no reference does"
-            return Ruling(Verdict.SKIP, Reason.DISPUTED, said) if self.is_open else rulings[0]
+            return Ruling(Verdict.SKIP, Reason.DISPUTED, said) if self.dispute else rulings[0]
         ruling, doubt = rulings[self.taken], self.readings[self.taken].doubt
         if ruling.verdict is Verdict.PASS and doubt:
             reason = Reason.DISPUTED if len(self.readings) > 1 else Reason.NO_REFERENCE

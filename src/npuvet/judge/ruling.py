@@ -58,6 +58,11 @@ class Comparator(abc.ABC):
         return False
 
     @property
+    def dispute(self) -> str:
+        """Why a device that differs from the reference, or gives an error, may yet be right."""
+        return ""
+
+    @property
     def output_bytes(self) -> int:
         """The most that one run gives, if it knows that better than the model's file."""
         return 0
@@ -69,6 +74,8 @@ def decide(outcome: Outcome, comparator: Comparator, *, no_fallback: bool) -> Ru
     is_down = outcome.ending in (Ending.CRASH, Ending.TIMEOUT) and comparator.rejects_inputs
     if (is_down or outcome.ending is Ending.ERROR) and comparator.doubts_inputs:
         return comparator.rule(())
+    if outcome.ending is Ending.ERROR and comparator.dispute:
+        return Ruling(Verdict.SKIP, Reason.DISPUTED, unfinished(outcome).diagnosis)
     if outcome.ending is not Ending.DONE:
         return unfinished(outcome)
 

@@ -14,16 +14,11 @@ from npuvet.device.load.answers import Leeway
 from npuvet.formats.network import Edge
 from npuvet.judge import compare
 from npuvet.judge.agreement import likeness
+from npuvet.judge.spread_limits import VALUE_LIMIT, pooled_limit
 from npuvet.judge.verdict import Agreement
 from npuvet.precision import FloatFormat
 from npuvet.tensor import Array, DType, is_float
 
-# Healthy kernels reach about 1 times the spread. A kernel that rounds twice with one spare bit
-# moves twice as many values as the noise does, which is the root of 2.
-LEAST_LIMIT = 2
-# For one value. Of a million normal errors, one passes 6.8 with the chance of a false alarm.
-VALUE_LIMIT = 8
-_FALSE_ALARM = 1e-5
 # Where no noisy run moved any value, the chance of it is still not zero. These stand for that: a
 # squared step, or a wrong index, in so many runs over all inputs.
 _UNSEEN_STEP, _UNSEEN_INDEX = 1 / 4, 1 / 16
@@ -168,7 +163,7 @@ class Spread:
             _total(self._least(x.plain)[np.isfinite(x.own)]) for x in self._inputs if not self._step
         )
         expected = (runs.mean(axis=1).sum() + unseen + least) * both
-        limit = _limit(runs, unseen) ** 2 * expected
+        limit = pooled_limit(runs, unseen) ** 2 * expected
         error, signal = sum(map(_total, errors)), sum(map(_total, signals))
         count = max(sum(x.size for x in wanted), 1)
         found = Agreement(
@@ -195,7 +190,7 @@ class Spread:
         """The same with each error in units of its value's spread: one by one, and together."""
         unseen = _UNSEEN_STEP / _LEAST_STEPS**2 * bool(self._step)
         count = sum(int(np.count_nonzero(np.isfinite(x.own) & (x.own > 0))) for x in self._inputs)
-        ratio = _limit(np.array([each.shares for each in self._inputs]), unseen) * wider
+        ratio = pooled_limit(np.array([each.shares for each in self._inputs]), unseen) * wider
         most = ratio * math.sqrt(count + unseen) or 1
 
         def measured(spreads: Sequence[Array]) -> tuple[list[Array], float, float]:
@@ -308,36 +303,6 @@ class Spread:
 def _total(errors: Array) -> float:
     with np.errstate(over="ignore"):
         return float(np.dot(errors.ravel(), errors.ravel()))
-
-
-def _limit(errors: Array, unseen: float) -> float:
-    """The ratio to the spread that a sound device passes only with the chance of a false alarm.
-
-    A sum of squared errors is near to chi-squared, with as many degrees of freedom as its mean and
-    variance give. They are few if one input or one value makes up most of it. The device's sum
-    over the mean of the runs' is then F-distributed, and this is Chernoff's bound on its tail.
-    """
-    runs, mean = errors.shape[1], float(errors.mean(axis=1).sum() + unseen)
-    if not mean:
-        return LEAST_LIMIT
-    shares = errors / mean
-    # Inputs that are much alike have errors that are too, which only the runs' totals show.
-    variance = max(shares.var(axis=1, ddof=1).sum(), shares.sum(axis=0).var(ddof=1))
-    freedom = 2 / max(float(variance) + 2 * (unseen / mean) ** 2, 1e-9)
-    ratio = float(LEAST_LIMIT)
-    while freedom * (
-        math.log(ratio) + (runs + 1) / 2 * math.log((runs + 1) / (runs + ratio**2))
-    ) > math.log(_FALSE_ALARM):
-        ratio *= 1.05
-    return ratio
-
-
-def is_in_doubt(agreement: Agreement) -> bool:
-    """Whether more noisy runs could turn the pooled verdict.
-
-    They sharpen a wide limit, and may meet a rare jump, such as a tie that goes the other way.
-    """
-    return 0 < LEAST_LIMIT * agreement.spread < (agreement.error or 0)
 
 
 def wrong_form(

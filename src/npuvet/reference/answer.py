@@ -97,6 +97,8 @@ def cut_out(
     outputs: Sequence[Edge],
     values: Mapping[Edge, Sequence[Array]],
     seed: int | None = None,
+    *,
+    has_sizes: bool = True,
 ) -> tuple[Part, list[list[Array]]]:
     """Steps as a model, and its inputs for each of the values of their operands.
 
@@ -112,7 +114,10 @@ def cut_out(
         and (source.is_constant or (edge not in firsts and _is_shape(edge, each)))
     }
     known = (edge for edge in (*operands, *made) if edge in values and edge not in fixed)
-    part = plan.part(steps, outputs, {x: Form.of(values[x]) for x in known}, fixed, seed)
+    forms = {edge: Form.of(values[edge]) for edge in known}
+    if not has_sizes:
+        forms = {x: Form(y.dtype, y.shape and (None,) * len(y.shape)) for x, y in forms.items()}
+    part = plan.part(steps, outputs, forms, fixed, seed)
     count = max((len(operands[edge]) for edge in part.inputs), default=1)
     return part, [[operands[edge][number] for edge in part.inputs] for number in range(count)]
 

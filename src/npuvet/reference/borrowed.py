@@ -16,10 +16,10 @@ from npuvet.formats.steps import Plan, Step
 from npuvet.judge import compare
 from npuvet.reference.answer import Answer, NoReferenceError, ReferenceOptions, RejectedError, Runs
 from npuvet.reference.kernel import Kernel, Operands, UnlikeError
+from npuvet.reference.out_of_range import MILDEST_FILL
 from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.tensor import Array, is_float
 
-_MASKED = -10_000  # the mildest fill in use
 _ORDERING = re.compile("^RELU|CLIP|(?<!SOFT)MAX|MIN|TOPK")
 
 
@@ -117,7 +117,7 @@ def _is_rounding(second: Sequence[Sequence[Array]], first: Answer) -> bool:
         if not np.array_equal(a[np.isinf(b)], b[np.isinf(b)]):
             return False
         a, b = (x[np.isfinite(b)].astype(np.float64) for x in (a, b))
-        if not np.linalg.norm(a - b) <= share * np.linalg.norm(b[b > _MASKED]):
+        if not np.linalg.norm(a - b) <= share * np.linalg.norm(b[b > MILDEST_FILL]):
             return False
     return True
 

@@ -94,7 +94,7 @@ class Coverage:
         """Its multiply-accumulates, or else the values that it gives."""
         step = answer.step
         values = sum(runs[0][0].size for runs in answer.results.values())
-        macs = step.operation.macs
+        macs = 0 if step.is_random else step.operation.macs
         if macs is None:  # the file does not tell its sizes
             shapes = (edge.shape or () for edge in self._plan.weights(step))
             macs = values * max((math.prod(shape[1:]) for shape in shapes), default=1)

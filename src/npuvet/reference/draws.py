@@ -19,26 +19,28 @@ class Draws:
     """What is left to judge of the model as it was."""
 
     original: PreparedModel
+    uncut: PreparedModel
+    """The same, but for the draws inside its branches and loops, which are fixed."""
     answers: Sequence[Answer]
-    """Of each random op, on the first inputs."""
+    """Of each random op that is cut out whole, on the first inputs."""
     outputs: Sequence[Sample]
     """The reference's, on those inputs."""
 
     @property
     def note(self) -> str:
-        ops = ", ".join(f"{x.step.operation.index} ({x.step.operation.kind})" for x in self.answers)
-        return f"Random ops are cut out, and their draws are given to the rest as inputs: {ops}."
+        random = (op for op in self.original.network.operations if op.is_random)
+        ops = ", ".join(f"{op.index} ({op.kind})" for op in random)
+        return f"Random ops are cut out, and the rest is given fixed draws in their place: {ops}."
 
 
 def without_draws(
     prepared: PreparedModel, runtimes: ReferenceRuntimes
 ) -> tuple[PreparedModel, Draws | None]:
     """The model as it is, if it has no random op, nothing else, or one that no reference runs."""
-    plan, network = prepared.plan, prepared.network
-    random = [step for step in plan.steps if step.is_random]
-    edges = [edge for step in random for edge in step.outputs]
-    if not random:
+    if not any(step.is_random for step in prepared.plan.steps):
         return prepared, None
+    plan = Plan(network := prepared.network.with_fixed_draws())
+    edges = [edge for step in plan.steps if step.is_random for edge in step.outputs]
     values: dict[Edge, list[Array]] = {x: [] for x in (*network.inputs, *edges, *network.outputs)}
     draws = None
     for batch in batches(plan, prepared.samples, 0):
@@ -54,7 +56,8 @@ def without_draws(
         for edge, each in values.items():
             each += found[edge][0]
         outputs = list(zip(*(found[edge][0] for edge in network.outputs), strict=True))
-        draws = draws or Draws(replace(prepared, samples=batch), answers, outputs)
+        original = replace(prepared, samples=batch)
+        draws = draws or Draws(original, replace(original, plan=plan), answers, outputs)
     rest = _rest(network, plan, values, edges)
     samples = list(zip(*(values[edge] for edge in rest.inputs), strict=True))
     return replace(prepared, plan=Plan(rest), samples=samples), draws

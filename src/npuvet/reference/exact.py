@@ -127,7 +127,8 @@ class _Calculation:
             # Beyond the range of the model's own type, only a runtime can say what comes out.
             require(narrows and all(map(_is_finite, values)))
             return (), [0.0] * len(values)
-        _, raised = self.of(operands, partial(out_of_range.raised, storage=storage))
+        # A device that turns a constant into an infinity, and 0 times that into NaN, is wrong.
+        _, raised = self.of({e: out_of_range.raised(x, storage) for e, x in operands.items()})
         sizes, whole = self._noise(found, lowered, bounds), []
         for number, (each, value) in enumerate(zip(bounds, values, strict=True)):
             is_same = each.hold(value)

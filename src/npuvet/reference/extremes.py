@@ -24,6 +24,7 @@ _FEW_VALUES, _RUNS_OF_FEW = 32, 8  # a tensor so small needs more runs to meet e
 _SPARSE_TERMS = 16
 _LEAST_FLOAT, _MOST_FLOAT = 2.0**-6, 2.0**5  # where curves bend and level off
 _MOST_CLAMPED = 2.0**13  # past any clamp in use, and within float16
+_MOST_GAIN = 64
 _SMALL, _PAST_FLOAT32, _PAST_INT32 = 100, 2**30, 2**40
 _ARITHMETIC = kinds.ADDS | kinds.MULTIPLIES | kinds.DIVIDES | {"ABS", "NEG"}
 _ON_INTEGERS = _ARITHMETIC | kinds.EXACT | kinds.REDUCES | {"CAST"}
@@ -62,6 +63,10 @@ class Extremes:
                 draw = Draw(f"extremes {self._seed} {step.operation.index} {place} {run}")
                 found[edge][run] = self._values(step, edge, given[edge], draw, run)
                 is_changed |= found[edge][run] is not given[edge][0]
+        if len(steps) > 1:  # the ops before a clamp may shrink these, and it may be far out
+            gain = min(max([4, *map(abs, self._marks(steps[-1]))]) / 4, _MOST_GAIN)
+            for edge in (x for x in readers if is_float(given[x][0].dtype)):
+                found[edge][0] = noise.stored(found[edge][0] * gain, given[edge][0].dtype)
         return found if is_changed else {}
 
     def _data(self, step: Step) -> list[Edge]:
@@ -98,34 +103,16 @@ class Extremes:
             and edge not in self._plan.network.inputs
             and all((x > zero).all() for x in own)
         )
+        if family == "CAST" and not _holds_any(step.outputs[0], first):
+            return first
         if is_float(first.dtype):
-            is_narrowed = (
-                family == "CAST"
-                and step.outputs[0].type not in ("int32", "int64", "bool")
-                and "float" not in step.outputs[0].type
-            )
-            return (
-                first
-                if is_narrowed
-                else self._floats(
-                    step, own[-1] if own[-1].shape == first.shape else first, draw, run, is_positive
-                )
-            )
+            last = own[-1] if own[-1].shape == first.shape else first
+            return self._floats(step, last, draw, run, is_positive)
         if edge.is_scaled or (first.dtype.itemsize == 1 and step.operation.macs):
-            limits = np.iinfo(first.dtype)
-            low = zero + 1 if is_divisor or family in kinds.ROOTS else limits.min
-            if low > limits.max:
-                return first
-            if run % 2:
-                return _mixed(
-                    draw, np.full(first.shape, limits.max), [low, max(zero, low)], 0.6
-                ).astype(first.dtype)
-            return draw.integers(low, limits.max, first.shape).astype(first.dtype)
-        return (
-            self._integers(step, edge, first, draw, run, is_divisor)
-            if family in _ON_INTEGERS
-            else first
-        )
+            return _quantized(first, zero, draw, run, is_divisor or family in kinds.ROOTS)
+        if family in _ON_INTEGERS:
+            return self._integers(step, edge, first, draw, run, is_divisor)
+        return first
 
     def _floats(self, step: Step, own: Array, draw: Draw, run: int, is_positive: bool) -> Array:
         family = step.family
@@ -134,9 +121,8 @@ class Extremes:
         is_long = terms > 2 * _SPARSE_TERMS or (
             step.operation.macs is None and bool(self._plan.weights(step))
         )
-        if (
-            run == 1 and not is_flat and not is_long
-        ):  # the model's own structure, louder and mirrored
+        if run == 1 and not is_flat and not is_long:
+            # The model's own structure, louder and mirrored.
             sizes = np.abs(own, dtype=np.float64)
             louder = own.astype(np.float64) * (4 if is_positive else -4)
             return noise.stored(
@@ -174,14 +160,6 @@ class Extremes:
                 most = min(most, (room - sum(constants)) / max(terms, len(step.operation.inputs)))
             if most < 2 or (not limits.min and family in ("SUB", "NEG", "SQUAREDDIFFERENCE")):
                 return own
-        if family == "CAST" and step.outputs[0].type not in (
-            "float32",
-            "float64",
-            "int32",
-            "int64",
-            "bool",
-        ):
-            return own
         values = np.floor(most * draw.fractions(own.shape))
         values = values * np.where(draw.fractions(own.shape) < 0.5, -1 if limits.min else 1, 1)
         near = [mark + x for mark in [0, *marks] for x in (-1, 0, 1)]
@@ -202,6 +180,24 @@ class Extremes:
             with contextlib.suppress(UnimportableError):
                 found += [self._constant(edge)] if edge and self._plan.is_constant(edge) else []
         return found
+
+
+def _holds_any(result: Edge, operand: Array) -> bool:
+    """Whether a cast to its type is defined for all that is drawn here."""
+    is_half = "float" in result.type and is_float(operand.dtype)
+    return is_half or result.type in ("float32", "float64", "int32", "int64", "bool")
+
+
+def _quantized(own: Array, zero: int, draw: Draw, run: int, is_positive: bool) -> Array:
+    """From all of the type, and then mostly from its ends."""
+    limits = np.iinfo(own.dtype)
+    low = zero + 1 if is_positive else limits.min
+    if low > limits.max:
+        return own
+    if run % 2:
+        ends = _mixed(draw, np.full(own.shape, limits.max), [low, max(zero, low)], 0.6)
+        return ends.astype(own.dtype)
+    return draw.integers(low, limits.max, own.shape).astype(own.dtype)
 
 
 def _mixed(draw: Draw, values: Array, marks: Sequence[float], share: float) -> Array:

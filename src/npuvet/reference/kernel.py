@@ -32,7 +32,6 @@ from npuvet.tensor import Array, is_float
 Operands = tuple[Array, ...]
 
 _PROBES = 4
-_MASKED = -10_000  # the mildest fill in use
 _LEAST_ROUNDINGS = 8  # as for the curves that have an exact reference
 _ONE_IN_EIGHT = 4 / 7  # noise of this size moves a whole number as often as sound rounding does
 _FEWEST_NEIGHBOURS = 16  # in a row or a channel, for it to tell the size of its own errors
@@ -201,7 +200,7 @@ class Kernel:
             return Bounds(tensor, np.asarray(low), np.asarray(high))
         storage, sizes = self._storage, np.abs(values)
         # What a mask fills in says nothing of how large the other values, or their errors, are.
-        own = (values > _MASKED) | (values > values.min(initial=0))
+        own = (values > out_of_range.MILDEST_FILL) | (values > values.min(initial=0))
         usual = 0 if self._is_by_element else _by_slices(sizes * own, np.mean)
         room = np.maximum(self._mixed(2 * _finite(moves) * own), 2 * _finite(moves))
         room = room + self._relative * (sizes + np.maximum(usual, self._least)) + storage.tiny

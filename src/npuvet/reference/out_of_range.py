@@ -12,6 +12,7 @@ from npuvet.bounds import Bounds
 from npuvet.precision import FloatFormat
 from npuvet.tensor import Array, is_float
 
+MILDEST_FILL = -10_000  # of the masks that are in use
 _HEADROOM = 8  # so that a few such values can be added up
 
 

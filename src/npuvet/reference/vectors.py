@@ -88,9 +88,12 @@ def network_vectors(
     """`runtime` is the reference runtime that the target itself is, if it is one."""
     prepared, draws = without_draws(preparation.prepare("", network, inputs, runtimes), runtimes)
     covered, disputes = Coverage(prepared.plan), list[str]()
+    own_word: dict[str, None] = {}
 
     def note(answer: Answer) -> None:
         covered.add(answer, is_judged=not answer.unjudged and answer.vouches_for(runtime))
+        if not answer.vouches_for(runtime):
+            own_word[answer.step.operation.kind] = None
         disputes.extend(filter(None, [answer.step.operation.dispute]))
 
     comparator = _bounded(prepared, options, runtimes, note)
@@ -99,10 +102,14 @@ def network_vectors(
     )
     if disputes and isinstance(comparator, Pooled):
         comparator.dispute = f"the format's sources disagree on {disputes[0]}"
-    comparator.notes = [draws.note] if draws else []
-    return Vectors(
-        prepared.samples, comparator, prepared.network if draws else None, covered.of_the_whole()
-    )
+    reach, notes = covered.of_the_whole(), [draws.note] if draws else []
+    unvouched = f"{runtime} itself gives the values of {', '.join(own_word)}"
+    if own_word and reach.unjudged == 1:
+        comparator = Absent(why=f"only {unvouched}", tolerance=options.tolerance)
+    elif own_word:
+        notes.append(f"Only {unvouched}, so a fault in those would not show.")
+    comparator.notes = notes
+    return Vectors(prepared.samples, comparator, prepared.network if draws else None, reach)
 
 
 def compiled_vectors(

@@ -16,10 +16,14 @@ def reach_facts(reach: Reach) -> Iterator[tuple[str, str]]:
     }
     parts = (f"{_percentage(share)} {how}" for how, share in shares.items())
     yield "judged", f"of its arithmetic, {', '.join(parts)}"
+    typical, windows = (
+        reach.typical_op_resolution,
+        f"{reach.windows:,} window" + "s" * (reach.windows != 1),
+    )
     resolutions = {
-        "in a typical op": reach.typical_op_resolution,
+        "in a typical op": typical if typical != reach.op_resolution else None,
         "in any op": reach.op_resolution,
-        f"in any fused op ({reach.windows:,} windows)": reach.window_resolution,
+        f"in any fused op ({windows})": reach.window_resolution,
         "in the whole": reach.whole_resolution,
     }
     known = [f"{_share(x)} {where}" for where, x in resolutions.items() if x is not None]

@@ -60,7 +60,7 @@ class Input:
         if not math.prod(shape):
             return np.zeros(shape, dtype.numpy)
         if self._is_mask:
-            kept = shape[-1] * (1 if is_first else draw.between(0.5, 1))
+            kept = shape[-1] if is_first else max(int(shape[-1] * draw.between(0.5, 1)), 1)
             return np.broadcast_to(np.arange(shape[-1]) < kept, shape).astype(dtype.numpy)
         if domain.choices:
             # By turns, so that inputs which make up one shape agree on it.

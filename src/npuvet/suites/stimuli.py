@@ -120,11 +120,11 @@ def _first_valid(
 
 
 def unlike(answers: Sequence[Sequence[Array]], enough: int = _MOST_SCOUTED) -> list[int]:
-    """The places of the answers that are finite, and differ from all that come before them."""
+    """The places of the answers that are numbers or a mask's -inf, and differ from all before."""
     kept: list[int] = []
     for number, outputs in enumerate(answers):
-        is_finite = all(np.isfinite(output).all() for output in outputs)
-        if is_finite and all(any(map(_differ, outputs, answers[other])) for other in kept):
+        is_valid = all((output < np.inf).all() for output in outputs)
+        if is_valid and all(any(map(_differ, outputs, answers[other])) for other in kept):
             kept.append(number)
         if len(kept) == enough:
             break
@@ -132,6 +132,7 @@ def unlike(answers: Sequence[Sequence[Array]], enough: int = _MOST_SCOUTED) -> l
 
 
 def _differ(a: Array, b: Array) -> bool:
-    if a.shape != b.shape:
+    if a.shape != b.shape or not np.array_equal(np.isinf(a), np.isinf(b)):
         return True
+    a, b = (x[np.isfinite(x)] for x in (a, b))
     return bool(np.linalg.norm(a - b) > _UNLIKE * max(np.linalg.norm(a), np.linalg.norm(b)))

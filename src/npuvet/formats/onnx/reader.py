@@ -59,7 +59,7 @@ class OnnxNetwork(Network):
     def __init__(
         self, content: bytes, model: Any, folder: Path, sizes: Sequence[Shape] | None = None
     ) -> None:
-        self._content, self._model, self._folder = content, model, folder
+        self._content, self._model, self._folder, self._sizes = content, model, folder, sizes
         graph = model.graph
         self.opset = max((s.version for s in model.opset_import if nodes.is_own(s)), default=1)
         self._constants = nodes.constants(graph)
@@ -139,6 +139,14 @@ class OnnxNetwork(Network):
         if [edge.shape for edge in self.inputs] == list(shapes):
             return self
         return OnnxNetwork(self._content, self._model, self._folder, shapes)
+
+    def with_fixed_draws(self) -> Network:
+        if not any(operation.is_random and operation.has_body for operation in self.operations):
+            return self
+        model = messages.ModelProto.FromString(self._content)
+        if not self.format.module("fixed_draws").fix(model, self.opset):
+            return self
+        return OnnxNetwork(model.SerializeToString(), model, self._folder, self._sizes)
 
     def cut(self, cut: Cut) -> bytes:
         source = self._model

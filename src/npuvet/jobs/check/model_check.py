@@ -76,7 +76,7 @@ class ModelCheck:
         """Those that are not among the earlier ones, each as soon as it is final."""
         for answer in self._draws.answers if self._draws else ():
             assert self._draws is not None
-            yield from self._op(self._draws.original, answer, None, 0, is_last=True)
+            yield from self._op(self._draws.uncut, answer, None, 0, is_last=True)
         yield from self._ops_and_windows()
         name = self.whole.trial.name
         if name not in self._final:

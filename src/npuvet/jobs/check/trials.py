@@ -76,7 +76,16 @@ class OpTrial:
 
     def attempt(self, device: Device) -> Result:
         started, answer, own = time.monotonic(), self.answer, self._own
+        plan, step = self._prepared.plan, answer.step
         self.outcome = outcome = self._execute(device, self.inputs)
+        if (
+            outcome.ending is Ending.REFUSED
+            and step.operation.has_body
+            and plan.network.format.has_open_sizes
+        ):
+            # A branch may not fit the shapes that the other one is there for.
+            self.part, _ = cut_out(plan, [step], step.outputs, self._values, has_sizes=False)
+            self.outcome = outcome = self._execute(device, self.inputs)
         is_broken = outcome.ending not in (Ending.DONE, Ending.REFUSED)
         if self._extreme and is_broken:
             outcome = self._execute(device, self.inputs[:own])
@@ -152,7 +161,7 @@ class OpTrial:
             )
             for each in filter(None, (answer, answer.rival))
         ]
-        return Readings(readings, is_open=bool(operation.dispute))
+        return Readings(readings, dispute=operation.dispute)
 
     def _doubt(self, answer: Answer) -> str:
         if answer.vouches_for(self._runtime):

@@ -204,16 +204,17 @@ class WholeCheck:
         answers = list(zip(*plains, strict=True))
         if any(np.isnan(output).any() for outputs in answers for output in outputs):
             warnings.append("The reference's outputs hold NaN, which is not judged.")
-        elif (
-            count > 1
-            and len(stimuli.unlike([list(map(np.nan_to_num, x)) for x in answers], enough=2)) < 2
-            and all(np.isfinite(y).all() for x in answers for y in x)
-        ):
+        elif count > 1 and _is_one_answer(answers):
             warnings.append(
                 f"All {count:,} inputs drive the model to a constant answer, which tests the whole "
                 "of it little. Give it varied, real inputs with --input."
             )
         return tuple(warnings)
+
+
+def _is_one_answer(answers: Sequence[Sample]) -> bool:
+    is_finite = all(np.isfinite(output).all() for outputs in answers for output in outputs)
+    return is_finite and len(stimuli.unlike(answers, enough=2)) < 2
 
 
 def _named(step: Step) -> str:

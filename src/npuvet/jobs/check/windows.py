@@ -27,6 +27,9 @@ Activations = Mapping[Edge, Sequence[Array]]
 # Each op is in several windows, so these get only as many inputs as come to so many activations.
 _VALUES, _LEAST_VALUES_OF_A_STEP = 1 << 19, 1 << 13
 _FEWEST_INPUTS, _MOST_INPUTS = 2, 8
+_CLAMPING = kinds.CLAMPS | {"HARDSWISH", "HARDSIGMOID"}
+# Large operands come out of these as large results.
+_LINEAR = kinds.ADDS | kinds.MOVES | kinds.CLAMPS | {"MUL", "BATCHNORMALIZATION"}
 
 
 class WindowSearch:
@@ -83,7 +86,7 @@ class WindowSearch:
             yield window, self._values
         for window in windows[:1]:
             is_linear = all(x.operation.macs or x.family in _LINEAR for x in window[:-1])
-            if window[-1].family in kinds.CLAMPS and is_linear:
+            if window[-1].family in _CLAMPING and is_linear:
                 operands = self._extremes.operands(window, self._values)
                 yield from [(window, operands)] if operands else []
 
@@ -171,6 +174,3 @@ class WindowSearch:
         except NoReferenceError:
             return False
         return True
-
-
-_LINEAR = kinds.ADDS | kinds.MOVES | {"MUL", "BATCHNORMALIZATION"}
