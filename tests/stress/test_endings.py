@@ -103,7 +103,7 @@ def test_a_signal_is_not_lost_in_a_finalizer(tmp_path):
 
 def nohup():
     signal.signal(SIGHUP, signal.SIG_IGN)
-    signalled(SIGHUP, "answer.alone")
+    signalled(SIGHUP, "answer.cut_out")
 
 
 def test_nohup_is_obeyed(home):

@@ -59,7 +59,7 @@ def test_half_a_reproducer_does_not_stay(home, delegate):
 
 
 def test_an_interrupted_split_leaves_nothing(home):
-    moment = at(SIGTERM, "answer.alone", 3)
+    moment = at(SIGTERM, "answer.cut_out", 3)
     assert npuvet("split", "m.tflite", "--out", "out", cwd=home, before=moment).status == 143
     assert not (home / "out").exists()
 

@@ -167,7 +167,8 @@ def widened(bounds: Bounds, tolerance: float) -> tuple[Array, Array]:
 def _unit(bounds: Bounds, low: Array, high: Array) -> Array | float:
     if not bounds.tensor.dtype.is_float:
         return 1.0
-    return np.asarray(np.maximum((high - low) / 2, np.spacing(np.abs(low).astype(np.float32))))
+    with np.errstate(over="ignore"):
+        return np.asarray(np.maximum((high - low) / 2, np.spacing(np.abs(low).astype(np.float32))))
 
 
 def _rounded_up(value: float) -> float:
