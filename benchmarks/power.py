@@ -1,18 +1,18 @@
 """Plants faults in one op of a real model, and counts those that `check` catches.
 
 A fault counts if, in its op alone and on the model's own activations, it makes an error of ten
-times the op's allowance. The goal is to catch 98% of those.
+times the op's allowance, or one rounding of a typical value if that is more. The goal is
+to catch 98% of those.
 """
 
 import argparse
-import math
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 from benchmarks.power_models import SUBJECTS, MissingError
-from tests.planting.device import Sweep
+from tests.planting.device import COUNTS_FROM, Sweep
 from tests.planting.faults import chosen
 from tests.planting.sites import MODES
 
@@ -35,19 +35,17 @@ def measure(name, subject, count, seed):
     for mode in MODES:
         if faults := [fault for fault in counted if fault.trigger.mode == mode]:
             print(f"  {mode}: {share(sweep, faults)}")
-    # Such an op only moves or picks values, and so the least change to it counts.
-    exact = [fault for fault in counted if sweep.strains[fault] == math.inf]
-    print(f"  where the op allows no error, or gave a NaN or another shape: {share(sweep, exact)}")
-    print(f"  the others: {share(sweep, [fault for fault in counted if fault not in exact])}")
-    over = [fault for fault in smaller if sweep.strains[fault] > 1]
+    over = [fault for fault in smaller if sweep.sizes[fault] > 1]
     within = [fault for fault in smaller if fault not in over]
     print(f"  not counted, of 1 to 10 allowances: {share(sweep, over)}")
     print(f"  not counted, within the allowance: {share(sweep, within)}")
+    strict = [fault for fault, strain in sweep.strains.items() if strain >= COUNTS_FROM]
+    print(f"  if an allowance may be less than a rounding: {share(sweep, strict)}")
     for fault in sorted(sweep.faults, key=lambda fault: fault.site.operation.index):
         if fault not in sweep.strains:
             print(f"  not measured: {fault}")
         elif sweep.counts(fault) and fault not in sweep.caught:
-            print(f"  missed: {fault}; {sweep.strains[fault]:.3g} allowances")
+            print(f"  missed: {fault}; {sweep.sizes[fault]:.3g} allowances")
     sys.stdout.flush()
     return sound.verdict == "pass"
 

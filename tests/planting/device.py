@@ -2,17 +2,25 @@
 
 import contextlib
 import functools
+import math
 import time
 from dataclasses import dataclass, field, replace
 from unittest import mock
 
+import numpy as np
+
 import npuvet
+from npuvet.bounds import Bounds
 from npuvet.formats import reading
 from npuvet.jobs.check.context import CutSearch, _is_gross
 from npuvet.jobs.check.trials import OpTrial
+from npuvet.judge import compare
 from npuvet.judge.verdict import FAILURES
 from npuvet.link.device import Device
+from npuvet.outcome import Reason
+from npuvet.precision import Arithmetic, Precision
 from npuvet.reference import preparation
+from npuvet.reference.answer import ReferenceOptions
 from npuvet.runner.runner import Runner
 from tests.planting.editors import EDITORS
 from tests.planting.faults import KINDS
@@ -88,6 +96,8 @@ class Sweep:
     strains: dict = field(default_factory=dict)
     """Of each fault, the worst error of its op alone, as a share of that op's allowance. A fault
     is missing if its op gave no result, or was not judged."""
+    sizes: dict = field(default_factory=dict)
+    """The same, with no allowance taken as less than one rounding of a typical value."""
     caught: dict = field(default_factory=dict)
     """The name of the first trial that failed under each fault."""
     seconds: float = 0
@@ -118,7 +128,7 @@ class Sweep:
             return self.subject.check(seed)
 
     def counts(self, fault):
-        return self.strains.get(fault, 0) >= COUNTS_FROM
+        return self.sizes.get(fault, 0) >= COUNTS_FROM
 
     def _fails(self, result):
         return result.verdict in FAILURES
@@ -148,3 +158,24 @@ class Sweep:
             strain = float("inf")  # a NaN, a wrong shape, or an op with no allowance
         if strain is not None:
             self.strains[fault] = max(self.strains.get(fault, 0), strain)
+            size = strain if result.reason is Reason.WRONG_FORM else self._size(trial)
+            self.sizes[fault] = max(self.sizes.get(fault, 0), size)
+
+    def _size(self, trial):
+        """A sum that happens to be exact allows no error, and any fault would be ten times that."""
+        answer, precision = trial.answer, Precision(self.subject.precision)
+        options = ReferenceOptions(Arithmetic(precision)).arithmetic_for(answer.step)
+        widen = functools.partial(_at_least, options.precision.storage.epsilon)
+        expected = [
+            list(map(widen, *run)) for run in zip(answer.expected, answer.exact, strict=True)
+        ]
+        size = compare.strain(trial.outcome.runs[: len(expected)], expected, answer.exact)
+        return math.inf if size is None else size
+
+
+def _at_least(epsilon, bounds, exact):
+    sizes = np.abs(np.where(np.isfinite(exact), exact, 0), dtype=np.float64)
+    if not bounds.tensor.dtype.is_float or not sizes.any():
+        return bounds
+    room = epsilon * np.maximum(sizes, np.median(sizes[sizes > 0]))
+    return bounds.spanning(Bounds(bounds.tensor, exact - room, exact + room))

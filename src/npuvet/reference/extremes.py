@@ -21,13 +21,14 @@ from npuvet.suites.input_domains import is_plain_data
 from npuvet.tensor import Array, is_float
 
 _FEW_VALUES, _RUNS_OF_FEW = 32, 8  # a tensor so small needs more runs to meet each kind of value
-_SPARSE_TERMS = 16
+_SPARSE_TERMS, _FEWEST_TERMS = 16, 2
 _LEAST_FLOAT, _MOST_FLOAT = 2.0**-6, 2.0**5  # where curves bend and level off
 _MOST_CLAMPED = 2.0**13  # past any clamp in use, and within float16
-_MOST_GAIN = 64
+_GAINS, _MOST_GAIN = (2, 4, 3, 8), 64
 _SMALL, _PAST_FLOAT32, _PAST_INT32 = 100, 2**30, 2**40
 _ARITHMETIC = kinds.ADDS | kinds.MULTIPLIES | kinds.DIVIDES | {"ABS", "NEG"}
 _ON_INTEGERS = _ARITHMETIC | kinds.EXACT | kinds.REDUCES | {"CAST"}
+_KEEPS_ZERO = kinds.ADDS | kinds.CLAMPS | kinds.MOVES | {"MUL"}
 # Their first operand sets a size, or is itself none of the data.
 _LEFT_ALONE = {"RANGE", "CONSTANTOFSHAPE", "FILL", "NONZERO", "ONEHOT"} | kinds.READS_SHAPE
 
@@ -50,8 +51,7 @@ class Extremes:
 
         Empty if none of them can be changed. `own` has the model's activations.
         """
-        made = {edge for step in steps for edge in step.outputs}
-        given = {x: own[x] for step in steps for x in step.inputs if x not in made}
+        given = _from_outside(steps, own)
         readers = {x: step for step in steps for x in self._data(step) if x in given}
         if not readers or not all(given[edge][0].size for edge in readers):
             return {}
@@ -68,6 +68,46 @@ class Extremes:
             for edge in (x for x in readers if is_float(given[x][0].dtype)):
                 found[edge][0] = noise.stored(found[edge][0] * gain, given[edge][0].dtype)
         return found if is_changed else {}
+
+    def sparse(
+        self, steps: Sequence[Step], own: Mapping[Edge, Sequence[Array]]
+    ) -> dict[Edge, list[Array]]:
+        """The same for steps with a long float sum, in which few terms are then not zero.
+
+        A zero rounds nothing, so such a sum no longer drowns an error beside it.
+        """
+        given, terms = _from_outside(steps, own), max(map(_terms, steps))
+        takers = [x for x in steps if x.operation.macs or x.family in _KEEPS_ZERO]
+        edges = {
+            x for step in takers for x in self._data(step)[: 1 if step.operation.macs else None]
+        }
+        edges = {x for x in edges & given.keys() if is_float(given[x][0].dtype)}
+        if not edges or terms <= _SPARSE_TERMS:
+            return {}
+        found = {edge: list(values) for edge, values in given.items()}
+        for edge in edges:
+            for run, values in enumerate(given[edge]):
+                draw = Draw(f"sparse {self._seed} {steps[-1].operation.index} {run}")
+                kept = draw.fractions(values.shape) < _FEWEST_TERMS / terms
+                found[edge][run] = np.where(kept, values, values.dtype.type(0))
+        return found
+
+    def louder(
+        self, steps: Sequence[Step], own: Mapping[Edge, Sequence[Array]]
+    ) -> dict[Edge, list[Array]]:
+        """The same for quantized steps, with activations that fill more of their type.
+
+        Rounding stays a step, and so an error that grows with the values stands out of it.
+        """
+        given = _from_outside(steps, own)
+        found = {edge: list(values) for edge, values in given.items()}
+        edges = {x for step in steps for x in self._data(step) if x in given and x.is_scaled}
+        for edge in edges:
+            zero = float(edge.zero_points[0])
+            for run, values in enumerate(given[edge]):
+                gain = _GAINS[run % len(_GAINS)]
+                found[edge][run] = noise.stored(zero + gain * (values - zero), values.dtype)
+        return found if edges else {}
 
     def _data(self, step: Step) -> list[Edge]:
         """The operands that are neither indices, sizes nor parameters."""
@@ -117,7 +157,7 @@ class Extremes:
     def _floats(self, step: Step, own: Array, draw: Draw, run: int, is_positive: bool) -> Array:
         family = step.family
         is_flat = family in kinds.CLAMPS | kinds.COMPARES
-        terms = (step.operation.macs or 0) // max(step.outputs[0].size, 1)
+        terms = _terms(step)
         is_long = terms > 2 * _SPARSE_TERMS or (
             step.operation.macs is None and bool(self._plan.weights(step))
         )
@@ -180,6 +220,18 @@ class Extremes:
             with contextlib.suppress(UnimportableError):
                 found += [self._constant(edge)] if edge and self._plan.is_constant(edge) else []
         return found
+
+
+def _from_outside(
+    steps: Sequence[Step], own: Mapping[Edge, Sequence[Array]]
+) -> dict[Edge, Sequence[Array]]:
+    made = {edge for step in steps for edge in step.outputs}
+    return {edge: own[edge] for step in steps for edge in step.inputs if edge not in made}
+
+
+def _terms(step: Step) -> int:
+    """Of each of its sums, or 0 if the file does not tell."""
+    return (step.operation.macs or 0) // max(step.outputs[0].size, 1)
 
 
 def _holds_any(result: Edge, operand: Array) -> bool:

@@ -33,6 +33,7 @@ Operands = tuple[Array, ...]
 
 _PROBES = 4
 _LEAST_ROUNDINGS = 8  # as for the curves that have an exact reference
+_BASIC_ROUNDINGS = 3
 _ONE_IN_EIGHT = 4 / 7  # noise of this size moves a whole number as often as sound rounding does
 _FEWEST_NEIGHBOURS = 16  # in a row or a channel, for it to tell the size of its own errors
 _SLICE_MARGIN = 4
@@ -67,6 +68,8 @@ class Kernel:
         read = (x for operation in step.operations for x in operation.inputs if x)
         longest = max((size for x in read for size in x.shape or ()), default=1)
         roundings = max(_LEAST_ROUNDINGS, 0 if self._is_by_element else math.sqrt(longest))
+        self._is_basic = step.family in kinds.BASIC and len(step.inputs) <= 2
+        roundings = _BASIC_ROUNDINGS if self._is_basic else roundings
         self._relative = roundings * self._storage.epsilon * (step.family not in kinds.EXACT)
         self._least = float(step.family in kinds.FROM_ONE)
         self._known: dict[object, tuple[Operands, Sequence[Array]]] = {}
@@ -230,7 +233,8 @@ class Kernel:
         mixed = np.sqrt(3 * _by_slices(np.square(moves), np.mean)) if self._mixes else 0
         size: Array | float | None = None
         if is_float(plain.dtype) and not self._is_exact:
-            size = mixed if self._mixes else moves
+            # The runs bring their operands' errors along. `moves` stands for those inside the op.
+            size = mixed if self._mixes else moves * (not self._is_basic or self._options.narrows)
             size = size + self._relative * (_finite(np.abs(plain)) + self._least)
             is_still = noise.is_whole(plain) & (
                 np.abs(plain) <= 2**self._storage.bits / 8

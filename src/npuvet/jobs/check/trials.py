@@ -247,6 +247,8 @@ class Finding:
     is_flake: bool = False
     is_extreme: bool = False
     """Whether it was given operands that reach its limits, and not the model's own."""
+    shows_all: bool = False
+    """Whether its inner tensors were outputs too."""
 
     @property
     def last(self) -> Step:

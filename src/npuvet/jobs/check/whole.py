@@ -28,6 +28,7 @@ from npuvet.store import culprit
 from npuvet.suites import stimuli
 
 _INSIDE = "its outputs are within the spread, but a tensor on the way to them is not"
+_SHOWN = "this shows only with the window's inner tensors as outputs too"
 _LISTED = 12
 
 
@@ -165,7 +166,7 @@ class WholeCheck:
         )
         if finding.is_flake:
             return f"op {last} was wrong once, together with {before}: {said}"
-        notes = [EXTREME] * finding.is_extreme
+        notes = [EXTREME] * finding.is_extreme + [_SHOWN] * finding.shows_all
         plan = self._prepared.plan
         if not self._runner.config.hybrid and finding.result.reason is Reason.WRONG_VALUES:
             notes += [HYBRID] * any(

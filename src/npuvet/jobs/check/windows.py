@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from npuvet.formats import kinds
 from npuvet.formats.network import Edge
@@ -14,6 +15,7 @@ from npuvet.judge.comparators import Pooled
 from npuvet.judge.spread import Spread
 from npuvet.judge.verdict import FAILURES, Verdict
 from npuvet.outcome import Reason
+from npuvet.precision import Precision
 from npuvet.reference.answer import Answer, NoReferenceError, ReferenceOptions, cut_out
 from npuvet.reference.coverage import Coverage
 from npuvet.reference.extremes import Extremes
@@ -25,11 +27,22 @@ from npuvet.tensor import Array
 Activations = Mapping[Edge, Sequence[Array]]
 
 # Each op is in several windows, so these get only as many inputs as come to so many activations.
-_VALUES, _LEAST_VALUES_OF_A_STEP = 1 << 19, 1 << 13
-_FEWEST_INPUTS, _MOST_INPUTS = 2, 8
+_VALUES, _LEAST_VALUES_OF_A_STEP = 1 << 22, 1 << 13
+_FEWEST_INPUTS, _MOST_INPUTS = 2, 16
 _CLAMPING = kinds.CLAMPS | {"HARDSWISH", "HARDSIGMOID"}
 # Large operands come out of these as large results.
 _LINEAR = kinds.ADDS | kinds.MOVES | kinds.CLAMPS | {"MUL", "BATCHNORMALIZATION"}
+
+
+@dataclass(frozen=True)
+class _Variant:
+    """One way to try a window."""
+
+    steps: Window
+    values: Activations
+    shows_all: bool = False
+    """Whether its inner tensors are outputs too. That may keep a compiler from fusing, but no
+    later op then drowns an error."""
 
 
 class WindowSearch:
@@ -59,6 +72,7 @@ class WindowSearch:
         self._inputs = min(max(_VALUES // max(each, 1), _FEWEST_INPUTS), _MOST_INPUTS)
         self._values: dict[Edge, Sequence[Array]] = {}
         self._dropped: set[Step] = set()
+        self._last: tuple[_Variant, ReferencePass] | None = None  # the next variant may share it
         self.finding: Finding | None = None
         """The first window that is wrong, or failing that one that was wrong only once."""
 
@@ -73,48 +87,56 @@ class WindowSearch:
             if edge in self._last_use:
                 self._values[edge] = each[:: max(len(each) // self._inputs, 1)][: self._inputs]
         windows = dict.fromkeys(without(x, self._dropped) for x in self._windows.get(end, ()))
-        for window, values in self._with_inputs([x for x in windows if len(x) > 1]):
-            if found := self._confirmed(forward, window, values):
+        for variant in self._variants([x for x in windows if len(x) > 1]):
+            if found := self._confirmed(forward, variant):
                 self.finding = self.finding if found.is_flake and self.finding else found
                 if not found.is_flake:
                     break
+        self._last = None
         self._values = {x: each for x, each in self._values.items() if self._last_use[x] is not end}
 
-    def _with_inputs(self, windows: Sequence[Window]) -> Iterator[tuple[Window, Activations]]:
-        """A clamp that is fused into the op before it may be lost, and so must be reached."""
-        for window in windows:
-            yield window, self._values
+    def _variants(self, windows: Sequence[Window]) -> Iterator[_Variant]:
+        """The first window is a step with those that feed it, and is tried in more ways."""
         for window in windows[:1]:
+            yield _Variant(window, self._values)
+            yield _Variant(window, self._values, shows_all=True)
+        yield from (_Variant(window, self._values) for window in windows[1:])
+        for window in windows[:1]:
+            # A clamp that is fused into the op before it may be lost, and so must be reached.
             is_linear = all(x.operation.macs or x.family in _LINEAR for x in window[:-1])
-            if window[-1].family in _CLAMPING and is_linear:
-                operands = self._extremes.operands(window, self._values)
-                yield from [(window, operands)] if operands else []
+            is_clamped = window[-1].family in _CLAMPING and is_linear
+            if operands := is_clamped and self._extremes.operands(window, self._values):
+                yield _Variant(window, operands)
+            arithmetic = self._runner.config.reference_options().arithmetic_for(window[-1])
+            is_coarse = arithmetic.precision is not Precision.FP32
+            if operands := is_coarse and self._extremes.sparse(window, self._values):
+                yield _Variant(window, operands)
+            if operands := self._extremes.louder(window, self._values):
+                yield _Variant(window, operands)
 
-    def _confirmed(
-        self, forward: ReferencePass, window: Window, values: Activations
-    ) -> Finding | None:
-        found = self._tried(forward, window, values)
+    def _confirmed(self, forward: ReferencePass, variant: _Variant) -> Finding | None:
+        found, is_own = self._tried(forward, variant), variant.values is self._values
         if found is None or found.result.verdict not in FAILURES:
-            if found and found.result.verdict is Verdict.PASS and values is self._values:
-                self._coverage.add_window(window[-1], found.result.agreements)
+            if found and found.result.verdict is Verdict.PASS and is_own and not variant.shows_all:
+                self._coverage.add_window(variant.steps[-1], found.result.agreements)
             return None
         if found.result.reason is not Reason.WRONG_VALUES and not self._is_a_valid_model(found):
             return None
         self._runner.close()  # what the device ran before must not be the cause
         if self._runner.attempt(found.trial).verdict not in FAILURES:
             return replace(found, is_flake=True)
-        if values is not self._values:
+        if not is_own:
             return replace(found, is_extreme=True)
-        return self._shortest(forward, found)
+        return replace(self._shortest(forward, variant, found), shows_all=variant.shows_all)
 
-    def _shortest(self, forward: ReferencePass, found: Finding) -> Finding:
+    def _shortest(self, forward: ReferencePass, variant: _Variant, found: Finding) -> Finding:
         """Drops what it can, in halves first, so long as the rest fails in the same way."""
         size = len(found.steps) // 2
         while size:
             start = 0
             while start < len(found.steps):
                 steps = (*found.steps[:start], *found.steps[start + size :])
-                shorter = self._tried(forward, steps, self._values, regardless=True)
+                shorter = self._tried(forward, replace(variant, steps=steps), regardless=True)
                 if shorter and shorter.result.reason is found.result.reason:
                     found = shorter
                 else:
@@ -123,29 +145,29 @@ class WindowSearch:
         return found
 
     def _tried(
-        self,
-        forward: ReferencePass,
-        steps: Sequence[Step],
-        values: Activations,
-        *,
-        regardless: bool = False,
+        self, forward: ReferencePass, variant: _Variant, *, regardless: bool = False
     ) -> Finding | None:
         """The steps with their result, unless they cannot be judged as a model."""
-        plan, options = self._plan, self._runner.config.reference_options()
+        plan, steps, values = self._plan, variant.steps, variant.values
+        options = self._runner.config.reference_options()
         computed = [step for step in steps if not step.is_shape]
-        ends = loose_ends(plan, steps)
-        outputs = [edge for edge in ends if plan.producers[edge] in computed]
-        if not outputs or all(step.is_constant for step in computed):
+        made = [edge for step in computed if not step.is_constant for edge in step.outputs]
+        outputs = [x for x in (made if variant.shows_all else loose_ends(plan, steps)) if x in made]
+        if not outputs:
             return None
 
-        def spreads(how: ReferenceOptions) -> list[Spread]:
-            inner = forward.over(computed, outputs, values, how)
-            for _ in inner:
-                pass
+        def run(how: ReferenceOptions) -> ReferencePass:
+            inner = forward.over(computed, made, values, how)
+            collections.deque(inner, maxlen=0)
+            return inner
+
+        def spreads(inner: ReferencePass) -> list[Spread]:
             is_known = all(x in inner.values and x not in inner.doubtful for x in outputs)
             return list(map(inner.spread, outputs)) if is_known else []
 
-        if not (first := spreads(options)) or any(each.unsteady for each in first):
+        if not (self._last and self._last[0].steps == steps and self._last[0].values is values):
+            self._last = variant, run(options)
+        if not (first := spreads(self._last[1])) or any(each.unsteady for each in first):
             return None
         results = {each.edge: each.plain for each in first}
         part, inputs = cut_out(plan, steps, outputs, {**values, **results})
@@ -159,7 +181,7 @@ class WindowSearch:
                 spreads=[each.of_inputs(range(len(inputs))) for each in first],
                 sharpened=lambda louder: [
                     each.of_inputs(range(len(inputs)))
-                    for each in spreads(options.sharper(louder=louder)) or first
+                    for each in spreads(run(options.sharper(louder=louder))) or first
                 ],
             ),
             regardless=regardless,
