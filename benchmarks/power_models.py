@@ -5,6 +5,7 @@ import os
 import shutil
 import struct
 import urllib.request
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -44,22 +45,28 @@ def at_hand(name, make=None):
         raise MissingError(f"NPUVET_MODELS names no folder with {name}")
     CACHE.mkdir(parents=True, exist_ok=True)
     try:
-        make(partial := CACHE / f"{name}.partial")
+        make(unfinished := CACHE / f"{name}.partial")
     except OSError as error:
         raise MissingError(f"{name} cannot be fetched: {error}") from None
-    return partial.rename(CACHE / name)
+    return unfinished.rename(CACHE / name)
 
 
 def opened(repository, file):
     return urllib.request.urlopen(f"{HUB}/{repository}/resolve/main/{file}", timeout=300)
 
 
-def minilm(name="model.onnx"):
-    def fetch(path):
-        with opened("Xenova/all-MiniLM-L6-v2", f"onnx/{name}") as reply, path.open("wb") as file:
-            shutil.copyfileobj(reply, file)
+def download(repository, file, path):
+    with opened(repository, file) as reply, path.open("wb") as copy:
+        shutil.copyfileobj(reply, copy)
 
-    return at_hand(f"minilm_{name}", fetch)
+
+def minilm(name="model.onnx"):
+    return at_hand(f"minilm_{name}", partial(download, "Xenova/all-MiniLM-L6-v2", f"onnx/{name}"))
+
+
+def piper():
+    file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    return at_hand("piper.onnx", partial(download, "rhasspy/piper-voices", file))
 
 
 def halve_minilm(path):

@@ -24,6 +24,7 @@ from npuvet.tensor import Array, DType, is_float
 _UNSEEN_STEP, _UNSEEN_INDEX = 1 / 4, 1 / 16
 _LEAST_STEPS = 1 / 4  # of a quantized value's spread
 _PEERS = 9
+_PEAK_SHARE, _FEWEST_PEAKS = 64, 64  # one value in so many, and at least so many
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class _Input:
     """For each noisy run, the sum of the squares."""
     shares: Sequence[float]
     """The same, with each error in units of its value's spread."""
+    peaks: Sequence[float]
+    """The same as `errors`, over the largest values only."""
     is_steady: bool
 
 
@@ -78,7 +81,7 @@ class Spread:
         """A tensor `is_exact` if no rounding comes before it."""
         self._is_exact &= is_exact
         is_steady &= all(run.shape == plain.shape for run in noisy)
-        self._inputs.append(_Input(plain, np.full(plain.shape, np.inf), [], [], is_steady))
+        self._inputs.append(_Input(plain, np.full(plain.shape, np.inf), [], [], [], is_steady))
         squares = np.zeros((len(noisy), *plain.shape))
         with np.errstate(all="ignore"):
             for number, run in enumerate(noisy if is_steady else ()):
@@ -92,9 +95,9 @@ class Spread:
             squares = np.where(is_judged, squares, 0).reshape(len(noisy), -1)
             weights = np.where(is_judged & (own > 0), 1 / np.square(own), 0).ravel()
         own = np.where(is_judged, own, np.where(is_far, -np.inf, np.inf))
-        self._inputs[-1] = _Input(
-            plain, own, squares.sum(axis=1).tolist(), (squares @ weights).tolist(), is_steady
-        )
+        errors, shares = squares.sum(axis=1).tolist(), (squares @ weights).tolist()
+        peaks = squares[:, _peaks(plain, own)].sum(axis=1).tolist()
+        self._inputs[-1] = _Input(plain, own, errors, shares, peaks, is_steady)
 
     def of_inputs(self, numbers: Sequence[int]) -> Spread:
         spread = copy.copy(self)
@@ -205,6 +208,8 @@ class Spread:
         shares, worst, together = measured(spreads)
         if max(worst, together) > 1:
             shares, worst, together = measured(spreads := self._with_peers(actual))
+        at_peaks = 0 if self._step else self._at_peaks(errors) / wider
+        together = max(together, at_peaks)
         number = max(range(len(shares)), key=lambda n: shares[n].max(initial=0))
         detail = ""
         if max(worst, together) > 1:
@@ -223,6 +228,21 @@ class Spread:
             blind=found.blind and not (typical is not None and typical * VALUE_LIMIT < ratio),
             resolution=min((x for x in (typical, found.resolution) if x is not None), default=None),
         )
+
+    def _at_peaks(self, errors: Sequence[Array]) -> float:
+        """The error of the largest values together, as a share of its limit.
+
+        A wrong gain shows in those, where the rest are little but noise, as most of a GELU's are.
+        """
+        error = least = 0.0
+        for each, own in zip(self._inputs, errors, strict=True):
+            if own.shape == each.plain.shape:  # saved outputs may have another
+                places = _peaks(each.plain, each.own)
+                error += _total(own.ravel()[places])
+                least += _total(self._least(each.plain.ravel()[places]))
+        runs = np.array([each.peaks for each in self._inputs])
+        expected = runs.mean(axis=1).sum() + least
+        return math.sqrt(error / expected) / pooled_limit(runs, 0) if expected else 0
 
     def _with_peers(self, actual: Sequence[Array]) -> list[Array]:
         """No spread is taken as less than that of the values nearest in size, which are its peers.
@@ -298,6 +318,15 @@ class Spread:
 
     def _zeros(self, wanted: Array) -> Array:
         return np.full_like(wanted, self.edge.zero_points[0] if self.edge.is_scaled else 0)
+
+
+def _peaks(plain: Array, own: Array) -> Array:
+    """The flat places of its largest values, if it has so many that those are a fair sample."""
+    places = np.flatnonzero(np.isfinite(own))
+    if (count := places.size // _PEAK_SHARE) < _FEWEST_PEAKS:
+        return places[:0]
+    sizes = np.abs(plain.ravel()[places], dtype=np.float64)
+    return places[np.argpartition(sizes, -count)[-count:]]
 
 
 def _total(errors: Array) -> float:

@@ -13,6 +13,7 @@ import numpy as np
 from npuvet.bounds import Bounds
 from npuvet.graph import Node
 from npuvet.ops.dot_product import DotProduct
+from npuvet.ops.reduction import Sum
 from npuvet.ops.rounding import TWO_ROUNDINGS
 from npuvet.ops.summation import DOUBLE
 from npuvet.precision import Precision
@@ -43,10 +44,16 @@ def amplitude(node: Node, bounds: Bounds, exact: Array, precision: Precision) ->
     reach = np.where(is_whole(exact), 0, reach)
     if isinstance(op, DotProduct):
         return np.asarray(np.minimum(reach, _sum_error(node, exact, precision)))
+    root = math.sqrt(op.terms([x.shape for x in node.inputs]))
+    likely = reach / root
+    if isinstance(op, Sum):
+        # Where terms cancel, no partial sum is more than half of their magnitude past the result.
+        # Rounding those to nearest is as much as noise of a tenth of that magnitude at each term.
+        magnitude = op.value(np.abs(node.inputs[0].real()))
+        partial = precision.accumulator.epsilon * root * (magnitude / 10 + np.abs(exact))
+        likely = np.minimum(likely, partial + precision.storage.epsilon * magnitude)
     stored = np.minimum(reach, 2 * precision.storage.epsilon * np.abs(exact))
-    return np.asarray(
-        np.maximum(reach / math.sqrt(op.terms([x.shape for x in node.inputs])), stored)
-    )
+    return np.asarray(np.maximum(likely, stored))
 
 
 def gain(node: Node, precision: Precision) -> float:

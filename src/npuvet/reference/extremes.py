@@ -28,7 +28,7 @@ _GAINS, _MOST_GAIN = (2, 4, 3, 8), 64
 _SMALL, _PAST_FLOAT32, _PAST_INT32 = 100, 2**30, 2**40
 _ARITHMETIC = kinds.ADDS | kinds.MULTIPLIES | kinds.DIVIDES | {"ABS", "NEG"}
 _ON_INTEGERS = _ARITHMETIC | kinds.EXACT | kinds.REDUCES | {"CAST"}
-_KEEPS_ZERO = kinds.ADDS | kinds.CLAMPS | kinds.MOVES | {"MUL"}
+_KEEPS_ZERO = kinds.ADDS | kinds.CLAMPS | kinds.MOVES | kinds.MEANS | {"MUL"}
 # Their first operand sets a size, or is itself none of the data.
 _LEFT_ALONE = {"RANGE", "CONSTANTOFSHAPE", "FILL", "NONZERO", "ONEHOT"} | kinds.READS_SHAPE
 
@@ -74,13 +74,15 @@ class Extremes:
     ) -> dict[Edge, list[Array]]:
         """The same for steps with a long float sum, in which few terms are then not zero.
 
-        A zero rounds nothing, so such a sum no longer drowns an error beside it.
+        A zero rounds nothing, so such a sum no longer drowns an error beside it. Nor does a norm's
+        coarse scale drown its offset. A norm keeps more terms, since a row of zeros has no scale.
         """
         given, terms = _from_outside(steps, own), max(map(_terms, steps))
+        if means := [x for x in steps if x.family in kinds.MEANS and x.inputs]:
+            terms = max(x.inputs[0].size // max(x.outputs[0].size, 1) for x in means)
+        count = _SPARSE_TERMS if means else _FEWEST_TERMS
         takers = [x for x in steps if x.operation.macs or x.family in _KEEPS_ZERO]
-        edges = {
-            x for step in takers for x in self._data(step)[: 1 if step.operation.macs else None]
-        }
+        edges = {x for y in takers for x in self._data(y)[: 1 if y.operation.macs else None]}
         edges = {x for x in edges & given.keys() if is_float(given[x][0].dtype)}
         if not edges or terms <= _SPARSE_TERMS:
             return {}
@@ -88,7 +90,7 @@ class Extremes:
         for edge in edges:
             for run, values in enumerate(given[edge]):
                 draw = Draw(f"sparse {self._seed} {steps[-1].operation.index} {run}")
-                kept = draw.fractions(values.shape) < _FEWEST_TERMS / terms
+                kept = draw.fractions(values.shape) < count / terms
                 found[edge][run] = np.where(kept, values, values.dtype.type(0))
         return found
 

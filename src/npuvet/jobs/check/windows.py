@@ -101,18 +101,26 @@ class WindowSearch:
             yield _Variant(window, self._values)
             yield _Variant(window, self._values, shows_all=True)
         yield from (_Variant(window, self._values) for window in windows[1:])
-        for window in windows[:1]:
+        for window in windows:
+            made_up = self._made_up(window, is_shortest=window is windows[0])
+            yield from (_Variant(window, operands) for operands in made_up if operands)
+
+    def _made_up(self, window: Window, *, is_shortest: bool) -> Iterator[Activations]:
+        """Operands on which an error may show that the model's own activations hide."""
+        extremes, options = self._extremes, self._runner.config.reference_options()
+        is_norm = any(x.family in kinds.MEANS for x in window[:-1]) and not any(
+            x.operation.macs for x in window
+        )
+        if options.arithmetic_for(window[-1]).precision is not Precision.FP32 and (
+            is_shortest or is_norm
+        ):
+            yield extremes.sparse(window, self._values)
+        if is_shortest:
+            yield extremes.louder(window, self._values)
             # A clamp that is fused into the op before it may be lost, and so must be reached.
             is_linear = all(x.operation.macs or x.family in _LINEAR for x in window[:-1])
-            is_clamped = window[-1].family in _CLAMPING and is_linear
-            if operands := is_clamped and self._extremes.operands(window, self._values):
-                yield _Variant(window, operands)
-            arithmetic = self._runner.config.reference_options().arithmetic_for(window[-1])
-            is_coarse = arithmetic.precision is not Precision.FP32
-            if operands := is_coarse and self._extremes.sparse(window, self._values):
-                yield _Variant(window, operands)
-            if operands := self._extremes.louder(window, self._values):
-                yield _Variant(window, operands)
+            if window[-1].family in _CLAMPING and is_linear:
+                yield extremes.operands(window, self._values)
 
     def _confirmed(self, forward: ReferencePass, variant: _Variant) -> Finding | None:
         found, is_own = self._tried(forward, variant), variant.values is self._values
