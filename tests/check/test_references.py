@@ -112,6 +112,14 @@ def test_a_folded_constant_has_an_allowance_and_no_more(model, plant, kind, targ
     assert checked(path, target).verdict == "fail"
 
 
+def test_a_compiler_may_move_a_factor_inside_a_sum(model, plant):
+    text = """(float[32, 512] x) => (float[32, 512] y) <float root = {1.4142135}>
+    { sum = Add(x, b) y = Div(sum, root) }"""
+    plant(Wrong("Div", "$t = Div(x, $b) $u = Div(b, $b) $y = Add($t, $u)", after="Add"))
+    found = checked(model(text, b=(512,)))
+    assert found.verdict == "pass", told(found)
+
+
 @pytest.mark.full(but=["onnxruntime"])
 @pytest.mark.parametrize("target", ["onnxruntime", "openvino"])
 def test_an_axis_that_the_evaluator_adds_to_a_loop_is_not_asked_for(model, target):

@@ -51,7 +51,7 @@ ROOTS = _named("SQRT RSQRT LOG POW RECIPROCAL")
 # These add or take away terms of about 1, as in exp(x) - 1, and so keep an error of that size.
 FROM_ONE = _named("CELU COS ELU ERF LOG LOGSOFTMAX MISH SELU SIN SOFTPLUS HARDSIGMOID")
 # Vulkan and OpenCL allow these up to 3 units in the last place, whatever their operands are.
-BASIC = ADDS | MULTIPLIES | _named("DIV SQRT RSQRT RECIPROCAL CAST")
+BASIC = MULTIPLIES | _named("DIV SQRT RSQRT RECIPROCAL CAST")
 # Each result follows from one value of each operand, so the others' sizes do not bear on it.
 BY_ELEMENT = ((EXACT | ADDS | MULTIPLIES | DIVIDES | ROOTS | FROM_ONE) - {"LOGSOFTMAX"}) | _named(
     "CAST EXP LEAKYRELU PRELU SOFTSIGN"

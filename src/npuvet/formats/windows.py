@@ -18,11 +18,12 @@ _NARROWING = 4
 
 
 class Windows:
-    """A fault is seen best at the end of a window, and behind little rounding. So there are three
+    """A fault is seen best at the end of a window, and behind little rounding. So there are four
     kinds, each of which ends in one step and reaches back from there.
 
     - Each step with those that feed it, which puts every edge inside a window.
     - The run of steps before each one that would drown an error, back to the last such step.
+    - Each end of that run that spells out a function of one tensor, such as a norm, by itself.
     - The same run, reaching on through the weights and the quantizers, and with its shapes.
     """
 
@@ -41,6 +42,7 @@ class Windows:
             if step in ends or not any(near <= other for other in covered):
                 found.append(self._back_from(step, _SHARP, 0))
                 covered = [set(found[-1]), *covered[:_LONGEST]]
+                found += _functions(found[-1])
             if step in ends:
                 found.append(self._back_from(step, _LONGEST, _WEIGHTED_DEPTH))
             self.ending_in[step] = [x for x in dict.fromkeys(found) if len(x) > 1]
@@ -111,6 +113,18 @@ def loose_ends(plan: Plan, steps: Sequence[Step]) -> list[Edge]:
     """
     read = {edge for step in steps for edge in step.inputs}.difference(plan.network.outputs)
     return [edge for step in steps for edge in step.outputs if edge not in read]
+
+
+def _functions(window: Window) -> Iterator[Window]:
+    """Its last steps, wherever they read only one tensor, and the first is not alone in that."""
+    readers: dict[Edge, int] = {}
+    for start, step in reversed(list(enumerate(window))):
+        for edge in step.outputs:
+            readers.pop(edge, None)
+        for edge in step.inputs:
+            readers[edge] = readers.get(edge, 0) + 1
+        if len(readers) == 1 and max(readers.values()) > 1:
+            yield window[start:]
 
 
 def _quantizes(step: Step) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 
 from npuvet.bounds import Bounds
 from npuvet.graph import Node
+from npuvet.ops.add import Add
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.reduction import Sum
 from npuvet.ops.rounding import TWO_ROUNDINGS
@@ -52,6 +53,12 @@ def amplitude(node: Node, bounds: Bounds, exact: Array, precision: Precision) ->
         magnitude = op.value(np.abs(node.inputs[0].real()))
         partial = precision.accumulator.epsilon * root * (magnitude / 10 + np.abs(exact))
         likely = np.minimum(likely, partial + precision.storage.epsilon * magnitude)
+    if isinstance(op, Add):
+        # A compiler may move a factor inside, and so round each term where the two cancel.
+        lesser = np.minimum(*(np.abs(operand.real()) for operand in node.inputs))
+        likely = np.maximum(
+            likely, np.where(is_whole(exact), 0, precision.storage.epsilon * lesser)
+        )
     stored = np.minimum(reach, 2 * precision.storage.epsilon * np.abs(exact))
     return np.asarray(np.maximum(likely, stored))
 

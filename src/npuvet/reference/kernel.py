@@ -68,7 +68,7 @@ class Kernel:
         read = (x for operation in step.operations for x in operation.inputs if x)
         longest = max((size for x in read for size in x.shape or ()), default=1)
         roundings = max(_LEAST_ROUNDINGS, 0 if self._is_by_element else math.sqrt(longest))
-        self._is_basic = step.family in kinds.BASIC and len(step.inputs) <= 2
+        self._is_basic = step.family in kinds.BASIC
         roundings = _BASIC_ROUNDINGS if self._is_basic else roundings
         self._relative = roundings * self._storage.epsilon * (step.family not in kinds.EXACT)
         self._least = float(step.family in kinds.FROM_ONE)
