@@ -112,6 +112,18 @@ def test_a_folded_constant_has_an_allowance_and_no_more(model, plant, kind, targ
     assert checked(path, target).verdict == "fail"
 
 
+@pytest.mark.parametrize("curve", ["Erf", "Tanh"])
+def test_a_curve_that_rounds_to_one_may_go_on_unrounded(model, curve):
+    path = model(
+        f"""(float16[64] x) => (float16[64] y)
+        {{ curve = {curve}(x) gate = Add(curve, one) y = Mul(gate, x) }}""",
+        one=np.ones((), np.float16),
+    )
+    found = checked(path, given=[np.linspace(-6, -2.5, 64, dtype=np.float16)])
+    assert {each.verdict for each in found.ops} == {"pass"}
+    assert found.verdict == "pass", told(found)
+
+
 def test_a_compiler_may_move_a_factor_inside_a_sum(model, plant):
     text = """(float[32, 512] x) => (float[32, 512] y) <float root = {1.4142135}>
     { sum = Add(x, b) y = Div(sum, root) }"""

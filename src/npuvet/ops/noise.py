@@ -13,9 +13,11 @@ import numpy as np
 from npuvet.bounds import Bounds
 from npuvet.graph import Node
 from npuvet.ops.add import Add
+from npuvet.ops.curves import Curve
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.reduction import Sum
 from npuvet.ops.rounding import TWO_ROUNDINGS
+from npuvet.ops.softmax import Softmax
 from npuvet.ops.summation import DOUBLE
 from npuvet.precision import Precision
 from npuvet.tensor import Array, is_float
@@ -42,7 +44,11 @@ def amplitude(node: Node, bounds: Bounds, exact: Array, precision: Precision) ->
     reach = _reach(bounds, exact)
     if output.is_scaled:
         return np.asarray(np.maximum(reach - 0.5, _BEFORE_ROUNDING))
-    reach = np.where(is_whole(exact), 0, reach)
+    # A curve that has levelled off at a whole number is still only approximated.
+    is_still = (
+        is_whole(exact) & precision.storage.holds(exact) & (not isinstance(op, Curve | Softmax))
+    )
+    reach = np.where(is_still, 0, reach)
     if isinstance(op, DotProduct):
         return np.asarray(np.minimum(reach, _sum_error(node, exact, precision)))
     root = math.sqrt(op.terms([x.shape for x in node.inputs]))
@@ -56,9 +62,7 @@ def amplitude(node: Node, bounds: Bounds, exact: Array, precision: Precision) ->
     if isinstance(op, Add):
         # A compiler may move a factor inside, and so round each term where the two cancel.
         lesser = np.minimum(*(np.abs(operand.real()) for operand in node.inputs))
-        likely = np.maximum(
-            likely, np.where(is_whole(exact), 0, precision.storage.epsilon * lesser)
-        )
+        likely = np.maximum(likely, np.where(is_still, 0, precision.storage.epsilon * lesser))
     stored = np.minimum(reach, 2 * precision.storage.epsilon * np.abs(exact))
     return np.asarray(np.maximum(likely, stored))
 

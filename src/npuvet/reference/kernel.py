@@ -110,7 +110,8 @@ class Kernel:
             bounds = functools.partial(self._bounds, runs[0][number])
             expected.append(list(map(bounds, step.outputs, plain[number], moves)))
             columns = zip(*(run[number] for run in noisy), strict=True)
-            rounded = map(self._perturbed, step.outputs, columns, plain[number], moves)
+            perturbed = functools.partial(self._perturbed, runs[0][number])
+            rounded = map(perturbed, step.outputs, columns, plain[number], moves)
             for run, outputs in zip(noisy, zip(*rounded, strict=True), strict=False):
                 run[number] = outputs
         return Answer(
@@ -226,7 +227,7 @@ class Kernel:
         return _by_slices(room, np.max) if self._mixes else room
 
     def _perturbed(
-        self, edge: Edge, runs: Sequence[Array], plain: Array, moves: Array
+        self, operands: Operands, edge: Edge, runs: Sequence[Array], plain: Array, moves: Array
     ) -> list[Array]:
         """Each noisy run's result, rounded as a sound device might."""
         moves, tolerance = _finite(moves), self._options.tolerance
@@ -236,10 +237,7 @@ class Kernel:
             # The runs bring their operands' errors along. `moves` stands for those inside the op.
             size = mixed if self._mixes else moves * (not self._is_basic or self._options.narrows)
             size = size + self._relative * (_finite(np.abs(plain)) + self._least)
-            is_still = noise.is_whole(plain) & (
-                np.abs(plain) <= 2**self._storage.bits / 8
-            ) | self._storage.is_far(plain)
-            size = np.where(is_still, 0, size * (1 + tolerance))
+            size = np.where(self._is_still(operands, plain), 0, size * (1 + tolerance))
         # A lone number is a zero point, which moves only together with the values that it is for.
         elif not self._quantizes and (
             edge.is_scaled or (self._is_rounded(edge, plain) and plain.size > 1)
@@ -251,6 +249,17 @@ class Kernel:
         seeds = [f"{self._step.operation.index} {run}" for run in range(len(runs))]
         moved = noise.perturbed(np.stack(runs), size, plain.dtype, seeds)
         return [moved[run, ...] for run in range(len(runs))]
+
+    def _is_still(self, operands: Operands, plain: Array) -> Array:
+        """Masks, sizes and fills. A result that is whole only by its rounding is none of those."""
+        family = self._step.family
+        is_whole = noise.is_whole(plain) & (np.abs(plain) <= 2**self._storage.bits / 8)
+        if family in kinds.FROM_ONE:
+            is_whole &= False
+        elif family in kinds.CURVES:
+            for x in operands:
+                is_whole &= noise.is_whole(x) if x.shape == plain.shape else True
+        return np.asarray(is_whole | self._storage.is_far(plain))
 
     def _is_rounded(self, edge: Edge, plain: Array) -> bool:
         is_short = plain.dtype.kind != "b" and plain.dtype.itemsize <= 2
