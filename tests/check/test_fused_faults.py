@@ -58,6 +58,13 @@ def test_an_error_far_below_a_quantizers_step_fails(block, plant, fault):
     assert checked(block).verdict == "fail"
 
 
+def test_an_error_that_the_next_op_drowns_is_pinned_on_its_own_op(model, plant):
+    plant(Wrong("Exp", "$y = Mul($right, #1.001)", fused=True))
+    found = checked(model("(float[4, 8] x) => (float[4, 8] y) { e = Exp(x) y = Floor(e) }"))
+    assert (found.verdict, found.first_wrong_op, found.window) == ("fail", 0, (0, 1))
+    assert "op 0 (Exp) is the first that is wrong, and only among other ops" in told(found)
+
+
 HEAD = """(float[6, 16] x) => (float[6, 84] y) <float size = {640}>
 { corners = MatMul(x, w) shares = Sigmoid(corners) boxes = Mul(shares, size)
   logits = MatMul(x, v) scores = Sigmoid(logits) y = Concat<axis = 1>(boxes, scores) }"""

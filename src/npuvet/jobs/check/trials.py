@@ -251,5 +251,10 @@ class Finding:
     """Whether its inner tensors were outputs too."""
 
     @property
-    def last(self) -> Step:
+    def culprit(self) -> Step:
+        """The first whose result is seen to be wrong."""
+        wrong = {each.output for each in self.result.agreements if each.is_wrong and self.shows_all}
+        for step in self.steps:
+            if not wrong.isdisjoint(edge.name for edge in step.outputs):
+                return step
         return next((x for x in reversed(self.steps) if not x.is_shape), self.steps[-1])

@@ -139,7 +139,7 @@ class WholeCheck:
         if finding.is_flake:
             return whole
         indices = tuple(step.operation.index for step in finding.steps)
-        whole = replace(whole, op_index=finding.last.operation.index, window=indices)
+        whole = replace(whole, op_index=finding.culprit.operation.index, window=indices)
         if folder:
             trial = finding.trial
             expected = list(zip(*(each.plain for each in trial.comparator.spreads), strict=True))
@@ -150,7 +150,7 @@ class WholeCheck:
 
     def _note(self, finding: Finding) -> str:
         steps, said = finding.steps, finding.result.diagnosis
-        last = _named(finding.last)
+        last = _named(finding.culprit)
         if len(steps) == 1:
             where = (
                 "on the CPU, to which it falls back"
@@ -158,22 +158,18 @@ class WholeCheck:
                 else "by more than rounding is likely to explain"
             )
             return f"op {last} is wrong alone, {where}: {said}"
-        others = [step for step in steps if step is not finding.last]
-        before = (
-            ", ".join(map(_named, others))
-            if len(others) <= _LISTED
-            else f"{len(others):,} ops from {_named(others[0])} on"
-        )
         if finding.is_flake:
-            return f"op {last} was wrong once, together with {before}: {said}"
+            return f"op {last} was wrong once, in the window {_listed(steps)}: {said}"
         notes = [EXTREME] * finding.is_extreme + [_SHOWN] * finding.shows_all
         plan = self._prepared.plan
         if not self._runner.config.hybrid and finding.result.reason is Reason.WRONG_VALUES:
             notes += [HYBRID] * any(
                 plan.may_be_hybrid(x) and not x.operation.is_hybrid for x in steps
             )
-        opening = f"op {last} is the first that is wrong, and only after the ops before it"
-        return "\n".join([opening, f"the shortest wrong window: {before}, {last}", said, *notes])
+        is_last = finding.culprit is steps[-1] or not finding.shows_all
+        when = "after the ops before it" if is_last else "among other ops"
+        opening = f"op {last} is the first that is wrong, and only {when}"
+        return "\n".join([opening, f"the shortest wrong window: {_listed(steps)}", said, *notes])
 
     def _worst_batch(self) -> Sequence[Sample]:
         whole = self.trial
@@ -216,6 +212,12 @@ class WholeCheck:
 def _is_one_answer(answers: Sequence[Sample]) -> bool:
     is_finite = all(np.isfinite(output).all() for outputs in answers for output in outputs)
     return is_finite and len(stimuli.unlike(answers, enough=2)) < 2
+
+
+def _listed(steps: Sequence[Step]) -> str:
+    if len(steps) <= _LISTED:
+        return ", ".join(map(_named, steps))
+    return f"{len(steps):,} ops from {_named(steps[0])} to {_named(steps[-1])}"
 
 
 def _named(step: Step) -> str:
