@@ -65,6 +65,17 @@ def test_an_error_that_the_next_op_drowns_is_pinned_on_its_own_op(model, plant):
     assert "op 0 (Exp) is the first that is wrong, and only among other ops" in told(found)
 
 
+def test_a_rounding_that_is_dropped_passes_and_is_told_of(model):
+    path = model("""(float[64] x) => (float[64] y)
+    <float coarse = {0.5}, float fine = {0.03125}, int8 z = {0}>
+    { a = QuantizeLinear(x, coarse, z) b = DequantizeLinear(a, coarse, z)
+      c = QuantizeLinear(b, fine, z) y = DequantizeLinear(c, fine, z) }""")
+    assert checked(path, "onnxruntime:optimize=none").warnings == []
+    found = checked(path)
+    assert found.verdict == "pass"
+    assert "more than 10% off what they give one by one" in found.warnings[0]
+
+
 HEAD = """(float[6, 16] x) => (float[6, 84] y) <float size = {640}>
 { corners = MatMul(x, w) shares = Sigmoid(corners) boxes = Mul(shares, size)
   logits = MatMul(x, v) scores = Sigmoid(logits) y = Concat<axis = 1>(boxes, scores) }"""

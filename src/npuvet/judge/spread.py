@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from npuvet.device.load.answers import Leeway
 from npuvet.formats.network import Edge
 from npuvet.judge import compare
 from npuvet.judge.agreement import likeness
-from npuvet.judge.spread_limits import VALUE_LIMIT, pooled_limit
+from npuvet.judge.spread_limits import VALUE_LIMIT, pooled_limit, with_peers
 from npuvet.judge.verdict import Agreement
 from npuvet.precision import FloatFormat
 from npuvet.tensor import Array, DType, is_float
@@ -23,7 +22,6 @@ from npuvet.tensor import Array, DType, is_float
 # squared step, or a wrong index, in so many runs over all inputs.
 _UNSEEN_STEP, _UNSEEN_INDEX = 1 / 4, 1 / 16
 _LEAST_STEPS = 1 / 4  # of a quantized value's spread
-_PEERS = 9
 _PEAK_SHARE, _FEWEST_PEAKS = 64, 64  # one value in so many, and at least so many
 
 
@@ -245,37 +243,8 @@ class Spread:
         return math.sqrt(error / expected) / pooled_limit(runs, 0) if expected else 0
 
     def _with_peers(self, actual: Sequence[Array]) -> list[Array]:
-        """No spread is taken as less than that of the values nearest in size, which are its peers.
-
-        A few runs can leave one value nearly still by chance, or because a ReLU has just cut it
-        off. And a curve that stretches errors, as exp does, stretches them more further along, so
-        the peers of the device's value count too. The median keeps larger values from leaking in.
-        """
-        plain, own = (
-            np.concatenate([x.ravel() for x in each])
-            for each in (self.plain, [x.own for x in self._inputs])
-        )
-        moved = np.isfinite(own) & (own > self._least(plain))
-        plain, own = plain[moved], own[moved]
-        if not own.size:
-            return [each.own for each in self._inputs]
-        order = np.argsort(plain, kind="stable")
-        ranked, padded = plain[order], np.pad(own[order], _PEERS // 2, "symmetric")
-        typical = np.median(sliding_window_view(padded, _PEERS), axis=1)
-
-        def peers(values: Array) -> Array:
-            above = np.searchsorted(ranked, values).clip(0, ranked.size - 1)
-            below = (above - 1).clip(0)
-            gaps = [np.abs(ranked[x].astype(np.float64) - values) for x in (below, above)]
-            return np.asarray(typical[np.where(gaps[0] < gaps[1], below, above)])
-
-        with np.errstate(all="ignore"):
-            return [
-                np.maximum(each.own, np.maximum(peers(each.plain), peers(values)))
-                if values.shape == each.plain.shape
-                else each.own
-                for each, values in zip(self._inputs, actual, strict=True)
-            ]
+        own = [each.own for each in self._inputs]
+        return with_peers(self.plain, own, list(map(self._least, self.plain)), actual)
 
     def _least(self, plain: Array) -> Array:
         """A step is the least that a value can move by, and for floats that is the last place."""

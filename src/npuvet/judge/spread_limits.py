@@ -1,6 +1,10 @@
-"""By how many times its spread a sound device may miss the reference."""
+"""How far past the spread of a few noisy runs a sound device may be."""
 
 import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from npuvet.judge.verdict import Agreement
 from npuvet.tensor import Array
@@ -11,6 +15,7 @@ LEAST_LIMIT = 2
 # For one value. Of a million normal errors, one passes 6.8 with the chance of a false alarm.
 VALUE_LIMIT = 8
 _FALSE_ALARM = 1e-5
+_PEERS = 9
 
 
 def pooled_limit(errors: Array, unseen: float) -> float:
@@ -33,6 +38,40 @@ def pooled_limit(errors: Array, unseen: float) -> float:
     ) > math.log(_FALSE_ALARM):
         ratio *= 1.05
     return ratio
+
+
+def with_peers(
+    plain: Sequence[Array], own: Sequence[Array], least: Sequence[Array], actual: Sequence[Array]
+) -> list[Array]:
+    """No spread is taken as less than that of the values nearest in size, which are its peers.
+
+    A few runs can leave one value nearly still by chance, or because a ReLU has just cut it off.
+    And a curve that stretches errors, as exp does, stretches them more further along, so the peers
+    of the device's value count too. The median keeps larger values from leaking in.
+    """
+    values, spreads, floors = (
+        np.concatenate([x.ravel() for x in each]) for each in (plain, own, least)
+    )
+    moved = np.isfinite(spreads) & (spreads > floors)
+    if not moved.any():
+        return list(own)
+    order = np.argsort(values[moved], kind="stable")
+    ranked, padded = values[moved][order], np.pad(spreads[moved][order], _PEERS // 2, "symmetric")
+    typical = np.median(sliding_window_view(padded, _PEERS), axis=1)
+
+    def peers(values: Array) -> Array:
+        above = np.searchsorted(ranked, values).clip(0, ranked.size - 1)
+        below = (above - 1).clip(0)
+        gaps = [np.abs(ranked[x].astype(np.float64) - values) for x in (below, above)]
+        return np.asarray(typical[np.where(gaps[0] < gaps[1], below, above)])
+
+    with np.errstate(all="ignore"):
+        return [
+            np.maximum(spread, np.maximum(peers(x), peers(given)))
+            if given.shape == x.shape
+            else spread
+            for x, spread, given in zip(plain, own, actual, strict=True)
+        ]
 
 
 def is_in_doubt(agreement: Agreement) -> bool:

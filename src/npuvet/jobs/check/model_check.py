@@ -88,7 +88,8 @@ class ModelCheck:
                     finding, folder, has_culprit=self._has_culprit
                 )
             reach = self._coverage.reach(() if result.verdict in UNTESTED else result.agreements)
-            yield replace(result, warnings=self.whole.warnings(result), reach=reach)
+            warnings = self.whole.warnings(result, self._windows.far_off)
+            yield replace(result, warnings=warnings, reach=reach)
         if self._scope.expect and f"{self._prepared.name}/{EXPECT}" not in self._final:
             yield self._against_saved()
 

@@ -181,12 +181,17 @@ class WholeCheck:
         every = batches(self._prepared.plan, whole.samples, NOISY_RUNS, most=32)
         return next(batch for batch in every if any(sample is worst for sample in batch))
 
-    def warnings(self, result: Result) -> tuple[str, ...]:
+    def warnings(self, result: Result, far_off: Finding | None) -> tuple[str, ...]:
         warnings = [
             f"Rounding alone could turn {each.output} to zeros, so its agreement says nothing."
             for each in result.agreements
             if each.blind and result.verdict is not Verdict.SKIP
         ]
+        if far_off:
+            warnings.append(
+                f"Together, ops {_listed(far_off.steps)} are more than 10% off what they give one "
+                "by one. That is allowed, since an inner tensor may round otherwise, or not at all."
+            )
         count, pooled = len(self.trial.samples), self.trial.comparator
         if count == 1:
             warnings.append(ONE_INPUT)

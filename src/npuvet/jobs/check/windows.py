@@ -29,6 +29,7 @@ Activations = Mapping[Edge, Sequence[Array]]
 # Each op is in several windows, so these get only as many inputs as come to so many activations.
 _VALUES, _LEAST_VALUES_OF_A_STEP = 1 << 22, 1 << 13
 _FEWEST_INPUTS, _MOST_INPUTS = 2, 16
+_FAR_OFF = 20  # dB
 _CLAMPING = kinds.CLAMPS | {"HARDSWISH", "HARDSIGMOID"}
 # Large operands come out of these as large results.
 _LINEAR = kinds.ADDS | kinds.MOVES | kinds.CLAMPS | {"MUL", "BATCHNORMALIZATION"}
@@ -75,6 +76,8 @@ class WindowSearch:
         self._last: tuple[_Variant, ReferencePass] | None = None  # the next variant may share it
         self.finding: Finding | None = None
         """The first window that is wrong, or failing that one that was wrong only once."""
+        self.far_off: Finding | None = None
+        """The first that is not wrong, and yet far from what its ops give one by one."""
 
     def follow(self, forward: ReferencePass, answer: Answer, *, is_sound: bool) -> None:
         """Tries those that end in this step. One that is wrong alone, or in doubt, is in none."""
@@ -127,6 +130,8 @@ class WindowSearch:
         if found is None or found.result.verdict not in FAILURES:
             if found and found.result.verdict is Verdict.PASS and is_own and not variant.shows_all:
                 self._coverage.add_window(variant.steps[-1], found.result.agreements)
+            if found and is_own and not self.far_off and _is_far_off(found):
+                self.far_off = found
             return None
         if found.result.reason is not Reason.WRONG_VALUES and not self._is_a_valid_model(found):
             return None
@@ -204,3 +209,12 @@ class WindowSearch:
         except NoReferenceError:
             return False
         return True
+
+
+def _is_far_off(found: Finding) -> bool:
+    """Sums and quantized results are left out, since ordinary rounding moves those as far."""
+    if any(x.operation.macs != 0 for x in found.steps) or any(
+        x.is_scaled for x in found.trial.outputs
+    ):
+        return False
+    return any(x.snr_db is not None and x.snr_db < _FAR_OFF for x in found.result.agreements)
