@@ -1,5 +1,7 @@
 """Each op also meets the clamps, signs, zeros, infinities and branches that inputs may miss."""
 
+import re
+
 import numpy as np
 import openvino
 import pytest
@@ -130,6 +132,101 @@ def test_an_infinite_fill_must_come_out_as_one(model, plant, other, fused):
     filler = f"$t = Identity(#{other})" if np.isfinite(other) else filler
     plant(Wrong("Where", f"{filler} $y = Where($a, $b, $t)", fused=fused))
     assert checked(path).verdict == "fail"
+
+
+FLOATS = "(float[4, 16] x) => (%s y) "
+UNREACHED = {
+    "softmax_overflows": (
+        FLOATS % "float[4, 16]" + "<int64[1] last = {-1}> { y = Softmax(x) }",
+        "$t = Exp($a) axes = Constant<value = int64[1] {-1}>() $u = ReduceSum($t, axes) "
+        "$y = Div($t, $u)",
+    ),
+    "softplus_overflows": (
+        FLOATS % "float[4, 16]" + "{ y = Softplus(x) }",
+        "$t = Exp($a) $u = Add($t, #1) $y = Log($u)",
+    ),
+    "quantizer_wraps": (
+        FLOATS % "int8[4, 16]" + "<float s = {0.5}, int8 z = {0}> { y = QuantizeLinear(x, s, z) }",
+        "$t = Div($a, $b) $u = Round($t) whole = Cast<to = 6>($u) $y = Cast<to = 3>(whole)",
+    ),
+    "never_nan": (FLOATS % "bool[4, 16]" + "{ y = IsNaN(x) }", "$y = Less($a, $a)"),
+    "last_of_equals": (
+        FLOATS % "int64[4, 1]" + "{ y = ArgMax<axis = 1>(x) }",
+        "$y = ArgMax<axis = 1, select_last_index = 1>($a)",
+    ),
+    "narrow_cast": (
+        "(int32[16] x) => (int16[16] y) { y = Cast<to = 5>(x) }",
+        "$t = Cast<to = 3>($a) $y = Cast<to = 5>($t)",
+    ),
+    "shift": (
+        "(uint32[16] x) => (uint32[16] y) <uint32 n = {8}> "
+        '{ y = BitShift<direction = "RIGHT">(x, n) }',
+        "$y = Sub($a, $a)",
+    ),
+    "negative_index": (
+        "(int64[8] at) => (float[8] y) <float[3] t = {1, 2, 3}> { y = Gather(t, at) }",
+        "$t = Abs($b) two = Constant<value = int64 {2}>() $u = Min($t, two) $y = Gather($a, $u)",
+    ),
+}
+
+
+@pytest.mark.full(but=["softmax_overflows"])
+@pytest.mark.parametrize("name", UNREACHED)
+def test_what_ordinary_inputs_never_reach_is_judged(model, plant, name):
+    text, nodes = UNREACHED[name]
+    assert checked(path := model(text)).verdict == "pass"
+    plant(Wrong(re.search(r"y = (\w+)", text)[1], nodes))
+    assert checked(path).verdict == "fail"
+
+
+IN_WINDOWS = {
+    "integers": (
+        "(int32[16] x) => (int32[16] y) <int32 k = {7}> { t = Add(x, k) y = Sub(t, k) }",
+        Wrong("Add", "$t = Cast<to = 1>($right) $y = Cast<to = 6>($t)", fused=True),
+    ),
+    "choice": (
+        FLOATS % "float[4, 16]"
+        + "<float k = {50}> { is = Greater(x, k) n = Neg(x) y = Where(is, n, x) }",
+        Wrong("Where", "$y = Identity($c)", fused=True),
+    ),
+    "in_a_loop": (
+        FLOATS % "float[4, 16]"
+        + """<int64 n = {2}, float most = {20}>
+        { y = Loop<body = g (int64 i, bool c, float[4, 16] h) => (bool d, float[4, 16] o)
+            { d = Identity(c) o = Min(h, most) }>(n, , x) }""",
+        Wrong("Min", "$y = Identity($a)"),
+    ),
+}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", IN_WINDOWS)
+def test_it_is_reached_in_a_window_or_a_loop_too(model, plant, name):
+    text, fault = IN_WINDOWS[name]
+    assert checked(path := model(text)).verdict == "pass"
+    plant(fault)
+    assert checked(path).verdict == "fail"
+
+
+@pytest.mark.full
+def test_a_loop_that_never_turns_is_told_of(model):
+    path = model("""(float[4] x) => (float[4] y) <int64 n = {0}, bool go = {1}>
+    { y = Loop<body = g (int64 i, bool c, float[4] h) => (bool d, float[4] o)
+        { d = Identity(c) o = Add(h, x) }>(n, go, x) }""")
+    assert checked(path).reach.not_run == ("the body of op 0 (Loop)",)
+
+
+@pytest.mark.full(but=["litert-ref"])
+@pytest.mark.parametrize("target", ["litert-ref", "litert-cpu", "xnnpack"])
+def test_tflite_may_clamp_an_infinite_fill(tmp_path, warm_runtimes, target):
+    file = File()
+    graph = file.subgraph()
+    mask = graph.constant(np.float32([0, 0, -np.inf, 0] * 2))
+    masked = graph.op("ADD", [graph.input([2, 8]), mask], [2, 8], options=schema.AddOptionsT())
+    options = schema.SoftmaxOptionsT(beta=1)
+    graph.gives(masked, graph.op("SOFTMAX", [masked], [2, 8], options=options))
+    found = checked(file.save(tmp_path / "masked.tflite"), target)
+    assert found.verdict == "pass", told(found)
 
 
 def directly(path, *arrays):

@@ -50,6 +50,13 @@ def test_soak_judges_the_rest(model, plant):
     assert soaked(path).verdict == "fail"
 
 
+@pytest.mark.full
+def test_a_model_that_is_refused_for_its_random_op_is_no_pass(model, plant):
+    plant(Wrong("RandomNormalLike", "$y = NoSuchOp($a)"))
+    path = model(NOISY, w=(8, 8))
+    assert (checked(path).verdict, soaked(path).verdict) == ("unsupported", "unsupported")
+
+
 IN_A_BRANCH = """(float[4, 8] x, bool c) => (float[4, 8] y)
 { y = If<then_branch = a () => (float[4, 8] p) { %s s = Tanh(x) p = Add(r, s) },
          else_branch = b () => (float[4, 8] q) { q = Abs(x) }>(c) }"""

@@ -7,7 +7,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from tests import networks
-from tests.check.faulty import Wrong, checked, negated, told
+from tests.check.faulty import Wrong, checked, negated, soaked, told
 from tests.check.test_file_forms import DISPUTED
 
 PACKED = np.random.default_rng(0).integers(0, 256, (8, 2, 16), np.uint8)
@@ -122,6 +122,44 @@ def test_a_curve_that_rounds_to_one_may_go_on_unrounded(model, curve):
     found = checked(path, given=[np.linspace(-6, -2.5, 64, dtype=np.float16)])
     assert {each.verdict for each in found.ops} == {"pass"}
     assert found.verdict == "pass", told(found)
+
+
+INEXACT = {
+    "transform": (
+        "(float[1, 200, 1] x) => (float[1, 200, 2] y) { t = Neg(x) y = DFT<axis = 1>(t) }",
+        17,
+    ),
+    "swish": ("(float[3] x) => (float[3] y) { y = Swish(x) }", 24),
+    "softplus": ("(float[64] x) => (float[64] y) { y = Softplus(x) }", 17),
+    "in_a_branch": (
+        """(float[4, 16] x, bool c) => (float[4, 16] y) <float k = {1000}>
+        { y = If<then_branch = a () => (float[4, 16] p) { s = Sigmoid(x) t = Mul(s, k) p = Sin(t) },
+                 else_branch = b () => (float[4, 16] q) { q = Neg(x) }>(c) }""",
+        17,
+    ),
+}
+
+
+@pytest.mark.full(but=["transform-onnx-ref"])
+@pytest.mark.parametrize("target", ["onnxruntime", "onnx-ref", "openvino"])
+@pytest.mark.parametrize("name", INEXACT)
+def test_a_references_own_error_is_not_asked_of_the_device(model, name, target):
+    found = checked(model(*INEXACT[name]), target)
+    assert found.verdict == "pass", told(found)
+
+
+def test_an_op_between_the_conversions_of_an_old_opset_has_a_second_reference(model, plant):
+    text = """(uint8[16] x) => (uint8[16] y) <float s = {0.02}, uint8 z = {128}>
+    { real = DequantizeLinear(x, s, z) e = Exp(real) y = QuantizeLinear(e, s, z) }"""
+    assert checked(path := model(text, 13)).verdict == "pass"
+    plant(negated("Exp"))
+    assert checked(path).verdict == "fail"
+
+
+@pytest.mark.full
+def test_an_error_on_an_invalid_input_fails_neither_a_check_nor_a_soak(model):
+    path = model("(int32[64] x, int32[64] z) => (int32[64] y) { d = Sub(x, z) y = Div(x, d) }")
+    assert (checked(path).verdict, soaked(path).verdict) == ("skip", "skip")
 
 
 def test_a_compiler_may_move_a_factor_inside_a_sum(model, plant):

@@ -25,6 +25,7 @@ class Format:
     # In order of trust, for ops with no exact reference. With none, a model is run only whole.
     reference_runtimes: tuple[str, ...] = ()
     via_float: bool = False  # whether it defines quantized ops by computing in floats
+    saturates: bool = False  # whether its reference kernels clamp an infinity to the largest number
     has_open_sizes: bool = False  # whether a free axis has no size in the file
     takes_plugins: bool = False
     is_source_code: bool = False  # whether a model is a folder that the host builds

@@ -15,7 +15,7 @@ def family(operation: Operation) -> str:
 READS_SHAPE = _named("SHAPE SIZE RANK")
 # They make a tensor as large as a shape says, which is then no shape itself.
 GROWS = _named("RANGE EXPAND TILE FILL BROADCASTTO")
-BRANCHES = _named("IF")
+BRANCHES, LOOPS = _named("IF"), _named("LOOP WHILE")
 
 # Each result is a value of the first operand, or of any operand of those that join several.
 JOINS = _named("CONCAT CONCATENATION PACK WHERE SELECT SELECTV2")
@@ -48,14 +48,18 @@ MULTIPLIES = _named("MUL SQUARE SQUAREDDIFFERENCE")
 DIVIDES = _named("DIV FLOORDIV MOD FLOORMOD")
 # Not defined, or infinite, at zero or below it.
 ROOTS = _named("SQRT RSQRT LOG POW RECIPROCAL")
+# Near x on one side and near 0 on the other, where they keep an error of the size of x.
+RAMPS = _named("GELU MISH SOFTPLUS SWISH")
 # These add or take away terms of about 1, as in exp(x) - 1, and so keep an error of that size.
-FROM_ONE = _named("CELU COS ELU ERF LOG LOGSOFTMAX MISH SELU SIN SOFTPLUS HARDSIGMOID")
+FROM_ONE = RAMPS | _named("CELU COS ELU ERF LOG LOGSOFTMAX SELU SIN HARDSIGMOID")
 # Vulkan and OpenCL allow these up to 3 units in the last place, whatever their operands are.
 BASIC = MULTIPLIES | _named("DIV SQRT RSQRT RECIPROCAL CAST")
 # Each result follows from one value of each operand, so the others' sizes do not bear on it.
 BY_ELEMENT = ((EXACT | ADDS | MULTIPLIES | DIVIDES | ROOTS | FROM_ONE) - {"LOGSOFTMAX"}) | _named(
     "CAST EXP LEAKYRELU PRELU SOFTSIGN"
 )
+# An exp inside these overflows, unless it is guarded.
+LEVELS_OFF = RAMPS | _named("CELU ELU ERF LOGISTIC LOGSOFTMAX SELU SIGMOID SOFTMAX TANH")
 CURVES = ROOTS | _named("DIV EXP SOFTSIGN")
 MEANS = _named("REDUCEMEAN MEAN")
 REDUCES = _named("REDUCEMAX REDUCEMIN REDUCESUM CUMSUM ARGMAX ARGMIN")

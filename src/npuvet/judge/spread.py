@@ -47,12 +47,18 @@ class Spread:
     by_value = True
 
     def __init__(
-        self, edge: Edge, step: float = 0, narrowed: FloatFormat | None = None, sums: bool = False
+        self,
+        edge: Edge,
+        step: float = 0,
+        narrowed: FloatFormat | None = None,
+        sums: bool = False,
+        saturates: bool = False,
     ) -> None:
         """`step` is that of the quantized tensor of which a float one is only a copy. A device may
         hold floats `narrowed`. Wide integers are indices, unless they are the `sums` of products.
         """
         self.edge, self._narrowed, self._sums = edge, narrowed, sums
+        self._saturates = saturates or bool(narrowed)
         self._step = 1.0 if edge.is_scaled else step
         self._inputs: list[_Input] = []
         self._is_exact = True
@@ -91,7 +97,8 @@ class Spread:
             for run in noisy if is_far.any() else ():
                 is_far &= self._is_as_far(run, plain)
             squares = np.where(is_judged, squares, 0).reshape(len(noisy), -1)
-            weights = np.where(is_judged & (own > 0), 1 / np.square(own), 0).ravel()
+            weights = 1 / np.square(own)
+            weights = np.where(is_judged & np.isfinite(weights), weights, 0).ravel()
         own = np.where(is_judged, own, np.where(is_far, -np.inf, np.inf))
         errors, shares = squares.sum(axis=1).tolist(), (squares @ weights).tolist()
         peaks = squares[:, _peaks(plain, own)].sum(axis=1).tolist()
@@ -264,9 +271,9 @@ class Spread:
         return self._storage(plain).is_far(plain)
 
     def _is_as_far(self, actual: Array, wanted: Array) -> Array:
-        """An infinity must be one, unless the device narrows floats and so may saturate."""
+        """An infinity must be one, unless the device narrows floats, or its format `saturates`."""
         is_near = actual * np.sign(wanted).astype(np.float64) >= self._storage(wanted).least_far
-        return np.where(np.isinf(wanted) & (not self._narrowed), actual == wanted, is_near)
+        return np.where(np.isinf(wanted) & (not self._saturates), actual == wanted, is_near)
 
     def _difference(self, actual: Array, wanted: Array) -> Array:
         if self.is_index:

@@ -74,6 +74,8 @@ class Answer:
     """The runtime that stood in for exact arithmetic."""
     agreeing: Sequence[str] = ()
     """The other reference runtimes that give the same."""
+    has_gap: bool = False
+    """Whether those differ by more than one would be allowed, so that the allowance spans them."""
     rival: Answer | None = None
     """That of another reference runtime, if it gives something else."""
     unjudged: str = ""

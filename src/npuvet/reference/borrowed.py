@@ -78,7 +78,9 @@ def _compared(
         if is_alike and not any(is_float(x.dtype) for x in (*plain[0], *outputs[0])):
             return first  # plain integer arithmetic in NumPy, which no fast kernel outranks
         if is_alike and _is_rounding(second.exact, first):
-            return replace(second, agreeing=[first.reference])
+            # Either may be the coarser one, and a device as good as the other must pass.
+            both = other.answer(operands, count, outputs, kernel.runtime, spans=True)
+            return replace(both, agreeing=[other.runtime], has_gap=True)
         if len(fitting := [each for each in (second, first) if _is_as_declared(each)]) == 1:
             return fitting[0]
     return replace(second, rival=replace(first, operands={}))

@@ -7,6 +7,8 @@ import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from npuvet.formats import kinds
 from npuvet.formats.steps import Plan, Step
 from npuvet.judge import compare
@@ -22,6 +24,7 @@ class Coverage:
         self._resolutions: dict[Step, float] = {}
         self._windows: dict[Step, float] = {}
         self._window_count = 0
+        self._turned: set[Step] = set()
         self._branches: dict[Step, set[bool]] = {}
 
     def add(self, answer: Answer, *, is_judged: bool) -> None:
@@ -47,6 +50,19 @@ class Coverage:
         if flag and flag in answer.operands:
             taken = {bool(x.all()) for x in answer.operands[flag][0]}
             self._branches.setdefault(step, set()).update(taken)
+        if step.family == "LOOP" and any(np.all(self._lets_it_turn(answer), axis=0)):
+            self._turned.add(step)
+
+    def _lets_it_turn(self, answer: Answer) -> list[list[bool]]:
+        """For a loop's count and its condition, whether they do so on each input."""
+        network, count, rows = self._plan.network, len(answer.exact), []
+        for edge in answer.step.operation.inputs[:2]:
+            held = network.constant(edge) if edge and edge.is_constant else None
+            values = (
+                answer.operands[edge][0] if edge and edge in answer.operands else [held] * count
+            )
+            rows.append([x is None or bool((x > 0).all()) for x in values])
+        return rows
 
     def add_window(self, end: Step, agreements: Sequence[Agreement]) -> None:
         self._window_count += 1
@@ -87,6 +103,8 @@ class Coverage:
                 yield f"one branch of {name}, whose condition is a constant"
             for flag in {True, False} - self._branches.get(step, {True, False}):
                 yield f"the {'then' if flag else 'else'} branch of {name}"
+            if step.family == "LOOP" and step not in self._turned:
+                yield f"the body of {name}"
             if operation.inner_branches:
                 yield f"perhaps a branch inside {name}"
 

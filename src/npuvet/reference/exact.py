@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from npuvet.bounds import Bounds
+from npuvet.formats import kinds
 from npuvet.formats.importing import ImportedStep, UnimportableError, Values, require
 from npuvet.formats.network import Edge, Network
 from npuvet.formats.steps import Step
@@ -142,7 +143,11 @@ class _Calculation:
             is_open = ~(is_same | is_far) | np.isnan(raised[number])
             # A large number that the model's own type holds is no fill: a runtime can judge it.
             require(narrows or not (is_open & ~np.isnan(value)).any())
-            whole.append(out_of_range.completed(each, value, is_open, storage, saturates=narrows))
+            saturates = narrows or (
+                self._network.format.saturates
+                and self._step.family in kinds.ADDS | kinds.MULTIPLIES | kinds.CLAMPS
+            )
+            whole.append(out_of_range.completed(each, value, is_open, storage, saturates=saturates))
         return whole, sizes
 
     def _bounds(self, found: ImportedStep, values: Sequence[Array]) -> Sequence[Bounds]:

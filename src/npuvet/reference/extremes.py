@@ -18,16 +18,19 @@ from npuvet.formats.steps import Plan, Step
 from npuvet.ops import noise
 from npuvet.suites.draw import Draw
 from npuvet.suites.input_domains import is_plain_data
-from npuvet.tensor import Array, is_float
+from npuvet.tensor import Array, DType, is_float
 
 _FEW_VALUES, _RUNS_OF_FEW = 32, 8  # a tensor so small needs more runs to meet each kind of value
 _SPARSE_TERMS, _FEWEST_TERMS = 16, 2
 _LEAST_FLOAT, _MOST_FLOAT = 2.0**-6, 2.0**5  # where curves bend and level off
+_PAST_EXP = 2.0**8
 _MOST_CLAMPED = 2.0**13  # past any clamp in use, and within float16
+_SHORT = ("int8", "int16", "uint8", "uint16", "uint32", "uint64")
+_MOST_TURNS = 1024
 _GAINS, _MOST_GAIN = (2, 4, 3, 8), 64
 _SMALL, _PAST_FLOAT32, _PAST_INT32 = 100, 2**30, 2**40
 _ARITHMETIC = kinds.ADDS | kinds.MULTIPLIES | kinds.DIVIDES | {"ABS", "NEG"}
-_ON_INTEGERS = _ARITHMETIC | kinds.EXACT | kinds.REDUCES | {"CAST"}
+_ON_INTEGERS = _ARITHMETIC | kinds.EXACT | kinds.REDUCES | {"CAST", "BITSHIFT", "RIGHTSHIFT"}
 _KEEPS_ZERO = kinds.ADDS | kinds.CLAMPS | kinds.MOVES | kinds.MEANS | {"MUL"}
 # Their first operand sets a size, or is itself none of the data.
 _LEFT_ALONE = {"RANGE", "CONSTANTOFSHAPE", "FILL", "NONZERO", "ONEHOT"} | kinds.READS_SHAPE
@@ -53,6 +56,7 @@ class Extremes:
         """
         given = _from_outside(steps, own)
         readers = {x: step for step in steps for x in self._data(step) if x in given}
+        readers |= {x: step for step in steps for x in self._indices(step) if x in given}
         if not readers or not all(given[edge][0].size for edge in readers):
             return {}
         count = _RUNS_OF_FEW if max(given[x][0].size for x in readers) < _FEW_VALUES else 2
@@ -63,10 +67,20 @@ class Extremes:
                 draw = Draw(f"extremes {self._seed} {step.operation.index} {place} {run}")
                 found[edge][run] = self._values(step, edge, given[edge], draw, run)
                 is_changed |= found[edge][run] is not given[edge][0]
-        if len(steps) > 1:  # the ops before a clamp may shrink these, and it may be far out
-            gain = min(max([4, *map(abs, self._marks(steps[-1]))]) / 4, _MOST_GAIN)
-            for edge in (x for x in readers if is_float(given[x][0].dtype)):
-                found[edge][0] = noise.stored(found[edge][0] * gain, given[edge][0].dtype)
+        if len(steps) > 1:
+            # The ops before a clamp may shrink floats, and a run of sums must not overflow.
+            marks = (
+                abs(x)
+                for y in steps
+                if y.family in kinds.CLAMPS | kinds.COMPARES
+                for x in self._marks(y)
+            )
+            gain = min(max([4, *marks]) / 4, _MOST_GAIN)
+            for edge in readers:
+                if is_float(dtype := given[edge][0].dtype):
+                    found[edge][0] = noise.stored(found[edge][0] * gain, dtype)
+                elif edge in self._unbounded and not edge.is_scaled and dtype.itemsize > 2:
+                    found[edge][1::2] = [np.asarray(x // 8 | 1) for x in found[edge][1::2]]
         return found if is_changed else {}
 
     def sparse(
@@ -114,12 +128,15 @@ class Extremes:
     def _data(self, step: Step) -> list[Edge]:
         """The operands that are neither indices, sizes nor parameters."""
         family, named = step.family, step.operation.inputs
-        if family in _LEFT_ALONE or (step.operation.has_body and family not in kinds.BRANCHES):
+        if family in _LEFT_ALONE or (family in kinds.LOOPS and not self._is_counted(step)):
             return []
         is_variadic = family in kinds.BY_ELEMENT - kinds.MOVES - {"CLIP", "POW"} | kinds.JOINS
         is_product = family in ("MATMUL", "BATCHMATMUL")
         if len(step.operations) > 1:  # the conversions around it read the operands
             edges = [x for x in step.inputs if x.is_scaled]
+        elif step.operation.has_body:  # its integers may be indices in there
+            flags = named[:1] if family in kinds.BRANCHES else ()
+            edges = [x for x in step.inputs if "float" in x.type or x in flags]
         elif family in ("SPLIT", "TRANSPOSECONV"):  # TFLite gives their data last
             edges = [x for x in step.inputs if x.is_scaled or "float" in x.type][:1]
         else:
@@ -130,8 +147,32 @@ class Extremes:
             x for x, s in sources if not s or not (s.is_constant or (s.is_shape and not is_flag))
         ]
 
+    def _indices(self, step: Step) -> list[Edge]:
+        """Those that may count from the end, as in ONNX, into a table of a known length."""
+        if step.operation.kind != "Gather" or len(step.operations) > 1:
+            return []
+        table, indices = step.operation.inputs
+        source = self._plan.producers.get(indices) if indices else None
+        is_known = table and table.shape and not table.free
+        is_live = not source or not (source.is_shape or source.is_constant)
+        return [indices] if indices in step.inputs and is_known and is_live else []
+
+    def _is_counted(self, loop: Step) -> bool:
+        """Whether it ends soon whatever its operands are."""
+        count = loop.operation.inputs[0] if loop.family == "LOOP" else None
+        with contextlib.suppress(UnimportableError):
+            return bool(
+                count
+                and self._plan.is_constant(count)
+                and self._constant(count).max() <= _MOST_TURNS
+            )
+        return False
+
     def _values(self, step: Step, edge: Edge, own: Sequence[Array], draw: Draw, run: int) -> Array:
         first, family = own[0], step.family
+        if edge in self._indices(step) and (table := step.operation.inputs[0]) and table.shape:
+            length = table.shape[step.operation.axis]
+            return draw.integers(-length, length - 1, first.shape).astype(first.dtype)
         if first.dtype.kind == "b":
             if family in kinds.BRANCHES:
                 return np.full(first.shape, run % 2 == 0)
@@ -145,8 +186,11 @@ class Extremes:
             and edge not in self._plan.network.inputs
             and all((x > zero).all() for x in own)
         )
-        if family == "CAST" and not _holds_any(step.outputs[0], first):
-            return first
+        result = step.outputs[0]
+        if family == "CAST" and (
+            not result.dtype or (is_float(first.dtype) and result.type in _SHORT)
+        ):
+            return first  # no format says what comes of a float that the type cannot hold
         if is_float(first.dtype):
             last = own[-1] if own[-1].shape == first.shape else first
             return self._floats(step, last, draw, run, is_positive)
@@ -170,7 +214,7 @@ class Extremes:
             return noise.stored(
                 np.where(sizes < _MOST_CLAMPED / 4, louder, sizes.clip(0, 1)), own.dtype
             )
-        low, high = np.log2([_LEAST_FLOAT, _MOST_CLAMPED if is_flat else _MOST_FLOAT])
+        low, high = np.log2([_LEAST_FLOAT, _MOST_CLAMPED if is_flat else _most_float(step)])
         values = 2.0 ** (low + (high - low) * draw.fractions(own.shape))
         if is_positive:
             return noise.stored(values, own.dtype)
@@ -178,8 +222,12 @@ class Extremes:
         if run % 2 and is_long:  # a zero rounds nothing, so a sum of few terms has a narrow bound
             kept = draw.fractions(own.shape) < (_SPARSE_TERMS / terms if terms else 1 / 16)
             return noise.stored(np.where(kept, values, 0), own.dtype)
-        # Ties have no one order, so only ops that do not sort meet equal values.
-        if family in kinds.BY_ELEMENT or step.operation.macs:
+        # Ties have no one order in a sort, but of equal values an arg max takes the first.
+        if family in ("ARGMAX", "ARGMIN"):
+            values = _mixed(draw, values, [_MOST_FLOAT, -_MOST_FLOAT], 0.5)
+        elif family in ("ISINF", "ISNAN"):
+            values = _mixed(draw, values, [np.inf, -np.inf, np.nan], 0.5)
+        elif family in kinds.BY_ELEMENT or step.operation.macs:
             values = _mixed(draw, values, [0, 0, 1, -1, 0.5, -2.5, *self._marks(step)], 0.3)
         return noise.stored(values, own.dtype)
 
@@ -191,7 +239,11 @@ class Extremes:
         most = float(_SMALL)
         if edge in self._unbounded and run % 2:
             most = _PAST_INT32 if family in _ARITHMETIC else _PAST_FLOAT32
-        most = min(most, limits.max // 2)
+        most, is_signed = min(most, limits.max // 2), bool(limits.min)
+        if family == "CAST" and (result := step.outputs[0].dtype) and result is not DType.BOOL:
+            least, greatest = (-_MOST_CLAMPED, _MOST_CLAMPED) if result.is_float else result.limits
+            most = most if result.is_float and result.bits > 16 else min(most, greatest)
+            is_signed &= least < 0
         if family in kinds.ADDS | kinds.MULTIPLIES | {"REDUCESUM", "CUMSUM", "NEG"}:
             constants = [np.abs(x, dtype=np.float64).max(initial=0) for x in self._constants(step)]
             room = min(limits.max, 2**52) / 2
@@ -203,10 +255,12 @@ class Extremes:
             if most < 2 or (not limits.min and family in ("SUB", "NEG", "SQUAREDDIFFERENCE")):
                 return own
         values = np.floor(most * draw.fractions(own.shape))
-        values = values * np.where(draw.fractions(own.shape) < 0.5, -1 if limits.min else 1, 1)
+        values = values * np.where(draw.fractions(own.shape) < 0.5, -1 if is_signed else 1, 1)
         near = [mark + x for mark in [0, *marks] for x in (-1, 0, 1)]
         most = limits.max if family in kinds.COMPARES | kinds.CLAMPS else most
-        values = _mixed(draw, values, [x for x in near if max(limits.min, -most) <= x <= most], 0.3)
+        values = _mixed(
+            draw, values, [x for x in near if max(limits.min, -most * is_signed) <= x <= most], 0.3
+        )
         return np.where(is_divisor & (values == 0), 1, values).astype(own.dtype)
 
     def _marks(self, step: Step) -> list[float]:
@@ -231,15 +285,16 @@ def _from_outside(
     return {edge: own[edge] for step in steps for edge in step.inputs if edge not in made}
 
 
+def _most_float(step: Step) -> float:
+    """Past the point where an exp overflows, or where a quantizer saturates."""
+    ranges = (max(x.scales) * 2**x.dtype.bits for x in step.outputs if x.is_scaled and x.dtype)
+    most = _PAST_EXP if step.family in kinds.LEVELS_OFF else _MOST_FLOAT
+    return min(max([most, *(2 * each for each in ranges)]), _MOST_CLAMPED)
+
+
 def _terms(step: Step) -> int:
     """Of each of its sums, or 0 if the file does not tell."""
     return (step.operation.macs or 0) // max(step.outputs[0].size, 1)
-
-
-def _holds_any(result: Edge, operand: Array) -> bool:
-    """Whether a cast to its type is defined for all that is drawn here."""
-    is_half = "float" in result.type and is_float(operand.dtype)
-    return is_half or result.type in ("float32", "float64", "int32", "int64", "bool")
 
 
 def _quantized(own: Array, zero: int, draw: Draw, run: int, is_positive: bool) -> Array:

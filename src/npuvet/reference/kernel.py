@@ -56,7 +56,8 @@ class Kernel:
         self._runtimes, self._names, self.runtime = runtimes, names, ""
         self._storage = options.arithmetic_for(step).precision.storage
         # With weights, each result mixes many operands, and a few probes can miss how far it moves.
-        self._mixes = bool(plan.weights(step))
+        # They can also miss the roundings inside a branch or a loop.
+        self._mixes = bool(plan.weights(step)) or step.operation.has_body
         # A hybrid kernel has integer weights, and quantizes its float operand to 8 bits itself.
         self._is_hybrid = step.operation.is_hybrid or (options.hybrid and plan.may_be_hybrid(step))
         self._quantizes = step.family == "DYNAMICQUANTIZELINEAR"
@@ -71,7 +72,6 @@ class Kernel:
         self._is_basic = step.family in kinds.BASIC
         roundings = _BASIC_ROUNDINGS if self._is_basic else roundings
         self._relative = roundings * self._storage.epsilon * (step.family not in kinds.EXACT)
-        self._least = float(step.family in kinds.FROM_ONE)
         self._known: dict[object, tuple[Operands, Sequence[Array]]] = {}
         self._rounds = False  # whether any operand is a real number, and not a count or a flag
 
@@ -81,11 +81,14 @@ class Kernel:
         count: int,
         like: Sequence[Sequence[Array]] = (),
         lender: str = "",
+        *,
+        spans: bool = False,
     ) -> Answer:
         """For `count` inputs. Raises NoReferenceError.
 
         If another runtime, the `lender`, has given outputs `like` this one's, those are the answer.
-        Then this one only measures how far they can move.
+        Then this one only measures how far they can move. If it `spans` the two, the gap between
+        them counts as such a move.
         """
         step, options = self._step, self._options
         runs = [
@@ -107,6 +110,8 @@ class Kernel:
             if len({tuple((x.dtype, x.shape) for x in y[number]) for y in (plain, own)}) > 1:
                 raise UnlikeError
             moves = [_moves(x, [probe[n] for probe in moved]) for n, x in enumerate(own[number])]
+            if spans:
+                moves = list(map(self._with_gap, moves, own[number], plain[number]))
             bounds = functools.partial(self._bounds, runs[0][number])
             expected.append(list(map(bounds, step.outputs, plain[number], moves)))
             columns = zip(*(run[number] for run in noisy), strict=True)
@@ -207,7 +212,11 @@ class Kernel:
         own = (values > out_of_range.MILDEST_FILL) | (values > values.min(initial=0))
         usual = 0 if self._is_by_element else _by_slices(sizes * own, np.mean)
         room = np.maximum(self._mixed(2 * _finite(moves) * own), 2 * _finite(moves))
-        room = room + self._relative * (sizes + np.maximum(usual, self._least)) + storage.tiny
+        room = (
+            room
+            + self._relative * (sizes + np.maximum(usual, self._least(operands)))
+            + storage.tiny
+        )
         if self._options.narrows:  # a constant is rounded too
             room = room + storage.epsilon * sizes
         bounds = Bounds(tensor, np.asarray(values - room), np.asarray(values + room))
@@ -223,6 +232,19 @@ class Kernel:
         is_open = np.isnan(moves) | (np.isinf(moves) & ~storage.is_far(plain))
         return out_of_range.completed(bounds, plain, is_open, storage, saturates=saturates)
 
+    def _least(self, operands: Operands) -> Array | float:
+        """The size of the terms of which a small result may be the difference."""
+        if self._step.family in kinds.RAMPS and operands:
+            return np.asarray(np.maximum(_finite(np.abs(operands[0], dtype=np.float64)), 1))
+        return float(self._step.family in kinds.FROM_ONE)
+
+    def _with_gap(self, moves: Array, one: Array, other: Array) -> Array:
+        """Where values are mixed, a gap that happens to be small says little of its place."""
+        gap = _finite(_moves(one, [other]))
+        return np.asarray(
+            np.maximum(moves, gap if self._is_by_element else _by_slices(gap, np.max))
+        )
+
     def _mixed(self, room: Array) -> Array:
         return _by_slices(room, np.max) if self._mixes else room
 
@@ -236,7 +258,7 @@ class Kernel:
         if is_float(plain.dtype) and not self._is_exact:
             # The runs bring their operands' errors along. `moves` stands for those inside the op.
             size = mixed if self._mixes else moves * (not self._is_basic or self._options.narrows)
-            size = size + self._relative * (_finite(np.abs(plain)) + self._least)
+            size = size + self._relative * (_finite(np.abs(plain)) + self._least(operands))
             size = np.where(self._is_still(operands, plain), 0, size * (1 + tolerance))
         # A lone number is a zero point, which moves only together with the values that it is for.
         elif not self._quantizes and (

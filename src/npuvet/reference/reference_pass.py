@@ -56,7 +56,7 @@ def batches(
 def blank_spread(plan: Plan, edge: Edge, options: ReferenceOptions) -> Spread:
     narrowed = options.arithmetic.precision.storage if options.narrows else None
     sums = edge in plan.producers and plan.producers[edge].operation.macs != 0
-    return Spread(edge, plan.step_size(edge), narrowed, sums)
+    return Spread(edge, plan.step_size(edge), narrowed, sums, plan.network.format.saturates)
 
 
 class ReferencePass:
@@ -72,7 +72,7 @@ class ReferencePass:
         self._runtimes, self._resort = runtimes, last_resort
         self._steps: Sequence[Step] = plan.steps
         self._kept = set(plan.network.outputs)
-        self._lenders: dict[Step, str] = {}  # for each borrowed step, a runtime that is right
+        self._lenders: dict[Step, Sequence[str]] = {}  # of each borrowed step, the runtimes to ask
         self._constants = functools.lru_cache(_CONSTANTS)(self.constant)
         given = {x: [sample[n] for sample in samples] for n, x in enumerate(plan.network.inputs)}
         for edge in plan.network.outputs:
@@ -189,10 +189,10 @@ class ReferencePass:
         if step not in self._lenders and not (options.hybrid and plan.may_be_hybrid(step)):
             with contextlib.suppress(UnimportableError):
                 return exact.answer(plan.network, step, operands, self._constants, count, options)
-        names = plan.network.format.reference_runtimes
+        names: Sequence[str] = plan.network.format.reference_runtimes
         # A step that is asked again needs no second opinion, unless its operands are new in kind.
         if step in self._lenders and not options.bounded:
-            names = (self._lenders[step],)
+            names = self._lenders[step]
         try:
             answer = borrowed.answer(plan, step, operands, count, options, self._runtimes, names)
         except NoReferenceError as error:
@@ -204,7 +204,8 @@ class ReferencePass:
                 is_invalid=isinstance(error, RejectedError),
             )
         if self._steps is plan.steps:
-            self._lenders[step] = max((answer.reference, *answer.agreeing), key=names.index)
+            right = sorted((answer.reference, *answer.agreeing), key=names.index)
+            self._lenders[step] = right if answer.has_gap else right[-1:]
         return replace(answer, unjudged="it draws random numbers") if step.is_random else answer
 
     def _from_the_device(self, step: Step, operands: Mapping[Edge, Runs]) -> dict[Edge, Runs]:

@@ -11,6 +11,7 @@ from npuvet.bounds import Bounds
 from npuvet.formats.compiled import Compiled, NotExactError
 from npuvet.formats.model import Model
 from npuvet.formats.network import Edge, Network, Ports
+from npuvet.formats.steps import Step
 from npuvet.judge import compare
 from npuvet.judge.comparators import Absent, Bounded, Pooled, ReferenceComparator
 from npuvet.judge.compare import Expected
@@ -89,17 +90,21 @@ def network_vectors(
     prepared, draws = without_draws(preparation.prepare("", network, inputs, runtimes), runtimes)
     covered, disputes = Coverage(prepared.plan), list[str]()
     own_word: dict[str, None] = {}
+    invalid: list[Step] = []
 
     def note(answer: Answer) -> None:
         covered.add(answer, is_judged=not answer.unjudged and answer.vouches_for(runtime))
         if not answer.vouches_for(runtime):
             own_word[answer.step.operation.kind] = None
+        invalid.extend([answer.step] * answer.is_invalid)
         disputes.extend(filter(None, [answer.step.operation.dispute]))
 
     comparator = _bounded(prepared, options, runtimes, note)
     comparator = comparator or _pooled(
         SPREAD, partial(whole_spreads, prepared, runtimes, seen=note), options
     )
+    if invalid and isinstance(comparator, Absent):
+        comparator.rejects_inputs = True
     if disputes and isinstance(comparator, Pooled):
         comparator.dispute = f"the format's sources disagree on {disputes[0]}"
     reach, notes = covered.of_the_whole(), [draws.note] if draws else []

@@ -16,5 +16,6 @@ FORMAT = Format(
     marks=((4, b"TFL3"),),
     suite="quick",
     reference_runtimes=("litert-ref",),
+    saturates=True,
     takes_plugins=True,
 )

@@ -102,7 +102,7 @@ class WholeCheck:
             pooled.doubt = "rounding alone changes its shapes, on every input"
 
     def _untouched(self) -> Result | None:
-        """A failure of the model with its random ops in place, of which little can be asked."""
+        """A failure or a refusal of the model with its random ops in place."""
         if not self._draws:
             return None
         original = self._draws.original
@@ -114,7 +114,8 @@ class WholeCheck:
             outputs=original.network.outputs,
             comparator=Drawn(like=self._draws.outputs),
         )
-        if self._runner.attempt(trial).verdict not in FAILURES:
+        first = self._runner.attempt(trial)
+        if first.verdict not in FAILURES and first.reason is not Reason.REFUSED:
             return None
         result = self._runner.settle(trial)
         return replace(result, diagnosis=f"with its random ops in place, {result.diagnosis}")

@@ -32,7 +32,7 @@ _FEWEST_INPUTS, _MOST_INPUTS = 2, 16
 _FAR_OFF = 20  # dB
 _CLAMPING = kinds.CLAMPS | {"HARDSWISH", "HARDSIGMOID"}
 # Large operands come out of these as large results.
-_LINEAR = kinds.ADDS | kinds.MOVES | kinds.CLAMPS | {"MUL", "BATCHNORMALIZATION"}
+_LINEAR = kinds.ADDS | kinds.MOVES | kinds.CLAMPS | {"MUL", "NEG", "BATCHNORMALIZATION"}
 
 
 @dataclass(frozen=True)
@@ -120,9 +120,7 @@ class WindowSearch:
             yield extremes.sparse(window, self._values)
         if is_shortest:
             yield extremes.louder(window, self._values)
-            # A clamp that is fused into the op before it may be lost, and so must be reached.
-            is_linear = all(x.operation.macs or x.family in _LINEAR for x in window[:-1])
-            if window[-1].family in _CLAMPING and is_linear:
+            if _is_piecewise_linear(window) or _is_on_integers(window):
                 yield extremes.operands(window, self._values)
 
     def _confirmed(self, forward: ReferencePass, variant: _Variant) -> Finding | None:
@@ -209,6 +207,22 @@ class WindowSearch:
         except NoReferenceError:
             return False
         return True
+
+
+def _is_piecewise_linear(window: Window) -> bool:
+    """A clamp or a choice that is fused into the op before it may be lost, unless it is reached."""
+    *first, last = window
+    is_choice = last.family in kinds.JOINS and any(x.family in kinds.COMPARES for x in first)
+    is_linear = all(x.operation.macs or x.family in _LINEAR | kinds.COMPARES for x in first)
+    return is_linear and (is_choice or last.family in _CLAMPING)
+
+
+def _is_on_integers(window: Window) -> bool:
+    """A fused kernel may take those through floats. A product of two large ones would overflow."""
+    families = kinds.ADDS | kinds.DIVIDES | kinds.CLAMPS | {"ABS", "NEG"}
+    edges = [edge for step in window for edge in step.outputs]
+    is_wide = all(edge.type in ("int32", "int64") and not edge.is_scaled for edge in edges)
+    return is_wide and len(window) <= 3 and all(step.family in families for step in window)
 
 
 def _is_far_off(found: Finding) -> bool:

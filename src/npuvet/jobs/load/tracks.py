@@ -90,7 +90,15 @@ class _UnderLoad(Comparator):
     group: WorkerGroup
     track: Track
 
+    @property
+    def rejects_inputs(self) -> bool:
+        return not self.group.first_run and self.group.workload.vectors.comparator.rejects_inputs
+
+    doubts_inputs = rejects_inputs
+
     def rule(self, runs: Outputs) -> Ruling:
+        if self.rejects_inputs:
+            return self.group.workload.vectors.comparator.rule(runs)
         if self.track.mismatches:
             return Ruling(Verdict.FAIL, Reason.WRONG_VALUES, "\n".join(self.mismatches()))
         if not self.group.first_run or not self.group.stats.later_runs:

@@ -24,6 +24,7 @@ from npuvet.link.device import Connection, Device
 from npuvet.link.matching import choice_error, connection_for, parts_of, require_shapes
 from npuvet.link.site import Site
 from npuvet.link.spec import TargetSpec
+from npuvet.outcome import Ending, Outcome
 from npuvet.reference.computing import computing
 from npuvet.reference.inputs.options import Inputs, require_plain
 from npuvet.reference.reference_pass import Sample
@@ -154,7 +155,10 @@ class WorkloadBuilder:
         key = candidate.name, config, batch, runtime  # the targets of a bench share a reference
         vectors = self.vectors.get(key) or self._vectors(model, inputs, config, runtime)
         self.vectors[key] = vectors
-        model = vectors.stand_in or model
+        if vectors.stand_in and _loaded(candidate.connection, model).ending is Ending.DONE:
+            model = vectors.stand_in
+        elif vectors.stand_in:  # the model as it is will show what keeps it from loading
+            vectors = Vectors(samples_for(model, inputs), self._unjudged)
         require_shapes(spec, model, vectors.samples)
         return Workload(
             name=candidate.name,
@@ -207,8 +211,10 @@ class WorkloadBuilder:
 
 
 def _batch(connection: Connection, model: ModelFile) -> int:
-    if not connection.target.kind.batches:
-        return 1
+    return _loaded(connection, model).batch if connection.target.kind.batches else 1
+
+
+def _loaded(connection: Connection, model: ModelFile) -> Outcome:
     with contextlib.closing(Device(connection)) as device:
         device.submit(model.content, [])
-        return device.collect().batch
+        return device.collect()

@@ -51,7 +51,9 @@ def _samples(network: Ports, inputs: Inputs, unbatch: bool) -> Iterator[Loaded]:
             with sources.reading(source.path):
                 values = _converted(_values(source, edge, shape, inputs), edge, inputs)
                 columns.append(_split(values, edge, shape, unbatch))
-        if not any(column[0].size for column in columns):
+        if not any(
+            column[0].size or 0 in (x.shape or ()) for column, x in zip(columns, edges, strict=True)
+        ):
             raise NpuvetError(f"cannot use {row[0].path}: it holds no values.")
         count = max(map(len, columns))
         if any(len(column) not in (1, count) for column in columns):
