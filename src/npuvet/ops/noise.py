@@ -85,9 +85,13 @@ def _sum_error(node: Node, result: Array, precision: Precision) -> Array:
     x, weights = (np.abs(operand.real()) for operand in node.inputs[:2])
     magnitude = node.op.contract(x, weights, DOUBLE)
     root = math.sqrt(node.op.terms([x.shape, weights.shape]))
-    summing = precision.accumulator.epsilon
+    summing, factor = precision.accumulator.epsilon, precision.factor.epsilon
+    # The errors of rounded factors add up in squares. A few large terms do not average out.
+    is_narrower = factor > summing
+    terms = np.sqrt(node.op.contract(x**2, weights**2, DOUBLE)) if is_narrower else magnitude / root
     return np.asarray(
-        magnitude * (summing + 2 * precision.factor.epsilon / root)
+        magnitude * summing
+        + terms * 2 * factor
         + np.abs(result) * (summing * root + precision.storage.epsilon)
     )
 
