@@ -149,7 +149,7 @@ def test_a_references_own_error_is_not_asked_of_the_device(model, name, target):
 
 
 def test_an_op_between_the_conversions_of_an_old_opset_has_a_second_reference(model, plant):
-    text = """(uint8[16] x) => (uint8[16] y) <float s = {0.02}, uint8 z = {128}>
+    text = """(uint8[16] x) => (uint8[16] y) <float s = {0.2}, uint8 z = {128}>
     { real = DequantizeLinear(x, s, z) e = Exp(real) y = QuantizeLinear(e, s, z) }"""
     assert checked(path := model(text, 13)).verdict == "pass"
     plant(negated("Exp"))

@@ -75,7 +75,12 @@ def _compared(
         return first
     if not first.step.operation.dispute:
         is_alike = not compare.wrong_form(second.exact, first.expected)
-        if is_alike and not any(is_float(x.dtype) for x in (*plain[0], *outputs[0])):
+        is_real = any(x.is_scaled for x in (*first.step.inputs, *first.step.outputs))
+        if (
+            is_alike
+            and not is_real
+            and not any(is_float(x.dtype) for x in (*plain[0], *outputs[0]))
+        ):
             return first  # plain integer arithmetic in NumPy, which no fast kernel outranks
         if is_alike and _is_rounding(second.exact, first):
             # Either may be the coarser one, and a device as good as the other must pass.

@@ -17,6 +17,7 @@ class OnnxReference(Target):
 
     def __init__(self, options: dict[str, str]) -> None:
         self._evaluator = require("onnx.reference", "onnx").ReferenceEvaluator
+        self._mended = _mended_ops()
 
     @classmethod
     def versions(cls) -> dict[str, str]:
@@ -25,30 +26,36 @@ class OnnxReference(Target):
     def load(self, model: bytes) -> Session:
         try:
             parsed = require("onnx").load_model_from_string(model)
-            evaluator = self._evaluator(parsed, new_ops=_missing_ops(parsed))
+            evaluator = self._evaluator(parsed, new_ops=self._mended)
         except Exception as error:  # its errors have no common base
             raise RefusedError(str(error)[:300]) from None
         constants = {tensor.name for tensor in parsed.graph.initializer}
         return _Session(evaluator, [n for n in evaluator.input_names if n not in constants])
 
 
-def _missing_ops(model: Any) -> list[Any]:
-    """The evaluator has no DequantizeLinear before opset 19, and skips a loop with no condition."""
-    newer = require("onnx.reference.ops.op_dequantize_linear", "onnx").DequantizeLinear_21
-    loop = require("onnx.reference.ops.op_loop", "onnx").Loop
+def _mended_ops() -> list[Any]:
+    """The evaluator has no DequantizeLinear before opset 19, wraps a quantized value that passes 32
+    bits, and skips a loop that has no condition."""
+    load = require("onnx.reference.ops", "onnx").load_op
+    dequantize, quantize, loop = (
+        load("", x) for x in ("DequantizeLinear", "QuantizeLinear", "Loop")
+    )
 
-    def dequantize(self: Any, *operands: Any, axis: int = 1, **_: Any) -> Any:
-        return newer._run(self, *operands, axis=axis)
+    def clamped(self: Any, x: Any, scale: Any, *rest: Any, **named: Any) -> Any:
+        if x.dtype in (np.float32, np.float64):
+            most = 2.0**20 * float(np.abs(scale).max())
+            x = np.asarray(np.clip(x, -most, most), x.dtype)
+        return quantize._run(self, x, scale, *rest, **named)
 
-    def iterate(self: Any, count: Any, condition: Any = None, *rest: Any, **named: Any) -> Any:
-        return loop._run(
-            self, count, np.array(True) if condition is None else condition, *rest, **named
-        )
+    def turning(self: Any, count: Any, condition: Any = None, *rest: Any, **named: Any) -> Any:
+        condition = np.array(True) if condition is None else condition
+        return loop._run(self, count, condition, *rest, **named)
 
-    ops = [type("Loop", (loop,), {"_run": iterate})]
-    if any(each.domain in ("", "ai.onnx") and each.version < 19 for each in model.opset_import):
-        ops.append(type("DequantizeLinear", (newer,), {"_run": dequantize}))
-    return ops
+    return [
+        type("DequantizeLinear", (dequantize,), {}),
+        type("QuantizeLinear", (quantize,), {"_run": clamped}),
+        type("Loop", (loop,), {"_run": turning}),
+    ]
 
 
 class _Session(Session):
