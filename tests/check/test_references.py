@@ -35,7 +35,8 @@ def test_an_op_that_only_the_target_itself_knows_is_no_pass(model, plant, comman
     plant(negated(kind), "onnxruntime*")
     path = model(text % f"com.microsoft.{kind}", **weights)
     found = checked(path)
-    assert (found.verdict, found.reach.unjudged) == ("skip", 1)
+    assert {each.verdict for each in found.results} == {"skip"}
+    assert (found.verdict, found.reach.unjudged, found.reach.whole_resolution) == ("skip", 1, None)
     assert "cannot vouch for itself" in told(found)
     assert "only onnxruntime itself" in command("soak", path, "--runs", 20).stdout
 

@@ -165,6 +165,9 @@ class ModelCheck:
         takes_the_lead = (
             trial.takes_the_lead if trial else not (answer.rival or step.operation.dispute)
         )
+        if not answer.vouches_for(runtime := self._runner.target.cpu_runtime):
+            own = f"only {runtime} itself gives the values of op {step.operation.index}"
+            self.whole.own_word = self.whole.own_word or own
         if not takes_the_lead:
             named = f"op {step.operation.index} ({step.operation.kind})"
             self.whole.trial.comparator.dispute = f"the references disagree on {named}"

@@ -56,6 +56,8 @@ class WholeCheck:
             no_fallback=runner.expectations.no_fallback,
         )
         """The pass of the reference that serves the ops also fills its spreads."""
+        self.own_word = ""
+        """Why agreeing with the reference earns no pass, if it does not."""
 
     def left_out(self, finding: Finding | None, folder: Path | None) -> Result:
         """Where only some ops were picked, so that just their windows count."""
@@ -82,6 +84,10 @@ class WholeCheck:
             few = trial.samples[: 1 if len(trial.samples) < 8 else 2]
             if hidden := self._cuts.grossly_wrong(few):
                 finding = self._cuts.first_wrong(self._worst_batch()) or hidden
+        if self.own_word and result.verdict is Verdict.PASS and not finding:
+            result = skipped(
+                whole_names(trial.name, result.dtype), Reason.NO_REFERENCE, self.own_word
+            )
         return self._settled(result, finding, folder) if finding else result
 
     def _sharpened(self, louder: bool) -> Sequence[Spread]:
