@@ -12,7 +12,7 @@ NOISY = """(float[4, 8] x) => (float[4, 8] y)
 
 
 @pytest.mark.full(but=["onnxruntime"])
-@pytest.mark.parametrize("target", ["onnxruntime", "openvino"])
+@pytest.mark.parametrize("target", ["onnxruntime", "onnx-ref", "openvino"])
 def test_a_sound_device_passes(model, target):
     found = checked(model(NOISY, w=(8, 8)), target)
     assert {each.verdict for each in found.results} == {"pass"}, told(found)

@@ -14,6 +14,8 @@ from npuvet.formats import kinds
 from npuvet.formats.network import Edge
 from npuvet.formats.steps import Plan, Step
 from npuvet.judge import compare
+from npuvet.judge.readings import Drawn
+from npuvet.judge.verdict import Verdict
 from npuvet.reference.answer import Answer, NoReferenceError, ReferenceOptions, RejectedError, Runs
 from npuvet.reference.kernel import Kernel, Operands, UnlikeError
 from npuvet.reference.out_of_range import MILDEST_FILL
@@ -42,11 +44,24 @@ def answer(
     if len(names) > 1:
         (outputs,) = kernel.results([plain])
         others = names[names.index(kernel.runtime) + 1 :]
-        if others and not step.is_random and (options.noisy_runs or options.bounded):
-            return _compared(
-                kernel, Kernel(plan, step, options, runtimes, others), operands, plain, outputs
-            )
+        other = Kernel(plan, step, options, runtimes, others)
+        if others and step.is_random:
+            agreeing = _draws_alike(other, plain, outputs)
+            return replace(kernel.answer(operands, count), agreeing=agreeing)
+        if others and (options.noisy_runs or options.bounded):
+            return _compared(kernel, other, operands, plain, outputs)
     return _if_defined(kernel.answer(operands, count))
+
+
+def _draws_alike(
+    other: Kernel, plain: Sequence[Operands], outputs: Sequence[Sequence[Array]]
+) -> list[str]:
+    """The other runtime's name, if its draws have the same distribution."""
+    try:
+        ruling = Drawn(like=outputs, is_one_draw=True).rule(other.results([plain])[0])
+    except NoReferenceError:
+        return []
+    return [other.runtime] if ruling.verdict is Verdict.PASS else []
 
 
 def _compared(
