@@ -7,7 +7,7 @@ from flatbuffers import Builder
 from npuvet import formats
 from npuvet.ops.activation import Activation
 from npuvet.ops.add import Add
-from npuvet.ops.convolution import Conv2D, DepthwiseConv2D
+from npuvet.ops.convolution import Conv, DepthwiseConv
 from npuvet.ops.fully_connected import FullyConnected
 from npuvet.ops.reduction import Mean
 from npuvet.ops.softmax import Softmax
@@ -29,13 +29,11 @@ def classifier(folder, dtype="int8", format="tflite"):
             return builder.weighted(op, x, weights, bias=True, reach=reach, whole=True)
 
         same, relu = {"padding": Padding.SAME}, {"activation": Activation.RELU}
-        x = layer(
-            Conv2D(**same, **relu, stride=(2, 2)), builder.operand((1, 12, 12, 3)), 8, 3, 3, 3
-        )
-        y = layer(DepthwiseConv2D(**same, **relu), x, 1, 3, 3, 8)
-        y = layer(Conv2D(), layer(Conv2D(**relu), y, 8, 1, 1, 8), 8, 1, 1, 8)
+        x = layer(Conv(**same, **relu, stride=(2, 2)), builder.operand((1, 12, 12, 3)), 8, 3, 3, 3)
+        y = layer(DepthwiseConv(**same, **relu), x, 1, 3, 3, 8)
+        y = layer(Conv(), layer(Conv(**relu), y, 8, 1, 1, 8), 8, 1, 1, 8)
         (y,) = builder.apply(Add(**relu), x, y)
-        y = layer(Conv2D(**same), y, 19, 3, 3, 8)
+        y = layer(Conv(**same), y, 19, 3, 3, 8)
         if format == "onnx":
             return builder.apply(Mean(axes=(1, 2), keep_dims=True), y)
         return builder.apply(Softmax(), layer(FullyConnected(), y, 10, 6 * 6 * 19, reach=2))

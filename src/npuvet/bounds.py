@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from npuvet.tensor import Array, Tensor
+from npuvet.tensor import Array, Tensor, computable
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,17 @@ class Bounds:
     @classmethod
     def known(cls, tensor: Tensor) -> Bounds:
         """The bounds of a constant or an input, which leave no doubt."""
-        return cls(tensor, tensor.values, tensor.values)
+        values = computable(tensor.values)
+        return cls(tensor, values, values)
+
+    @classmethod
+    def whole(cls, tensor: Tensor, values: Array, is_undefined: Array | bool = False) -> Bounds:
+        """Those of plain integers or flags. Where none is defined, any of the type will do."""
+        values = np.asarray(values, tensor.dtype.numpy)
+        if not np.any(is_undefined):
+            return cls.known(tensor.holding(values))
+        ends = (np.array(end, values.dtype) for end in tensor.dtype.limits)
+        return cls(tensor, *(np.where(is_undefined, end, values) for end in ends))
 
     @property
     def is_known(self) -> bool:
@@ -34,6 +44,7 @@ class Bounds:
 
     def hold(self, array: Array) -> Array:
         """Which of these values are within them."""
+        array = computable(array)
         inside = np.asarray((array >= self.low) & (array <= self.high))
         if inside.all():
             return inside

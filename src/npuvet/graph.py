@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import dataclass, fields
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from npuvet.bounds import Bounds
 from npuvet.precision import Precision
-from npuvet.tensor import Array, DType, Quantization, Shape, Tensor
+from npuvet.tensor import Array, DType, Quantization, Shape, Tensor, precision_for
 
 if TYPE_CHECKING:
     from typing_extensions import dataclass_transform
@@ -20,12 +20,29 @@ else:  # only a type checker needs it, and Python 3.10 lacks it
         return lambda kind: kind
 
 
+_Self = TypeVar("_Self")
+
+
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 class Record:
     """Every subclass is a frozen dataclass whose fields are given by keyword."""
 
     def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, kw_only=True)(cls)
+        # Most ops add no field, and making their methods anew would slow every start.
+        is_plain_heir = len(cls.__bases__) == 1 and Record not in cls.__bases__
+        if cls.__annotations__ or "__post_init__" in vars(cls) or not is_plain_heir:
+            dataclass(frozen=True, kw_only=True)(cls)
+
+    @classmethod
+    def taking(cls: type[_Self], other: object, **more: Any) -> _Self:
+        """One whose fields have the values of those of the same names that the other has."""
+        names = _field_names(cls) & _field_names(type(other))
+        return cls(**{name: getattr(other, name) for name in names} | more)
+
+
+@cache
+def _field_names(kind: Any) -> frozenset[str]:
+    return frozenset(field.name for field in fields(kind))
 
 
 class Op(Record, abc.ABC):
@@ -38,6 +55,11 @@ class Op(Record, abc.ABC):
     fuses: ClassVar[bool] = False  # whether it can take on an activation that follows it
     gives_indices: ClassVar[bool] = False  # and not values
     shares_quantization: ClassVar[bool] = False  # between all its operands and outputs
+    takes_integers: ClassVar[bool] = False  # plain ones, as well as real numbers
+    index_operands: ClassVar[tuple[int, ...]] = ()  # the places of those that hold places or flags
+    scales_output: ClassVar[bool] = False  # whether its output has a scale, whatever its type
+    approximates: ClassVar[bool] = False  # whether even a whole result may be a little off
+    clamps: ClassVar[bool] = False  # whether TFLite's kernel holds its result within limits
 
     @abc.abstractmethod
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
@@ -45,7 +67,7 @@ class Op(Record, abc.ABC):
 
     @abc.abstractmethod
     def exact(self, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
-        """The real result, in float64, for the values that the inputs hold."""
+        """The real result for the values that the inputs hold, in float64 or as plain integers."""
 
     @abc.abstractmethod
     def bounds(
@@ -58,7 +80,11 @@ class Op(Record, abc.ABC):
         return 1
 
     def output_type(self, inputs: Sequence[Tensor]) -> DType:
-        return DType.INT32 if self.gives_indices else inputs[0].dtype
+        return inputs[0].dtype
+
+    def output_types(self, inputs: Sequence[Tensor], count: int) -> tuple[DType, ...]:
+        """For each of its outputs, where they differ."""
+        return (self.output_type(inputs),) * count
 
     def output_quantization(self, inputs: Sequence[Tensor]) -> Quantization | None:
         """The quantization that its outputs must have, unless a model is free to choose."""
@@ -66,8 +92,16 @@ class Op(Record, abc.ABC):
 
     def takes(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
         """Whether its bounds hold for these types, which a model file has chosen."""
-        values = inputs if self.gives_indices else (*inputs, *outputs)
-        return all(x.is_computable and x.is_scaled == inputs[0].is_scaled for x in values)
+        values = [x for place, x in enumerate(inputs) if place not in self.index_operands]
+        if not all(x.is_whole for x in inputs if x not in values):
+            return False
+        own = zip(outputs, self.output_types(inputs, len(outputs)), strict=True)
+        values += [x for x, usual in own if not x.is_whole or usual is values[0].dtype]
+        if self.gives_indices:
+            values = values[:1]
+        if self.takes_integers and all(x.is_whole for x in values):
+            return all(x.dtype.bits != 4 for x in values)
+        return all(x.is_computable and x.is_scaled == values[0].is_scaled for x in values)
 
 
 @dataclass(frozen=True)
@@ -76,14 +110,31 @@ class Node:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
 
+    def precision(self, claimed: Precision) -> Precision:
+        """Weights in a narrower type than the input's do not make the arithmetic narrower."""
+        return precision_for((x.dtype for x in (*self.inputs[:1], *self.outputs)), claimed)
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How to write a graph, where a format has several ways that mean the same."""
+
+    opset: int = 0
+    """ONNX's, or the next that has the graph. Attributes at their defaults are then left out."""
+    operator: str = ""
+    """The format's name, in small letters, for another operator that computes the last op."""
+    live: bool = False
+    """Whether its constants are inputs of the model."""
+
 
 @dataclass(frozen=True)
 class Graph:
-    """Nodes in an order in which they can run. Images are NHWC."""
+    """Nodes in an order in which they can run. Images and signals have their channels last."""
 
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     nodes: tuple[Node, ...]
+    spelling: Spelling = Spelling()
 
     @cached_property
     def tensors(self) -> list[Tensor]:

@@ -23,6 +23,7 @@ class FloatFormat:
 
     bits: int  # of the significand, the hidden one included
     max_exponent: int
+    has_infinity: bool = True  # without one, the top exponent holds numbers, and one NaN
 
     @cached_property
     def epsilon(self) -> float:
@@ -36,7 +37,9 @@ class FloatFormat:
 
     @cached_property
     def largest(self) -> float:
-        return (2 - self.epsilon) * 2.0**self.max_exponent
+        if self.has_infinity:
+            return (2 - self.epsilon) * 2.0**self.max_exponent
+        return (2 - 2 * self.epsilon) * 2.0 ** (self.max_exponent + 1)
 
     @cached_property
     def least_far(self) -> float:
@@ -47,13 +50,8 @@ class FloatFormat:
         """Which are past the range, or so near its end that a rounding could take them there."""
         return np.asarray(np.abs(values, dtype=np.float64) > self.largest * (1 - 8 * self.epsilon))
 
-    def require_range(self, magnitudes: Array) -> None:
-        if float(magnitudes.max()) > self.largest:
-            raise OutOfRangeError
-
     def rounding_error(self, magnitudes: Array) -> Array:
-        """How far rounding can move any number of at most these magnitudes."""
-        self.require_range(magnitudes)
+        """How far rounding can move any number of at most these magnitudes, within the range."""
         return np.asarray(np.maximum(magnitudes * self.epsilon, np.minimum(magnitudes, self.tiny)))
 
     def holds(self, values: Array) -> Array:
@@ -65,9 +63,8 @@ class FloatFormat:
         )
 
     def holds_all(self, values: Array) -> bool:
-        magnitudes = np.abs(values)
-        self.require_range(magnitudes)
         if values.dtype == np.float32 and self == SINGLE:  # only a subnormal can change
+            magnitudes = np.abs(values)
             return bool(np.count_nonzero(magnitudes >= self.tiny) == np.count_nonzero(magnitudes))
         return bool(self.holds(values).all())
 
@@ -79,7 +76,9 @@ class FloatFormat:
 DOUBLE = FloatFormat(53, 1023)
 SINGLE = FloatFormat(24, 127)
 HALF = FloatFormat(11, 15)
-_BRAIN = FloatFormat(8, 127)
+BRAIN = FloatFormat(8, 127)
+E4M3 = FloatFormat(4, 7, has_infinity=False)
+E5M2 = FloatFormat(3, 15)
 _TENSOR = FloatFormat(11, 127)
 
 
@@ -90,11 +89,16 @@ class Precision(enum.Enum):
     FP16 = "fp16"
     BF16 = "bf16"
     TF32 = "tf32"
+    # Only a model's own type can ask for this one. The reference then rounds as the device does,
+    # which a whole last place for each rounding covers: each of the two takes half of one.
+    FP64 = "fp64"
 
     @cached_property
     def storage(self) -> FloatFormat:
         """The format of the tensors that go in and out of an op."""
-        return {Precision.FP16: HALF, Precision.BF16: _BRAIN}.get(self, SINGLE)
+        return {Precision.FP16: HALF, Precision.BF16: BRAIN, Precision.FP64: DOUBLE}.get(
+            self, SINGLE
+        )
 
     @cached_property
     def factor(self) -> FloatFormat:
@@ -104,7 +108,10 @@ class Precision(enum.Enum):
     @cached_property
     def accumulator(self) -> FloatFormat:
         """The format of products and partial sums. Mobile GPUs and CPUs do sum in fp16."""
-        return HALF if self is Precision.FP16 else SINGLE
+        return SINGLE if self is Precision.BF16 else self.storage
+
+
+CLAIMABLE = tuple(precision for precision in Precision if precision is not Precision.FP64)
 
 
 @dataclass(frozen=True)
@@ -114,3 +121,5 @@ class Arithmetic:
     precision: Precision = Precision.FP32
     via_float: bool = False
     """Whether quantized ops may dequantize, compute in floats and quantize, as ONNX has it."""
+    saturates: bool = False
+    """Whether an op that clamps its result may turn an infinity into the largest number."""

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
-from functools import cached_property
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from npuvet.precision import DOUBLE, HALF, SINGLE, FloatFormat
+from npuvet.precision import BRAIN, DOUBLE, E4M3, E5M2, HALF, SINGLE, FloatFormat, Precision
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -29,7 +31,12 @@ class _Row:
     per_channel: bool = False  # whether the weights that go with it may have a scale for each
     weights: str = ""  # the type of those weights, if ops have bounds for this type
     bias: str = ""  # and that of the bias, which is also the accumulator's
-    computed_as: str = ""  # a wider type in which ops compute on its values
+    precision: Precision | None = None  # that which a model chooses by holding its values in it
+    is_foreign: bool = False  # whether it comes from ml_dtypes, since NumPy lacks it
+
+
+def _float(name: str, bits: int, format: FloatFormat, **more: Any) -> _Row:
+    return _Row(name, bits, format=format, weights=name, bias=name, **more)
 
 
 class DType(enum.Enum):
@@ -49,16 +56,21 @@ class DType(enum.Enum):
     INT16 = _Row(
         "int16", 16, signed=True, quantized=True, per_channel=True, weights="int8", bias="int64"
     )
+    UINT16 = _Row("uint16", 16, quantized=True, zero_point=True, weights="uint8", bias="int64")
     INT32 = _Row("int32", 32, signed=True)
     INT64 = _Row("int64", 64, signed=True)
-    FLOAT32 = _Row("float32", 32, format=SINGLE, weights="float32", bias="float32")
-    # Only real models have these.
-    BOOL = _Row("bool", 1)
-    UINT16 = _Row("uint16", 16, quantized=True)
     UINT32 = _Row("uint32", 32)
     UINT64 = _Row("uint64", 64)
-    FLOAT16 = _Row("float16", 16, format=HALF, computed_as="float32")
-    FLOAT64 = _Row("float64", 64, format=DOUBLE)
+    BOOL = _Row("bool", 1)
+    FLOAT32 = _float("float32", 32, SINGLE)
+    FLOAT16 = _float("float16", 16, HALF, precision=Precision.FP16)
+    BFLOAT16 = _float("bfloat16", 16, BRAIN, precision=Precision.BF16, is_foreign=True)
+    FLOAT64 = _float("float64", 64, DOUBLE, precision=Precision.FP64)
+    # Values are only stored in these, and converted for any arithmetic.
+    FLOAT8_E4M3FN = _Row("float8_e4m3fn", 8, format=E4M3, is_foreign=True)
+    FLOAT8_E5M2 = _Row("float8_e5m2", 8, format=E5M2, is_foreign=True)
+    INT4 = _Row("int4", 4, signed=True, is_foreign=True)
+    UINT4 = _Row("uint4", 4, is_foreign=True)
 
     def __new__(cls, row: Any) -> DType:
         member = object.__new__(cls)
@@ -69,10 +81,16 @@ class DType(enum.Enum):
         self._row: _Row = row
         self.bits, self.format = self._row.bits, self._row.format
         self.has_zero_point, self.per_channel = self._row.zero_point, self._row.per_channel
-        self.is_computed = bool(self._row.weights)
+        self.is_computed, self.precision = bool(self._row.weights), self._row.precision
+        self.is_foreign = self._row.is_foreign
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
+        """A 4-bit value takes a byte here, and half of one in a model file."""
+        if self.is_foreign:
+            import ml_dtypes  # which most runs need not spend time on
+
+            return np.dtype(getattr(ml_dtypes, self._row.name))
         return np.dtype(self._row.name)
 
     @cached_property
@@ -97,38 +115,109 @@ class DType(enum.Enum):
     def bias(self) -> DType:
         return DType(self._row.bias or self.value)
 
-    @cached_property
-    def computed_as(self) -> DType:
-        return DType(self._row.computed_as or self.value)
+
+FLOATS = (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)
+QUANTIZED = tuple(dtype for dtype in DType if dtype.is_quantized)
+INTEGERS = (DType.INT32, DType.INT64)
+FLOAT8 = (DType.FLOAT8_E4M3FN, DType.FLOAT8_E5M2)
+# Those that stand for real numbers, in which most ops have cases.
+REALS = (*QUANTIZED, *FLOATS)
+BY_NAME = {dtype.value: dtype for dtype in DType}
 
 
-# The types for which ops have bounds, and in which cases come.
-COMPUTED = tuple(dtype for dtype in DType if dtype.is_computed)
-QUANTIZED = tuple(dtype for dtype in COMPUTED if dtype.is_quantized)
-_FLOATS = {dtype.numpy.type for dtype in DType if dtype.is_float}
+@cache
+def dtype_of(dtype: np.dtype[Any]) -> DType | None:
+    return BY_NAME.get(dtype.name)
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
     """Whether an array holds floats, which NumPy's `kind` tells only for its own types."""
-    return dtype.type in _FLOATS
+    known = dtype_of(dtype)
+    return known is not None and known.is_float
+
+
+def format_of(dtype: np.dtype[Any]) -> FloatFormat:
+    """Of an array of floats."""
+    held = BY_NAME[dtype.name].format
+    assert held is not None
+    return held
+
+
+def computable(values: Array) -> Array:
+    """The same values, in a type in which NumPy computes quickly and without overflow."""
+    known = dtype_of(values.dtype)
+    if known is None or known.bits >= 32 or not (known.is_float or known.is_foreign):
+        return values
+    return values.astype(np.float32 if known.is_float else np.int8)
+
+
+def as_declared(arrays: Sequence[Array], types: Sequence[DType | None]) -> list[Array]:
+    """Where NumPy lacks a type, a file or a device without ml_dtypes has the bits of its values."""
+    return [
+        array.view(dtype.numpy)
+        if dtype and dtype.is_foreign and array.dtype == f"u{dtype.numpy.itemsize}"
+        else array
+        for array, dtype in zip(
+            arrays, itertools.chain(types, itertools.repeat(None)), strict=False
+        )
+    ]
+
+
+def precision_for(types: Iterable[DType], claimed: Precision) -> Precision:
+    """A model that holds its tensors in 16 or 64 bits has chosen that precision itself."""
+    floats = [dtype for dtype in types if dtype.is_float and dtype.is_computed]
+    narrowest = min(floats, key=lambda dtype: dtype.bits, default=DType.FLOAT32)
+    return narrowest.precision or claimed
 
 
 @dataclass(frozen=True)
 class Quantization:
     """real = scale * (stored - zero_point), with one scale, or one for each index of `axis`.
 
-    Scales are float32 values, as model files hold them.
+    With a `block`, so many values in a row along `axis` share a scale, and the last block may be
+    short. The scales then lie as the blocks do. They are float32 values, as model files hold them.
     """
 
     scales: tuple[float, ...]
     zero_point: int
     axis: int = 0
+    block: int = field(default=0, repr=False)
+    zero_points: tuple[int, ...] = field(default=(), repr=False)  # for each scale, if they differ
+
+    @classmethod
+    def of(cls, scales: Array, zero_points: Array, axis: int = 0, block: int = 0) -> Quantization:
+        zeros = np.broadcast_to(np.ravel(zero_points).astype(np.int64), (scales.size,))
+        each = tuple(zeros.tolist()) if (zeros != zeros[0]).any() else ()
+        listed = tuple(scales.astype(np.float64).ravel().tolist())
+        return cls(listed, int(zeros[0]), axis if len(listed) > 1 or block else 0, block, each)
 
     @property
     def scale(self) -> float:
         """The scale of a tensor that has only one."""
         (scale,) = self.scales
         return scale
+
+    def tables(self, shape: Shape) -> tuple[Array, Array]:
+        """The scales and the zero points of a tensor of this shape, as ONNX lays them out."""
+        sizes: Shape = (len(self.scales),) * (len(self.scales) > 1)
+        if self.block:
+            blocks = -(-shape[self.axis] // self.block)
+            sizes = (*shape[: self.axis], blocks, *shape[self.axis + 1 :])
+        zeros = np.reshape(self.zero_points, sizes) if self.zero_points else self.zero_point
+        return np.reshape(self.scales, sizes), np.broadcast_to(zeros, sizes)
+
+    def spread(self, shape: Shape) -> tuple[Array | float, Array | float]:
+        """The scales and the zero points, so that they broadcast to a tensor of this shape."""
+        if len(self.scales) == 1:
+            return self.scales[0], float(self.zero_point)
+
+        def spread(table: Array) -> Array:
+            if self.block:
+                return table.take(np.arange(shape[self.axis]) // self.block, self.axis)
+            return table.reshape(-1, *[1] * (len(shape) - self.axis - 1))
+
+        scales, zeros = self.tables(shape)
+        return spread(scales), spread(zeros) if self.zero_points else float(self.zero_point)
 
 
 UNQUANTIZED = Quantization((1.0,), 0)
@@ -155,12 +244,19 @@ class Tensor:
         return self.quantization is not UNQUANTIZED
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it holds plain integers or flags, which stand for themselves."""
+        return not self.dtype.is_float and self.quantization is UNQUANTIZED
+
+    @property
     def is_computable(self) -> bool:
         """Whether it is as the allowances assume: floats, or one scale and a usual zero point."""
         dtype, quantization = self.dtype, self.quantization
         is_usual = dtype.has_zero_point or not quantization.zero_point
         return dtype.is_computed and (
-            dtype.is_float or (self.is_scaled and len(quantization.scales) == 1 and is_usual)
+            not self.is_scaled
+            if dtype.is_float
+            else self.is_scaled and len(quantization.scales) == 1 and is_usual
         )
 
     def is_like(self, other: Tensor) -> bool:
@@ -177,27 +273,29 @@ class Tensor:
         if not self.is_scaled:
             return np.asarray(stored, np.float64)
         values = np.array(stored, np.float64)
-        scales, axis = self.quantization.scales, self.quantization.axis
-        values -= float(self.quantization.zero_point)
-        values *= (
-            scales[0]
-            if len(scales) == 1
-            else np.reshape(scales, (-1,) + (1,) * (values.ndim - axis - 1))
-        )
+        scales, zero_points = self.quantization.spread(values.shape)
+        values -= zero_points
+        values *= scales
         return values
+
+    def numbers(self) -> Array:
+        """Its real values. Plain integers stay as they are, since float64 cannot hold them all."""
+        return computable(self.values) if self.is_whole else self.real()
 
     def unrounded(self, real: Array) -> Array:
         """Real numbers in this tensor's units, held to its type's range and not yet rounded."""
-        if self.dtype.is_float:
+        if not self.is_scaled:
             return real
-        steps = np.asarray(real / self.quantization.scale)
-        steps += float(self.quantization.zero_point)
+        scales, zero_points = self.quantization.spread(self.shape)
+        steps = np.asarray(real / scales)
+        steps += zero_points
+        if self.dtype.format:
+            return steps.clip(-self.dtype.format.largest, self.dtype.format.largest, out=steps)
         return steps.clip(*map(float, self.dtype.limits), out=steps)
 
     def nearest(self, real: Array) -> Array:
         """The stored values nearest to real numbers."""
-        unrounded = self.unrounded(real)
-        return np.asarray(
-            unrounded if self.dtype.is_float else np.rint(unrounded, out=unrounded),
-            self.dtype.numpy,
-        )
+        unrounded = np.asarray(self.unrounded(real))
+        if not self.dtype.is_float and unrounded.dtype.kind == "f":
+            unrounded = np.rint(unrounded)
+        return np.asarray(unrounded, self.dtype.numpy)

@@ -10,7 +10,7 @@ import npuvet
 from npuvet import NpuvetError, Verdict
 from npuvet.formats import write
 from npuvet.ops.activation import Activation
-from npuvet.ops.convolution import Conv2D
+from npuvet.ops.convolution import Conv
 from npuvet.suites.builder import build
 from npuvet.suites.recipe import Recipe
 from npuvet.tensor import DType
@@ -29,8 +29,8 @@ def generate(source, folder):
 def generated(tmp_path_factory):
     def connect(builder):
         layer = functools.partial(builder.weighted, bias=True, reach=4, whole=True)
-        x = layer(Conv2D(activation=Activation.RELU), builder.operand((1, 8, 8, 3)), (8, 3, 3, 3))
-        return [layer(Conv2D(stride=(2, 2)), x, (5, 3, 3, 8))]
+        x = layer(Conv(activation=Activation.RELU), builder.operand((1, 8, 8, 3)), (8, 3, 3, 3))
+        return [layer(Conv(stride=(2, 2)), x, (5, 3, 3, 8))]
 
     @functools.cache
     def made(dtype):

@@ -14,7 +14,7 @@ from npuvet.graph import Graph, Node
 from npuvet.link import simulator
 from npuvet.link.spec import TargetSpec
 from npuvet.ops.add import Add
-from npuvet.ops.convolution import Conv2D
+from npuvet.ops.convolution import Conv
 from npuvet.tensor import DType, Quantization, Tensor
 
 # Its NN engine takes both ops. A shader would need the vendor's compiler, which is not unpacked.
@@ -47,7 +47,7 @@ def nbg_conv(simulator_folder, tmp_path_factory):
     x, y = tensor("x", (1, 10, 12, 3), 2**-6, 120), tensor("y", (1, 8, 10, 6), 0.09375, 131)
     values = random.integers(0, 256, (6, 3, 3, 3), np.uint8)
     weights = tensor("weights", values.shape, 2**-7, 125, values)
-    bias = Conv2D.bias("bias", x, weights, random.integers(-9000, 9000, 6))
+    bias = Conv.bias("bias", x, weights, random.integers(-9000, 9000, 6))
     operands = {}
     for each in (x, weights, bias, y):
         array = np.zeros(each.shape, np.uint8) if each.data is None else each.data
@@ -57,8 +57,8 @@ def nbg_conv(simulator_folder, tmp_path_factory):
     changed[2, 1, 1, 0] ^= 0x40
     return Compilation(
         _compiled(folder / "conv.nb", "conv", operands),
-        _written(folder / "conv.tflite", Conv2D(), (x, weights, bias), y),
-        _written(folder / "wrong.tflite", Conv2D(), (x, replace(weights, data=changed), bias), y),
+        _written(folder / "conv.tflite", Conv(), (x, weights, bias), y),
+        _written(folder / "wrong.tflite", Conv(), (x, replace(weights, data=changed), bias), y),
     )
 
 

@@ -9,7 +9,7 @@ from npuvet.ops import summation
 from npuvet.ops.activation import Activation
 from npuvet.ops.add import Add, AddSpec
 from npuvet.ops.broadcast import Operands
-from npuvet.ops.convolution import Conv2D, Conv2DSpec, DepthwiseConv2D, DepthwiseConv2DSpec
+from npuvet.ops.convolution import Conv, Conv2DSpec, DepthwiseConv, DepthwiseConv2DSpec
 from npuvet.ops.fully_connected import FullyConnected, FullyConnectedSpec
 from npuvet.ops.space import Data
 from npuvet.ops.window import Padding
@@ -89,7 +89,7 @@ def naive_result(built):
             return np.asarray(x + other, object)
         if isinstance(op, FullyConnected):
             return naive.fully_connected(x, other).reshape(node.outputs[0].shape) + bias
-        same, depthwise = op.padding is Padding.SAME, isinstance(op, DepthwiseConv2D)
+        same, depthwise = op.padding is Padding.SAME, isinstance(op, DepthwiseConv)
         return naive.convolution(x, other, op.stride, op.dilation, same, depthwise) + bias
 
     return apply(*operands), np.asarray(apply(*map(abs, operands)), float)
@@ -144,7 +144,7 @@ def test_a_convolution_in_several_tiles_equals_an_integer_one():
         random.integers(-255, 256, (3, 3, 3, 64)),
     )
     assert summation.TILE < 38 * 48 * 3 * 3 * 64
-    total = Conv2D().contract(x, weights, summation.Summation.exact_for(x, weights))
+    total = Conv().contract(x, weights, summation.Summation.exact_for(x, weights))
     taps = (x[:, i : i + 38, j : j + 48] @ weights[:, i, j].T for i, j in np.ndindex(3, 3))
     assert (total == sum(taps)).all()
 

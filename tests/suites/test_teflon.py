@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from npuvet.ops.convolution import Conv2D
+from npuvet.ops.convolution import Conv
 from npuvet.ops.summation import DOUBLE
 from npuvet.ops.window import Padding, Slide
 from npuvet.precision import Arithmetic
@@ -40,15 +40,15 @@ def test_the_grid_has_mesas_families_and_skips():
 @pytest.mark.parametrize(
     ("case_id", "input_shape", "output_shape", "ops"),
     [
-        (name("Conv2D", 8, 3, 2, 0), (1, 8, 8, 32), (1, 3, 3, 1), ["Conv2D"]),
-        (name("Add", 5, 5, 2, 1), (1, 5, 5, 32), (1, 3, 3, 1), ["Conv2D", "Conv2D", "Add"]),
+        (name("Conv2D", 8, 3, 2, 0), (1, 8, 8, 32), (1, 3, 3, 1), ["Conv"]),
+        (name("Add", 5, 5, 2, 1), (1, 5, 5, 32), (1, 3, 3, 1), ["Conv", "Conv", "Add"]),
         (
             name("DepthwiseConv2D", 3, 3, 1, 1, "channels_120"),
             (1, 3, 3, 120),
             (1, 3, 3, 120),
-            ["DepthwiseConv2D"],
+            ["DepthwiseConv"],
         ),
-        ("AddQuant.Op/99", (1, 40, 40, 1), (1, 40, 40, 1), ["Conv2D", "Conv2D", "Add"]),
+        ("AddQuant.Op/99", (1, 40, 40, 1), (1, 40, 40, 1), ["Conv", "Conv", "Add"]),
         (
             "FullyConnected.Op/input_size_128_output_channels_23_is_signed_0",
             (1, 128),
@@ -94,6 +94,6 @@ def test_any_fold_unfolds_to_the_whole_output(size, kernel, stride, steps, paddi
     place = np.arange(size) % fold.period
     x = random.integers(1, 999, (1, fold.period, fold.period, 1))[:, place][:, :, place]
     weights = random.integers(1, 999, (1, kernel, kernel, 1))
-    op = Conv2D(stride=(stride, stride), padding=padding)
+    op = Conv(stride=(stride, stride), padding=padding)
     short = op.contract(x[:, : fold.short, : fold.short], weights, DOUBLE)
     assert np.array_equal(fold.unfold(short), op.contract(x, weights, DOUBLE))

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Iterator, Sequence
 
 import numpy as np
 
+from . import foreign
 from .target import UNKNOWN_PLACEMENT, Placement, RefusedError, Session, Target, UnavailableError
 
 _MODULE = "npuvet_plugin"
@@ -74,7 +75,7 @@ class _Session(Session):
             if not isinstance(outputs, (list, tuple)):
                 raise TypeError(f"run must return a list of arrays, not {type(outputs).__name__}")
             arrays = [np.array(output, order="C") for output in outputs]
-            if any(array.dtype.kind not in "biuf" for array in arrays):
+            if not all(foreign.holds_numbers(array.dtype) for array in arrays):
                 raise TypeError("run must return arrays of numbers")
             return arrays
 

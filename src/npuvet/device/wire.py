@@ -9,6 +9,8 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 
+from . import foreign
+
 _PREFIX = struct.Struct("<4sI")
 _MAGIC = b"npv1"
 _LONGEST_HEADER = 1 << 24
@@ -25,7 +27,8 @@ class GarbledError(Exception):
 
 def encode(header: dict[str, Any], arrays: Sequence[Any] = ()) -> list[memoryview]:
     """The pieces of a message. Arrays are not copied."""
-    text = json.dumps([header, [(array.dtype.str, array.shape) for array in arrays]]).encode()
+    listed = [(foreign.name_of(array.dtype) or array.dtype.str, array.shape) for array in arrays]
+    text = json.dumps([header, listed]).encode()
     return [memoryview(_PREFIX.pack(_MAGIC, len(text)) + text), *map(_bytes_of, arrays)]
 
 
@@ -47,8 +50,8 @@ def decode(
         header = dict(header)
         arrays, size = [], 0
         for name, shape in listed:
-            dtype = np.dtype(str(name)[:8])
-            if dtype.kind not in "biuf":
+            dtype = foreign.dtype(name) if name in foreign.TYPES else np.dtype(str(name)[:8])
+            if not foreign.holds_numbers(dtype):
                 raise ValueError("an array does not hold numbers")
             if len(shape) > 32 or not all(isinstance(length, int) for length in shape):
                 raise ValueError("an array has no shape")
@@ -70,4 +73,4 @@ def grouped(items: Sequence[Any], count: int) -> list[Sequence[Any]]:
 
 
 def _bytes_of(array: Any) -> memoryview:
-    return memoryview(array.ravel()).cast("B")
+    return memoryview(foreign.bits(array).ravel()).cast("B")

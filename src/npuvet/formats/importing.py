@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from npuvet.formats.network import Edge
+from npuvet.formats.network import MOST_TENSOR_VALUES, Edge
 from npuvet.graph import Graph, Node, Op
 from npuvet.ops.activation import Activation
 from npuvet.ops.conversion import Quantize
 from npuvet.ops.movement import Reshape
-from npuvet.tensor import UNQUANTIZED, Array, Quantization, Shape, Tensor
+from npuvet.ops.scattering import Range
+from npuvet.tensor import BY_NAME, Array, DType, Quantization, Tensor
 
 Values = Callable[[Edge], Array]
 
@@ -36,6 +38,7 @@ class Call:
     op: Op
     operands: Sequence[Tensor]
     restore: Callable[[Array], Array] = np.asarray
+    then: Op | None = None  # an activation that the op itself cannot have
 
     def fusing(self, activation: Activation) -> Call:
         op: Any = self.op
@@ -51,6 +54,8 @@ class FileOp:
     options: Any  # in the format's own form
     outputs: Sequence[Edge] = ()
     as_read: Sequence[Edge | None] = ()  # where `edges` has the integers that the op gets as reals
+    # Of the edges whose scales are not known until their operands are, or that are not to count.
+    scales: Mapping[Edge, Quantization] = field(default_factory=dict)
 
     def has(self, number: int) -> bool:
         return number < len(self.edges) and self.edges[number] is not None
@@ -70,10 +75,8 @@ class FileOp:
         return tuple(self.array(number).ravel().tolist())
 
     def tensor(self, number: int) -> Tensor:
-        data = self.values(edge := self.edge(number))
-        require(data.size > 0 and len(set(edge.zero_points)) <= 1)
-        x = edge.holding(data)
-        return edge.holding(data.astype(x.dtype.computed_as.numpy, copy=False))
+        x = (edge := self.edge(number)).holding(self.values(edge))
+        return replace(x, quantization=self.scales[edge]) if edge in self.scales else x
 
     def tensors(self, count: int | None = None) -> list[Tensor]:
         """The first `count` operands that are given, or all."""
@@ -91,37 +94,79 @@ def require(condition: object) -> None:
 
 def moved(x: Tensor, result: Array) -> Call:
     """An op whose result NumPy has already picked from the stored values of `x`."""
-    require(result.size)
-    return Call(Reshape(shape=result.shape), [x.holding(np.asarray(result))])
+    return Call(Reshape(shape=np.shape(result)), [x.holding(np.asarray(result))])
+
+
+def made(result: Any) -> Call:
+    """An op whose result follows from sizes, places or its attributes, with no rounding."""
+    values = np.asarray(result)
+    return moved(Tensor("", values.shape, BY_NAME[values.dtype.name]), values)
+
+
+def counted(source: FileOp) -> Call:
+    """A range, from its start, its limit and its step."""
+    start, limit, step = (source.array(n).item() for n in range(3))
+    count = -((start - limit) // step) if isinstance(step, int) else (limit - start) / step
+    # In floats, a limit that is all but on a step gives a count that hangs on rounding.
+    require(count == round(count) or abs(count - round(count)) > 1e-6 * abs(count))
+    require(count <= MOST_TENSOR_VALUES)
+    scalars = [x.holding(x.values.reshape(())) for x in source.tensors()]
+    return Call(Range(count=max(math.ceil(count), 0)), scalars)
 
 
 def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
-    if len(x.quantization.scales) > 1:
-        axis = list(order).index(x.quantization.axis)
-        x = replace(x, quantization=replace(x.quantization, axis=axis))
+    own = x.quantization
+    if own.block:
+        tables = (table.transpose(order) for table in own.tables(x.shape))
+        x = replace(
+            x, quantization=Quantization.of(*tables, list(order).index(own.axis), own.block)
+        )
+    elif len(own.scales) > 1:
+        x = replace(x, quantization=replace(own, axis=list(order).index(own.axis)))
     return x.holding(x.values.transpose(order))
 
 
-def as_step(call: Call, results: Sequence[Edge], *, requantizes: bool) -> ImportedStep:
+def unpacked(content: Array, dtype: DType, count: int) -> Array:
+    """From bytes that each hold two values of 4 bits along their last axis, the first one low."""
+    halves = np.stack([content & 15, content >> 4], -1).reshape(*content.shape[:-1], -1)[
+        ..., :count
+    ]
+    signed = (halves.astype(np.int8) ^ 8) - 8 if dtype is DType.INT4 else halves
+    return np.asarray(signed.astype(dtype.numpy))
+
+
+def packed(values: Array) -> Array:
+    """The reverse. An odd one out shares its byte with a 0."""
+    halves = values.astype(np.int8).view(np.uint8) & 15
+    halves = np.pad(halves, [(0, 0)] * (halves.ndim - 1) + [(0, halves.shape[-1] % 2)])
+    return np.asarray(halves[..., ::2] | halves[..., 1::2] << 4)
+
+
+def stored_bytes(values: Array) -> bytes:
+    """As both formats hold a constant."""
+    return (
+        packed(values.ravel()) if values.dtype.type.__name__.endswith("int4") else values
+    ).tobytes()
+
+
+def as_step(call: Call, source: FileOp, *, requantizes: bool) -> ImportedStep:
     """With `requantizes`, an op that only moves values may change their quantization."""
     op, operands, nodes = call.op, list(call.operands), []
     shapes = op.shapes([x.shape for x in operands])
-    require(len(shapes) == len(results) and all(min(shape, default=1) > 0 for shape in shapes))
-    outputs = tuple(_output(*each, call) for each in zip(results, shapes, strict=True))
+    require(len(shapes) == len(source.outputs) and all(min(x, default=0) >= 0 for x in shapes))
+    types = op.output_types(operands, len(shapes))
+    outputs = tuple(
+        Tensor(edge.name, shape, edge.dtype or dtype, source.scales.get(edge, edge.quantization))
+        for edge, shape, dtype in zip(source.outputs, shapes, types, strict=True)
+    )
     require(op.takes(operands, outputs))
     for number, x in enumerate(operands):
-        if op.shares_quantization and not x.is_like(outputs[0]):
-            require(requantizes)
+        if op.shares_quantization and number not in op.index_operands and not x.is_like(outputs[0]):
+            require(requantizes and x.is_scaled)
             operands[number] = replace(outputs[0], shape=x.shape)
             nodes.append(Node(Quantize(dtype=outputs[0].dtype), (x,), (operands[number],)))
+    if call.then:
+        nodes.append(Node(op, tuple(operands), (inner := replace(outputs[0], name=""),)))
+        op, operands = call.then, [inner]
     nodes.append(Node(op, tuple(operands), outputs))
     return ImportedStep(Graph((), outputs, tuple(nodes)), call.restore)
-
-
-def _output(edge: Edge, shape: Shape, call: Call) -> Tensor:
-    if call.op.gives_indices:
-        return Tensor(edge.name, shape, call.op.output_type(call.operands))
-    if edge.dtype is None:
-        raise UnimportableError
-    scaled = Quantization(edge.scales, edge.zero_points[0]) if edge.scales else UNQUANTIZED
-    return Tensor(edge.name, shape, edge.dtype.computed_as, scaled)

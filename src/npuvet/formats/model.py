@@ -1,6 +1,7 @@
 """A written model, and the layout in which it takes and gives images."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,13 +15,17 @@ class InexpressibleError(Exception):
 @dataclass(frozen=True)
 class Model:
     content: bytes
-    channels_first: bool = (
-        False  # whether its tensors of four axes are NCHW, and not the graph's NHWC
-    )
+    channels_first: bool = False  # whether its tensors of 3 axes or more have them second
+    constants: Mapping[str, Array] = field(default_factory=dict)  # that are its last inputs
+    is_stateful: bool = False  # whether it must be loaded anew for each run
+
+    def inputs(self, run: Sequence[Array]) -> list[Array]:
+        """From those of the graph."""
+        return [*map(self.from_graph, run), *self.constants.values()]
 
     def from_graph(self, array: Array) -> Array:
-        moved = self.channels_first and array.ndim == 4
-        return np.ascontiguousarray(array.transpose(0, 3, 1, 2)) if moved else array
+        moved = self.channels_first and array.ndim > 2
+        return np.ascontiguousarray(np.moveaxis(array, -1, 1)) if moved else array
 
     def to_graph(self, array: Array) -> Array:
-        return array.transpose(0, 2, 3, 1) if self.channels_first and array.ndim == 4 else array
+        return np.moveaxis(array, 1, -1) if self.channels_first and array.ndim > 2 else array

@@ -8,21 +8,19 @@ import math
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
 from npuvet.formats.format import Format
-from npuvet.tensor import UNQUANTIZED, Array, DType, Quantization, Shape, Tensor
+from npuvet.tensor import BY_NAME, UNQUANTIZED, Array, DType, Quantization, Shape, Tensor
 
 # Both formats stop at 2 GiB. The others are far past any model that runs on one accelerator.
 MOST_MODEL_BYTES = 2**31 - 1
 MOST_PARTS = 500_000  # tensors, or ops
 MOST_TENSOR_VALUES = 1 << 30
 MOST_AXES = 32
-
-_TYPES = {dtype.value: dtype for dtype in DType}
-_BY_NUMPY = {dtype.numpy: dtype for dtype in DType}
 
 
 class MalformedError(Exception):
@@ -58,7 +56,7 @@ class Edge:
 
     @property
     def dtype(self) -> DType | None:
-        return _TYPES.get(self.type)
+        return BY_NAME.get(self.type)
 
     @property
     def size(self) -> int:
@@ -66,7 +64,11 @@ class Edge:
 
     @property
     def bytes(self) -> int:
-        return self.size * (self.dtype.numpy.itemsize if self.dtype else 1)
+        return -(
+            -self.size
+            * (max(self.dtype.bits, 8 * (self.dtype is DType.BOOL)) if self.dtype else 8)
+            // 8
+        )
 
     @property
     def is_constant(self) -> bool:
@@ -75,18 +77,22 @@ class Edge:
     @property
     def is_plain(self) -> bool:
         """Whether its values can go in and out of a runtime as an array."""
-        return not self.type or self.dtype is not None
+        return not self.type or (self.dtype is not None and self.dtype.bits != 4)
 
     @property
     def is_scaled(self) -> bool:
         return bool(self.scales)
 
     def holding(self, data: Array) -> Tensor:
-        """As a tensor of a graph. Zero points that differ by channel are left to `real`."""
-        quantization = UNQUANTIZED
-        if self.scales:
-            quantization = Quantization(self.scales, self.zero_points[0], self.axis)
-        return Tensor(self.name, data.shape, _BY_NUMPY[data.dtype], quantization, data)
+        """As a tensor of a graph."""
+        return Tensor(self.name, data.shape, BY_NAME[data.dtype.name], self.quantization, data)
+
+    @cached_property
+    def quantization(self) -> Quantization:
+        if not self.scales:
+            return UNQUANTIZED
+        each = self.zero_points if len(set(self.zero_points)) > 1 else ()
+        return Quantization(self.scales, self.zero_points[0], self.axis, zero_points=each)
 
     def real(self, stored: Array) -> Array:
         """The real numbers that stored values stand for, in float64."""

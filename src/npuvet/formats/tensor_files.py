@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from npuvet.device import foreign
 from npuvet.device.extras import how_to_add
 from npuvet.formats import onnx
 from npuvet.formats.network import MalformedError
@@ -60,11 +61,14 @@ def read_archive(path: Path) -> dict[str, Array]:
 
 
 def write_archive(file: Path | BinaryIO, arrays: Mapping[str, Array]) -> None:
-    """As `numpy.savez`, which cannot take an array that is named `file`."""
+    """As `numpy.savez`, which cannot take an array that is named `file`.
+
+    A type that NumPy lacks is written as the bits of its values.
+    """
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
+                np.save(member, foreign.bits(array))
 
 
 def read_image(path: Path, size: tuple[int, int] | None, channels: int) -> Array:

@@ -83,7 +83,7 @@ def _promises(device: Device, config: RunConfig) -> Iterator[tuple[str, Result]]
         yield promise, attempt(ordered, dtype)
 
     trial = CaseTrial(find_case(first.case), config)
-    device.submit(_NO_MODEL, [list(map(trial.model.from_graph, trial.built.runs[0]))])
+    device.submit(_NO_MODEL, [trial.model.inputs(trial.built.runs[0])])
     junk = Result(case="no model", verdict=Verdict.PASS, op="conform", dtype=dtype)
     if device.collect().runs:
         said = "it gave outputs for a file that is no model"

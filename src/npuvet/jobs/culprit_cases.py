@@ -12,6 +12,8 @@ from npuvet.formats.format import Format
 from npuvet.formats.steps import Plan
 from npuvet.jobs.check.explaining import imported_on
 from npuvet.judge.verdict import Result
+from npuvet.ops import SPECS
+from npuvet.ops.blocks import Block
 from npuvet.reference.inputs import loading
 from npuvet.reference.inputs.options import Inputs
 from npuvet.store import culprit
@@ -36,7 +38,8 @@ def load(path: Path) -> Saved:
     step = plan.steps[-1]
     if len(plan.steps) > 1:
         dtype = step.inputs[0].dtype
-        blocks = [case for case in design.quick(0) if case.is_block and case.recipe.dtype is dtype]
+        names = [name for name, kind in SPECS.items() if issubclass(kind, Block)]
+        blocks = [case for case in design.quick(0, names) if case.recipe.dtype is dtype]
         return Saved(network.format, blocks, None)
     (sample,) = loading.load(network, Inputs(files=[file.parent / "inputs"], count=1))
     found = imported_on(plan, step, dict(zip(network.inputs, sample.arrays, strict=True)))

@@ -93,7 +93,7 @@ def _case(kind: type[OpSpec]) -> dict[str, Any]:
         return _CASES[kind.name]
     if tuple(needed) == named(kind, Role.OPERAND):
         return {word: ["N"] for word in needed}
-    spec = design.of_op(kind, kind.types[-1], 0)[0].spec
+    spec = next(x.spec for x in design.of_op(kind, 0) if x.recipe.dtype is kind.first_type())
     changed = (word.partition("=")[0] for word in words.spell(spec))
     values = {word: getattr(spec, word) for word in changed}
     return {k: x if words.holds_sizes(kind, k) else words.spelled(x) for k, x in values.items()}

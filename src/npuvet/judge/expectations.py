@@ -11,7 +11,7 @@ from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.judge.verdict import FAILURES, Names, Result, Verdict, skipped
 from npuvet.outcome import Reason
-from npuvet.precision import Precision
+from npuvet.precision import CLAIMABLE, Precision
 
 # For each case that the device is known to run, the verdicts that would be no news.
 Baseline = Mapping[str, frozenset[Verdict]]
@@ -46,11 +46,10 @@ class Criteria:
 
 
 def read_precision(name: str) -> Precision:
-    try:
-        return Precision(name.lower())
-    except ValueError:
-        names = ", ".join(precision.value for precision in Precision)
-        raise NpuvetError(f"there is no precision {name!r}. Choose from {names}.") from None
+    known = {precision.value: precision for precision in CLAIMABLE}
+    if name.lower() not in known:
+        raise NpuvetError(f"there is no precision {name!r}. Choose from {', '.join(known)}.")
+    return known[name.lower()]
 
 
 @dataclass(frozen=True)

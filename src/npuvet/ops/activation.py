@@ -21,7 +21,13 @@ class Activation(enum.Enum):
         return _LIMITS[self]
 
     def apply(self, real: Array) -> Array:
-        return real if self is Activation.NONE else np.asarray(real.clip(*self.limits))
+        if self is Activation.NONE:
+            return real
+        if real.dtype.kind == "f":
+            return np.asarray(real.clip(*self.limits))
+        held = np.iinfo(real.dtype)
+        low, high = int(max(self.limits[0], held.min)), int(min(self.limits[1], held.max))
+        return np.asarray(real.clip(low, high))
 
 
 _LIMITS = {

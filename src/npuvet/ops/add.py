@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,13 +23,15 @@ from npuvet.ops.broadcast import (
 )
 from npuvet.ops.formula import Allowance, Formula
 from npuvet.ops.rounding import MULTIPLIER_ERROR
-from npuvet.ops.space import ARITHMETIC_DATA, Data, Space, edges, grid, sweep_two
-from npuvet.tensor import Array, Tensor
+from npuvet.ops.space import ARITHMETIC_DATA, Choices, Data, Space, edges, grid, sweep_two
+from npuvet.tensor import INTEGERS, REALS, Array, DType, Tensor
 
 
 class Add(Formula, Binary):
     cancels = True
     rises = True
+    takes_integers = True
+    clamps = True
 
     def value(self, *operands: Array) -> Array:
         return np.asarray(operands[0] + operands[1])
@@ -88,6 +91,10 @@ class AddSpec(BroadcastSpec):
 
     name = "add"
     kind = Add
+    types = (*REALS, *INTEGERS)
+    tried: ClassVar[Choices] = {"activation": [Activation.NONE, Activation.RELU6]}
+    operators: ClassVar[Sequence[str]] = ("com.microsoft.qlinearadd",)
+    plain = (DType.UINT8, DType.INT8, DType.INT16)
 
     @property
     def gains(self) -> tuple[Sequence[float], Sequence[float]]:
@@ -143,6 +150,7 @@ class AddSpec(BroadcastSpec):
 class SubSpec(AddSpec):
     name = "sub"
     kind = Sub
+    operators = ()
 
     @classmethod
     def space(cls) -> Space:

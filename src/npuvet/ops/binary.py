@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -9,20 +10,33 @@ import numpy as np
 
 from npuvet.bounds import Bounds
 from npuvet.ops.activation import Activation
-from npuvet.ops.broadcast import NETWORK, SIZES, Binary, BroadcastSpec, Operands, space_with
+from npuvet.ops.broadcast import (
+    NETWORK,
+    SIZES,
+    Binary,
+    Broadcast,
+    BroadcastSpec,
+    Operands,
+    space_with,
+)
 from npuvet.ops.formula import RESCALED, Allowance, Formula
 from npuvet.ops.passthrough import Passthrough
 from npuvet.ops.rounding import MULTIPLIER_ERROR, TWO_ROUNDINGS
-from npuvet.ops.space import Data, Space
+from npuvet.ops.space import Choices, Data, Forms, Space
 from npuvet.ops.spec import Builder
 from npuvet.precision import Precision
-from npuvet.tensor import Array, Tensor
+from npuvet.tensor import INTEGERS, REALS, Array, DType, Tensor
+
+_ANY_NUMBERS = (*REALS, *INTEGERS)
+_SHORT = (DType.UINT8, DType.INT8, DType.INT16)
 
 
 class Mul(Formula, Binary):
     """The product is exact in an integer, or is one rounding in floats."""
 
     multiplies = True
+    takes_integers = True
+    clamps = True
 
     def value(self, *operands: Array) -> Array:
         return np.asarray(operands[0] * operands[1])
@@ -40,6 +54,7 @@ class PRelu(Formula, Binary):
 
 class SquaredDifference(Formula, Binary):
     multiplies = True
+    takes_integers = True
 
     def value(self, *operands: Array) -> Array:
         return np.asarray(np.square(operands[0] - operands[1]))
@@ -75,12 +90,12 @@ class SquaredDifference(Formula, Binary):
 
 class Maximum(Binary, Passthrough):
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
-        return [np.asarray(np.maximum(operands[0], operands[1]))]
+        return [np.asarray(functools.reduce(np.maximum, operands))]
 
 
 class Minimum(Maximum):
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
-        return [np.asarray(np.minimum(operands[0], operands[1]))]
+        return [np.asarray(functools.reduce(np.minimum, operands))]
 
 
 class MulSpec(BroadcastSpec):
@@ -88,15 +103,21 @@ class MulSpec(BroadcastSpec):
 
     name = "mul"
     kind = Mul
+    types = _ANY_NUMBERS
+    tried: ClassVar[Choices] = {"activation": [Activation.NONE, Activation.RELU6]}
+    operators = ("com.microsoft.qlinearmul",)
+    plain = _SHORT
 
     @classmethod
     def space(cls) -> Space:
         return space_with({"activation": list(Activation)}, (Data.UNIFORM, Data.EXTREME, Data.CLIP))
 
 
-SquaredDifferenceSpec = BroadcastSpec.of("squared_difference", SquaredDifference)
-MaximumSpec = BroadcastSpec.of("maximum", Maximum)
-MinimumSpec = BroadcastSpec.of("minimum", Minimum)
+SquaredDifferenceSpec = BroadcastSpec.of(
+    "squared_difference", SquaredDifference, types=(*REALS, DType.INT32)
+)
+MaximumSpec = BroadcastSpec.of("maximum", Maximum, types=_ANY_NUMBERS, plain=_SHORT)
+MinimumSpec = BroadcastSpec.of("minimum", Minimum, types=_ANY_NUMBERS, plain=_SHORT)
 
 
 class PReluSpec(BroadcastSpec):
@@ -116,6 +137,12 @@ class PReluSpec(BroadcastSpec):
         x = builder.operand(self.a)
         slope = builder.operand(self.b, reach=1.5, constant=True, dtype=builder.dtype.weights)
         return builder.apply(self.op, x, slope)
+
+    @classmethod
+    def forms(cls) -> Forms:
+        forms = super().forms()
+        slopes = {"broadcast": list(Broadcast)[:-1], "swapped": [False], "operands": [cls.operands]}
+        return forms.but(varied={**forms.varied, **slopes}, scaled_data=(), has_constants=True)
 
     @classmethod
     def space(cls) -> Space:

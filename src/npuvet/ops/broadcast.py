@@ -6,15 +6,16 @@ import enum
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from npuvet.graph import Node, Op
+from npuvet.ops.activation import Activation
 from npuvet.ops.fields import Operand
-from npuvet.ops.space import Choices, Data, Space
-from npuvet.ops.spec import Builder, OpSpec, SingleOpSpec
-from npuvet.tensor import Shape, Tensor
+from npuvet.ops.space import EXTREME_SCALES, RANKS, VOCABULARY, Choices, Data, Forms, Random, Space
+from npuvet.ops.spec import Builder, OpSpec, SingleOpSpec, take_shape
+from npuvet.tensor import DType, Shape, Tensor
 
 COMMON = ["xxxx+x", "x+xxxx", "xxxx+", "+xxxx", "xxxx+x11x", "xxx1+xxxx", "xxx+xxxx"]
 SIZES: Choices = {
@@ -42,6 +43,25 @@ class Operands(enum.Enum):
 LIVE_OR_CONSTANT = [Operands.LIVE, Operands.CONSTANT_A, Operands.CONSTANT_B]
 
 
+class Broadcast(enum.Enum):
+    """What a second operand keeps of the output's shape."""
+
+    ALL = enum.auto()
+    NOTHING = enum.auto()
+    LAST_AXIS = enum.auto()
+    ALL_BUT_THE_LAST = enum.auto()
+    LOWER_RANK = enum.auto()
+    EVERY_OTHER = enum.auto()  # and the first operand keeps the rest
+
+    def shapes(self, shape: Shape) -> tuple[Shape, Shape]:
+        even, odd = (
+            tuple(size if axis % 2 == side else 1 for axis, size in enumerate(shape))
+            for side in (0, 1)
+        )
+        others = (shape, (), shape[-1:], (*shape[:-1], 1), shape[1:])
+        return (even, odd) if self is Broadcast.EVERY_OTHER else (shape, others[self.value - 1])
+
+
 class Binary(Op):
     """An op on two operands, element by element."""
 
@@ -55,6 +75,11 @@ class BroadcastSpec(SingleOpSpec):
     a: Operand
     b: Operand
     operands: Operands = Operands.LIVE
+
+    tried: ClassVar[Choices] = {}  # the attributes of its forms
+    data: ClassVar[Sequence[Data]] = (Data.UNIFORM, Data.SPECIAL, Data.WIDE, Data.TIES)
+    operators: ClassVar[Sequence[str]] = ()
+    plain: ClassVar[Sequence[DType]] = ()
 
     @classmethod
     def fields_from(cls, node: Node, is_constant: Sequence[bool]) -> Choices:
@@ -88,19 +113,50 @@ class BroadcastSpec(SingleOpSpec):
         """Whether the operands share their quantization."""
         return self.kind.shares_quantization
 
+    def options(self, builder: Builder, place: int) -> Choices:
+        """What else an operand asks of the builder."""
+        return {"factors": 1 + self.kind.multiplies}
+
     def build(self, builder: Builder) -> Sequence[Tensor]:
-        gains = self.gains
-        activation, constant = self.op.activation, self.operands is Operands.CONSTANT_A
-        a = b = builder.operand(self.a, activation=activation, gains=gains[0], constant=constant)
-        if self.operands is not Operands.TWICE:
-            b = builder.operand(
-                self.b,
-                activation=activation,
-                gains=gains[1],
-                like=a if self.alike else None,
-                constant=self.operands is Operands.CONSTANT_B,
+        def operand(place: int, constant: Operands, like: Tensor | None = None) -> Tensor:
+            return builder.operand(
+                (self.a, self.b)[place],
+                activation=getattr(self.op, "activation", Activation.NONE),
+                gains=self.gains[place],
+                like=like,
+                constant=self.operands is constant,
+                **self.options(builder, place),
             )
+
+        a = b = operand(0, Operands.CONSTANT_A)
+        if self.operands is not Operands.TWICE:
+            b = operand(1, Operands.CONSTANT_B, a if self.alike else None)
         return builder.apply(self.op, a, b)
+
+    @classmethod
+    def forms(cls) -> Forms:
+        return Forms(
+            attributes=cls.tried,
+            varied={
+                "rank": RANKS,
+                "broadcast": [Broadcast.ALL, *Broadcast],
+                "swapped": (False, False, True),
+                "operands": [Operands.LIVE] * 3 + [Operands.CONSTANT_B, *Operands],
+            },
+            depth={"length": VOCABULARY, "other": 129},
+            data=cls.data,
+            scaled_data=EXTREME_SCALES,
+            operators=cls.operators,
+            plain=cls.plain,
+        )
+
+    @classmethod
+    def drawn(cls, random: Random, **choices: Any) -> OpSpec:
+        shape, _ = take_shape(random, choices)
+        a, b = choices.pop("broadcast").shapes(shape)[:: -1 if choices.pop("swapped") else 1]
+        if choices["operands"] is Operands.TWICE:
+            a = b = shape
+        return cls(a=a, b=b, **choices)
 
     @classmethod
     def chosen(cls, **choices: Any) -> OpSpec:

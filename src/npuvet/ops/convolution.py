@@ -1,64 +1,90 @@
-"""Two-dimensional convolution, dense and depthwise."""
+"""Convolution along one, two or three axes, dense and depthwise."""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from npuvet.graph import Node
 from npuvet.ops.activation import Activation
 from npuvet.ops.dot_product import DotProduct
-from npuvet.ops.fields import Channels, Dilation, Image, Window
-from npuvet.ops.space import ARITHMETIC_DATA, Choices, Space, crossed, edges, grid, sweep_two
-from npuvet.ops.spec import OpSpec, WeightedSpec
+from npuvet.ops.fields import Channels, Dilation, Image, Pads, Window
+from npuvet.ops.space import (
+    ARITHMETIC_DATA,
+    BOTH,
+    Choices,
+    Data,
+    Forms,
+    Random,
+    Space,
+    crossed,
+    edges,
+    grid,
+    sweep_two,
+)
+from npuvet.ops.spec import OpSpec, WeightedSpec, require
 from npuvet.ops.summation import Summation, tiles
-from npuvet.ops.window import NO_PADS, Padding, Pads, Pair, Slide, image_for, slides, windows
-from npuvet.tensor import Array, Shape
+from npuvet.ops.window import (
+    NO_PADS,
+    WINDOW_FORMS,
+    AutoPad,
+    Padding,
+    Slide,
+    image_for,
+    slides,
+    take_window,
+    windows,
+)
+from npuvet.tensor import Array, DType, Shape
 
 
 class Convolution(DotProduct):
-    stride: Pair = (1, 1)
-    dilation: Pair = (1, 1)
+    stride: Shape = (1, 1)
+    dilation: Shape = (1, 1)
     padding: Padding = Padding.VALID
-    pads: Pads = NO_PADS
+    pads: Shape = NO_PADS
+    auto_pad: AutoPad = AutoPad.NOTSET
 
     batches = True
 
-    def slides(self, x: Shape, weights: Shape) -> tuple[Slide, Slide]:
-        return slides(x, weights[1:3], self.stride, self.dilation, self.padding, self.pads)
+    def slides(self, x: Shape, weights: Shape) -> tuple[Slide, ...]:
+        window = self.stride, self.dilation, self.padding, self.pads
+        return slides(x, weights[1:-1], *window, False, self.auto_pad)
 
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
         x, weights = inputs[:2]
-        down, across = self.slides(x, weights)
-        return ((x[0], down.positions, across.positions, weights[self.channel_axis]),)
+        sizes = (path.positions for path in self.slides(x, weights))
+        return ((x[0], *sizes, weights[self.channel_axis]),)
 
     def sample(self, x: Array, weights: Shape) -> Array:
         # Many channels give enough values from fewer places.
         more = 5 if weights[self.channel_axis] < 32 else 1
-        height, width = (s.extent + more * s.stride for s in self.slides(x.shape, weights))
-        return x[:8, :height, :width]
+        cuts = (slice(s.extent + more * s.stride) for s in self.slides(x.shape, weights))
+        return x[(slice(8), *cuts)]
 
 
-class Conv2D(Convolution):
-    """Weights are [filter, height, width, channel]. Fewer channels than the input's mean groups."""
+class Conv(Convolution):
+    """Weights are [filter, each axis's tap, channel]. Fewer channels than the input's mean groups."""
 
     def contract(self, x: Array, weights: Array, summation: Summation) -> Array:
-        if (groups := x.shape[3] // weights.shape[3]) > 1:
-            parts = zip(np.split(x, groups, axis=3), np.split(weights, groups), strict=True)
-            return np.concatenate([self.contract(*part, summation) for part in parts], axis=3)
-        patches = windows(x, *self.slides(x.shape, weights.shape), summation.dtype)
+        if (groups := x.shape[-1] // weights.shape[-1]) > 1:
+            parts = zip(np.split(x, groups, axis=-1), np.split(weights, groups), strict=True)
+            return np.concatenate([self.contract(*part, summation) for part in parts], axis=-1)
+        patches = windows(x, self.slides(x.shape, weights.shape), summation.dtype)
         filters = weights.reshape(len(weights), -1).astype(summation.dtype, copy=False)
-        total = np.empty((*patches.shape[:3], len(filters)))
-        for tile in tiles(patches.shape[:3], max(filters.shape)):
+        places = patches.shape[: x.ndim - 1]
+        total = np.empty((*places, len(filters)))
+        for tile in tiles(places, max(filters.shape)):
             rows = patches[tile].reshape(-1, filters.shape[1])
             total[tile] = summation.product(rows, filters).reshape(total[tile].shape)
         return total
 
 
-class DepthwiseConv2D(Convolution):
+class DepthwiseConv(Convolution):
     """Weights are [1, height, width, channel * multiplier]."""
 
     channel_axis = 3
@@ -67,7 +93,7 @@ class DepthwiseConv2D(Convolution):
         _, height, width, filters = weights.shape
         dtype = summation.dtype if height * width <= summation.piece else np.float64
         repeated = x if filters == x.shape[3] else x.repeat(filters // x.shape[3], axis=3)
-        patches = windows(repeated, *self.slides(x.shape, weights.shape), dtype)
+        patches = windows(repeated, self.slides(x.shape, weights.shape), dtype)
         taps = weights[0].astype(dtype)
         if dtype is np.float32 and filters < 8:
             # These sums are exact in any order, and the innermost loop should be a long one.
@@ -87,14 +113,52 @@ class ConvolutionSpec(WeightedSpec):
     pads: Pads = NO_PADS
     activation: Activation = Activation.NONE
     bias: bool = True
+    auto_pad: AutoPad = AutoPad.NOTSET
+
+    tried: ClassVar[Choices] = {}  # more attributes of its forms
+    operators: ClassVar[Sequence[str]] = ("qlinearconv", "com.microsoft.fusedconv")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_disputed = self.auto_pad is not AutoPad.NOTSET and any(
+            x.leaves_values_over for x in self.slides
+        )
+        require(not is_disputed, "auto_pad would need a padding below 0")
+
+    def require_fit(self, dtype: DType, operator: str) -> None:
+        has_activation = self.activation is not Activation.NONE
+        is_fusable = has_activation and dtype is DType.FLOAT32
+        require("fused" not in operator or is_fusable, "it fuses an activation, in float32")
+        require("qlinear" not in operator or not has_activation, "it has no activation")
+
+    @classmethod
+    def forms(cls) -> Forms:
+        depth = {"channels": 257, "filters": 129, "length": 1025, "other": 65}
+        rank = len(cls.stride)
+        return Forms(
+            attributes={**WINDOW_FORMS, **cls.tried},
+            varied={"bias": BOTH, "activation": [Activation.NONE] * 3 + list(Activation)[1:]},
+            depth={name: most for name, most in depth.items() if rank > 1 or name != "other"},
+            data=(Data.UNIFORM, Data.SMALL),
+            operators=cls.operators,
+            has_constants=True,
+        )
+
+    @classmethod
+    def drawn(cls, random: Random, **choices: Any) -> OpSpec:
+        """`channels` and `filters` are those of one group."""
+        for name in ("channels", "filters") if "groups" in choices else ():
+            choices[name] *= choices["groups"]
+        take_window(random, choices, len(cls.stride))
+        return cls(**{name: choices[name] for name in choices.keys() & cls.__dataclass_fields__})
 
     @classmethod
     def fields_from(cls, node: Node, is_constant: Sequence[bool]) -> Choices:
-        channels, weights = node.inputs[0].shape[3], node.inputs[1].shape
+        channels, weights = node.inputs[0].shape[-1], node.inputs[1].shape
         return super().fields_from(node, is_constant) | {
-            "kernel": weights[1:3],
-            "multiplier": max(weights[3] // channels, 1),
-            "groups": max(channels // weights[3], 1),
+            "kernel": weights[1:-1],
+            "multiplier": max(weights[-1] // channels, 1),
+            "groups": max(channels // weights[-1], 1),
         }
 
     @property
@@ -103,8 +167,7 @@ class ConvolutionSpec(WeightedSpec):
 
     @property
     def footprint(self) -> int:
-        down, across = self.slides
-        padded = self.input[0] * down.padded * across.padded * self.weights[3]
+        padded = self.input[0] * math.prod(path.padded for path in self.slides) * self.weights[-1]
         return max(padded, super().footprint)
 
     @classmethod
@@ -209,7 +272,7 @@ class Conv2DSpec(ConvolutionSpec):
     filters: Channels
 
     name = "conv2d"
-    kind = Conv2D
+    kind = Conv
 
     @property
     def weights(self) -> Shape:
@@ -244,11 +307,16 @@ class DepthwiseConv2DSpec(ConvolutionSpec):
     multiplier: int = 1
 
     name = "depthwise_conv2d"
-    kind = DepthwiseConv2D
+    kind = DepthwiseConv
+    tried: ClassVar[Choices] = {"multiplier": [1, 2]}
 
     @property
     def weights(self) -> Shape:
         return (1, *self.kernel, self.input[3] * self.multiplier)
+
+    @classmethod
+    def forms(cls) -> Forms:
+        return super().forms().but(depth={"channels": 257, "length": 1025, "other": 65})
 
     @classmethod
     def space(cls) -> Space:

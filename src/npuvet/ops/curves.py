@@ -17,9 +17,13 @@ from npuvet.tensor import Array, DType, Quantization, Tensor
 
 # OpenCL lets exp be 3 units in the last place off, a division 2.5 and tanh 5. A function with a
 # range of 1 that is made of a few of these is right to 8 units of that range.
-_CURVE_ROUNDINGS = 8
+CURVE_ROUNDINGS = 8
 
-_erf = np.vectorize(math.erf, otypes=[np.float64])
+
+def erf(x: Array) -> Array:
+    return np.fromiter(map(math.erf, np.ravel(x).tolist()), np.float64, np.size(x)).reshape(
+        np.shape(x)
+    )
 
 
 class Curve(Formula):
@@ -30,6 +34,8 @@ class Curve(Formula):
     """
 
     least: ClassVar[float] = -math.inf  # input
+
+    approximates = True
 
     def curvature(self, x: Array, spacing: float) -> float | Array:
         """A bound on the second derivative within `spacing` of x."""
@@ -51,13 +57,14 @@ class Curve(Formula):
         bend = spacing**2 / 8 * self.curvature(x, spacing)
         # Entries are clamped, so a line cuts each corner at which the output saturates.
         before, after = self.value(np.maximum(x - spacing, self.least)), self.value(x + spacing)
-        value, limit, corner = self.value(x), output.dtype.limits[1] * scale, np.zeros(())
-        for side in (1, -1):
+        value, corner = self.value(x), np.zeros(())
+        for side, end in zip((-1, 1), output.dtype.limits, strict=True):
+            limit = min(abs(end - output.quantization.zero_point), output.dtype.limits[1]) * scale
             at_corner = (side * before > limit) != (side * after > limit)
             beyond = np.maximum(side * value - limit, 0)
             corner = corner + at_corner * (np.abs(after - before) / 8 + beyond)
         # The entries span 65,535 steps and are read as 65,536, so each is up to a step early.
-        early = (x + 256 * spacing) / 65536
+        early = (inputs[0].low - float(inputs[0].tensor.dtype.limits[0])) * spacing / 128 / 65536
         drift = np.abs(value - self.value(np.maximum(x - early, self.least)))
         return Allowance(roundings + (bend + corner + drift) / scale, MULTIPLIER_ERROR)
 
@@ -65,7 +72,7 @@ class Curve(Formula):
         self, sizes: Sequence[Array], result: Array, precision: Precision
     ) -> float | Array:
         """Floats: 8ε of the input, as for x times a function with a range of 1."""
-        return _CURVE_ROUNDINGS * precision.storage.epsilon * sizes[0]
+        return CURVE_ROUNDINGS * precision.storage.epsilon * sizes[0]
 
 
 class Logistic(Curve):
@@ -95,7 +102,7 @@ class Logistic(Curve):
 
     def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> float:
         """Floats: 8ε, absolute: a few of the operations that OpenCL allows 2.5 to 5 units each."""
-        return _CURVE_ROUNDINGS * precision.storage.epsilon
+        return CURVE_ROUNDINGS * precision.storage.epsilon
 
 
 class Tanh(Logistic):
@@ -140,7 +147,7 @@ class Gelu(Curve):
         if self.approximate:
             gate = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
         else:
-            gate = _erf(x / math.sqrt(2))
+            gate = erf(x / math.sqrt(2))
         return np.asarray(x * (1 + gate) / 2)
 
     def curvature(self, x: Array, spacing: float) -> float:
@@ -173,10 +180,13 @@ def unit_range(dtype: DType) -> Quantization:
     return Quantization((1 / (most - zero_point + 1),), zero_point)
 
 
-LogisticSpec = UnarySpec.of("logistic", Logistic)
+LogisticSpec = UnarySpec.of("logistic", Logistic, operators=["com.microsoft.qlinearsigmoid"])
 TanhSpec = UnarySpec.of("tanh", Tanh)
 HardSwishSpec = UnarySpec.of("hard_swish", HardSwish)
 GeluSpec = UnarySpec.of(
-    "gelu", Gelu, attributes={**UnarySpec.attributes, "approximate": [False, True]}
+    "gelu",
+    Gelu,
+    attributes={**UnarySpec.attributes, "approximate": [False, True]},
+    tried={"approximate": [False, True]},
 )
 RsqrtSpec = UnarySpec.of("rsqrt", Rsqrt, positive=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from npuvet.bounds import Bounds
 from npuvet.ops.activation import FusedOp
+from npuvet.ops.formula import sure_values
 from npuvet.ops.rounding import (
     MULTIPLIER_ERROR,
     TWO_ROUNDINGS,
@@ -21,13 +22,20 @@ from npuvet.ops.rounding import (
 )
 from npuvet.ops.summation import DOUBLE, Summation
 from npuvet.precision import Precision
-from npuvet.tensor import QUANTIZED, UNQUANTIZED, Array, Quantization, Shape, Tensor
+from npuvet.tensor import QUANTIZED, UNQUANTIZED, Array, Quantization, Shape, Tensor, computable
 
 
 class DotProduct(FusedOp):
-    """Takes an input, weights and perhaps a constant bias. Channels come last."""
+    """Takes an input, weights and perhaps a constant bias. Channels come last.
+
+    Floats may have weights of another type, which stand for their real values.
+    """
+
+    hybrid: bool = False  # whether a kernel may quantize a float input to 8 bits by itself
+    asymmetric: bool = False  # whether a TFLite file asks it to do so with a zero point
 
     multiplies = True
+    clamps = True
     channel_axis: ClassVar[int] = 0  # of the weights
     scales_by_channel: ClassVar[bool] = True  # whether the weights may have a scale for each
 
@@ -56,18 +64,27 @@ class DotProduct(FusedOp):
         x, weights, *bias = inputs
         if not super().takes([x], outputs):
             return False
+        if x.is_whole:
+            return all(each.is_whole for each in inputs)
         if x.dtype.is_float:
-            return all(each.dtype is x.dtype for each in inputs)
-        if len(weights.quantization.scales) > 1:
-            by_channel = self.scales_by_channel and weights.quantization.axis == self.channel_axis
-            fits = by_channel and any(weights.dtype is each.weights for each in QUANTIZED)
-        else:
-            fits = weights.dtype.is_quantized and weights.is_computable
+            is_real = weights.is_scaled or weights.is_computable
+            return is_real and all(each.is_computable and each.dtype.is_float for each in bias)
+        quantization = weights.quantization
+        fits = weights.is_scaled and not weights.dtype.is_float and not quantization.block
+        if len(quantization.scales) > 1:
+            fits = fits and self.scales_by_channel and quantization.axis == self.channel_axis
         biases = {each.bias for each in QUANTIZED}
         return fits and all(b.dtype in biases and not b.quantization.zero_point for b in bias)
 
     def exact(self, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
         x, weights, *bias = inputs
+        if not x.is_scaled:
+            factors = (
+                computable(x.values),
+                weights.real() if weights.is_scaled else computable(weights.values),
+            )
+            total = self.contract(*factors, DOUBLE)
+            return (self.activation.apply(total + bias[0].real() if bias else total),)
         total = self.accumulate(x, weights)
         for term in bias:
             total += term.values
@@ -78,17 +95,27 @@ class DotProduct(FusedOp):
     ) -> tuple[Bounds, ...]:
         """Integers: R.
 
-        Floats: that of a sum.
+        Floats: that of a sum. Quantized weights are rounded twice, and their zero points may be
+        summed apart. A hybrid kernel adds that of quantizing its input.
         """
         (output,) = outputs
         if output.dtype.is_float:
             return (self._float_bounds(inputs, output, precision),)
-        return (self._integer_bounds(inputs, output),)
+        if output.is_scaled:
+            return (self._integer_bounds(inputs, output),)
+        x, weights = (sure_values(each).astype(np.float64) for each in inputs)
+        total, magnitude = (
+            self.contract(*each, DOUBLE) for each in ((x, weights), (abs(x), abs(weights)))
+        )
+        is_open = (magnitude > min(output.dtype.limits[1], 2**53)) | (
+            total < output.dtype.limits[0]
+        )
+        return (Bounds.whole(output, np.where(is_open, 0, total), is_open),)
 
     def accumulate(self, x: Tensor, weights: Tensor) -> Array:
         """The sums before the bias and any scale: exact for integers, float64 for floats."""
         if x.dtype.is_float:
-            return self.contract(x.values, weights.values, DOUBLE)
+            return self.contract(computable(x.values), computable(weights.values), DOUBLE)
         centred = _centred(x), _centred(weights)
         return self.contract(*centred, Summation.exact_for(*centred))
 
@@ -105,7 +132,9 @@ class DotProduct(FusedOp):
                 doubt += self.contract(np.abs(a), b_doubt, DOUBLE)
         for term in bias:
             total += term.low
-        multipliers = _accumulator_scales(x.tensor, weights.tensor) / output.quantization.scale
+        multipliers = (
+            _accumulator_scales(x.tensor, weights.tensor).squeeze() / output.quantization.scale
+        )
         total *= multipliers
         low = high = total
         if doubt is not None:
@@ -116,9 +145,8 @@ class DotProduct(FusedOp):
         self, inputs: Sequence[Bounds], output: Tensor, precision: Precision
     ) -> Bounds:
         """Zero terms round nothing and are not counted, which keeps sparse data sharp."""
-        (x, x_error), (weights, weights_error) = (
-            float_operand(operand, precision.factor) for operand in inputs[:2]
-        )
+        x, x_error = float_operand(inputs[0], precision.factor)
+        weights, weights_error, offsets = _real_weights(inputs[1], precision)
         bias, bias_error = np.zeros(1), None
         if len(inputs) == 3:
             bias, bias_error = float_operand(inputs[2], precision.storage)
@@ -134,11 +162,18 @@ class DotProduct(FusedOp):
         reach = magnitude(*reaches)
         accumulator = precision.accumulator
 
-        terms = self.contract(reaches[0] > 0, reaches[1] > 0, Summation(np.float32)) + (bias != 0)
-        error = sum_error(terms, reach, precision)
+        terms = self.contract(
+            reaches[0] > 0, (reaches[1] > 0) | (offsets is not None), Summation(np.float32)
+        ) + (bias != 0)
+        summed = (
+            reach if offsets is None else magnitude(reaches[0], reaches[1] + offsets, reaches[2])
+        )
+        error = sum_error(terms, summed, precision)
+        if self.hybrid:
+            error += self.quantizing_error(x, weights)
         if not held_exactly:
             error += np.abs(reach - magnitude(*sizes))
-        elif _has_short_significands(weights) and _has_short_significands(x):
+        elif not self.hybrid and _has_short_significands(weights) and _has_short_significands(x):
             # Small whole numbers: every partial sum is a multiple of `unit` that the format holds.
             unit = min(_common_unit(x) * _common_unit(weights), _common_unit(bias))
             if unit >= accumulator.tiny:
@@ -148,16 +183,60 @@ class DotProduct(FusedOp):
             error += precision.storage.rounding_error(np.abs(value - bias) + error)
         return float_bounds(output, value, error, self.activation, precision.storage)
 
+    def quantizing_error(self, x: Array, weights: Array, *, likely: bool = False) -> Array:
+        """Each value but 0 moves by up to half a step, or at an end of the range by a whole one.
+
+        Those moves are independent of the weights, so their sum passes 4 times the root of the
+        squares of their limits once in 10^10 times. Values that are alike move alike, so the
+        errors of the usual schemes are added: with or without a zero point, for each row, each
+        item of the batch or the whole input.
+        """
+        x, half_step = np.asarray(x, np.float64), float(np.abs(x).max()) / 127 / 2
+        spread = half_step * np.sqrt(self.contract(x != 0, np.square(weights), DOUBLE))
+        if likely:
+            return np.asarray(spread)
+        usual = np.zeros(spread.shape)
+        for axes in {tuple(range(first, x.ndim)) for first in (0, min(1, x.ndim - 1), x.ndim - 1)}:
+            low, high = x.min(axes, keepdims=True, initial=0), x.max(axes, keepdims=True, initial=0)
+            for step in (np.maximum(high, -low) / 127, (high - low) / 255):
+                moves = np.nan_to_num(np.rint(x / step) * step - x)
+                usual = np.maximum(usual, np.abs(self.contract(moves, weights, DOUBLE)))
+        worst = 2 * half_step * self.contract(x != 0, np.abs(weights), DOUBLE)
+        return np.asarray(np.minimum(worst, usual + 4 * spread))
+
+
+def _real_weights(
+    weights: Bounds, precision: Precision
+) -> tuple[Array, Array | None, Array | None]:
+    """Their values, how far a device's may be, and what their zero points add to a sum's terms."""
+    tensor = weights.tensor
+    if not tensor.is_scaled:
+        return *float_operand(weights, precision.factor), None
+    real, (scales, zero_points) = (
+        tensor.real(sure_values(weights)),
+        tensor.quantization.spread(weights.low.shape),
+    )
+    offsets = np.broadcast_to(2 * np.abs(zero_points * scales), real.shape)
+    error = 2 * precision.factor.rounding_error(np.abs(real) + offsets / 2)
+    return real, error, offsets if offsets.any() else None
+
 
 def _centred(tensor: Tensor) -> Array:
-    """The values less their zero point, which for int16 is 0."""
-    return np.asarray(np.subtract(tensor.values, tensor.quantization.zero_point, dtype=np.int16))
+    """The values less their zero points."""
+    quantization = tensor.quantization
+    zero = (
+        quantization.spread(tensor.shape)[1]
+        if quantization.zero_points
+        else quantization.zero_point
+    )
+    held = np.int32 if tensor.dtype.bits > 8 and np.any(zero) else np.int16
+    return np.asarray(np.subtract(computable(tensor.values), zero, dtype=held, casting="unsafe"))
 
 
 def _middle(operand: Bounds) -> tuple[Array, Array]:
     """The middle of an integer operand's bounds, less its zero point, and their half width."""
     low, high = np.asarray(operand.low, np.float64), np.asarray(operand.high, np.float64)
-    return (low + high) / 2 - operand.tensor.quantization.zero_point, (high - low) / 2
+    return (low + high) / 2 - operand.tensor.quantization.spread(low.shape)[1], (high - low) / 2
 
 
 def _accumulator_scales(x: Tensor, weights: Tensor) -> Array:
@@ -166,7 +245,7 @@ def _accumulator_scales(x: Tensor, weights: Tensor) -> Array:
 
 def _has_short_significands(values: Array) -> bool:
     """Whether no value uses the last 8 bits of float32. A quick look before `_common_unit`."""
-    return not (values.view(np.uint32) & 0xFF).any()
+    return values.dtype == np.float32 and not (values.view(np.uint32) & 0xFF).any()
 
 
 def _common_unit(values: Array) -> float:

@@ -22,13 +22,21 @@ class Role(enum.Enum):
 
 
 SIGNED = "may be zero or negative"  # in an id, a plain int is a size
+OR_NONE = "may be zero"
 
 Index = Annotated[int, SIGNED]
+Count = Annotated[int, OR_NONE]
 Indices = tuple[Index, ...]
 Operand = Annotated[Shape, Role.OPERAND]
-Image = Annotated[tuple[int, int, int, int], Role.OPERAND]
-Window = Annotated[tuple[int, int], Role.WINDOW]
-Dilation = Annotated[tuple[int, int], Role.DILATION]
+# A number among the marks is how many sizes the field has.
+Signal = Annotated[Operand, 3]
+Image = Annotated[Operand, 4]
+Volume = Annotated[Operand, 5]
+Steps = Annotated[Shape, Role.WINDOW]
+Window = Annotated[Steps, 2]
+Gaps = Annotated[Shape, Role.DILATION]
+Dilation = Annotated[Gaps, 2]
+Pads = Annotated[Indices, 4]  # before each axis, and then after each
 Axis = Annotated[Index, Role.AXIS]
 Axes = Annotated[Indices, Role.AXIS]
 Channels = Annotated[int, Role.CHANNELS]

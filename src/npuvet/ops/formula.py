@@ -16,13 +16,15 @@ from npuvet.ops.activation import FusedOp
 from npuvet.ops.rounding import (
     MULTIPLIER_ERROR,
     TWO_ROUNDINGS,
-    float_bounds,
     float_range,
+    float_span,
     integer_bounds,
     magnitudes,
 )
-from npuvet.precision import Precision
-from npuvet.tensor import Array, Shape, Tensor
+from npuvet.precision import OutOfRangeError, Precision
+from npuvet.tensor import Array, Shape, Tensor, is_float
+
+_PAST_ANY_TYPE = 1e300  # stands for a finite result that float64 cannot hold
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,10 @@ class Formula(FusedOp):
     @abc.abstractmethod
     def value(self, *operands: Array) -> Array:
         """The real result, before the activation."""
+
+    def whole(self, *operands: Array) -> Array:
+        """The result for plain integers, which it is given in 64 bits."""
+        return self.value(*operands)
 
     def extremes(self, lows: Sequence[Array], highs: Sequence[Array]) -> tuple[Array, Array]:
         """The least and greatest result for operands in these ranges."""
@@ -75,24 +81,26 @@ class Formula(FusedOp):
         return (inputs[0] if len(set(inputs)) == 1 else np.broadcast_shapes(*inputs),)
 
     def exact(self, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
+        if inputs[0].is_whole and self.takes_integers:
+            return (self.activation.apply(self.whole(*(widened(x.values) for x in inputs))),)
         return (self.activation.apply(self.value(*(x.real() for x in inputs))),)
 
     def bounds(
         self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
     ) -> tuple[Bounds, ...]:
         (output,) = outputs
-        lows, highs = zip(*(_real_range(x, precision) for x in inputs), strict=True)
+        if inputs[0].tensor.is_whole and self.takes_integers:
+            return (self._whole_bounds(inputs, output),)
+        lows, highs = zip(*(real_range(x, precision) for x in inputs), strict=True)
         if all(low is high for low, high in zip(lows, highs, strict=True)):
             low = high = self.value(*lows)
         else:
             low, high = self.extremes(lows, highs)
 
         if output.dtype.is_float:
-            sizes = list(map(magnitudes, lows, highs))
-            error = (high - low) / 2 + self.float_error(sizes, magnitudes(low, high), precision)
-            return (
-                float_bounds(output, (low + high) / 2, error, self.activation, precision.storage),
-            )
+            sizes, result = list(map(magnitudes, lows, highs)), magnitudes(low, high)
+            error = self.float_error(sizes, result, precision)
+            return (float_span(output, low, high, error, self.activation, precision.storage),)
         scale, allowance = output.quantization.scale, self.allowance(inputs, output)
         least = low / scale
         most = least if high is low else high / scale
@@ -102,6 +110,36 @@ class Formula(FusedOp):
             ),
         )
 
+    def _whole_bounds(self, inputs: Sequence[Bounds], output: Tensor) -> Bounds:
+        """Exact. No format defines a result that the type cannot hold."""
+        operands = list(map(sure_values, inputs))
+        result = np.asarray(self.whole(*map(widened, operands)))
+        near = self.value(*(x.astype(np.float64) for x in operands))
+        least, most = output.dtype.limits
+        # 64 bits wrap round, which leaves a result far from the real one.
+        is_near = np.abs(near - result) < 2.0**62
+        is_defined = is_near & (result >= least) & (result <= most)
+        return Bounds.whole(output, self.activation.apply(result), ~is_defined)
+
+
+def finite(result: Array, *operands: Array) -> Array:
+    """For an op whose result can pass float64's range: only an infinite operand, or a pole at 0,
+    makes it truly infinite."""
+    is_true = functools.reduce(np.logical_or, (np.isinf(x) | (x == 0) for x in operands))
+    return np.where(np.isinf(result) & ~is_true, np.sign(result) * _PAST_ANY_TYPE, result)
+
+
+def widened(values: Array) -> Array:
+    is_kept = values.dtype.itemsize == 8 or is_float(values.dtype)
+    return values if is_kept else values.astype(np.int64)
+
+
+def sure_values(operand: Bounds) -> Array:
+    """Of plain integers. Nothing can be said of a result if they are in doubt."""
+    if not operand.is_known and not np.array_equal(operand.low, operand.high):
+        raise OutOfRangeError
+    return operand.low
+
 
 def steps_from_zero(operand: Bounds) -> Array:
     """How far from its zero point each element of an integer operand can be."""
@@ -110,8 +148,9 @@ def steps_from_zero(operand: Bounds) -> Array:
     return np.asarray(np.maximum(zero_point - low, high - zero_point))
 
 
-def _real_range(operand: Bounds, precision: Precision) -> tuple[Array, Array]:
-    if operand.tensor.dtype.is_float:
+def real_range(operand: Bounds, precision: Precision) -> tuple[Array, Array]:
+    """The ends of a device's copy of an operand, as real numbers."""
+    if operand.tensor.dtype.is_float and not operand.tensor.is_scaled:
         return float_range(operand, precision.storage)
     low = operand.tensor.real(operand.low)
     return low, low if operand.is_known else operand.tensor.real(operand.high)

@@ -10,10 +10,22 @@ from npuvet.graph import Node
 from npuvet.ops.activation import Activation
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.fields import Channels, Operand
-from npuvet.ops.space import ARITHMETIC_DATA, Choices, Space, edges, grid, sweep_two
-from npuvet.ops.spec import OpSpec, WeightedSpec
+from npuvet.ops.space import (
+    ARITHMETIC_DATA,
+    BOTH,
+    VOCABULARY,
+    Choices,
+    Data,
+    Forms,
+    Random,
+    Space,
+    edges,
+    grid,
+    sweep_two,
+)
+from npuvet.ops.spec import OpSpec, WeightedSpec, require
 from npuvet.ops.summation import Summation
-from npuvet.tensor import Array, Shape
+from npuvet.tensor import Array, DType, Shape
 
 
 class FullyConnected(DotProduct):
@@ -73,6 +85,44 @@ class FullyConnectedSpec(WeightedSpec):
             keep_dims=axes == "keep",
             **choices,
         )
+
+    def require_fit(self, dtype: DType, operator: str) -> None:
+        has_activation = self.activation is not Activation.NONE
+        is_fusable = self.activation is Activation.RELU and dtype is DType.FLOAT32
+        require("fused" not in operator or is_fusable, "it fuses a relu, in float32")
+        is_plain = len(self.input) == 2 and not has_activation
+        require(not operator.endswith("qgemm") or is_plain, "it takes a matrix, and no activation")
+        is_kept = self.keep_dims or len(self.input) == 2
+        is_biased = self.bias and not dtype.is_float
+        require(
+            "matmul" not in operator or (is_kept and not is_biased),
+            "it keeps the axes, and adds only a float bias",
+        )
+        require("qlinear" not in operator or not has_activation, "it has no activation")
+
+    @classmethod
+    def forms(cls) -> Forms:
+        return Forms(
+            varied={
+                "layout": [
+                    ((), "rows"),
+                    ((), "rows"),
+                    ((3,), "keep"),
+                    ((2, 1, 2), "keep"),
+                    ((3,), "rows"),
+                ],
+                "bias": BOTH,
+                "activation": [Activation.NONE] * 3 + list(Activation)[1:],
+            },
+            depth={"depth": 4099, "units": VOCABULARY, "batch": 129},
+            data=(Data.UNIFORM, Data.SMALL),
+            operators=("matmul", "qlinearmatmul", "com.microsoft.qgemm", "com.microsoft.fusedgemm"),
+            has_constants=True,
+        )
+
+    @classmethod
+    def drawn(cls, random: Random, **choices: Any) -> OpSpec:
+        return cls.chosen(**choices)
 
     @classmethod
     def space(cls) -> Space:

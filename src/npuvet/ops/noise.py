@@ -13,47 +13,58 @@ import numpy as np
 from npuvet.bounds import Bounds
 from npuvet.graph import Node
 from npuvet.ops.add import Add
-from npuvet.ops.curves import Curve
 from npuvet.ops.dot_product import DotProduct
-from npuvet.ops.reduction import Sum
+from npuvet.ops.integer_products import DynamicQuantize
+from npuvet.ops.reduction import GlobalAveragePool, Mean, Sum
 from npuvet.ops.rounding import TWO_ROUNDINGS
-from npuvet.ops.softmax import Softmax
+from npuvet.ops.staged import Staged
 from npuvet.ops.summation import DOUBLE
 from npuvet.precision import Precision
-from npuvet.tensor import Array, is_float
+from npuvet.tensor import Array, dtype_of, is_float
 
 _BEFORE_ROUNDING = TWO_ROUNDINGS - 0.5
 _SHARED = 0.1  # of the noise is the same for a whole tensor, as a scheme's bias is
 _LARGEST_WHOLE = 1 << 16  # up to here a float is hardly ever whole by accident
 
 
-def amplitude(node: Node, bounds: Bounds, exact: Array, precision: Precision) -> Array | float:
-    """How far from `exact` a sound device is likely to be before it rounds, in stored units.
+def amplitude(
+    node: Node, place: int, bounds: Bounds, exact: Array, precision: Precision
+) -> Array | float:
+    """How far a sound device is likely to be from one exact output before it rounds, in its units.
 
     For integers that is the op's allowance. A float allowance is a worst case, in which all of a
     sum's n roundings go one way; they are far likelier to add up to the root of n.
     """
     output, op = bounds.tensor, node.op
-    if not output.dtype.is_float and not output.is_scaled:
-        return 0
+    if output.is_whole:
+        # A quantizer divides in floats, which moves only the values that are near a tie.
+        is_divided = isinstance(op, DynamicQuantize) and not place
+        return 4 * 255 * precision.storage.epsilon * is_divided
     if output.is_scaled and isinstance(op, DotProduct):
         if precision is Precision.FP32:
             return _BEFORE_ROUNDING
         sums = _sum_error(node, output.real(exact), precision) / output.quantization.scale
         return _BEFORE_ROUNDING + np.minimum(sums, _reach(bounds, exact))
     reach = _reach(bounds, exact)
-    if output.is_scaled:
+    if output.is_scaled and not output.dtype.is_float:
         return np.asarray(np.maximum(reach - 0.5, _BEFORE_ROUNDING))
-    # A curve that has levelled off at a whole number is still only approximated.
-    is_still = (
-        is_whole(exact) & precision.storage.holds(exact) & (not isinstance(op, Curve | Softmax))
-    )
+    if any(x.data is None for x in node.inputs):  # an activation that follows another op
+        return reach
+    if isinstance(op, Staged):
+        errors = op.likely_errors(node.inputs, precision)
+        likely = errors[place]
+        return np.asarray(np.nan_to_num(np.minimum(reach, likely), posinf=0))
+    is_still = is_whole(exact) & precision.storage.holds(exact) & (not op.approximates)
     reach = np.where(is_still, 0, reach)
     if isinstance(op, DotProduct):
-        return np.asarray(np.minimum(reach, _sum_error(node, exact, precision)))
+        likely = _sum_error(node, exact, precision)
+        if op.hybrid:
+            likely += op.quantizing_error(*(x.real() for x in node.inputs[:2]), likely=True)
+        return np.asarray(np.fmin(reach, likely))
     root = math.sqrt(op.terms([x.shape for x in node.inputs]))
     likely = reach / root
-    if isinstance(op, Sum):
+    if type(op) in (Sum, Mean, GlobalAveragePool):
+        assert isinstance(op, Sum)
         # Where terms cancel, no partial sum is more than half of their magnitude past the result.
         # Rounding those to nearest is as much as noise of a tenth of that magnitude at each term.
         magnitude = op.value(np.abs(node.inputs[0].real()))
@@ -64,7 +75,7 @@ def amplitude(node: Node, bounds: Bounds, exact: Array, precision: Precision) ->
         lesser = np.minimum(*(np.abs(operand.real()) for operand in node.inputs))
         likely = np.maximum(likely, np.where(is_still, 0, precision.storage.epsilon * lesser))
     stored = np.minimum(reach, 2 * precision.storage.epsilon * np.abs(exact))
-    return np.asarray(np.maximum(likely, stored))
+    return np.where(np.isfinite(exact), np.fmax(likely, stored), 0)
 
 
 def gain(node: Node, precision: Precision) -> float:
@@ -76,7 +87,8 @@ def gain(node: Node, precision: Precision) -> float:
 
 def _reach(bounds: Bounds, exact: Array) -> Array:
     low, high = bounds.storable()
-    return np.asarray(np.maximum(exact - low, high - exact))
+    reach = np.maximum(exact - low, high - exact)
+    return np.where(np.isfinite(reach), reach, 0)
 
 
 def _sum_error(node: Node, result: Array, precision: Precision) -> Array:
@@ -105,6 +117,8 @@ def perturbed(
     fresh noise, a run treats equal values alike, and all ties alike. So errors in a flat part of an
     image add up, as they do on a device.
     """
+    if not is_float(values.dtype) and not np.any(size):
+        return stored(values, dtype)
     if is_float(dtype):
         keys = values.astype(np.float32).view(np.uint32)
     elif is_float(values.dtype):
@@ -136,11 +150,15 @@ def is_whole(values: Array) -> Array:
 
 def stored(values: Array, dtype: np.dtype[Any]) -> Array:
     """The nearest values of a type. A finite value stays finite."""
-    if not is_float(dtype):
-        limits = np.iinfo(dtype)
-        return np.asarray(np.clip(np.rint(values), limits.min, limits.max), dtype)
-    with np.errstate(over="ignore"):
+    known = dtype_of(dtype)
+    assert known is not None
+    if not known.format:
+        if not is_float(values.dtype):
+            return np.asarray(values, dtype)
+        return np.asarray(np.clip(np.rint(values), *known.limits), dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
         nearest = np.asarray(values, dtype)
-    if np.isfinite(nearest).all():
-        return nearest
-    return np.where(np.isfinite(values), np.nan_to_num(nearest), nearest)
+        if np.isfinite(nearest).all():
+            return nearest
+        held = np.clip(values, -known.format.largest, known.format.largest)
+        return np.asarray(np.where(np.isfinite(values), held, values), dtype)

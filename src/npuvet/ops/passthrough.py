@@ -9,9 +9,10 @@ import numpy as np
 
 from npuvet.bounds import Bounds
 from npuvet.ops.activation import Activation, FusedOp
+from npuvet.ops.formula import sure_values
 from npuvet.ops.rounding import float_range, integer_bounds
 from npuvet.precision import Precision
-from npuvet.tensor import Array, Quantization, Shape, Tensor
+from npuvet.tensor import FLOAT8, Array, Quantization, Shape, Tensor
 
 
 class Passthrough(FusedOp):
@@ -22,6 +23,7 @@ class Passthrough(FusedOp):
     """
 
     shares_quantization = True
+    takes_integers = True
 
     @abc.abstractmethod
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
@@ -36,10 +38,12 @@ class Passthrough(FusedOp):
         return inputs[0].quantization
 
     def takes(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
-        return super().takes(inputs, outputs) and all(map(outputs[0].is_like, outputs))
+        is_float8 = outputs[0].dtype in FLOAT8 and not any(x.is_scaled for x in (*inputs, *outputs))
+        is_usual = is_float8 or super().takes(inputs, outputs)
+        return is_usual and all(map(outputs[0].is_like, outputs))
 
     def exact(self, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
-        return tuple(map(self.activation.apply, self.select([x.real() for x in inputs])))
+        return tuple(map(self.activation.apply, self.select([x.numbers() for x in inputs])))
 
     def bounds(
         self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
@@ -48,6 +52,8 @@ class Passthrough(FusedOp):
 
         Floats: none.
         """
+        for place in self.index_operands:
+            sure_values(inputs[place])
         lows, highs = zip(*(centred_range(x, precision) for x in inputs), strict=True)
         least = most = self.select(lows)
         if any(low is not high for low, high in zip(lows, highs, strict=True)):
@@ -58,7 +64,9 @@ class Passthrough(FusedOp):
 
 
 def centred_range(operand: Bounds, precision: Precision) -> tuple[Array, Array]:
-    """The ends of an operand in float64, less any zero point."""
+    """The ends of an operand, less any zero point. All but plain integers come in float64."""
+    if operand.tensor.is_whole:
+        return operand.low, operand.high
     if operand.tensor.dtype.is_float:
         return float_range(operand, precision.storage)
     zero_point = operand.tensor.quantization.zero_point
@@ -70,4 +78,8 @@ def unchanged(output: Tensor, low: Array, high: Array, activation: Activation) -
     """Bounds on values that need no rounding, from their centred range."""
     if output.dtype.is_float:
         return Bounds(output, activation.apply(low), activation.apply(high))
-    return integer_bounds(output, low, high, 0, activation)
+    if output.is_scaled:
+        return integer_bounds(output, low, high, 0, activation)
+    if low is high:
+        return Bounds.whole(output, activation.apply(low))
+    return Bounds(output, activation.apply(low), activation.apply(high))

@@ -8,9 +8,11 @@ from npuvet.bounds import Bounds
 from npuvet.graph import Graph, Node
 from npuvet.ops.activation import Activation
 from npuvet.ops.passthrough import Passthrough
-from npuvet.ops.rounding import integer_bounds
+from npuvet.ops.rounding import integer_bounds, magnitudes
 from npuvet.precision import Arithmetic, Precision
 from npuvet.tensor import Array, DType, Tensor
+
+_FAR_STEPS = 2.0**17  # past any quantized type
 
 
 def bounds(graph: Graph, inputs: Sequence[Array], arithmetic: Arithmetic) -> list[Bounds]:
@@ -20,17 +22,25 @@ def bounds(graph: Graph, inputs: Sequence[Array], arithmetic: Arithmetic) -> lis
     any sound way, or not at all.
     """
     state = {tensor: Bounds.known(held) for tensor, held in _given(graph, inputs).items()}
-    for node in graph.nodes:
-        operands = [state[x] for x in node.inputs]
-        results = node.op.bounds(operands, node.outputs, arithmetic.precision)
-        if (
-            arithmetic.via_float
-            and node.outputs[0].dtype.is_quantized
-            and not isinstance(node.op, Passthrough)
-        ):
-            results = (_with_float_path(node, operands, results[0], arithmetic.precision),)
-        state.update(zip(node.outputs, results, strict=True))
+    with np.errstate(all="ignore"):
+        for node in graph.nodes:
+            results = _of_node(node, [state[x] for x in node.inputs], arithmetic)
+            state.update(zip(node.outputs, results, strict=True))
     return [state[output] for output in graph.outputs]
+
+
+def _of_node(node: Node, operands: Sequence[Bounds], arithmetic: Arithmetic) -> Sequence[Bounds]:
+    precision, first = node.precision(arithmetic.precision), node.outputs[0]
+    results = node.op.bounds(operands, node.outputs, precision)
+    if arithmetic.via_float and first.is_scaled and first.is_computable:
+        is_rounded = not isinstance(node.op, Passthrough) and not node.op.shares_quantization
+        if is_rounded:
+            return (_with_float_path(node, operands, results[0], precision), *results[1:])
+    if arithmetic.saturates and node.op.clamps and first.dtype.format and not first.is_scaled:
+        (result, *others), largest = results, first.dtype.format.largest
+        low, high = np.minimum(result.low, largest), np.maximum(result.high, -largest)
+        return (Bounds(first, np.asarray(low), np.asarray(high)), *others)
+    return results
 
 
 def _with_float_path(
@@ -40,25 +50,21 @@ def _with_float_path(
     epsilon = precision.storage.epsilon
 
     def dequantized(operand: Bounds) -> Bounds:
+        if operand.tensor.is_whole:
+            return operand
         # The float op counts one rounding. A bias has two more, to nearest: itself and its scale.
         low, high = operand.tensor.real(operand.low), operand.tensor.real(operand.high)
-        as_float = Tensor("", operand.tensor.shape, DType.FLOAT32)
-        return Bounds(as_float, low - epsilon * np.abs(low), high + epsilon * np.abs(high))
+        room = 2 * epsilon * np.nan_to_num(magnitudes(low, high), posinf=0)
+        return Bounds(Tensor("", operand.tensor.shape, DType.FLOAT32), low - room, high + room)
 
     output = integer.tensor
-    as_float = Tensor("", output.shape, DType.FLOAT32)
-    (real,) = node.op.bounds(list(map(dequantized, operands)), [as_float], precision)
+    as_floats = [Tensor("", x.shape, DType.FLOAT32) if x.is_scaled else x for x in node.outputs]
+    real = node.op.bounds(list(map(dequantized, operands)), as_floats, precision)[0]
     scale = output.quantization.scale
     # Quantizing may multiply by a rounded reciprocal, and add the zero point before it rounds.
     allowance = 0.5 + epsilon * abs(output.quantization.zero_point)
-    rounded = integer_bounds(
-        output,
-        real.low / scale,
-        real.high / scale,
-        allowance,
-        Activation.NONE,
-        relative=3 * epsilon,
-    )
+    low, high = (np.clip(end / scale, -_FAR_STEPS, _FAR_STEPS) for end in (real.low, real.high))
+    rounded = integer_bounds(output, low, high, allowance, Activation.NONE, relative=3 * epsilon)
     return integer.spanning(rounded)
 
 
@@ -66,12 +72,14 @@ def exact(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     """Each output's value before rounding, in stored units. Inner tensors round to nearest."""
     state = _given(graph, inputs)
     real = {}
-    for node in graph.nodes:
-        results = node.op.exact([state[x] for x in node.inputs])
-        for output, result in zip(node.outputs, results, strict=True):
-            real[output] = result
-            state[output] = output.holding(output.nearest(result))
-    return [output.unrounded(real[output]) for output in graph.outputs]
+    with np.errstate(all="ignore"):
+        for node in graph.nodes:
+            results = node.op.exact([state[x] for x in node.inputs])
+            for output, result in zip(node.outputs, results, strict=True):
+                real[output] = np.asarray(result)
+                if node is not graph.nodes[-1]:
+                    state[output] = output.holding(output.nearest(result))
+        return [output.unrounded(real[output]) for output in graph.outputs]
 
 
 def _given(graph: Graph, inputs: Sequence[Array]) -> dict[Tensor, Tensor]:

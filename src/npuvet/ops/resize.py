@@ -17,7 +17,7 @@ from npuvet.ops.activation import Activation, FusedOp
 from npuvet.ops.fields import Image
 from npuvet.ops.passthrough import Passthrough, centred_range, unchanged
 from npuvet.ops.rounding import TWO_ROUNDINGS, float_bounds, integer_bounds
-from npuvet.ops.space import Space
+from npuvet.ops.space import Forms, Random, Space
 from npuvet.ops.spec import OneInputSpec, OpSpec
 from npuvet.ops.window import Pair
 from npuvet.precision import Precision
@@ -52,6 +52,9 @@ class Resize(FusedOp):
 
     def output_quantization(self, inputs: Sequence[Tensor]) -> Quantization:
         return inputs[0].quantization
+
+    def takes(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
+        return not inputs[0].is_whole and super().takes(inputs, outputs)
 
     def places(self, size: int, count: int) -> tuple[Array, Fraction]:
         """Where each of `count` outputs lies on an axis of `size`, and the step between them."""
@@ -171,6 +174,20 @@ class ResizeBilinearSpec(OneInputSpec):
     def chosen(cls, **choices: Any) -> OpSpec:
         batch, channels, (height, width, *size) = map(choices.pop, ("batch", "channels", "change"))
         return cls(input=(batch, height, width, channels), size=tuple(size), **choices)
+
+    @classmethod
+    def forms(cls) -> Forms:
+        return Forms(
+            attributes={"coordinates": list(Coordinates)[:3]},
+            depth={"channels": 257, "width": 257},
+            has_constants=True,
+        )
+
+    @classmethod
+    def drawn(cls, random: Random, **choices: Any) -> OpSpec:
+        height, width = random.choice((2, 3, 5)), choices.pop("width")
+        sizes = (max(size * random.choice((1, 2, 3, 4, 6)) // 2, 1) for size in (height, width))
+        return cls.chosen(batch=random.choice((1, 2)), change=(height, width, *sizes), **choices)
 
     @classmethod
     def space(cls) -> Space:

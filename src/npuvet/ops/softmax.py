@@ -1,26 +1,31 @@
-"""Softmax."""
+"""Softmax and its logarithm."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from npuvet.bounds import Bounds
+from npuvet.graph import Op
 from npuvet.ops.curves import unit_range
 from npuvet.ops.fields import Axis
 from npuvet.ops.formula import RESCALED, Allowance, Formula
+from npuvet.ops.reduction import LogSumExp
 from npuvet.ops.rounding import sum_error
-from npuvet.ops.space import Data, Space
-from npuvet.ops.spec import require_axes
+from npuvet.ops.space import Choices, Data, Forms, Space
+from npuvet.ops.spec import Builder, along_an_axis, require, require_axes
 from npuvet.ops.unary import UnarySpec
 from npuvet.precision import Precision
-from npuvet.tensor import Array, Quantization, Shape, Tensor
+from npuvet.tensor import FLOATS, QUANTIZED, REALS, Array, DType, Quantization, Shape, Tensor
 
 
 class Softmax(Formula):
     axis: int = -1
     beta: float = 1
+
+    approximates = True
 
     def output_quantization(self, inputs: Sequence[Tensor]) -> Quantization:
         return unit_range(inputs[0].dtype)
@@ -65,7 +70,7 @@ class Softmax(Formula):
 
         Floats: Vulkan's bound on exp, above and below the line, and a sum and a division.
         """
-        (size,), axis = sizes, self.axis
+        size, axis = np.minimum(sizes[0], 1e300), self.axis
         greatest = np.take_along_axis(size, result.argmax(axis, keepdims=True), axis)
         units = 3 + 4 * self.beta * (size + greatest)
         relative = units + (result * units).sum(axis, keepdims=True) + 2.5
@@ -79,18 +84,79 @@ class Softmax(Formula):
         return np.asarray(np.exp(self.beta * (x - highest.max(self.axis, keepdims=True))))
 
 
-class SoftmaxSpec(UnarySpec):
-    axis: Axis = -1
-    beta: float = 1.0
+class LogSoftmax(Formula):
+    axis: int = -1
 
-    name = "softmax"
-    kind = Softmax
+    approximates = True
+
+    def output_quantization(self, inputs: Sequence[Tensor]) -> Quantization:
+        """TFLite fixes it, from about −16 to 0."""
+        least, most = inputs[0].dtype.limits
+        return Quantization((16 / (most - least + 1),), most * inputs[0].dtype.has_zero_point)
+
+    def value(self, *operands: Array) -> Array:
+        below = operands[0] - operands[0].max(self.axis, keepdims=True)
+        return np.asarray(below - self._total.value(below))
+
+    def extremes(self, lows: Sequence[Array], highs: Sequence[Array]) -> tuple[Array, Array]:
+        most = self._total.value(*highs)
+        return lows[0] - np.where(np.isinf(most), np.nan, most), highs[0] - self._total.value(*lows)
+
+    def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
+        """The greatest value is taken off first, or else added to the log of the sum.
+
+        Floats: that of reduce_log_sum_exp, and 2ε of the result and of the input.
+        """
+        size = np.where(np.isfinite(sizes[0]), sizes[0], 0)
+        greatest = np.take_along_axis(size, result.argmin(self.axis, keepdims=True), self.axis)
+        total = self._total.float_error(sizes, greatest, precision)
+        return np.asarray(total + 2 * precision.storage.epsilon * (result + size))
+
+    def terms(self, inputs: Sequence[Shape]) -> int:
+        return inputs[0][self.axis]
+
+    @property
+    def _total(self) -> LogSumExp:
+        return LogSumExp(axes=(self.axis,), keep_dims=True)
+
+
+class LogSoftmaxSpec(UnarySpec):
+    axis: Axis = -1
+
+    name = "log_softmax"
+    kind: ClassVar[type[Op]] = LogSoftmax
+    types = (*FLOATS, *QUANTIZED[:2])
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_axes([self.axis], self.input)
-        if self.beta <= 0:
-            raise ValueError("beta must be above 0")
+
+    def build(self, builder: Builder) -> Sequence[Tensor]:
+        x = builder.operand(self.input, reach=self.reach, combined=min(self.input[self.axis], 16))
+        return builder.apply(self.op, x)
+
+    @classmethod
+    def forms(cls) -> Forms:
+        """An exp of 200 overflows, unless the greatest value is taken off first."""
+        forms = along_an_axis(reach=(2.0, 12.0, 200.0), **cls.tried)
+        return forms.but(data=(Data.UNIFORM, Data.OFFSET, Data.SPECIAL), operators=cls.operators)
+
+
+class SoftmaxSpec(LogSoftmaxSpec):
+    beta: float = 1.0
+
+    name = "softmax"
+    kind = Softmax
+    types = REALS
+    tried: ClassVar[Choices] = {"beta": (1.0, 1.0, 0.5)}
+    operators = ("com.microsoft.qlinearsoftmax",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.beta > 0, "beta must be above 0")
+
+    def require_fit(self, dtype: DType, operator: str) -> None:
+        require(self.beta == 1 or not operator, "that operator has no beta")
 
     @classmethod
     def space(cls) -> Space:

@@ -5,11 +5,14 @@ from __future__ import annotations
 import enum
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol, TypeVar
+
+from npuvet.tensor import Array, DType, Shape
 
 Choices = dict[str, Any]
+T = TypeVar("T")
 
 
 class Data(enum.Enum):
@@ -29,6 +32,9 @@ class Data(enum.Enum):
     VAST = "vast"  # 1,024 times, which is past 16 bits
     TINY = "tiny"  # scales, or floats, near the bottom of float32's range
     HUGE = "huge"  # and near the top
+    SPECIAL = "special"  # both zeros, infinities, subnormals and the ends of the type, among others
+    TIES = "ties"  # halves, and numbers halfway between two of a narrower type
+    WIDE = "wide"  # sizes spread over all exponents, many of them where an exp overflows
 
     @cached_property
     def overshoot(self) -> float:
@@ -36,7 +42,24 @@ class Data(enum.Enum):
         return {Data.LOOSE: 1 / 8, Data.CLIP: 4, Data.FAR: 64, Data.VAST: 1024}.get(self, 1)
 
 
-ARITHMETIC_DATA = tuple(data for data in Data if data is not Data.EVERY)
+UNSCALED_DATA = (Data.SPECIAL, Data.TIES, Data.WIDE)  # which a quantized type cannot hold
+ARITHMETIC_DATA = tuple(data for data in Data if data not in (Data.EVERY, *UNSCALED_DATA))
+EXTREME_SCALES = (Data.EXTREME, Data.TINY, Data.HUGE)
+VOCABULARY = 70_001  # an axis as long as a language model's, and past 16 bits
+BOTH = (False, True)
+RANKS = (1, 2, 3, 4, 5, 6)
+
+
+class Random(Protocol):
+    """A stream of random numbers that is the same on every machine."""
+
+    def choice(self, options: Sequence[T]) -> T: ...
+
+    def shuffled(self, items: Sequence[T]) -> list[T]: ...
+
+    def integers(self, low: int, high: int, shape: Shape) -> Array: ...
+
+    def fractions(self, shape: Shape) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -56,6 +79,60 @@ class Space:
     """Sizes and attributes as networks have them."""
     major: bool = False
     """Whether the op is much of any network, and so gets a long plan and most of the cases."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forms:
+    """What the plan that all ops share may choose for one of them."""
+
+    attributes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """Each value occurs in each type, and in the op's first type every pair of values does."""
+    varied: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """Each of these occurs in its first type, and they take turns in the others."""
+    depth: Mapping[str, int] = field(default_factory=dict)
+    """Its sizes, each with the greatest that is tried. They go through tails and tiles."""
+    data: Sequence[Data] = (Data.UNIFORM,)
+    """Like an attribute. Sizes are swept on the first."""
+    scaled_data: Sequence[Data] = ()
+    """What a quantized type has in place of the data that it cannot hold."""
+    operators: Sequence[str] = ()
+    """Other operators that compute it, as `Spelling` names them."""
+    plain: Sequence[DType] = ()
+    """The quantized types in which it is also tried with no scale."""
+    has_constants: bool = False
+    """Whether it has weights, or numbers that steer it, which a model may also take as inputs."""
+    pairs_in_every_type: bool = False
+
+    def but(self, attributes: Mapping[str, Sequence[Any]] | None = None, **changes: Any) -> Forms:
+        """With more attributes, and other changes."""
+        return replace(self, attributes={**self.attributes, **(attributes or {})}, **changes)
+
+
+class Place(enum.Enum):
+    """Where an op's axis is among those of its input, and from which end it is counted."""
+
+    LAST = enum.auto()
+    LAST_FROM_THE_START = enum.auto()
+    FIRST = enum.auto()
+    INNER = enum.auto()
+    INNER_FROM_THE_END = enum.auto()
+
+    def axis(self, random: Random, rank: int) -> int:
+        inner = random.choice(range(1, rank - 1) or [0])
+        return (-1, rank - 1, 0, inner, inner - rank)[self.value - 1]
+
+
+def shape_along(random: Random, rank: int, axis: int, length: int, other: int) -> Shape:
+    """With `length` along the axis, `other` along the last of the rest, and little elsewhere."""
+    is_large = length * other > 512
+    shape = [random.choice((1, 1, 2) if is_large or rank > 4 else (1, 2, 3)) for _ in range(rank)]
+    rest = [each for each in range(rank) if each != axis % rank]
+    for each in rest[: -2 + (length * other > 8192)] if is_large else ():
+        shape[each] = 1
+    if rest:
+        shape[rest[-1]] = other
+    shape[axis] = length
+    return tuple(shape)
 
 
 def edges(longest: int, *, vector: int = 16, above: int = 0) -> list[int]:

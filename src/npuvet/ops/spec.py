@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -13,9 +14,10 @@ from npuvet.graph import Node, Op, Record
 from npuvet.ops.activation import Activation, FusedOp
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.fields import Operand, Role, named
-from npuvet.ops.space import Choices, Space
+from npuvet.ops.space import RANKS, VOCABULARY, Choices, Forms, Place, Random, Space, shape_along
+from npuvet.ops.weight_types import WeightType
 from npuvet.ops.window import Slide
-from npuvet.tensor import COMPUTED, DType, Shape, Tensor
+from npuvet.tensor import REALS, UNQUANTIZED, Array, DType, Quantization, Shape, Tensor
 
 # The limits of a case, well above any layer of a network that runs on an edge device.
 MOST_ACTIVATIONS = 1 << 24
@@ -31,11 +33,19 @@ class Builder(Protocol):
     def dtype(self) -> DType:
         """The type of the case."""
 
+    @property
+    def has_reals(self) -> bool:
+        """Whether that type stands for real numbers, and not for plain integers."""
+
+    @property
+    def random(self) -> Random: ...
+
     def operand(
         self,
         shape: Shape,
         *,
         terms: int = 1,
+        combined: int = 1,
         activation: Activation = Activation.NONE,
         reach: float | None = None,
         gains: Sequence[float] = (1,),
@@ -43,13 +53,34 @@ class Builder(Protocol):
         like: Tensor | None = None,
         constant: bool = False,
         dtype: DType | None = None,
+        factors: int = 1,
+        change: Callable[[Array], Array] | None = None,
+        usual: bool = False,
     ) -> Tensor:
         """A new input or constant, of the case's type unless `dtype` is given.
 
         `terms` of its values go into each output. Its real values go up to about `reach`, or else
         past the limits of `activation`, times one of `gains`. It copies the quantization of
-        `like`.
+        `like`. Plain integers are small enough for a product of so many `factors`. A `change` is
+        made to the values of any tensor that is not quantized. A `usual` operand is spread evenly,
+        whatever the case's kind of data.
+
+        `combined` stands for `terms` in an op whose picked cases were drawn without that. It counts
+        only for the types and the data which those cases lack, so that their ids keep their data.
         """
+
+    def drawn(
+        self,
+        values: Callable[[int], Any],
+        dtype: DType,
+        *,
+        constant: bool = False,
+        quantization: Quantization = UNQUANTIZED,
+    ) -> Tensor:
+        """A new input or constant, from a function that gives each run's stored values."""
+
+    def constant(self, values: Any, dtype: DType | None = None) -> Tensor:
+        """With no scale, and of the case's type unless `dtype` is given."""
 
     def indices(self, size: int, shape: Shape) -> Tensor:
         """A constant of int32 places on an axis of this size."""
@@ -63,11 +94,13 @@ class Builder(Protocol):
         bias: bool,
         reach: float | None = None,
         whole: bool = False,
+        stored: WeightType | None = None,
     ) -> Tensor:
         """Apply an op with new weights, and return its fitted output.
 
         Its real values go up to about `reach`, if that is given. It is fitted to a
-        sample, unless later ops need the `whole` of it.
+        sample, unless later ops need the `whole` of it. The weights are of the type that goes with
+        the input's, unless they are `stored` in another.
         """
 
     def apply(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -83,7 +116,8 @@ class OpSpec(Record, abc.ABC):
     """
 
     name: ClassVar[str]
-    types: ClassVar[tuple[DType, ...]] = COMPUTED
+    types: ClassVar[tuple[DType, ...]] = REALS
+    quantizes: ClassVar[bool] = True  # whether its 8-bit and 16-bit integers have a scale
     weighted: ClassVar[bool] = False  # whether it has weights, which int8 may scale per channel
 
     @abc.abstractmethod
@@ -120,19 +154,37 @@ class OpSpec(Record, abc.ABC):
         return math.prod(self.output) * self.terms
 
     def require_limits(self, weights: Shape = ()) -> None:
-        for what, count, limit in (
-            ("values in a tensor", self.footprint, MOST_ACTIVATIONS),
-            ("weights", math.prod(weights), MOST_WEIGHTS),
-            ("terms in a sum", self.terms, MOST_TERMS),
-            ("products", self.work, MOST_PRODUCTS),
-        ):
-            if count > limit:
-                raise ValueError(f"it has {count:,} {what}, and the limit is {limit:,}")
+        # An op may find its output's shape by running, so its operands come first.
+        largest = max(map(math.prod, self.operand_shapes.values()), default=0)
+        require_at_most(largest, MOST_ACTIVATIONS, "values in a tensor")
+        require_at_most(self.footprint, MOST_ACTIVATIONS, "values in a tensor")
+        require_at_most(math.prod(weights), MOST_WEIGHTS, "weights")
+        require_at_most(self.terms, MOST_TERMS, "terms in a sum")
+        require_at_most(self.work, MOST_PRODUCTS, "products")
+        require(min(self.output, default=1) > 0, "its output is empty")
+
+    def require_fit(self, dtype: DType, operator: str) -> None:
+        """Raises ValueError if these words make no sense in this type, or for this operator."""
 
     @classmethod
-    @abc.abstractmethod
-    def space(cls) -> Space:
+    def first_type(cls) -> DType:
+        """The one that gets most of its cases."""
+        return DType.FLOAT32 if DType.FLOAT32 in cls.types else cls.types[0]
+
+    @classmethod
+    def forms(cls) -> Forms:
         """The cases worth trying."""
+        return Forms()
+
+    @classmethod
+    def drawn(cls, random: Random, **choices: Any) -> OpSpec:
+        """The spec for one value of each of the attributes and sizes of its forms."""
+        return cls(**choices)
+
+    @classmethod
+    def space(cls) -> Space:
+        """The cases that were picked for it alone. `suites.design` says which ops have some."""
+        raise NotImplementedError
 
     @classmethod
     def chosen(cls, **choices: Any) -> OpSpec:
@@ -153,9 +205,10 @@ class SingleOpSpec(OpSpec):
         Assign it to the name that it gets, such as `HardSwishSpec` for `hard_swish`.
         """
         known = {field.name for field in fields(cls) + fields(FusedOp)}
+        known |= {"optional", "gives", "hybrid", "asymmetric", *class_variables.get("fixed", ())}
         own = [field for field in fields(kind) if field.name not in known]
         namespace = {x.name: x.default for x in own} | class_variables
-        namespace.update(name=name, kind=kind, __module__=kind.__module__)
+        namespace.update(name=name, kind=kind, __module__=sys._getframe(1).f_globals["__name__"])
         namespace["__annotations__"] = {x.name: x.type for x in own}
         return type(f"{name.title().replace('_', '')}Spec", (cls,), namespace)
 
@@ -169,15 +222,14 @@ class SingleOpSpec(OpSpec):
 
     @cached_property
     def op(self) -> Any:
-        names = self.kind.__dataclass_fields__.keys() & self.__dataclass_fields__
-        return self.kind(**{name: getattr(self, name) for name in names}, **self.fixed)
+        return self.kind.taking(self, **self.fixed)
 
     @property
     def input_shapes(self) -> list[Shape]:
         """Of all that the op reads but a bias."""
         return [getattr(self, name) for name in named(type(self), Role.OPERAND, Role.INDICES)]
 
-    @property
+    @cached_property
     def output(self) -> Shape:
         return tuple(self.op.shapes(self.input_shapes)[0])
 
@@ -192,6 +244,31 @@ class OneInputSpec(SingleOpSpec):
         if not 1 <= len(self.input) <= 6:
             raise ValueError("the input needs 1 to 6 axes")
         super().__post_init__()
+
+    @classmethod
+    def forms(cls) -> Forms:
+        return Forms(varied={"rank": RANKS}, depth={"length": VOCABULARY, "other": 67})
+
+    @classmethod
+    def drawn(cls, random: Random, **choices: Any) -> OpSpec:
+        """Its `length` lies along its axis, if it has a `place` for one, or else along the last."""
+        shape, axis = take_shape(random, choices)
+        return cls(input=shape, **choices, **({} if axis is None else {"axis": axis}))
+
+
+def along_an_axis(longest: int = VOCABULARY, **attributes: Sequence[Any]) -> Forms:
+    return Forms(
+        attributes={"place": list(Place), **attributes},
+        varied={"rank": (2, 3, 4, *RANKS)},
+        depth={"length": longest, "other": 129},
+    )
+
+
+def take_shape(random: Random, choices: Choices) -> tuple[Shape, int | None]:
+    """Takes `rank`, `length`, `other` and any `place` out of the choices: a shape and its axis."""
+    rank, length, other = map(choices.pop, ("rank", "length", "other"))
+    axis = choices.pop("place").axis(random, rank) if "place" in choices else None
+    return shape_along(random, rank, -1 if axis is None else axis, length, other), axis
 
 
 class WeightedSpec(SingleOpSpec):
@@ -218,20 +295,31 @@ class WeightedSpec(SingleOpSpec):
     def input_shapes(self) -> list[Shape]:
         return [*super().input_shapes, self.weights]
 
-    @cached_property
-    def output(self) -> Shape:
-        return super().output
-
     @property
     def terms(self) -> int:
         return math.prod(self.weights) // self.weights[int(self.op.channel_axis)]
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
         x = builder.operand(self.input_shapes[0], terms=self.terms, activation=self.op.activation)
-        return [builder.weighted(self.op, x, self.weights, bias=self.bias)]
+        return [builder.weighted(self.op, x, self.weights, bias=self.bias, stored=self.weight_type)]
+
+    @property
+    def weight_type(self) -> WeightType | None:
+        """If it is not the one that goes with the case's."""
+        return None
 
 
 def require_axes(axes: Sequence[int], shape: Shape) -> None:
     rank = len(shape)
     if any(not -rank <= axis < rank for axis in axes) or len({a % rank for a in axes}) < len(axes):
         raise ValueError(f"an axis is from {-rank} to {rank - 1}, and comes only once")
+
+
+def require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise ValueError(otherwise)
+
+
+def require_at_most(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise ValueError(f"it has {count:,} {what}, and the limit is {limit:,}")

@@ -11,7 +11,7 @@ from npuvet.formats.network import Edge, Form
 from npuvet.formats.steps import LONGEST_SHAPE, Part, Plan, Step
 from npuvet.judge.compare import Expected
 from npuvet.precision import Arithmetic, Precision
-from npuvet.tensor import Array
+from npuvet.tensor import Array, precision_for
 
 # A tensor's values in each run of the reference, on each input. Run 0 is plain; the others round
 # with noise.
@@ -50,10 +50,8 @@ class ReferenceOptions:
         return replace(self, noisy_runs=MORE_NOISY_RUNS, tolerance=self.tolerance + louder / 4)
 
     def arithmetic_for(self, step: Step) -> Arithmetic:
-        """A model that holds its tensors in fp16 has chosen that precision itself."""
         types = (edge.dtype for edge in (*step.inputs, *step.outputs) if edge.dtype)
-        is_half = any(dtype.format == Precision.FP16.storage for dtype in types)
-        return replace(self.arithmetic, precision=Precision.FP16) if is_half else self.arithmetic
+        return replace(self.arithmetic, precision=precision_for(types, self.arithmetic.precision))
 
     @property
     def narrows(self) -> bool:

@@ -20,7 +20,7 @@ from npuvet.reference.answer import Answer, NoReferenceError, ReferenceOptions, 
 from npuvet.reference.kernel import Kernel, Operands, UnlikeError
 from npuvet.reference.out_of_range import MILDEST_FILL
 from npuvet.reference.runtimes import ReferenceRuntimes
-from npuvet.tensor import Array, is_float
+from npuvet.tensor import Array, format_of, is_float
 
 _ORDERING = re.compile("^RELU|CLIP|(?<!SOFT)MAX|MIN|TOPK")
 
@@ -135,7 +135,7 @@ def _is_rounding(second: Sequence[Sequence[Array]], first: Answer) -> bool:
     """Whether two runtimes share half their digits, as they do where many roundings add up."""
     for place in range(len(first.step.outputs)):
         a, b = (np.concatenate([run[place].ravel() for run in x]) for x in (second, first.exact))
-        share = math.sqrt(np.finfo(b.dtype).eps / 2) if is_float(b.dtype) else 0
+        share = math.sqrt(format_of(b.dtype).epsilon / 2) if is_float(b.dtype) else 0
         if not np.array_equal(a[np.isinf(b)], b[np.isinf(b)]):
             return False
         a, b = (x[np.isfinite(b)].astype(np.float64) for x in (a, b))

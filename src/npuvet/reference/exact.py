@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from npuvet.bounds import Bounds
-from npuvet.formats import kinds
 from npuvet.formats.importing import ImportedStep, UnimportableError, Values, require
 from npuvet.formats.network import Edge, Network
 from npuvet.formats.steps import Step
@@ -20,6 +19,7 @@ from npuvet.reference.answer import Answer, ReferenceOptions, Runs
 from npuvet.tensor import Array, Tensor
 
 _SMALL_VALUES = 1 << 14
+_BLIND = 0.02  # a share of a typical value
 
 
 def imported(network: Network, step: Step, values: Values) -> tuple[ImportedStep, list[Array]]:
@@ -78,11 +78,9 @@ class _Calculation:
         self, network: Network, step: Step, constant: Values, options: ReferenceOptions
     ) -> None:
         self._network, self._step, self._constant = network, step, constant
-        self._options, self._arithmetic = options, options.arithmetic_for(step)
-        # A list of sizes has no batch axis: many in a row would ask for an enormous tensor.
-        self._stacks = not any(
-            x.type in ("int32", "int64") and len(x.shape or ()) < 2 for x in step.inputs
-        )
+        self._options = options
+        self._arithmetic = replace(options.arithmetic, saturates=network.format.saturates)
+        self._stacks = True
 
     def results(self, runs: Sequence[Mapping[Edge, Array]]) -> _Results:
         step, (plain, values) = self._step, self.of(runs[0])
@@ -94,7 +92,8 @@ class _Calculation:
             return _Results(exact, stored)
         bounds, sizes = self._allowed(runs[0], plain, values)
         seeds = [f"{step.operation.index} {run}" for run in range(len(runs) - 1)]
-        gain = noise.gain(plain.graph.nodes[-1], self._arithmetic.precision)
+        last = plain.graph.nodes[-1]
+        gain = noise.gain(last, last.precision(self._arithmetic.precision))
         gains = 1 + gain * (-1.0) ** np.arange(len(seeds))
         is_still = not any(map(np.any, sizes)) and all(
             x is runs[0][edge] for run in runs for edge, x in run.items()
@@ -120,13 +119,14 @@ class _Calculation:
         self, operands: Mapping[Edge, Array], plain: ImportedStep, values: list[Array]
     ) -> tuple[Sequence[Bounds], list[Array | float]]:
         """The bounds of each output, unless the precision cannot hold it, and its noise's size."""
-        if bounds := self._bounds(plain, values):
+        if bounds := self._bounds(plain):
             return bounds, self._noise(plain, values, bounds)
-        storage, narrows = self._arithmetic.precision.storage, self._options.narrows
+        # Past the range of a precision that is narrower than the model's, stand-ins tell what holds.
+        storage = self._arithmetic.precision.storage
+        require(self._options.narrows)
         found, lowered = self.of(operands, partial(out_of_range.lowered, storage=storage))
-        if not (bounds := self._bounds(found, lowered)):
-            # Beyond the range of the model's own type, only a runtime can say what comes out.
-            require(narrows and all(map(_is_finite, values)))
+        if not (bounds := self._bounds(found)):
+            require(all(map(_is_finite, values)))
             return (), [0.0] * len(values)
         # A device that turns a constant into an infinity, and 0 times that into NaN, is wrong.
         _, raised = self.of({e: out_of_range.raised(x, storage) for e, x in operands.items()})
@@ -141,36 +141,37 @@ class _Calculation:
             # A result that the stand-ins change must be far out too, or it hangs on the device.
             is_far = storage.is_far(value) & (np.abs(lowered[number]) >= 2 * storage.least_far)
             is_open = ~(is_same | is_far) | np.isnan(raised[number])
-            # A large number that the model's own type holds is no fill: a runtime can judge it.
-            require(narrows or not (is_open & ~np.isnan(value)).any())
-            saturates = narrows or (
-                self._network.format.saturates
-                and self._step.family in kinds.ADDS | kinds.MULTIPLIES | kinds.CLAMPS
-            )
-            whole.append(out_of_range.completed(each, value, is_open, storage, saturates=saturates))
+            whole.append(out_of_range.completed(each, value, is_open, storage, saturates=True))
         return whole, sizes
 
-    def _bounds(self, found: ImportedStep, values: Sequence[Array]) -> Sequence[Bounds]:
+    def _bounds(self, found: ImportedStep) -> Sequence[Bounds]:
         try:
             bounds = reference.bounds(found.graph, (), self._arithmetic)
         except OutOfRangeError:
             return ()
-        ends = (end for each in bounds for end in (each.low, each.high))
-        return bounds if all(map(_is_finite, (*values, *ends))) else ()
+        except ValueError:  # as for the greatest of no values
+            raise UnimportableError from None
+        # Where the worst case of a long recurrence has grown past all use, a runtime says more.
+        if getattr(found.graph.nodes[-1].op, "carries_in_squares", False):
+            width, size = (
+                np.median(np.abs(x))
+                for x in (bounds[0].high - bounds[0].low, bounds[0].high + bounds[0].low)
+            )
+            require(width <= size * _BLIND)
+        return bounds
 
     def _noise(
         self, found: ImportedStep, values: Sequence[Array], bounds: Sequence[Bounds]
     ) -> list[Array | float]:
         arithmetic, tolerance = self._arithmetic, self._options.tolerance
         sizes: list[Array | float] = []
-        for each, value in zip(bounds, values, strict=True):
+        for place, (each, value) in enumerate(zip(bounds, values, strict=True)):
             scaled = each.tensor.is_scaled
-            own = Precision.FP32 if scaled and not arithmetic.via_float else arithmetic.precision
-            size = (
-                noise.amplitude(found.graph.nodes[-1], each, value, own)
-                if self._options.noisy_runs
-                else 0
+            node = found.graph.nodes[-1]
+            own = node.precision(
+                Precision.FP32 if scaled and not arithmetic.via_float else arithmetic.precision
             )
+            size = noise.amplitude(node, place, each, value, own) if self._options.noisy_runs else 0
             sizes.append(size + tolerance if scaled else size * (1 + tolerance))
         return sizes
 
@@ -190,15 +191,19 @@ class _Calculation:
     def _together(self, runs: Sequence[Mapping[Edge, Array]], values: list[Array]) -> list[Array]:
         """Small runs as one batch, which saves most of their time, and that of reading weights.
 
-        An op that does not treat the first axis as a batch shows it: in the shape, or in the part
-        that should be the plain run's.
+        An op that does not treat the first axis as a batch shows it: in the shape, or in the parts
+        that should be the plain run's, which comes first and last.
         """
         sizes = [x.size for x in (*runs[0].values(), *values)]
-        if not self._stacks or max(sizes) > _SMALL_VALUES << (
-            4 if self._step.operation.macs else 0
+        # A list of sizes has no batch axis: many in a row would ask for an enormous tensor.
+        has_places = any(x.dtype in (np.int32, np.int64) and x.ndim < 2 for x in runs[0].values())
+        if (
+            has_places
+            or not self._stacks
+            or max(sizes) > _SMALL_VALUES << (4 if self._step.operation.macs else 0)
         ):
             return []
-        self._stacks = False
+        self._stacks, runs = False, [*runs, runs[0]]
         try:
             _, results = self.of({x: np.concatenate([run[x] for run in runs]) for x in runs[0]})
             stacks = [
@@ -208,10 +213,15 @@ class _Calculation:
             return []
         self._stacks = all(
             x.shape[1:] == own.shape[1:]
-            and np.allclose(stack[0], own, 0, 1e-12 * np.abs(own[np.isfinite(own)]).max(initial=0))
+            and np.allclose(
+                stack[:: len(runs) - 1],
+                own,
+                0,
+                1e-12 * np.abs(own[np.isfinite(own)]).max(initial=0),
+            )
             for x, stack, own in zip(results, stacks, values, strict=True)
         )
-        return [stack[1:] for stack in stacks] if self._stacks else []
+        return [stack[1:-1] for stack in stacks] if self._stacks else []
 
 
 def _restored(found: ImportedStep, output: Tensor, bounds: Bounds) -> Bounds:

@@ -10,7 +10,7 @@ import numpy as np
 
 from npuvet.bounds import Bounds
 from npuvet.precision import FloatFormat
-from npuvet.tensor import Array, is_float
+from npuvet.tensor import Array, format_of, is_float
 
 MILDEST_FILL = -10_000  # of the masks that are in use
 _HEADROOM = 8  # so that a few such values can be added up
@@ -20,8 +20,8 @@ def lowered(values: Array, storage: FloatFormat) -> Array:
     """With a stand-in, well within the range, for each value that is near its end or past it."""
     if not is_float(values.dtype):
         return values
-    most = min(storage.largest, float(np.finfo(values.dtype).max)) / _HEADROOM
-    return np.asarray(np.clip(values, -most, most))
+    most = min(storage.largest, format_of(values.dtype).largest) / _HEADROOM
+    return np.asarray(np.clip(values, -most, most), values.dtype)
 
 
 def raised(values: Array, storage: FloatFormat) -> Array:

@@ -17,6 +17,7 @@ from npuvet.formats.network import Edge
 from npuvet.formats.steps import Plan, Step
 from npuvet.judge.spread import Spread
 from npuvet.ops import noise
+from npuvet.ops.cast import Cast
 from npuvet.ops.conversion import Dequantize
 from npuvet.ops.passthrough import Passthrough
 from npuvet.reference import borrowed, exact
@@ -233,8 +234,13 @@ class ReferencePass:
         try:
             # Anything that rounds is left to a runtime, whose weights a device is likelier to have.
             found, results = exact.imported(network, step, self.constant)
-            require(isinstance(found.graph.nodes[-1].op, Passthrough | Dequantize) and edge.dtype)
-            return noise.stored(found.restore(results[number]), np.dtype(edge.type))
+            node = found.graph.nodes[-1]
+            require(
+                isinstance(node.op, Passthrough | Dequantize | Cast)
+                or node.outputs[number].is_whole
+            )
+            with np.errstate(all="ignore"):
+                return np.asarray(found.restore(results[number]), node.outputs[number].dtype.numpy)
         except UnimportableError:
             content = self._plan.part([step], step.outputs, {}).content
         try:

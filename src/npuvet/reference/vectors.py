@@ -64,7 +64,7 @@ class Vectors:
 
 def case_vectors(built: BuiltCase, model: Model, options: ReferenceOptions) -> Vectors:
     """In the layout of the written `model`."""
-    samples = [list(map(model.from_graph, run)) for run in built.runs]
+    samples = list(map(model.inputs, built.runs))
     every: Expected = []
     with contextlib.suppress(OutOfRangeError):
         every = built.every_bounds(options.arithmetic)

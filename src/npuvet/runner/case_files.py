@@ -9,7 +9,7 @@ from npuvet.formats.model import InexpressibleError
 from npuvet.precision import OutOfRangeError
 from npuvet.runner.config import RunConfig
 from npuvet.suites.case import Case
-from npuvet.tensor import Array
+from npuvet.tensor import Array, dtype_of
 from npuvet.version import __version__
 
 FORMAT = 1
@@ -27,6 +27,7 @@ def case_files(case: Case, config: RunConfig) -> dict[str, bytes]:
     except InexpressibleError as error:
         raise NpuvetError(f"{case.id} has no model: {error}.") from None
 
+    names = [*(tensor.name for tensor in graph.inputs), *model.constants]
     archives: dict[str, dict[str, Array]] = {}
     for run, inputs in enumerate(built.runs):
         try:
@@ -40,10 +41,7 @@ def case_files(case: Case, config: RunConfig) -> dict[str, bytes]:
             expected[f"{name}_low"], expected[f"{name}_high"] = map(
                 model.from_graph, bounds.storable()
             )
-        names = (tensor.name for tensor in graph.inputs)
-        archives[f"inputs-{run + 1}.npz"] = dict(
-            zip(names, map(model.from_graph, inputs), strict=True)
-        )
+        archives[f"inputs-{run + 1}.npz"] = dict(zip(names, model.inputs(inputs), strict=True))
         archives[f"expected-{run + 1}.npz"] = expected
     manifest = {
         "format": FORMAT,
@@ -51,9 +49,19 @@ def case_files(case: Case, config: RunConfig) -> dict[str, bytes]:
         "npuvet": __version__,
         "precision": precision,
         "runs": len(built.runs),
-        "inputs": [tensor.name for tensor in graph.inputs],
+        "inputs": names,
         "outputs": [tensor.name for tensor in graph.outputs],
     }
+    given = zip(names, model.inputs(built.runs[0]), strict=True)
+    types = {name: dtype_of(x.dtype) for name, x in given} | {
+        x.name: x.dtype for x in graph.outputs
+    }
+    if foreign := {
+        name: dtype.value for name, dtype in types.items() if dtype and dtype.is_foreign
+    }:
+        manifest["bits_of"] = foreign
+    if model.is_stateful:
+        manifest["stateful"] = True
     files = {
         "case.json": json.dumps(manifest, indent=2).encode() + b"\n",
         f"model.{config.format}": model.content,

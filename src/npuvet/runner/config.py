@@ -51,7 +51,9 @@ class RunConfig:
         return replace(cls.of(criteria, cache).for_target(target), spec=spec)
 
     def for_target(self, target: TargetSpec) -> RunConfig:
-        arithmetic = replace(self.arithmetic, via_float=target.via_float)
+        arithmetic = replace(
+            self.arithmetic, via_float=target.via_float, saturates=target.format.saturates
+        )
         return replace(self, format=target.format, arithmetic=arithmetic)
 
     def reference_options(self, noisy_runs: int = NOISY_RUNS) -> ReferenceOptions:

@@ -21,6 +21,7 @@ from npuvet.precision import OutOfRangeError
 from npuvet.runner.config import RunConfig
 from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.case import Case
+from npuvet.tensor import as_declared
 
 
 class Trial(Protocol):
@@ -60,9 +61,9 @@ class CaseTrial:
             model = self.model
         except InexpressibleError as error:
             return skipped(named(self.case), Reason.NO_MODEL, str(error))
-        runs = [list(map(model.from_graph, run)) for run in self.built.runs]
+        runs = list(map(model.inputs, self.built.runs))
         each = sum(math.prod(x.shape) * x.dtype.numpy.itemsize for x in self.built.graph.outputs)
-        device.submit(model.content, runs, output_bytes=each * len(runs))
+        device.submit(model.content, runs, output_bytes=each * len(runs), anew=model.is_stateful)
         comparator = Bounded(
             expected=self.expected,  # computed while the device works
             exact=self.built.exact,
@@ -70,7 +71,10 @@ class CaseTrial:
             precision=self._config.arithmetic.precision,
         )
         self.outcome = device.collect()
-        self.outcome.runs = [list(map(model.to_graph, run)) for run in self.outcome.runs]
+        types = [x.dtype for x in self.built.graph.outputs]
+        self.outcome.runs = [
+            list(map(model.to_graph, as_declared(run, types))) for run in self.outcome.runs
+        ]
         ruling = decide(self.outcome, comparator, no_fallback=True)
         self.mismatch = ruling.mismatch
         counters = {name: float(f"{value:.4g}") for name, value in self.outcome.counters.items()}

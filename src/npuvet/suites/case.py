@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +16,7 @@ from npuvet.ops.spec import MOST_ACTIVATIONS, OpSpec
 from npuvet.suites import words
 from npuvet.suites.builder import build
 from npuvet.suites.built_case import BuiltCase
-from npuvet.suites.recipe import Recipe
+from npuvet.suites.recipe import Recipe, Scales
 
 MOST_RUN_VALUES = 2 * MOST_ACTIVATIONS
 
@@ -63,7 +64,8 @@ class OpCase:
         op, dtype, *pairs = [*text.lower().rstrip("/").split("/"), ""]
         kind = FunctionSpec if op == FunctionSpec.name else SPECS.get(op)
         if kind is None:
-            raise ValueError(f"it must start with one of {', '.join(SPECS)}")
+            near = ", ".join(difflib.get_close_matches(op, SPECS, 5))
+            raise ValueError("it must start with an op" + f", such as {near}" * bool(near))
         types = [option.value for option in kind.types]
         if dtype not in types:
             raise ValueError(f"after the op comes one of {', '.join(types)}")
@@ -77,8 +79,7 @@ class OpCase:
                 raise ValueError(f"it has {key} twice")
             given[key] = value
         case = cls(kind(**words.read(kind, given)), Recipe(**words.read(Recipe, given)))
-        if case.recipe.per_channel and not kind.weighted:
-            raise ValueError(f"{op} has no weights to scale per channel")
+        case.recipe.require_fit(case.spec)
         if case.spec.footprint * case.recipe.runs > MOST_RUN_VALUES:
             raise ValueError(f"its runs together pass the limit of {MOST_RUN_VALUES:,} values")
         return case
@@ -107,4 +108,7 @@ class OpCase:
         ]
 
     def build(self) -> BuiltCase:
-        return build(self.id, self.recipe, self.spec.build)
+        recipe = self.recipe
+        if not self.spec.quantizes and recipe.dtype.is_quantized:
+            recipe = dataclasses.replace(recipe, scales=Scales.NONE)
+        return build(self.id, recipe, self.spec.build)

@@ -1,14 +1,16 @@
-"""Turns each op's space into the cases of `quick` and `full`."""
+"""The cases of `quick` and `full`: those of the shared plan, and those picked for single ops."""
 
 from __future__ import annotations
 
+import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from npuvet.ops import SPECS
 from npuvet.ops.space import Choices, Data, Space
 from npuvet.ops.spec import OpSpec
+from npuvet.suites import shared_plan
 from npuvet.suites.case import OpCase
 from npuvet.suites.draw import Draw
 from npuvet.suites.pairwise import Factors, pairwise
@@ -24,35 +26,65 @@ _NETWORK_WORK = 1 << 27
 _NETWORK_FOOTPRINT = 1 << 21
 
 
-def quick(seed: int) -> list[OpCase]:
-    return mixed(seed, [case for plan in _plans(seed, thorough=False) for case in plan.small()])
+# These ops also have a `space` of cases that were picked for them alone, in the types below. Users'
+# baselines know the ids that follow from it, so it stays as it is, and new cases go into `forms`.
+_PICKED = """conv2d depthwise_conv2d grouped_conv2d transposed_conv2d fully_connected batch_matmul
+    add sub mul squared_difference maximum minimum prelu max_pool2d average_pool2d mean sum
+    reduce_max arg_max softmax relu relu6 leaky_relu logistic tanh hard_swish gelu rsqrt
+    resize_bilinear resize_nearest quantize dequantize residual_block inverted_bottleneck
+    squeeze_excite pad_pool pad_conv twin_layers several_outputs consumed_output attention"""
+_PICKED_MOVES = """split concatenation pad reshape transpose slice strided_slice gather
+    depth_to_space space_to_depth"""
+_TYPES = (DType.UINT8, DType.INT8, DType.INT16, DType.FLOAT32)
+_PICKED_TYPES = {
+    **dict.fromkeys(_PICKED.split(), _TYPES),
+    **dict.fromkeys(_PICKED_MOVES.split(), (*_TYPES, DType.INT32)),
+    **dict.fromkeys(("quantize", "dequantize"), _TYPES[:3]),
+}
 
 
-def full(seed: int) -> list[OpCase]:
-    """The plan of `quick` several times over, and layers of the sizes networks have."""
-    seeds = range(seed * _FULL_ROUNDS, (seed + 1) * _FULL_ROUNDS)
-    plans = [plan for each in seeds for plan in _plans(each, thorough=True)]
-    return mixed(seed, [case for plan in plans for case in (*plan.small(), *plan.network())])
+def quick(seed: int, ops: Iterable[str] = SPECS) -> list[OpCase]:
+    return mixed(seed, [case for op in ops for case in of_op(SPECS[op], seed)])
 
 
-def of_op(kind: type[OpSpec], dtype: DType, seed: int) -> list[OpCase]:
-    """One op's cases of `quick`, in one type."""
-    return list(_Plan(kind, kind.space(), dtype, seed, thorough=False).small())
+def full(seed: int, ops: Iterable[str] = SPECS) -> list[OpCase]:
+    """The picked cases several times over, layers of the sizes that networks have, and the whole
+    of the shared plan in every type."""
+    cases, seeds = list[OpCase](), range(seed * _FULL_ROUNDS, (seed + 1) * _FULL_ROUNDS)
+    for kind in (SPECS[op] for op in ops):
+        for plan in (plan for each in seeds for plan in _plans(kind, each, thorough=True)):
+            cases += (*plan.small(), *plan.network())
+        cases += shared_plan.cases(kind, seeds[0], thorough=True)
+    return mixed(seed, cases)
 
 
-def _plans(seed: int, *, thorough: bool) -> Iterator[_Plan]:
-    for kind in SPECS.values():
+def of_op(kind: type[OpSpec], seed: int) -> list[OpCase]:
+    """One op's cases of `quick`."""
+    return [*picked(kind, seed), *shared_plan.cases(kind, seed)]
+
+
+def picked(kind: type[OpSpec], seed: int) -> list[OpCase]:
+    return [case for plan in _plans(kind, seed, thorough=False) for case in plan.small()]
+
+
+def _plans(kind: type[OpSpec], seed: int, *, thorough: bool) -> Iterator[_Plan]:
+    if types := _PICKED_TYPES.get(kind.name):
         space = kind.space()
-        yield from (_Plan(kind, space, dtype, seed, thorough) for dtype in kind.types)
+        yield from (_Plan(kind, space, dtype, seed, thorough) for dtype in types)
 
 
 def mixed(seed: int, cases: Sequence[OpCase]) -> list[OpCase]:
-    """Shuffled, so that any part of a suite is a fair sample of it and a fault shows early."""
-    return Draw(f"order {seed}").shuffled(list(dict.fromkeys(cases)))
+    """Shuffled, so that any part of a suite is a fair sample of it and a fault shows early.
+
+    The order of two cases does not depend on which others there are.
+    """
+    distinct = {case.id: case for case in cases}
+    order = sorted(distinct, key=lambda name: hashlib.blake2s(f"{seed} {name}".encode()).digest())
+    return [distinct[name] for name in order]
 
 
 class _Plan:
-    """The cases of one op in one type."""
+    """The picked cases of one op in one type."""
 
     def __init__(
         self, kind: type[OpSpec], space: Space, dtype: DType, seed: int, thorough: bool
@@ -72,7 +104,7 @@ class _Plan:
         if dtype.has_zero_point:
             self._values.update(zero=list(Zero))
         if dtype.is_quantized:
-            self._values.update(scales=list(Scales))
+            self._values.update(scales=[Scales.FREE, Scales.POW2])
         if dtype.per_channel and kind.weighted:
             self._values.update(per_channel=[True, False])
 

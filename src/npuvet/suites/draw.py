@@ -50,6 +50,8 @@ class Draw:
             narrow >>= 16
             narrow += low
             return narrow
+        if span > 2**31 + 1 or high >= 2**31:
+            return np.asarray((self._raw("<u8", shape) % np.uint64(span)).astype(np.int64) + low)
         wide = self._raw("<u4", shape).astype(np.int64)
         wide *= span
         wide >>= 32

@@ -9,7 +9,7 @@ from npuvet.ops.space import Data
 from npuvet.suites.draw import Draw
 from npuvet.suites.patterns import Levels
 from npuvet.suites.recipe import Recipe, Scales
-from npuvet.tensor import Array, Quantization, Tensor
+from npuvet.tensor import Array, Quantization, Tensor, computable
 
 INT32_MAX = 2**31 - 1
 
@@ -112,9 +112,10 @@ def liveliness(
     if not np.count_nonzero(stored[0] != stored[1]):
         # Beside a big bias the inputs may rightly count for nothing.
         return 1 if recipe.data is Data.BIG_BIAS and stored.min() < stored.max() else 0
-    if not fitted and activation is Activation.NONE:
+    if not fitted and (activation is Activation.NONE or output.is_whole):
         return 1
-    floor, ceiling = output.nearest(np.array(activation.limits))
+    floor, ceiling = computable(output.nearest(np.array(activation.limits)))
+    stored = computable(stored)
     free = np.count_nonzero((stored > floor) & (stored < ceiling)) / stored.size
     overshoot = recipe.data.overshoot
     unclamped = free / 0.2 if overshoot <= 1 else float(stored.min() < stored.max())

@@ -13,7 +13,7 @@ from npuvet.formats.network import Edge
 from npuvet.ops import noise
 from npuvet.suites.domain import SMALL, Domain, Role
 from npuvet.suites.draw import Draw
-from npuvet.tensor import Array, DType, Shape
+from npuvet.tensor import Array, DType, Shape, format_of
 
 # What a float input may range over, and the share of its type that a quantized one then fills.
 RANGES: Sequence[tuple[tuple[float, float], float]] = (
@@ -108,7 +108,7 @@ class Input:
             return [1, 0]
         values = [n for each in self.domain.thresholds for n in each if self.domain.admits(n)]
         if self._dtype.is_float:
-            most = float(np.finfo(self._dtype.numpy).max)
+            most = format_of(self._dtype.numpy).largest
             return list(dict.fromkeys(n for n in values if abs(n) <= most))
         least, most = self._dtype.limits
         near = (to(self._in_steps(n)) for n in values for to in (math.floor, math.ceil))

@@ -21,7 +21,8 @@ def cases(seed: int) -> list[OpCase]:
     found = [
         case
         for kind in (FullyConnectedSpec, BatchMatMulSpec)
-        for case in design.of_op(kind, DType.FLOAT32, seed)
+        for case in design.picked(kind, seed)
+        if case.recipe.dtype is DType.FLOAT32
     ]
     for spec, data in itertools.product(_specs(), (Data.SMALL, Data.UNIFORM)):
         recipe = Recipe(dtype=DType.FLOAT32, data=data, runs=runs_for(spec), seed=seed)

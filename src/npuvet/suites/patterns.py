@@ -45,7 +45,7 @@ def inputs(draw: Draw, data: Data, levels: Levels, shape: Shape, terms: int, run
     """An input's levels on its `run`th use, when `terms` of them go into each output."""
     if data is Data.PEAK and run == 0:
         return np.full(shape, levels.far)
-    if data is Data.EVERY:
+    if data is Data.EVERY and levels.high - levels.low < 1 << 40:
         places = draw.fractions(shape).ravel().argsort(kind="stable").reshape(shape)
         count = max(min(levels.high - levels.low, math.prod(shape) - 1), 1)
         return np.asarray(levels.low + places % (count + 1) * (levels.high - levels.low) // count)

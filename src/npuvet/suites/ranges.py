@@ -14,6 +14,7 @@ from npuvet.suites.recipe import Recipe, Zero
 from npuvet.tensor import Array, DType, Tensor
 
 _SMALL = 3  # levels on each side of zero
+_WHOLE_BITS = 60
 
 
 class Ranges:
@@ -24,10 +25,10 @@ class Ranges:
         self._over_limit = draw.choice((1.3, 1.3, 1.6, 2.0, 0.3))
 
     def input_levels(
-        self, dtype: DType, like: Tensor | None, positive: bool, first: bool
+        self, dtype: DType, like: Tensor | None, positive: bool, first: bool, data: Data
     ) -> Levels:
         recipe = self._recipe
-        if dtype is recipe.dtype.weights and dtype is not recipe.dtype:
+        if dtype is recipe.dtype.weights and dtype is not recipe.dtype and dtype.limits[0]:
             levels = _signed_weights(dtype)
         elif dtype.has_zero_point:
             low, high = dtype.limits
@@ -39,17 +40,17 @@ class Ranges:
         elif dtype.is_quantized:
             levels = Levels(*dtype.limits, 0)
         else:
-            levels = FLOAT_LEVELS if dtype.is_float else Levels(-(1 << 30), 1 << 30, 0)
+            levels = FLOAT_LEVELS
         if positive:
             levels = replace(levels, low=levels.zero + max((levels.high - levels.zero) // 256, 1))
-        return levels.within(_SMALL) if recipe.data is Data.SMALL else levels
+        return levels.within(_SMALL) if data is Data.SMALL else levels
 
     def input_step(
-        self, dtype: DType, levels: Levels, reach: float, activation: Activation
+        self, dtype: DType, levels: Levels, reach: float, activation: Activation, data: Data
     ) -> float:
         """The real value of one level of an input."""
         step = fitting.scale(self._recipe, reach * self._draw.between(0.55, 1) / levels.reach)
-        if dtype.is_float and self._recipe.data is Data.SMALL:
+        if dtype.is_float and data is Data.SMALL:
             return fitting.power_of_two(step) if _has_ceiling(activation) else 1
         return step
 
@@ -58,6 +59,8 @@ class Ranges:
         data, is_float = self._recipe.data, self._recipe.dtype.is_float
         if _has_ceiling(activation):
             return self._result_reach(activation)
+        if self._recipe.dtype is DType.FLOAT16 and data in (Data.TINY, Data.HUGE):
+            return 2.0**-8 if data is Data.TINY else 2.0**14 / terms
         if data is Data.TINY:
             return 2.0 ** (-90 if is_float else -20)
         if data is Data.HUGE:
@@ -73,8 +76,8 @@ class Ranges:
 
     def weight_levels(self, x: Tensor, terms: int) -> Levels:
         dtype = x.dtype.weights
-        if dtype.is_float:
-            levels = FLOAT_LEVELS
+        if dtype.format:
+            levels = FLOAT_LEVELS.within(1 << dtype.format.bits)
         elif dtype.limits[0]:
             levels = _signed_weights(dtype)
         else:
@@ -104,6 +107,21 @@ class Ranges:
             whole = recipe.data is Data.SMALL and not _has_ceiling(activation)
             return 1 if whole else fitting.power_of_two(step * 0.7)
         return fitting.scale(recipe, step)
+
+
+def whole_levels(
+    dtype: DType, data: Data, terms: int, factors: int, reach: float | None, positive: bool
+) -> Levels:
+    """Those of plain integers: as large as leaves room for a sum of such products."""
+    least, most = dtype.limits
+    if dtype.bits >= 32 or terms * factors > 1:
+        bits = min(most.bit_length() - 1, _WHOLE_BITS) - (terms - 1).bit_length()
+        most = 1 << max(bits // factors, 0)
+        least = max(least, -most)
+    if reach:
+        least, most = max(least, -int(reach)), min(most, int(reach))
+    levels = Levels(1 if positive else least, most, 0)
+    return levels.within(_SMALL) if data is Data.SMALL else levels
 
 
 def _signed_weights(dtype: DType) -> Levels:

@@ -10,7 +10,7 @@ import typing
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from npuvet.ops.fields import SIGNED
+from npuvet.ops.fields import OR_NONE, SIGNED
 
 _FLAGS = {"yes": True, "no": False}
 _SCALAR = "scalar"
@@ -85,15 +85,22 @@ def _read(key: str, hint: Any, text: str) -> Any:
             raise ValueError(f"{key} needs a number such as 0.25 or 1e-05")
         return float(text)
     if hint is int:
-        least = 0 if key == "seed" else 1
+        least = 0 if OR_NONE in marks else 1
         if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < least:
             raise ValueError(f"{key} needs whole numbers from {least} to 999999999")
         return int(text)
+    if hint is str:
+        if not re.fullmatch(r"[a-z0-9_.-]{0,80}", text):
+            raise ValueError(f"{key} needs letters, digits, dots and dashes")
+        return text
     if typing.get_origin(hint) is tuple:
         slots, parts = typing.get_args(hint), [] if text == _SCALAR else text.split("x")
         sizes = tuple(_read(key, slots[0], part) for part in parts)
-        if ... not in slots and len(sizes) != len(slots):
-            raise ValueError(f"{key} needs {len(slots)} sizes, joined by x")
+        counts = [mark for mark in marks if isinstance(mark, int)] + [len(slots)] * (
+            ... not in slots
+        )
+        if counts and len(sizes) != counts[0]:
+            raise ValueError(f"{key} needs {counts[0]} sizes, joined by x")
         return sizes
     options = _FLAGS if hint is bool else {member.value: member for member in hint}
     if text not in options:

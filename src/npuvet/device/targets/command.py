@@ -15,7 +15,7 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from .. import wire
+from .. import foreign, wire
 from ..target import UNKNOWN_PLACEMENT, Placement, RefusedError, Session, Target, UnavailableError
 
 _FIELD = re.compile(r"\{(\w*)\}")
@@ -87,7 +87,7 @@ class _Session(Session):
         command = self._command
         sources = [self._path(f"input{n}", command.files) for n in range(len(inputs))]
         results = [self._path(f"output{n}", command.files) for n in range(len(self._outputs))]
-        for path, array in zip(sources, inputs):
+        for path, array in zip(sources, map(foreign.bits, inputs)):
             content = io.BytesIO()  # NumPy's own error for a full disk does not say that it is one
             np.save(content, array) if command.files == "npy" else content.write(array.tobytes())
             with open(path, "wb") as file:
@@ -137,7 +137,8 @@ class _Session(Session):
             if array.dtype.kind not in "biuf":
                 raise RuntimeError(f"{name} does not hold numbers")
             return array
-        size, wanted = os.path.getsize(path), np.dtype(dtype).itemsize * int(np.prod(shape))
+        own = foreign.dtype(dtype) if dtype in foreign.TYPES else np.dtype(dtype)
+        size, wanted = os.path.getsize(path), own.itemsize * int(np.prod(shape))
         if size != wanted:
             raise RuntimeError(f"{name} has {size:,} bytes, and {dtype}{shape} takes {wanted:,}")
-        return np.fromfile(path, dtype).reshape(shape)
+        return np.fromfile(path, own).reshape(shape)

@@ -6,6 +6,7 @@ from typing import Any, Sequence
 
 import numpy as np
 
+from .. import foreign
 from ..target import Placement, RefusedError, Session, Target, require
 
 
@@ -69,7 +70,7 @@ class _Session(Session):
         with np.errstate(all="ignore"):
             outputs = self._evaluator.run(None, dict(zip(self._inputs, inputs)))
         arrays = [np.array(output) for output in outputs]
-        if any(array.dtype.kind not in "biuf" for array in arrays):
+        if not all(foreign.holds_numbers(array.dtype) for array in arrays):
             raise RefusedError("an output is not an array of numbers")
         return arrays
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 from typing import Any, Sequence
 
+import numpy as np
+
+from .. import foreign
 from ..target import Placement, RefusedError, Session, Target, UnavailableError, require
 
 _LEVELS = {
@@ -16,6 +20,9 @@ _LEVELS = {
 _CPU = "CPUExecutionProvider"
 # Providers often leave the conversions at a model's edges to the CPU, and compute the op itself.
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "Cast")
+# The types that NumPy lacks: ONNX's code for each, and the runtime's name.
+_CODES = {"bfloat16": 16, "float8_e4m3fn": 17, "float8_e5m2": 19}
+_FOREIGN = {"tensor({})".format(name.replace("_", "")): name for name in _CODES}
 
 
 def _runtime() -> Any:
@@ -81,6 +88,8 @@ class _Session(Session):
     def __init__(self, session: Any, provider: str) -> None:
         self._session, self._provider = session, provider
         self._inputs = [argument.name for argument in session.get_inputs()]
+        ports = (*session.get_inputs(), *session.get_outputs())
+        self._has_foreign = any(port.type in _FOREIGN for port in ports)
 
     def placement(self) -> Placement:
         if self._provider not in self._session.get_providers():
@@ -103,7 +112,25 @@ class _Session(Session):
         return Placement(taken if set(taken) - set(_CONVERSIONS) or not left else [], left)
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        return list(self._session.run(None, dict(zip(self._inputs, inputs))))
+        if not self._has_foreign:
+            return list(self._session.run(None, dict(zip(self._inputs, inputs))))
+        values = dict(zip(self._inputs, map(_as_value, inputs)))
+        return list(map(_as_array, self._session.run_with_ort_values(None, values)))
 
     def close(self) -> None:
         self._session = None
+
+
+def _as_value(array: Any) -> Any:
+    kind, name = _runtime().OrtValue, foreign.name_of(array.dtype)
+    if name:
+        return kind.ortvalue_from_numpy_with_onnx_type(foreign.bits(array), _CODES[name])
+    return kind.ortvalue_from_numpy(array)
+
+
+def _as_array(value: Any) -> Any:
+    if value.data_type() not in _FOREIGN:
+        return value.numpy().copy()
+    array = np.empty(value.shape(), foreign.dtype(_FOREIGN[value.data_type()]))
+    ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+    return array

@@ -7,7 +7,11 @@ import sys
 import tempfile
 from typing import Any, Sequence
 
+from .. import foreign
 from ..target import Placement, RefusedError, Session, Target, UnavailableError, poison, require
+
+# OpenVINO gives the values of these types as arrays of another of the same size.
+_FOREIGN = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
 
 
 def _runtime() -> Any:
@@ -83,8 +87,8 @@ class _Session(Session):
         return True
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        self._request.infer(list(inputs))
-        return [tensor.data.copy() for tensor in self._request.output_tensors]
+        self._request.infer(list(map(_as_tensor, inputs)))
+        return [_values(tensor).copy() for tensor in self._request.output_tensors]
 
     def counters(self) -> dict[str, float]:
         if not self._counts:
@@ -94,3 +98,18 @@ class _Session(Session):
 
     def close(self) -> None:
         self._request = None
+
+
+def _values(tensor: Any) -> Any:
+    name = _FOREIGN.get(tensor.element_type.get_type_name())
+    return tensor.data.view(foreign.dtype(name)) if name else tensor.data
+
+
+def _as_tensor(array: Any) -> Any:
+    own = [key for key, name in _FOREIGN.items() if name == foreign.name_of(array.dtype)]
+    if not own:
+        return array
+    runtime = _runtime()
+    tensor = runtime.Tensor(getattr(runtime.Type, own[0]), list(array.shape))
+    _values(tensor)[...] = array
+    return tensor

@@ -6,89 +6,171 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper
 
 from npuvet.formats.model import InexpressibleError, Model
+from npuvet.formats.onnx import schemas, tensors
 from npuvet.formats.onnx.types import TYPES
+from npuvet.graph import Graph
 from npuvet.ops.activation import Activation
-from npuvet.tensor import Array, DType, Tensor
+from npuvet.tensor import Array, DType, Tensor, dtype_of
 
-_NCHW_AXES = (0, 2, 3, 1)  # where each axis of an NHWC image goes
+
+class TooEarlyError(Exception):
+    """The graph needs a later opset."""
+
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
 
 
 class Draft:
     """Ops are written on floats. A quantized tensor is dequantized for each op that reads it."""
 
-    def __init__(self, channels_first: bool) -> None:
-        self.layout = Model(b"", channels_first)
+    def __init__(self, graph: Graph, opset: int, channels_first: bool) -> None:
+        self.layout, self.spelling, self.opset = Model(b"", channels_first), graph.spelling, opset
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
-        self.opset = 19
+        self.given: dict[str, Array] = {}  # the constants that are inputs
+        self.floats = DType.FLOAT32  # the type of the real numbers of the op that is being written
+        self._rank = len(graph.inputs[0].shape)
+        self._types: dict[str, DType | None] = {x.name: x.dtype for x in graph.tensors}
 
     def require_opset(self, opset: int) -> None:
-        self.opset = max(self.opset, opset)
+        if opset > self.opset:
+            raise TooEarlyError(opset)
 
     def node(self, kind: str, *inputs: str, outputs: Sequence[str] = (), **attributes: Any) -> str:
-        """Add a node and return its first output."""
+        """Add a node and return its first output. An attribute that is None is left out."""
+        domain, _, kind = kind.rpartition(".")
         name = f"{kind}{len(self.nodes)}"
-        outputs = outputs or [f"{name}_output"]
-        self.nodes.append(helper.make_node(kind, inputs, outputs, name, **attributes))
+        while inputs and not inputs[-1]:
+            inputs = inputs[:-1]
+        outputs, result = outputs or [f"{name}_output"], self._types.get(inputs[0])
+        node = helper.make_node(kind, inputs, outputs, name, domain=domain or None, **attributes)
+        if not domain and kind != "SimplifiedLayerNormalization":  # which only ONNX Runtime has
+            if self.spelling.opset:
+                self._drop_defaults(node)
+            types, names = (
+                tuple(map(self._types.get, inputs)),
+                tuple(x.name for x in node.attribute),
+            )
+            opset, result = schemas.earliest(kind, self.opset, types, names)
+            self.require_opset(opset)
+        self.nodes.append(node)
+        self._types.setdefault(outputs[0], result)
         return outputs[0]
 
     def constant(self, values: Any, dtype: Any = np.int64) -> str:
-        name = f"constant{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.asarray(values, dtype), name))
+        name, array = f"constant{len(self.constants)}", np.asarray(values, dtype)
+        self.constants.append(tensors.from_array(name, array))
+        self._types[name] = dtype_of(array.dtype)
         return name
 
-    def read(self, tensor: Tensor, data: Array | None = None, axis: int = 0) -> str:
-        """A tensor's real values. `data` is a constant's, laid out with its scales along `axis`."""
-        name, dtype = tensor.name, tensor.dtype
-        if tensor.data is not None:
-            data = self.layout.from_graph(tensor.data) if data is None else data
-            if dtype is DType.INT64:
-                if np.abs(data).max() >= 2**31:
-                    raise InexpressibleError("ONNX has no quantized bias of more than 32 bits")
-                dtype = DType.INT32
-            name = self.constant(data, dtype.numpy)
-        if not tensor.is_scaled:
-            return name
-        per_axis: dict[str, Any] = {"axis": axis} if len(tensor.quantization.scales) > 1 else {}
-        return self.node("DequantizeLinear", name, *self._quantization(tensor, dtype), **per_axis)
+    def argument(self, values: Any, dtype: Any = np.int64) -> str:
+        """A constant, or an input if the graph's spelling asks for that."""
+        array = np.array(values, dtype, order="C")
+        if not self.spelling.live or array.dtype.name.endswith("int4"):
+            return self.constant(array, dtype)
+        self.given[name := f"given{len(self.given)}"] = array
+        self._types[name] = dtype_of(array.dtype)
+        return name
 
-    def store(self, real: str, tensor: Tensor) -> None:
+    def with_axes(
+        self, kind: str, x: str, axes: Sequence[int] | None, since: int, **own: Any
+    ) -> str:
+        """Add a node whose axes are an attribute, and from some opset on an input."""
+        if axes is not None and self.opset >= since:
+            return self.node(kind, x, self.argument(axes), **own)
+        return self.node(kind, x, axes=axes, **own)
+
+    def stored(self, tensor: Tensor, data: Array | None = None) -> str:
+        """A tensor's own values. `data` is a constant's, if the op wants it laid out otherwise."""
+        if tensor.data is None:
+            return tensor.name
+        data = self.layout.from_graph(tensor.data) if data is None else data
+        if tensor.is_scaled and tensor.dtype is DType.INT64:
+            if np.abs(data).max() >= 2**31:
+                raise InexpressibleError("ONNX has no quantized bias of more than 32 bits")
+            return self.argument(data, np.int32)
+        return self.argument(data, data.dtype)
+
+    def read(self, tensor: Tensor, data: Array | None = None, axis: int | None = None) -> str:
+        """A tensor's real values. The scales of `data` lie along `axis`."""
+        name = self.stored(tensor, data)
+        if tensor.is_scaled:
+            return self._converted("DequantizeLinear", name, tensor, self._types[name], axis)
+        if tensor.dtype.is_computed and tensor.dtype.is_float and tensor.dtype is not self.floats:
+            return self.cast(name, self.floats)
+        return name
+
+    def cast(self, name: str, dtype: DType) -> str:
+        result = self.node("Cast", name, to=TYPES[dtype].code)
+        self._types[result] = dtype
+        return result
+
+    def store(self, real: str, tensor: Tensor, **attributes: Any) -> None:
         """Make `real` the values of an op's output."""
         if tensor.is_scaled:
-            quantization = self._quantization(tensor, tensor.dtype)
-            self.node("QuantizeLinear", real, *quantization, outputs=[tensor.name])
+            self._converted(
+                "QuantizeLinear", real, tensor, tensor.dtype, outputs=[tensor.name], **attributes
+            )
         else:
             (outputs,) = (node.output for node in self.nodes if real in node.output)
             outputs[list(outputs).index(real)] = tensor.name
 
-    def activated(self, real: str, activation: Activation) -> str:
+    def activated(self, real: str, activation: Activation, dtype: DType | None = None) -> str:
         if activation is Activation.NONE:
             return real
         if activation is Activation.RELU:
             return self.node("Relu", real)
-        return self.node("Clip", real, *(self.constant(at, np.float32) for at in activation.limits))
+        own = (dtype or self.floats).numpy
+        return self.node("Clip", real, *(self.constant(at, own) for at in activation.limits))
 
     def requantized(self, real: str, like: Tensor) -> str:
         """Quantize and dequantize, as a quantizer would between two nodes."""
         if not like.is_scaled:
             return real
-        quantization = self._quantization(like, like.dtype)
+        quantization = self.quantization(like, like.dtype)
         stored = self.node("QuantizeLinear", real, *quantization)
         return self.node("DequantizeLinear", stored, *quantization)
 
     def axis(self, axis: int) -> int:
-        return _NCHW_AXES[axis] if self.layout.channels_first else axis
+        if not self.layout.channels_first:
+            return axis
+        return self.per_axis(range(self._rank)).index(axis % self._rank)
 
     def per_axis(self, values: Sequence[int]) -> list[int]:
         """A number for each axis of a tensor, in the order that the model has them."""
-        moved = self.layout.channels_first and len(values) == 4
-        return [values[axis] for axis in (0, 3, 1, 2)] if moved else list(values)
+        moved = self.layout.channels_first and len(values) > 2
+        return [values[0], values[-1], *values[1:-1]] if moved else list(values)
 
-    def _quantization(self, tensor: Tensor, dtype: DType) -> tuple[str, str]:
+    def quantization(
+        self, tensor: Tensor, dtype: DType, *, turned: bool = False
+    ) -> tuple[str, str]:
+        """The scales and the zero points. Those of a matrix that is `turned` are turned too."""
         self.require_opset(TYPES[dtype].opset)
-        scales = np.array(tensor.quantization.scales).squeeze()
-        zero_points = np.full(scales.shape, tensor.quantization.zero_point)
-        return self.constant(scales, np.float32), self.constant(zero_points, dtype.numpy)
+        scales, zero_points = (
+            x.T if turned else x for x in tensor.quantization.tables(tensor.shape)
+        )
+        return self.constant(scales, self.floats.numpy), self.constant(zero_points, dtype.numpy)
+
+    def _converted(
+        self, kind: str, name: str, tensor: Tensor, dtype: Any, axis: int | None = None, **more: Any
+    ) -> str:
+        own = tensor.quantization
+        axis = own.axis if axis is None else axis
+        if len(own.scales) > 1 or own.block:
+            self.require_opset(13)
+            more.update(axis=axis, block_size=own.block or None)
+        result = self.node(
+            kind, name, *self.quantization(tensor, dtype, turned=axis != own.axis), **more
+        )
+        self._types[result] = self.floats if kind == "DequantizeLinear" else dtype
+        return result
+
+    def _drop_defaults(self, node: NodeProto) -> None:
+        opset, _ = schemas.earliest(node.op_type, self.opset, (), ())
+        usual = schemas.defaults(node.op_type, opset)
+        for attribute in list(node.attribute):
+            if usual.get(attribute.name) == helper.get_attribute_value(attribute):
+                node.attribute.remove(attribute)

@@ -1,6 +1,6 @@
 """Imports a step of an ONNX model: a node, with the conversions and the activation around it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +16,7 @@ from npuvet.formats.onnx.reader import OnnxNetwork
 from npuvet.formats.steps import Step
 from npuvet.ops.activation import Activation
 from npuvet.ops.dot_product import DotProduct
-from npuvet.tensor import DType
+from npuvet.tensor import UNQUANTIZED, DType, Quantization
 
 
 def import_step(network: OnnxNetwork, step: Step, values: Values) -> ImportedStep:
@@ -27,23 +27,32 @@ def import_step(network: OnnxNetwork, step: Step, values: Values) -> ImportedSte
     require(kind in BY_NAME and 0 < len(step.outputs) == len(operation.outputs))
     place = step.operations.index(operation)
     before, after = step.operations[:place], step.operations[place + 1 :]
+    require(all(other.kind == DEQUANTIZE for other in before))
     require(all(other.kind in (QUANTIZE, *ACTIVATIONS) for other in after))
     require(not operation.dispute)
     require(all(opsets.is_known(each.native, network.opset) for each in step.operations))
     require(all(map(_divides_fully, step.operations)))
-    defaults = signature.defaults if signature else {}
-    given = {"opset": network.opset, **defaults, **nodes.attributes(operation.native)}
+    given = {**(signature.defaults if signature else {}), **nodes.attributes(operation.native)}
+    given = {"opset": network.opset, **given, "native": operation.native}
     edges = [network.stored(edge) if before else edge for edge in operation.inputs]
     if signature:
         require(not given.get("channels_last"))
         bias = edges[signature.bias :][:1] if signature.bias else []
         edges = [*(edges[place] for place in signature.scaled), *bias]
-    as_read = () if signature else operation.inputs
-    call = BY_NAME[kind].imported(FileOp(edges, values, given, step.outputs, as_read))
+    # The quantizers may come in another order than the results that they read.
+    require([_quantized(edge, after) for edge in operation.outputs] == list(step.outputs))
+    scales = dict(found for each in step.operations for found in _late_scales(each, values))
+    source = FileOp(
+        edges, values, given, step.outputs, () if signature else operation.inputs, scales
+    )
     requantizes = bool(before or signature or kind in (QUANTIZE, DEQUANTIZE))
-    if not requantizes and any(x.is_scaled for x in call.operands):
+    call = BY_NAME[kind].imported(source)
+    if not requantizes and any(x and x.is_scaled for x in (*edges, *step.outputs)):
         # Such an op works on the stored integers, and knows nothing of their scale.
-        require(call.op.shares_quantization and kind not in ("Pad", *ACTIVATIONS))
+        is_alike = len({x.quantization for x in (*call.operands, *step.outputs)}) == 1
+        if not (call.op.shares_quantization and is_alike) or kind == "Pad":
+            plain = dict.fromkeys(filter(None, (*edges, *step.outputs)), UNQUANTIZED)
+            call = BY_NAME[kind].imported(source := replace(source, scales=plain))
 
     for other in after:
         if other.kind in ACTIVATIONS:
@@ -58,10 +67,21 @@ def import_step(network: OnnxNetwork, step: Step, values: Values) -> ImportedSte
     if before and isinstance(call.op, DotProduct) and len(call.operands) == 3:
         x, weights, own = (each.quantization.scales for each in call.operands)
         require(np.allclose(own, np.multiply(x, weights), rtol=1e-6, atol=0))
-    # The quantizers may come in another order than the results that they read.
-    results = [_quantized(edge, after) for edge in operation.outputs]
-    require(results == list(step.outputs))
-    return as_step(call, results, requantizes=requantizes)
+    return as_step(call, source, requantizes=requantizes)
+
+
+def _late_scales(operation: Operation, values: Values) -> Iterator[tuple[Edge, Quantization]]:
+    """Those that the reader leaves out: computed ones, those of blocks, and of narrow types."""
+    edges = {edge.name: edge for edge in (*operation.inputs, *operation.outputs) if edge}
+    block = nodes.attributes(operation.native).get("block_size", 0)
+    for name, parameters, axis in quantization.claims(operation.native):
+        if name in edges and not edges[name].is_scaled:
+            scales, *zero_points = (values(edges[each]) for each in parameters if each)
+            require((np.isfinite(scales) & (scales > 0)).all())
+            is_made = edges[name] in operation.outputs
+            rank = values(edges[operation.native.input[0] if is_made else name]).ndim
+            zeros = zero_points[0].astype(np.float64) if zero_points else np.zeros(1)
+            yield edges[name], Quantization.of(scales, zeros, axis % max(rank, 1), block)
 
 
 def _divides_fully(operation: Operation) -> bool:

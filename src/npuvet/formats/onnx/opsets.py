@@ -7,7 +7,7 @@ from npuvet.formats.onnx.library import definitions
 
 # The rows in `ops/` follow each version of their ops up to this opset. Raise it only after reading
 # what each of those ops has gained since.
-NEWEST_KNOWN = 28
+NEWEST_KNOWN = 29
 
 
 def is_known(node: Any, opset: int) -> bool:

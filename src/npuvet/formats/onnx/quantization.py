@@ -32,7 +32,7 @@ class Signature:
 
 _OF_TWO = {name: Signature(name, (0, 3), 6) for name in ("Add", "Mul")}
 _OF_ONE = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid")
-_SIGNATURES = {
+SIGNATURES = {
     "QLinearConv": Signature("Conv", (0, 3), 6, bias=8),
     "QLinearMatMul": Signature("MatMul", (0, 3), 6),
     "com.microsoft.QGemm": Signature("Gemm", (0, 3), 7, bias=6),
@@ -45,14 +45,15 @@ _SIGNATURES = {
 def signature(node: Any) -> Signature | None:
     if nodes.kind(node) == "com.microsoft.QLinearConcat":
         return Signature("Concat", range(2, len(node.input), 3), 0)
-    return _SIGNATURES.get(nodes.kind(node))
+    return SIGNATURES.get(nodes.kind(node))
 
 
 def scaled(graph: Any, edges: Mapping[str, Edge], constant: Constant) -> dict[str, Edge]:
     """The integer tensors on whose scale all nodes agree. A zero point tells their type."""
     found: dict[str, list[Edge | None]] = {}
     for node in graph.node:
-        for name, parameters, axis in _claims(node):
+        for name, parameters, axis in claims(node):
+            parameters = () if nodes.attributes(node).get("block_size") else parameters
             edge = edges.get(name) or Edge(name=name, type="", shape=None)
             arrays = [constant(each) for each in parameters if each]
             found.setdefault(name, []).append(_as_claimed(edge, arrays, axis))
@@ -63,13 +64,12 @@ def scaled(graph: Any, edges: Mapping[str, Edge], constant: Constant) -> dict[st
     }
 
 
-def _claims(node: Any) -> Iterator[tuple[str, Sequence[str], int]]:
+def claims(node: Any) -> Iterator[tuple[str, Sequence[str], int]]:
     """Tensors, each with the names of its scale and zero point, and their axis."""
     kind, inputs = nodes.kind(node), node.input
     if kind in (QUANTIZE, DEQUANTIZE) and inputs and node.output:
         given = nodes.attributes(node)
-        parameters = () if given.get("block_size") else inputs[1:3]
-        yield node.output[0] if kind == QUANTIZE else inputs[0], parameters, given.get("axis", 1)
+        yield node.output[0] if kind == QUANTIZE else inputs[0], inputs[1:3], given.get("axis", 1)
     elif (found := signature(node)) and node.output:
         is_by_row = found.plain == "Conv" or nodes.attributes(node).get("transB")
         for place in (place for place in found.scaled if place < len(inputs)):
@@ -85,7 +85,7 @@ def _as_claimed(edge: Edge, arrays: Sequence[Array | None], axis: int) -> Edge |
     if given[1:]:
         edge = replace(edge, type=edge.type or given[1].dtype.name)
         zero_points = tuple(given[1].tolist()) * (len(scales) if given[1].size == 1 else 1)
-    if edge.dtype is None or len(scales) != len(zero_points):
+    if edge.dtype is None or edge.dtype.is_foreign or len(scales) != len(zero_points):
         return None
     if not all(0 < scale < math.inf for scale in scales):
         return None

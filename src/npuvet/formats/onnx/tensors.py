@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from npuvet.formats import weight_files
+from npuvet.formats import importing, weight_files
 from npuvet.formats.network import Edge, MalformedError
 from npuvet.formats.onnx.library import messages
 from npuvet.formats.onnx.types import BY_CODE, CODES, NAMES, TYPES
@@ -24,6 +24,7 @@ def stored_bytes(tensor: Any, folder: Path) -> int:
     """Raises MalformedError if the file holds less than the tensor's shape says."""
     dtype, count = BY_CODE.get(tensor.data_type), math.prod(tensor.dims)
     width = dtype.numpy.itemsize if dtype else 0
+    count = -(-count // 2) if dtype and dtype.bits == 4 else count
     if is_external(tensor):
         held = _place(tensor, folder)[2]
     elif tensor.HasField("raw_data") or dtype is None:
@@ -53,16 +54,20 @@ def to_array(tensor: Any, folder: Path) -> Array | None:
     dtype = BY_CODE.get(tensor.data_type)
     if dtype is None:
         return None
+    count, is_packed = math.prod(tensor.dims), dtype.bits == 4
+    held = np.dtype(np.uint8) if is_packed else dtype.numpy
     if is_external(tensor):
         path, offset, _ = _place(tensor, folder)
-        values = np.fromfile(path, dtype.numpy, math.prod(tensor.dims), offset=offset)
+        values = np.fromfile(path, held, -(-count // 2) if is_packed else count, offset=offset)
     elif tensor.HasField("raw_data"):
-        values = np.frombuffer(tensor.raw_data, dtype.numpy)
+        values = np.frombuffer(tensor.raw_data, held)
     else:
         numbers = np.array(getattr(tensor, TYPES[dtype].field))
         is_bits = dtype.is_float and dtype.bits < 32
-        values = numbers.astype(f"u{dtype.bits // 8}" if is_bits else dtype.numpy).view(dtype.numpy)
-    return values.reshape(tuple(tensor.dims))
+        values = numbers.astype(f"u{dtype.bits // 8}" if is_bits else held).view(held)
+    return (importing.unpacked(values, dtype, count) if is_packed else values).reshape(
+        tuple(tensor.dims)
+    )
 
 
 def densified(name: str, sparse: Any, folder: Path) -> Any:
@@ -90,7 +95,10 @@ def densified(name: str, sparse: Any, folder: Path) -> Any:
 
 def from_array(name: str, values: Array) -> Any:
     return messages.TensorProto(
-        name=name, data_type=CODES[values.dtype.name], dims=values.shape, raw_data=values.tobytes()
+        name=name,
+        data_type=CODES[values.dtype.name],
+        dims=values.shape,
+        raw_data=importing.stored_bytes(values),
     )
 
 

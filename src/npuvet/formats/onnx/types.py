@@ -26,9 +26,18 @@ TYPES = {
     DType.UINT64: TypeRow(_TYPE.UINT64, "uint64_data"),
     DType.FLOAT16: TypeRow(_TYPE.FLOAT16),
     DType.FLOAT64: TypeRow(_TYPE.DOUBLE, "double_data"),
+    DType.BFLOAT16: TypeRow(_TYPE.BFLOAT16),
+    DType.FLOAT8_E4M3FN: TypeRow(_TYPE.FLOAT8E4M3FN, opset=19),
+    DType.FLOAT8_E5M2: TypeRow(_TYPE.FLOAT8E5M2, opset=19),
+    DType.INT4: TypeRow(_TYPE.INT4, opset=21),
+    DType.UINT4: TypeRow(_TYPE.UINT4, opset=21),
 }
 BY_CODE = {row.code: dtype for dtype, row in TYPES.items()}
 # A type with no row is read under the schema's name.
 NAMES = {code: name.lower() if code else "" for name, code in _TYPE.DataType.items()}
 NAMES.update((code, dtype.value) for code, dtype in BY_CODE.items())
 CODES = {name: code for code, name in NAMES.items()}
+# As a schema names each.
+TENSORS = {
+    dtype: f"tensor({_TYPE.DataType.Name(row.code).lower()})" for dtype, row in TYPES.items()
+}

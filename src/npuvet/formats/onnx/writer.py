@@ -3,43 +3,75 @@
 from onnx import ValueInfoProto, helper
 
 from npuvet.formats.model import Model
-from npuvet.formats.onnx.draft import Draft
+from npuvet.formats.onnx import fusing
+from npuvet.formats.onnx.draft import Draft, TooEarlyError
 from npuvet.formats.onnx.ops import row_for
-from npuvet.formats.onnx.types import TYPES
+from npuvet.formats.onnx.ops.row import Row
+from npuvet.formats.onnx.types import CODES, TYPES
 from npuvet.graph import Graph, Node
 from npuvet.ops.activation import Activation
-from npuvet.tensor import Tensor
+from npuvet.tensor import DType, Tensor
 
-# The first of each opset, which old runtimes still read.
-_IR_VERSIONS = {19: 9, 20: 9, 21: 10, 22: 10}
+_USUAL_OPSET = 19
+# The first IR version that has each opset, which old runtimes still read, by the last such opset.
+_IR_VERSIONS = {11: 6, 14: 7, 18: 8, 20: 9, 22: 10, 23: 11, 24: 12}
+_LATER_IR_VERSION = 13
 
 
 def write(graph: Graph) -> Model:
-    # A graph of images is NCHW throughout. Transposes in it would be extra ops, which a device
-    # might leave to the CPU.
-    draft = Draft(channels_first=any(row_for(node.op).images for node in graph.nodes))
-    for node in graph.nodes:
-        _export(draft, node)
+    *others, last = graph.nodes
+    operator = graph.spelling.operator
+    rows = [
+        *(row_for(node.op) for node in others),
+        row_for(last.op, "" if operator in fusing.OPERATORS else operator),
+    ]
+    needs = (TYPES[x.dtype].opset for x in graph.tensors if x.is_scaled)
+    opset = max(graph.spelling.opset or _USUAL_OPSET, *needs, 0)
+    while True:
+        # A graph of images has its channels first throughout. Transposes in it would be extra ops,
+        # which a device might leave to the CPU.
+        draft = Draft(graph, opset, channels_first=any(row.images for row in rows))
+        try:
+            for row, node in zip(rows, graph.nodes, strict=True):
+                _export(draft, row, node)
+        except TooEarlyError as error:
+            opset = error.opset
+        else:
+            if operator in fusing.OPERATORS:
+                fusing.fuse(draft, operator)
+            return _finished(draft, graph)
 
+
+def _export(draft: Draft, row: Row, node: Node) -> None:
+    floats = (
+        x.dtype for x in (*node.inputs, *node.outputs) if x.dtype.is_float and x.dtype.is_computed
+    )
+    draft.floats = next(floats, DType.FLOAT32)
+    results = row.exported(draft, node.op, node)
+    if isinstance(results, str):
+        activation, output = getattr(node.op, "activation", Activation.NONE), node.outputs[0]
+        results = [draft.activated(results, activation, output.dtype if output.is_whole else None)]
+    for real, output in zip(results, node.outputs, strict=True):
+        draft.store(real, output, **row.storing(node.op))
+
+
+def _finished(draft: Draft, graph: Graph) -> Model:
     def declared(tensor: Tensor) -> ValueInfoProto:
         dtype = TYPES[tensor.dtype].code
         return helper.make_tensor_value_info(tensor.name, dtype, draft.per_axis(tensor.shape))
 
     inputs, outputs = (list(map(declared, tensors)) for tensors in (graph.inputs, graph.outputs))
+    inputs += (
+        helper.make_tensor_value_info(name, CODES[x.dtype.name], x.shape)
+        for name, x in draft.given.items()
+    )
+    domains = {"": draft.opset, **{node.domain: 1 for node in draft.nodes if node.domain}}
     model = helper.make_model(
         helper.make_graph(draft.nodes, "case", inputs, outputs, draft.constants),
-        opset_imports=[helper.make_opsetid("", draft.opset)],
-        ir_version=_IR_VERSIONS[draft.opset],
+        opset_imports=[helper.make_opsetid(*each) for each in domains.items()],
+        ir_version=next(
+            (x for last, x in _IR_VERSIONS.items() if draft.opset <= last), _LATER_IR_VERSION
+        ),
         producer_name="npuvet",
     )
-    return Model(model.SerializeToString(), draft.layout.channels_first)
-
-
-def _export(draft: Draft, node: Node) -> None:
-    row = row_for(node.op)
-    draft.require_opset(row.opset)
-    results = row.exported(draft, node.op, node)
-    if isinstance(results, str):
-        results = [draft.activated(results, getattr(node.op, "activation", Activation.NONE))]
-    for real, output in zip(results, node.outputs, strict=True):
-        draft.store(real, output)
+    return Model(model.SerializeToString(), draft.layout.channels_first, draft.given)

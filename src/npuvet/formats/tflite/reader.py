@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from npuvet.formats.importing import require, unpacked
 from npuvet.formats.network import (
     Cut,
     Edge,
@@ -26,7 +27,7 @@ from npuvet.formats.tflite import FORMAT, cutting, outside, signatures, subgraph
 from npuvet.formats.tflite.subgraphs import listed
 from npuvet.formats.tflite.traits import traits
 from npuvet.formats.tflite.types import NAMES
-from npuvet.tensor import Array, DType
+from npuvet.tensor import Array, DType, Quantization
 
 _RECURRENT = ("LSTM", "RNN")
 
@@ -101,7 +102,32 @@ class TFLiteNetwork(Network):
         if not edge.stored_bytes:
             return None if edge.size else np.zeros(edge.shape or (), edge.dtype.numpy)
         data = self._model.buffers[tensor.buffer].data
+        if edge.dtype.bits == 4:
+            return unpacked(np.frombuffer(data, np.uint8), edge.dtype, edge.size).reshape(
+                edge.shape or ()
+            )
         return np.frombuffer(data, edge.dtype.numpy, edge.size).reshape(edge.shape or ())
+
+    def block_scales(self, edge: Edge) -> Quantization | None:
+        """Of a matrix whose scales are in a tensor of their own. Raises UnimportableError."""
+        tensor = self._graph.tensors[self._numbers[edge]]
+        if not (numbers := cutting.block_tensors(tensor)):
+            return None
+        details, shape = tensor.quantization.details, edge.shape or ()
+        scales = self.constant(self._edges[numbers["scales"]])
+        require(
+            len(shape) == 2
+            and details.blockSize > 0
+            and not listed(getattr(details, "blockShape", None))
+        )
+        require(scales is not None and numbers["zeroPoints"] < 0)
+        assert scales is not None
+        return Quantization.of(
+            scales.reshape(shape[0], -(-shape[1] // details.blockSize)),
+            np.zeros(1),
+            1,
+            details.blockSize,
+        )
 
     def cut(self, cut: Cut) -> bytes:
         return cutting.cut_out(self._model, self._subgraph, self._numbers, cut)

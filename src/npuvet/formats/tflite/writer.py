@@ -9,17 +9,22 @@ from __future__ import annotations
 import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import flatbuffers
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from npuvet.formats.importing import stored_bytes
 from npuvet.formats.model import Model
 from npuvet.formats.tflite.ops import export
-from npuvet.formats.tflite.ops.row import Operator
-from npuvet.formats.tflite.types import TYPES
-from npuvet.graph import Graph
-from npuvet.tensor import Tensor
+from npuvet.formats.tflite.ops.row import Operator, Variable, require_expressible
+from npuvet.formats.tflite.types import CODES
+from npuvet.graph import Graph, Node
+from npuvet.ops.conversion import Dequantize
+from npuvet.ops.dot_product import DotProduct
+from npuvet.tensor import DType, Tensor
 
 _ALIGNMENT = 16  # of a buffer's data: the schema asks for it, and its Python classes forget to
 _OFFSET = struct.Struct("<I")
@@ -33,6 +38,8 @@ class _TensorForm(NamedTuple):
     type_code: int
     axis: int | None  # of its quantization, if it has any
     constant: bool
+    variable: bool
+    blocks: tuple[int, int] | None  # the tensor that holds their scales, and their size
 
 
 class _OperatorForm(NamedTuple):
@@ -43,9 +50,28 @@ class _OperatorForm(NamedTuple):
 
 
 def write(graph: Graph) -> Model:
-    operators = list(map(export, graph.nodes))
+    nodes = [each for node in graph.nodes for each in _with_real_weights(node)]
+    operators = [export(node, graph.spelling.operator * (node is nodes[-1])) for node in nodes]
     used = [x for operator in operators for x in operator.inputs if x is not None]
-    index = {x: at for at, x in enumerate(dict.fromkeys(graph.tensors + used))}
+    tensors = dict.fromkeys(
+        (
+            *graph.inputs,
+            *(
+                x
+                for node in nodes
+                for x in (*node.inputs, *node.outputs)
+                if x in used or x.data is None
+            ),
+            *used,
+        )
+    )
+    scales = {x: _block_scales(x) for x in tensors if x.quantization.block}
+    index = {x: at for at, x in enumerate((*tensors, *scales.values()))}
+    live = (
+        [x for x in tensors if x.data is not None and x.dtype.bits != 4]
+        if graph.spelling.live
+        else []
+    )
 
     def indices(tensors: Sequence[Tensor | None]) -> _Indices:
         return tuple([-1 if x is None else index[x] for x in tensors])
@@ -57,20 +83,51 @@ def write(graph: Graph) -> Model:
             indices(operator.inputs),
             indices(node.outputs),
         )
-        for node, operator in zip(graph.nodes, operators, strict=True)
+        for node, operator in zip(nodes, operators, strict=True)
     )
+    forms = tuple(_form(x, x in live, index.get(scales.get(x, x), -1)) for x in index)
     outline = _outline(
-        tuple(map(_form, index)), operator_forms, indices(graph.inputs), indices(graph.outputs)
+        forms, operator_forms, indices([*graph.inputs, *live]), indices(graph.outputs)
     )
     # Room for everything from the start, since the builder grows by doubling and copying.
     builder = flatbuffers.Builder(4096 + sum(map(_room, index)))
-    offsets = dict(_contents(builder, list(index), operators))
-    return Model(outline.followed_by(builder, offsets))
+    offsets = dict(_contents(builder, list(index), forms, operators))
+    is_stateful = any(form.variable for form in forms)
+    return Model(
+        outline.followed_by(builder, offsets), False, {x.name: x.values for x in live}, is_stateful
+    )
 
 
-def _form(tensor: Tensor) -> _TensorForm:
-    axis = tensor.quantization.axis if tensor.is_scaled else None
-    return _TensorForm(tensor.name, TYPES[tensor.dtype].code, axis, tensor.data is not None)
+def _with_real_weights(node: Node) -> list[Node]:
+    """A kernel that is given floats and narrow weights is a hybrid one, so others dequantize them."""
+    x, *others = node.inputs
+    is_mixed = (
+        isinstance(node.op, DotProduct) and x.dtype.is_float and others[0].dtype is not x.dtype
+    )
+    if not is_mixed or getattr(node.op, "hybrid", False):
+        return [node]
+    real = Tensor(f"{others[0].name}_real", others[0].shape, x.dtype)
+    return [
+        Node(Dequantize(dtype=x.dtype), (others[0],), (real,)),
+        replace(node, inputs=(x, real, *others[1:])),
+    ]
+
+
+def _block_scales(tensor: Tensor) -> Tensor:
+    scales = tensor.quantization.tables(tensor.shape)[0].astype(np.float16)
+    return Tensor(f"{tensor.name}_scales", scales.shape, DType.FLOAT16, data=scales)
+
+
+def _form(tensor: Tensor, is_live: bool, scales: int) -> _TensorForm:
+    require_expressible(tensor.dtype in CODES, tensor.dtype.value)
+    own, is_constant = tensor.quantization, tensor.data is not None and not is_live
+    axis, blocks = (
+        own.axis if tensor.is_scaled else None,
+        (scales, own.block) if own.block else None,
+    )
+    return _TensorForm(
+        tensor.name, CODES[tensor.dtype], axis, is_constant, isinstance(tensor, Variable), blocks
+    )
 
 
 def _room(tensor: Tensor) -> int:
@@ -78,18 +135,22 @@ def _room(tensor: Tensor) -> int:
 
 
 def _contents(
-    builder: Any, tensors: Sequence[Tensor], operators: Sequence[Operator]
+    builder: Any,
+    tensors: Sequence[Tensor],
+    forms: Sequence[_TensorForm],
+    operators: Sequence[Operator],
 ) -> Iterator[tuple[_Key, int]]:
     """Pack all that an outline leaves open, and tell the offset of each."""
-    for at, tensor in enumerate(tensors):
+    for at, (tensor, form) in enumerate(zip(tensors, forms, strict=True)):
         yield ("shape", at), _vector(builder, "i", tensor.shape)
-        if tensor.is_scaled:
-            scales, zero_point = tensor.quantization.scales, tensor.quantization.zero_point
-            yield ("scale", at), _vector(builder, "f", scales)
-            yield ("zero_point", at), _vector(builder, "q", [zero_point] * len(scales))
-        if tensor.data is not None:
-            builder.Prep(_ALIGNMENT, tensor.data.nbytes)
-            yield ("data", at), builder.CreateByteVector(tensor.data.tobytes())
+        if tensor.is_scaled and not form.blocks:
+            own = tensor.quantization
+            yield ("scale", at), _vector(builder, "f", own.scales)
+            zero_points = own.zero_points or [own.zero_point] * len(own.scales)
+            yield ("zero_point", at), _vector(builder, "q", zero_points)
+        if form.constant:
+            builder.Prep(_ALIGNMENT, len(content := stored_bytes(tensor.values)))
+            yield ("data", at), builder.CreateByteVector(content)
     for at, operator in enumerate(operators):
         if operator.options:
             yield ("options", at), operator.options.Pack(builder)
@@ -162,7 +223,15 @@ class _Outline:
             schema.BufferStart(builder)
             self._leave_gap(schema.BufferAddData, ("data", at))
             self._buffers.append(schema.BufferEnd(builder))
-        if tensor.axis is not None:
+        if tensor.blocks:
+            table, details = schema.QuantizationParametersT(), schema.BlockwiseQuantizationT()
+            (details.scales, details.blockSize), details.zeroPoints = tensor.blocks, -1
+            table.details, table.detailsType = (
+                details,
+                schema.QuantizationDetails.BlockwiseQuantization,
+            )
+            quantization = table.Pack(builder)
+        elif tensor.axis is not None:
             schema.QuantizationParametersStart(builder)
             self._leave_gap(schema.QuantizationParametersAddScale, ("scale", at))
             self._leave_gap(schema.QuantizationParametersAddZeroPoint, ("zero_point", at))
@@ -174,6 +243,7 @@ class _Outline:
         schema.TensorAddName(builder, name)
         schema.TensorAddQuantization(builder, quantization)
         schema.TensorAddType(builder, tensor.type_code)
+        schema.TensorAddIsVariable(builder, tensor.variable)
         schema.TensorAddHasRank(builder, True)
         return int(schema.TensorEnd(builder))
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from npuvet.formats.xmodel.evaluation import Call, require_size
 from npuvet.formats.xmodel.fixed_point import fix_point_of, reciprocal
-from npuvet.ops.convolution import Conv2D, DepthwiseConv2D
-from npuvet.ops.convolution_kinds import TransposedConv2D
+from npuvet.ops.convolution import Conv, DepthwiseConv
+from npuvet.ops.convolution_kinds import TransposedConv
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.pooling import AveragePool, MaxPool
 from npuvet.ops.window import NO_PADS, Padding, Pads, Pair, slides
@@ -79,12 +79,12 @@ def convolution(call: Call) -> Array:
     call.note("strided convolution", window.stride != (1, 1))
     call.note("dilated convolution", window.dilation != (1, 1))
     call.note("grouped convolution", groups > 1)
-    kind: type[Conv2D | DepthwiseConv2D] = Conv2D
+    kind: type[Conv | DepthwiseConv] = Conv
     if call.node.kind.startswith("depthwise"):
         if weights.shape[0] > 1 or groups > 1:
             raise call.unknown("has several filters a channel, whose order npuvet does not know")
         call.note("depthwise convolution")
-        kind = DepthwiseConv2D
+        kind = DepthwiseConv
     op = kind(stride=window.stride, dilation=window.dilation, pads=window.pads)
     return weighted(call, op, x, weights)
 
@@ -97,7 +97,7 @@ def _transposed(call: Call, x: Tensor, weights: Tensor, window: Window, groups: 
     sides = (x.shape[1 + axis] * window.stride[axis] + 2 * window.kernel[axis] for axis in (0, 1))
     require_size(call.node, x.shape[0] * math.prod(sides) * max(x.shape[3], weights.shape[0]))
     padding = Padding.SAME if window.is_same else Padding.VALID
-    op = TransposedConv2D(stride=window.stride, padding=padding, pads=window.pads)
+    op = TransposedConv(stride=window.stride, padding=padding, pads=window.pads)
     # XIR holds the kernel that slides over the spread-out input: the op's own, turned round.
     return weighted(call, op, x, weights.holding(weights.values[:, ::-1, ::-1]))
 

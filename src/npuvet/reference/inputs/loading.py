@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from npuvet.ops import noise
 from npuvet.reference.inputs import sources
 from npuvet.reference.inputs.options import MOST_INPUTS, Inputs, chosen_shapes, fits
 from npuvet.reference.inputs.sources import Source
-from npuvet.tensor import Array, Shape, is_float
+from npuvet.tensor import Array, Shape, as_declared, is_float
 
 MOST_INPUT_BYTES = 1 << 32
 
@@ -106,7 +107,7 @@ def _values(source: Source, edge: Edge, shape: Shape | None, inputs: Inputs) -> 
         return array
     if source.path.suffix.lower() in tensor_files.IMAGES:
         return _image(source, edge, shape, bool(inputs.mean or inputs.std))
-    dtype, size = np.dtype(edge.type), source.path.stat().st_size
+    dtype, size = _numpy(edge), source.path.stat().st_size
     shape = edge.shape or () if shape is None else shape
     if size != (needed := math.prod(shape) * dtype.itemsize):
         cure = ". For another size, give --shape" * bool(edge.free)
@@ -146,7 +147,7 @@ def _converted(values: Array, edge: Edge, inputs: Inputs) -> Array:
     if (inputs.mean or inputs.std) and (edge.is_scaled or "float" in edge.type):
         mean, std = (_by_channel(n, values.shape) for n in (inputs.mean or [0], inputs.std or [1]))
         values = (values.astype(np.float64) - mean) / std
-    return _typed(values, edge, np.dtype(edge.type))
+    return _typed(as_declared([values], [edge.dtype])[0], edge, _numpy(edge))
 
 
 def _by_channel(numbers: Sequence[float], shape: Shape) -> Array:
@@ -202,3 +203,7 @@ def _split(values: Array, edge: Edge, shape: Shape | None, unbatch: bool) -> lis
 
 def _misfit(values: Array, edge: Edge) -> str:
     return f"its shape is {list(values.shape)}, and {edge.name} is {edge.describe()}"
+
+
+def _numpy(edge: Edge) -> np.dtype[Any]:
+    return edge.dtype.numpy if edge.dtype else np.dtype(edge.type)

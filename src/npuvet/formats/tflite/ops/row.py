@@ -1,19 +1,19 @@
 """What a row of TFLite's table of ops holds, and what follows from it in each direction."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from npuvet.formats.importing import Call, FileOp, Move, moved, require
+from npuvet.formats.importing import Call, FileOp, Move, made, moved, require
 from npuvet.formats.model import InexpressibleError
-from npuvet.formats.tflite.types import TYPES
 from npuvet.graph import Node, Op
 from npuvet.ops.activation import Activation
-from npuvet.ops.window import Padding
-from npuvet.tensor import DType, Tensor
+from npuvet.ops.window import AutoPad, Padding
+from npuvet.tensor import Array, DType, Tensor
 
 FUSED = {
     Activation.NONE: schema.ActivationFunctionType.NONE,
@@ -21,6 +21,11 @@ FUSED = {
     Activation.RELU6: schema.ActivationFunctionType.RELU6,
     Activation.RELU1: schema.ActivationFunctionType.RELU_N1_TO_1,
 }
+_USUAL = ("uint8", "int8", "int16", "float32")
+
+
+class Variable(Tensor):
+    """The state of a recurrent operator. It starts as zeros, and stays from run to run."""
 
 
 class Operator(NamedTuple):
@@ -53,12 +58,18 @@ class Row:
     options: str = ""  # the schema's name for its table of options, without `Options`
     fields: Mapping[str, str] = field(default_factory=dict)  # of that table, to attributes
     _: KW_ONLY
+    # The other types that it has, each with any version but 1, as in "int32 int64:4". Here a type
+    # that is mostly quantized stands for plain integers.
+    also: str = ""
+    typed_by: int = 0  # the operand whose type that is
     operands: Sequence[str] = ()  # attributes that follow its one input, as int32 operands
     move: Move | None = None  # how it is imported, if it only moves values
+    make: Callable[[FileOp], Array] | None = None  # or its result, if that takes no rounding
 
     requantizes: ClassVar[bool] = False  # whether it moves values into another quantization
+    has_own_activation: ClassVar[bool] = False  # whether the one in its options is not a fused one
 
-    def exports(self, op: Any) -> bool:
+    def exports(self, node: Node) -> bool:
         """Whether it is the row for this op, where several have one kind."""
         return True
 
@@ -68,7 +79,7 @@ class Row:
     def imported(self, source: FileOp) -> Call:
         if self.move:
             return moved(x := source.tensor(0), self.move(x.values, source))
-        return self.call(source)
+        return made(self.make(source)) if self.make else self.call(source)
 
     def call(self, source: FileOp, **attributes: Any) -> Call:
         """Its op, with these attributes and those that the row describes."""
@@ -82,21 +93,34 @@ class Row:
 
     def operator(self, node: Node) -> Operator:
         op: Any = node.op
-        own, dtype = self.exported(op, node), node.inputs[0].dtype
-        versions = dict(enumerate(self.versions))
-        version = versions.get(TYPES[dtype].column, 0) if dtype in TYPES else 0
-        require_expressible(version > 0, f"{dtype.value} {self.name}")
+        own, x = self.exported(op, node), node.inputs[self.typed_by]
+        version = self.version(x.dtype.value, x.is_scaled)
+        plain = "plain " * (x.is_whole and x.dtype.is_quantized)
+        require_expressible(version > 0, f"{plain}{x.dtype.value} {self.name}")
         table = getattr(schema, f"{self.options}OptionsT")() if self.options else None
-        plain = {key: getattr(op, name) for key, name in self.fields.items()}
-        for key, value in {**plain, **own.fields}.items():
+        usual = {key: getattr(op, name) for key, name in self.fields.items()}
+        for key, value in {**usual, **own.fields}.items():
             setattr(table, key, value)
-        if table and hasattr(table, "fusedActivationFunction"):
-            table.fusedActivationFunction = FUSED[op.activation]
+        if table and hasattr(table, "fusedActivationFunction") and not self.has_own_activation:
+            table.fusedActivationFunction = FUSED[getattr(op, "activation", Activation.NONE)]
         inputs = own.inputs or followed_by(node, **{x: getattr(op, x) for x in self.operands})
         return Operator(self.name, max(version, own.since), table, inputs)
 
+    def version(self, dtype: str, is_scaled: bool) -> int:
+        return self._versions.get((dtype, is_scaled), 0)
 
-def require_expressible(possible: bool, what: str) -> None:
+    @cached_property
+    def _versions(self) -> dict[tuple[str, bool], int]:
+        """By a type's name, and whether it has a scale."""
+        usual = zip(_USUAL, self.versions, strict=False)
+        others = (word.partition(":") for word in self.also.split())
+        known = {(name, name != "float32"): version for name, version in usual}
+        for name, _, version in others:
+            known[name, name in ("int4", "uint4")] = int(version or 1)
+        return known
+
+
+def require_expressible(possible: object, what: str) -> None:
     if not possible:
         raise InexpressibleError(f"TFLite has no {what}")
 
@@ -114,11 +138,21 @@ def followed_by(node: Node, **attributes: Any) -> list[Tensor]:
 
 def export_window(op: Any) -> dict[str, Any]:
     require_expressible(not any(op.pads), "explicit pads")
-    padding = getattr(schema.Padding, op.padding.name)
-    return {"padding": padding, "strideH": op.stride[0], "strideW": op.stride[1]}
+    require_expressible(
+        op.auto_pad is not AutoPad.SAME_LOWER, "padding whose odd one out comes first"
+    )
+    require_expressible(len(op.stride) > 1, "window along one axis")
+    padding = getattr(schema.Padding, op.auto_pad.padding(op.padding).name)
+    return {
+        "padding": padding,
+        **dict(zip(("strideW", "strideH", "strideD"), op.stride[::-1], strict=False)),
+    }
 
 
 def import_window(options: Any) -> dict[str, Any]:
     require(options)
     padding = Padding.SAME if options.padding == schema.Padding.SAME else Padding.VALID
-    return {"padding": padding, "stride": (options.strideH, options.strideW)}
+    stride = tuple(
+        getattr(options, x) for x in ("strideD", "strideH", "strideW") if hasattr(options, x)
+    )
+    return {"padding": padding, "stride": stride, "pads": (0,) * 2 * len(stride)}

@@ -10,8 +10,8 @@ from npuvet.bounds import Bounds
 from npuvet.judge.diagnosis.evidence import Replay
 from npuvet.judge.diagnosis.faults.catalog import Forms, fault
 from npuvet.ops.broadcast import Binary
-from npuvet.ops.convolution import DepthwiseConv2D
-from npuvet.ops.reduction import ArgMax
+from npuvet.ops.convolution import DepthwiseConv
+from npuvet.ops.ordering import ArgMax
 from npuvet.tensor import Array, Shape
 
 
@@ -90,10 +90,10 @@ def operands_are_mixed_up(replay: Replay) -> Forms:
         )
 
 
-@fault(DepthwiseConv2D)
+@fault(DepthwiseConv)
 def multiples_are_out_of_order(replay: Replay) -> Forms:
     x, weights = replay.operands[:2]
-    assert isinstance(replay.op, DepthwiseConv2D)
+    assert isinstance(replay.op, DepthwiseConv)
     channels, filters = x.shape[3], weights.shape[3]
     if channels in (1, filters):
         return

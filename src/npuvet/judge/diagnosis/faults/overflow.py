@@ -7,7 +7,7 @@ import numpy as np
 from npuvet.bounds import Bounds
 from npuvet.judge.diagnosis.evidence import Replay
 from npuvet.judge.diagnosis.faults.catalog import Forms, fault
-from npuvet.ops.convolution import Conv2D
+from npuvet.ops.convolution import Conv
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.formula import Formula
 from npuvet.ops.fully_connected import FullyConnected
@@ -27,7 +27,7 @@ def _widths(values: Array, least: int) -> range:
     return range(least, int(np.abs(values).max()).bit_length() + 1)
 
 
-@fault((Conv2D, FullyConnected), quantized=True)
+@fault((Conv, FullyConnected), quantized=True)
 def pairs_saturate(replay: Replay) -> Forms:
     """x86 without VNNI multiplies uint8 by int8 and adds neighbours in 16 bits."""
     (x, weights), op = replay.operands[:2], replay.op
@@ -37,10 +37,10 @@ def pairs_saturate(replay: Replay) -> Forms:
     shift, zero = -x.dtype.limits[0], x.quantization.zero_point
     signed = weights.values.astype(np.int32) - weights.quantization.zero_point
     rows, depths = x.values.astype(np.int32) + shift, {terms}
-    if isinstance(op, Conv2D):
+    if isinstance(op, Conv):
         if x.shape[3] != weights.shape[3]:
             return
-        rows = windows(rows, *op.slides(x.shape, weights.shape), np.int32, zero + shift)
+        rows = windows(rows, op.slides(x.shape, weights.shape), np.int32, zero + shift)
         depths.add(x.shape[3])  # a kernel may pair terms only within a pixel
     products = rows.reshape(-1, 1, terms) * signed.reshape(1, -1, terms)
     for depth in depths:

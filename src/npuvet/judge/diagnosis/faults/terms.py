@@ -10,13 +10,13 @@ import numpy as np
 from npuvet.bounds import Bounds
 from npuvet.judge.diagnosis.evidence import Replay
 from npuvet.judge.diagnosis.faults.catalog import Forms, fault, once_each
-from npuvet.ops.convolution import Conv2D, Convolution
-from npuvet.ops.convolution_kinds import TransposedConv2D
+from npuvet.ops.convolution import Conv, Convolution
+from npuvet.ops.convolution_kinds import TransposedConv
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.fully_connected import FullyConnected
 from npuvet.tensor import Array, is_float
 
-LAYERS = (Convolution, TransposedConv2D, FullyConnected)
+LAYERS = (Convolution, TransposedConv, FullyConnected)
 _VECTORS = (2, 4, 8, 16, 32, 64, 128)
 
 
@@ -61,7 +61,7 @@ def terms_are_lost(replay: Replay) -> Forms:
     )
     if count > 1:
         yield "the first term of each sum is lost", _without(replay, np.s_[:, :1], by_term=True)
-    if isinstance(replay.op, Conv2D | TransposedConv2D):
+    if isinstance(replay.op, Conv | TransposedConv):
         stops = [("the last input channel is lost", depth - 1)]
         stops += [
             (f"input channels past the last multiple of {w} are lost", at)
@@ -107,7 +107,7 @@ def bias_is_wrong(replay: Replay) -> Forms:
                 yield f"{tail} all get the bias of the first of them", replay.given(2, same)
 
 
-@fault((Convolution, TransposedConv2D))
+@fault((Convolution, TransposedConv))
 def weights_are_misread(replay: Replay) -> Forms:
     weights = by_channel(replay)
     # Both layouts as [channel, row, column, depth].

@@ -13,7 +13,7 @@ from npuvet.bounds import Bounds
 from npuvet.judge.diagnosis.evidence import Replay
 from npuvet.judge.diagnosis.faults.catalog import Forms, fault, once_each
 from npuvet.ops.convolution import Convolution
-from npuvet.ops.convolution_kinds import TransposedConv2D
+from npuvet.ops.convolution_kinds import TransposedConv
 from npuvet.ops.movement import Pad
 from npuvet.ops.pooling import AveragePool, Pool
 from npuvet.ops.resize import Coordinates, Nearest, Resize, ResizeNearest
@@ -126,10 +126,10 @@ def divisor_is_wrong(replay: Replay) -> Forms:
     )
 
 
-@fault(TransposedConv2D)
+@fault(TransposedConv)
 def output_is_shifted(replay: Replay) -> Forms:
     op, x, weights = replay.op, replay.operands[0].shape, replay.operands[1].shape
-    assert isinstance(op, TransposedConv2D)
+    assert isinstance(op, TransposedConv)
     (tall, top, rows), (wide, left, columns) = (op.span(x, weights, a) for a in (1, 2))
     for down, across in itertools.product((0, 1, -1), repeat=2):
         first = top + down, left + across
