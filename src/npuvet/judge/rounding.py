@@ -47,7 +47,9 @@ SCHEMES: dict[str, tuple[str, Callable[[Array, Array], Array]]] = {
 def can_tell(graph: Graph) -> bool:
     node, *others = graph.nodes
     is_layer = isinstance(node.op, Convolution | FullyConnected)
-    return is_layer and not others and node.outputs[0].dtype.bits <= 8
+    if others or not is_layer or not node.outputs[0].is_scaled:
+        return False
+    return node.outputs[0].dtype.bits <= 8 and node.inputs[1].dtype is node.inputs[0].dtype
 
 
 def schemes(graph: Graph, inputs: Sequence[Array], actual: Array) -> tuple[str, ...]:

@@ -150,6 +150,7 @@ class AddSpec(BroadcastSpec):
 class SubSpec(AddSpec):
     name = "sub"
     kind = Sub
+    tells_apart = True
     operators = ()
 
     @classmethod

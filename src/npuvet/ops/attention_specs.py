@@ -14,7 +14,7 @@ from npuvet.graph import Op
 from npuvet.ops import attention
 from npuvet.ops.fields import Count, Image, Index
 from npuvet.ops.space import BOTH, Choices, Forms, Random
-from npuvet.ops.spec import Builder, OpSpec, SingleOpSpec, require
+from npuvet.ops.spec import Builder, OpSpec, SingleOpSpec, require, vagueness
 from npuvet.tensor import FLOATS, Array, DType, Shape, Tensor
 
 
@@ -79,6 +79,9 @@ class AttentionSpec(SingleOpSpec):
     @cached_property
     def output(self) -> Shape:
         return _merged((*self.query[:3], self.value[3]))
+
+    def can_fail(self, dtype: DType) -> bool:
+        return vagueness(max(self.terms, self.query[-1]), dtype) < 0.1
 
     @property
     def terms(self) -> int:

@@ -114,7 +114,7 @@ class MulSpec(BroadcastSpec):
 
 
 SquaredDifferenceSpec = BroadcastSpec.of(
-    "squared_difference", SquaredDifference, types=(*REALS, DType.INT32)
+    "squared_difference", SquaredDifference, types=(*REALS, DType.INT32), tells_apart=True
 )
 MaximumSpec = BroadcastSpec.of("maximum", Maximum, types=_ANY_NUMBERS, plain=_SHORT)
 MinimumSpec = BroadcastSpec.of("minimum", Minimum, types=_ANY_NUMBERS, plain=_SHORT)

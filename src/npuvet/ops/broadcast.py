@@ -15,7 +15,7 @@ from npuvet.ops.activation import Activation
 from npuvet.ops.fields import Operand
 from npuvet.ops.space import EXTREME_SCALES, RANKS, VOCABULARY, Choices, Data, Forms, Random, Space
 from npuvet.ops.spec import Builder, OpSpec, SingleOpSpec, take_shape
-from npuvet.tensor import DType, Shape, Tensor
+from npuvet.tensor import INTEGERS, DType, Shape, Tensor
 
 COMMON = ["xxxx+x", "x+xxxx", "xxxx+", "+xxxx", "xxxx+x11x", "xxx1+xxxx", "xxx+xxxx"]
 SIZES: Choices = {
@@ -80,6 +80,7 @@ class BroadcastSpec(SingleOpSpec):
     data: ClassVar[Sequence[Data]] = (Data.UNIFORM, Data.SPECIAL, Data.WIDE, Data.TIES)
     operators: ClassVar[Sequence[str]] = ()
     plain: ClassVar[Sequence[DType]] = ()
+    tells_apart: ClassVar[bool] = False  # so that equal operands always give the same
 
     @classmethod
     def fields_from(cls, node: Node, is_constant: Sequence[bool]) -> Choices:
@@ -112,6 +113,10 @@ class BroadcastSpec(SingleOpSpec):
     def alike(self) -> bool:
         """Whether the operands share their quantization."""
         return self.kind.shares_quantization
+
+    def can_fail(self, dtype: DType) -> bool:
+        is_clamped = getattr(self, "activation", None) is Activation.RELU6 and dtype in INTEGERS
+        return self.operands is not Operands.TWICE or not (self.tells_apart or is_clamped)
 
     def options(self, builder: Builder, place: int) -> Choices:
         """What else an operand asks of the builder."""

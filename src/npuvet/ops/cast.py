@@ -138,7 +138,7 @@ class CastSpec(OneInputSpec):
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
         """A float goes as far as an integer that it is cast to, and some values are zero."""
-        source, reach = builder.dtype.format, None
+        source, reach = builder.dtype.format, 500.0 if self.to in FLOAT8 else None
         if source:
             farthest = 2.0 ** min(self.to.bits, 40) / 2 if self.to.format is None else 300
             reach = min(farthest, source.largest)

@@ -17,10 +17,10 @@ from npuvet.ops.broadcast import Broadcast
 from npuvet.ops.estimate import Estimate, contracted
 from npuvet.ops.fields import Operand
 from npuvet.ops.space import BOTH, Forms, Random
-from npuvet.ops.spec import Builder, OpSpec, SingleOpSpec, require
+from npuvet.ops.spec import Builder, OpSpec, SingleOpSpec, require, vagueness
 from npuvet.ops.staged import Staged
 from npuvet.ops.unary import single
-from npuvet.tensor import FLOATS, Shape, Tensor
+from npuvet.tensor import FLOATS, DType, Shape, Tensor
 
 
 class Gemm(Staged):
@@ -88,6 +88,9 @@ class FusedMatMulSpec(SingleOpSpec):
     @property
     def terms(self) -> int:
         return int(self.op.terms(self.input_shapes))
+
+    def can_fail(self, dtype: DType) -> bool:
+        return vagueness(self.terms, dtype) < 2
 
     def factors(self, builder: Builder) -> list[Tensor]:
         a = builder.operand(self.a, terms=self.terms, reach=2)

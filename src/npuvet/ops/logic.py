@@ -207,16 +207,23 @@ class ComparisonSpec(BroadcastSpec):
     types = (*FLOATS, *INTEGERS, DType.INT8, DType.UINT8)
     data = (Data.UNIFORM, Data.SMALL, Data.SPECIAL, Data.TIES)
     plain = (DType.INT8, DType.UINT8)
+    tells_apart = True
 
     def options(self, builder: Builder, place: int) -> Choices:
-        return {"reach": 8} if builder.has_reals else {}
+        if self.kind not in (Equal, NotEqual) or builder.dtype is DType.BOOL:
+            return {"reach": 8} if builder.has_reals else {}
+
+        def with_ones(values: Array) -> Array:
+            is_one = builder.random.fractions(values.shape) < (0.3 if values.size > 8 else 0.7)
+            return np.where(is_one, 1, values)
+
+        return {"change": with_ones} | ({"reach": 8} if builder.has_reals else {})
 
     @classmethod
     def forms(cls) -> Forms:
         forms = super().forms()
-        operands = [each for each in forms.varied["operands"] if each is not Operands.TWICE]
         data = (Data.SMALL, *cls.data) if cls.kind in (Equal, NotEqual) else cls.data
-        return forms.but(varied={**forms.varied, "operands": operands}, data=data, scaled_data=())
+        return forms.but(data=data, scaled_data=())
 
     @property
     def alike(self) -> bool:
@@ -320,11 +327,11 @@ GreaterSpec = ComparisonSpec.of("greater", Greater)
 GreaterEqualSpec = ComparisonSpec.of("greater_equal", GreaterEqual)
 LogicalAndSpec = BroadcastSpec.of("logical_and", And, **_FLAGS)
 LogicalOrSpec = BroadcastSpec.of("logical_or", Or, **_FLAGS)
-LogicalXorSpec = BroadcastSpec.of("logical_xor", Xor, **_FLAGS)
+LogicalXorSpec = BroadcastSpec.of("logical_xor", Xor, tells_apart=True, **_FLAGS)
 LogicalNotSpec = OneInputSpec.of("logical_not", Not, **_FLAGS)
 BitwiseAndSpec = BroadcastSpec.of("bitwise_and", BitwiseAnd, **_TWO_OF_BITS)
 BitwiseOrSpec = BroadcastSpec.of("bitwise_or", BitwiseOr, **_TWO_OF_BITS)
-BitwiseXorSpec = BroadcastSpec.of("bitwise_xor", BitwiseXor, **_TWO_OF_BITS)
+BitwiseXorSpec = BroadcastSpec.of("bitwise_xor", BitwiseXor, tells_apart=True, **_TWO_OF_BITS)
 BitwiseNotSpec = OneInputSpec.of("bitwise_not", BitwiseNot, **_BITS)
 IsNanSpec = FlagSpec.of("is_nan", IsNan)
 IsInfSpec = FlagSpec.of("is_inf", IsInf)

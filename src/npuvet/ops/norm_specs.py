@@ -22,6 +22,7 @@ from npuvet.ops.spec import (
     require,
     require_axes,
     take_shape,
+    vagueness,
 )
 from npuvet.tensor import FLOATS, QUANTIZED, DType, Shape, Tensor
 
@@ -289,6 +290,9 @@ class InstanceNormSpec(ChannelNormSpec):
 
     name = "instance_norm"
     kind = norms.InstanceNorm
+
+    def can_fail(self, dtype: DType) -> bool:
+        return vagueness(self.terms, dtype) < 0.3 and (dtype.bits > 16 or self.reach < 100)
 
     def __post_init__(self) -> None:
         super().__post_init__()

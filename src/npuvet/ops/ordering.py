@@ -202,6 +202,9 @@ class OrderingSpec(OneInputSpec):
         )
         super().__post_init__()
 
+    def can_fail(self, dtype: DType) -> bool:
+        return self.input[self.axis] > 1
+
     def build(self, builder: Builder) -> Sequence[Tensor]:
         """Special values are many, so that they meet in a row."""
         return builder.apply(

@@ -356,6 +356,12 @@ class LpPoolSpec(PoolSpec):
         require(self.p <= 4 and (self.p == 2 or not self.mean), "p is up to 4, and 2 for a mean")
         super().__post_init__()
 
+    def can_fail(self, dtype: DType) -> bool:
+        is_coarse = self.p > 2 and dtype is DType.BFLOAT16
+        return not is_coarse and (
+            self.mean or self.activation in (Activation.NONE, Activation.RELU)
+        )
+
     @classmethod
     def drawn(cls, random: Random, **choices: Any) -> OpSpec:
         choices["p"], is_mean = choices.pop("power")

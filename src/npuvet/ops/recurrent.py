@@ -18,7 +18,7 @@ from npuvet.ops.estimate import Estimate, joined
 from npuvet.ops.fields import Signal
 from npuvet.ops.formula import Formula
 from npuvet.ops.space import BOTH, Choices, Forms, Random
-from npuvet.ops.spec import Builder, OpSpec, SingleOpSpec, require
+from npuvet.ops.spec import Builder, OpSpec, SingleOpSpec, require, vagueness
 from npuvet.ops.staged import Staged
 from npuvet.tensor import FLOATS, Array, DType, Shape, Tensor
 
@@ -304,6 +304,9 @@ class RnnSpec(SingleOpSpec):
     @property
     def sides(self) -> int:
         return 1 + (self.direction is Direction.BIDIRECTIONAL)
+
+    def can_fail(self, dtype: DType) -> bool:
+        return vagueness(self.terms, dtype) < 0.05
 
     @property
     def terms(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,6 +29,7 @@ from npuvet.ops.spec import (
     require,
     require_axes,
     take_shape,
+    vagueness,
 )
 from npuvet.ops.staged import Staged
 from npuvet.precision import Precision
@@ -265,10 +267,21 @@ def options(builder: Builder, op: Op, terms: int) -> Choices:
                 random.fractions(x.shape) < 2 * share, x, np.where(x < 0, -1, 1)
             ),
         }
+    # A long sum of positive terms is much the same in each row, so the runs differ in size.
+    gains = itertools.cycle((1, 0.25))
+    own: Choices = {"combined": terms}
+    if builder.dtype.is_float and (hasattr(op, "p") or isinstance(op, LogSum | LogSumExp)):
+        own["change"] = lambda x: x * next(gains)
     if isinstance(op, LogSumExp):
-        return {"reach": random.choice((2, 20, 200)), "combined": terms}
-    is_squared = getattr(op, "p", 1) == 2
-    return {"combined": terms, "positive": isinstance(op, LogSum), "factors": 1 + is_squared}
+        return own | {"reach": random.choice((2, 20, 200))}
+    return own | {"positive": isinstance(op, LogSum), "factors": 1 + (getattr(op, "p", 1) == 2)}
+
+
+def _is_telling(op: Op, terms: int, dtype: DType) -> bool:
+    """The greatest of many values is the greatest of a short type, and long products are vague."""
+    if isinstance(op, ReduceMax):
+        return dtype is DType.BOOL or terms < 2 ** (dtype.format or dtype).bits / 2
+    return vagueness(terms, dtype) <= (0.1 if isinstance(op, Product) else 0.3)
 
 
 class ReductionSpec(OneInputSpec):
@@ -288,6 +301,9 @@ class ReductionSpec(OneInputSpec):
     @property
     def terms(self) -> int:
         return math.prod(self.input[axis] for axis in self.axes)
+
+    def can_fail(self, dtype: DType) -> bool:
+        return _is_telling(self.op, self.terms, dtype)
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
         return builder.apply(
@@ -385,8 +401,13 @@ class GlobalPoolSpec(OneInputSpec):
     def terms(self) -> int:
         return math.prod(self.input[1:-1])
 
+    def can_fail(self, dtype: DType) -> bool:
+        return _is_telling(self.op, self.terms, dtype)
+
     def build(self, builder: Builder) -> Sequence[Tensor]:
-        return builder.apply(self.op, builder.operand(self.input, terms=self.terms))
+        return builder.apply(
+            self.op, builder.operand(self.input, **options(builder, self.op, self.terms))
+        )
 
     @classmethod
     def forms(cls) -> Forms:

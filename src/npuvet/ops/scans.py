@@ -14,7 +14,7 @@ from npuvet.ops.fields import Axis
 from npuvet.ops.reduction import LogSumExp, Product, Reduction, Sum, options
 from npuvet.ops.space import BOTH, Choices, Data, Forms
 from npuvet.ops.spec import Builder, OneInputSpec, along_an_axis, require_axes
-from npuvet.tensor import FLOATS, INTEGERS, Array, Shape, Tensor
+from npuvet.tensor import FLOATS, INTEGERS, Array, DType, Shape, Tensor
 
 
 class Scan(Reduction):
@@ -61,6 +61,9 @@ class ScanSpec(OneInputSpec):
     def __post_init__(self) -> None:
         require_axes([self.axis], self.input)
         super().__post_init__()
+
+    def can_fail(self, dtype: DType) -> bool:
+        return self.terms > 1 or not getattr(self, "exclusive", False)
 
     @cached_property
     def op(self) -> Op:

@@ -15,7 +15,7 @@ from npuvet.ops.formula import RESCALED, Allowance, Formula
 from npuvet.ops.reduction import LogSumExp
 from npuvet.ops.rounding import sum_error
 from npuvet.ops.space import Choices, Data, Forms, Space
-from npuvet.ops.spec import Builder, along_an_axis, require, require_axes
+from npuvet.ops.spec import Builder, along_an_axis, require, require_axes, vagueness
 from npuvet.ops.unary import UnarySpec
 from npuvet.precision import Precision
 from npuvet.tensor import FLOATS, QUANTIZED, REALS, Array, DType, Quantization, Shape, Tensor
@@ -130,6 +130,12 @@ class LogSoftmaxSpec(UnarySpec):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_axes([self.axis], self.input)
+
+    def can_fail(self, dtype: DType) -> bool:
+        classes = self.input[self.axis]
+        return (
+            classes > 1 and vagueness(self.reach, dtype) < 0.05 and vagueness(classes, dtype) < 1.5
+        )
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
         x = builder.operand(self.input, reach=self.reach, combined=min(self.input[self.axis], 16))

@@ -166,6 +166,10 @@ class OpSpec(Record, abc.ABC):
     def require_fit(self, dtype: DType, operator: str) -> None:
         """Raises ValueError if these words make no sense in this type, or for this operator."""
 
+    def can_fail(self, dtype: DType) -> bool:
+        """False where a constant is likely to pass. The shared plan leaves such a case out."""
+        return True
+
     @classmethod
     def first_type(cls) -> DType:
         """The one that gets most of its cases."""
@@ -323,3 +327,8 @@ def require(condition: object, otherwise: str) -> None:
 def require_at_most(count: int, limit: int, what: str) -> None:
     if count > limit:
         raise ValueError(f"it has {count:,} {what}, and the limit is {limit:,}")
+
+
+def vagueness(terms: float, dtype: DType) -> float:
+    """The share of a sum of so many terms that rounding may take."""
+    return terms * dtype.format.epsilon if dtype.format else 0

@@ -235,12 +235,15 @@ class ClipSpec(UnarySpec):
         is_whole = self.min.is_integer() and self.max.is_integer()
         require(is_whole or dtype not in INTEGERS, "integers need whole limits")
 
+    def can_fail(self, dtype: DType) -> bool:
+        return self.op.low < self.op.high
+
     def build(self, builder: Builder) -> Sequence[Tensor]:
         return builder.apply(self.op, builder.operand(self.input, reach=self.reach))
 
     @classmethod
     def forms(cls) -> Forms:
-        ranges = [(-1.0, 2.0), (0.0, 1.0), (0.5, 3.0), (-3.0, -1.0), (2.0, -1.0)]
+        ranges = [(-1.0, 2.0), (0.0, 1.0), (0.5, 3.0), (-3.0, -1.0)]
         limits = [Limits.BOTH, *Limits]
         forms = super().forms()
         return forms.but(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from npuvet.tensor import DType
 
 _FEWEST_CASES = 3  # with an attribute's value, before it is said to be the reason
 _MOST_REASONS = 8
+_LINE = 99  # characters
 
 Traits = Callable[[str], Sequence[str]]
 
@@ -90,6 +92,28 @@ class Matrix:
         for op in self.ops:
             for dtype, cell in zip(self.types, self.row(op), strict=True):
                 yield from ((op, dtype, note) for note in cell.notes(traits))
+
+
+def summary_lines(matrix: Matrix) -> Iterator[str]:
+    """The ops that were wrong, refused and right, and the types that ran, in a line each."""
+    wrong, partly, refused, right = (list[str]() for _ in range(4))
+    for op in sorted(matrix.ops, key=lambda op: -sum(len(x.wrong) for x in matrix.row(op))):
+        words = {cell.word for cell in matrix.row(op)} - {""}
+        alike = {"yes": right, "no": refused}.get(min(words)) if len(words) == 1 else None
+        (wrong if "WRONG" in words else partly if alike is None else alike).append(op)
+    columns = zip(matrix.types, zip(*map(matrix.row, matrix.ops), strict=True), strict=True)
+    ran = [dtype for dtype, cells in columns if any(x.right or x.wrong for x in cells)]
+    for heading, names, noun in (
+        ("Right, and took every case", right, "op"),
+        ("Right, and refused some cases", partly, "op"),
+        ("Refused", refused, "op"),
+        ("Wrong", wrong, "op"),
+        ("Ran in", ran, "type"),
+    ):
+        if names:
+            start = f"{heading}: {len(names)} {noun}{'s' * (len(names) > 1)} ("
+            room = _LINE - len(start)
+            yield f"{start}{textwrap.shorten(', '.join(names), room, placeholder=' ...')})"
 
 
 def markdown(run: Run) -> str:

@@ -19,12 +19,14 @@ from npuvet.judge.run import Group, Run
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.reports.check import model_lines
 from npuvet.reports.groups import group_lines, rounding_lines
-from npuvet.reports.matrix import Cell, Matrix
+from npuvet.reports.matrix import Cell, Matrix, summary_lines
 from npuvet.reports.notices import notices, tally, untested
 from npuvet.reports.progress import Heartbeat, can_redraw
 from npuvet.reports.text import hanging, printable
 
 _GROUPS_SHOWN = 12  # in full; any more get a line each
+_ROWS, _COLUMNS = 8, 6  # of the largest table of counts, past which a run is summed up
+_GROUPS_NAMED = 6  # in a summary, the first of them in full
 _STALE_SHOWN = 10
 _FEW = 10
 _FIRST_LINE = 30  # seconds, in a log
@@ -81,23 +83,38 @@ class TerminalReport:
             yield follow
 
     def conclude(self, run: Run, out: Path | None, *, support: bool = False) -> None:
-        """With `support`, the table is the support matrix and not the counts."""
+        """One screen, unless `support` asks for the support matrix and all the groups."""
         matrix = Matrix(run.results)
         if matrix.ops and support:
             self._console.print(_table(matrix, lambda cell: cell.word))
             for op, dtype, note in matrix.notes():
                 self._say(f"{op}/{dtype}: {note}")
-        elif matrix.ops:
+        elif 0 < len(matrix.ops) <= _ROWS and len(matrix.types) <= _COLUMNS:
             self._console.print(_table(matrix, _counts))
             self._say("Each cell is passed/failed/unsupported.", "dim")
-        for line in (*rounding_lines(run), *_kernel_lines(run)):
+        elif matrix.ops:
+            for line in summary_lines(matrix):
+                self._say(line)
+        is_brief = len(matrix.ops) > _ROWS and not support
+        rounding = list(rounding_lines(run))
+        for line in (*rounding[: 1 if is_brief else None], *_kernel_lines(run)):
             self._say(line)
-        examples = {result.case: result for result in run.unexpected}
-        for group in run.groups[:_GROUPS_SHOWN]:
-            self._show(group, examples[group.cases[0]], out)
-        for group in run.groups[_GROUPS_SHOWN:]:
-            self._say(f"{group.verdict.upper()} {group.cases[0]}: {group.condition}")
+        self._show_groups(run, out, is_brief)
         self.close(run, tally(run))
+
+    def _show_groups(self, run: Run, out: Path | None, is_brief: bool) -> None:
+        examples = {result.case: result for result in run.unexpected}
+        in_full = 1 if is_brief else _GROUPS_SHOWN
+        named = _GROUPS_NAMED if is_brief else len(run.groups)
+        for group in run.groups[:in_full]:
+            self._show(group, examples[group.cases[0]], out)
+        for group in run.groups[in_full:named]:
+            count = f"{len(group.cases):,} cases, such as " * (len(group.cases) > 1)
+            self._say(f"{group.verdict.upper()} {count}{group.shrunk or group.cases[0]}")
+        if is_brief:
+            more = f"There are {len(run.groups):,} groups. " * (len(run.groups) > named)
+            page = f", as does `npuvet report {out}`" if out else ""
+            self._say(f"{more}--matrix shows each op in each type, and every group{page}.", "dim")
 
     def conclude_check(self, check: Check) -> None:
         """Among many models, one that passes gets a single line."""

@@ -155,7 +155,11 @@ class _Plan:
     def _case(self, choices: Choices) -> OpCase:
         words = {name: choices.pop(name) for name in _RECIPE if name in choices}
         spec = self._kind.drawn(self._draw, **choices)
-        if spec.footprint > _MOST_VALUES or spec.work > _MOST_WORK:
+        if (
+            spec.footprint > _MOST_VALUES
+            or spec.work > _MOST_WORK
+            or not spec.can_fail(self._dtype)
+        ):
             raise ValueError
         recipe = Recipe(dtype=self._dtype, runs=runs_for(spec), seed=self._seed, **words)
         recipe.require_fit(spec)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,8 +16,11 @@ from npuvet.ops import reference
 from npuvet.ops.activation import Activation, FusedOp
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.rounding import MULTIPLIER_ERROR, TWO_ROUNDINGS, integer_bounds
-from npuvet.precision import Arithmetic
+from npuvet.precision import Arithmetic, OutOfRangeError
 from npuvet.tensor import Array, Tensor
+
+# A faulty op may be one that cannot be computed: its window does not fit, say.
+NOT_COMPUTABLE = (OutOfRangeError, ValueError, IndexError, ArithmeticError)
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,12 @@ class Replay:
         outputs = self.outputs if output is None else (output,)
         node = Node(op or self.op, tuple(operands or self.operands), outputs)
         return self.of_graph(Graph((), outputs, (node,)), ())
+
+    def attempted(self, ops: Iterable[tuple[str, Op]]) -> Iterator[tuple[str, Bounds]]:
+        """What each of these ops gives, if it can be computed for the same operands."""
+        for words, op in ops:
+            with contextlib.suppress(*NOT_COMPUTABLE):
+                yield words, self.redo(op)
 
     def of_graph(self, graph: Graph, inputs: Sequence[Array] | None = None) -> Bounds:
         inputs = self.inputs if inputs is None else inputs

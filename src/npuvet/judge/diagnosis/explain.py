@@ -10,10 +10,10 @@ import numpy as np
 from npuvet.graph import Graph
 from npuvet.judge import compare
 from npuvet.judge.diagnosis import how, where
-from npuvet.judge.diagnosis.evidence import Evidence, Replay, Sighting
+from npuvet.judge.diagnosis.evidence import NOT_COMPUTABLE, Evidence, Replay, Sighting
 from npuvet.judge.diagnosis.faults import FAULTS, Fault
 from npuvet.judge.verdict import Explanation, Mismatch
-from npuvet.precision import Arithmetic, OutOfRangeError
+from npuvet.precision import Arithmetic
 from npuvet.tensor import Array
 
 _RUNS_LOOKED_AT = 4
@@ -107,8 +107,7 @@ def _fitting(evidence: Evidence, faults: Sequence[Fault]) -> dict[str, list[str]
 def _forms(evidence: Evidence, sighting: Sighting, fault: Fault, replay: Replay) -> dict[str, bool]:
     """Whether each form of a fault gives one run's values."""
     admitted: dict[str, bool] = {}
-    # A faulty op may be one that cannot be computed: its window does not fit, say.
-    with contextlib.suppress(OutOfRangeError, ValueError, IndexError, ArithmeticError):
+    with contextlib.suppress(*NOT_COMPUTABLE):
         for words, bounds in fault.forms(replay):
             admitted[words] = admitted.get(words) or evidence.admits(sighting, bounds)
     return admitted
@@ -128,8 +127,12 @@ def _bits(evidence: Evidence) -> float:
     """
     actual = evidence.where_wrong(lambda each: each.actual)
     exact = evidence.where_wrong(lambda each: each.exact)
-    widths = evidence.where_wrong(lambda each: each.expected.high - each.expected.low)
-    width = widths if evidence.tensor.dtype.is_float else 1.5
+    highs = evidence.where_wrong(lambda each: each.expected.high)
+    width = (
+        highs - evidence.where_wrong(lambda each: each.expected.low)
+        if evidence.tensor.dtype.is_float
+        else 1.5
+    )
     bits = np.nan_to_num(np.log2(2 * np.abs(actual - exact) / width), nan=1).clip(1, 8)
     _, first = np.unique(actual, return_index=True)
     return float(bits[first].sum() + (len(actual) - len(first)) / 2)

@@ -174,9 +174,10 @@ def _permuted(wrong: _Wrong) -> str:
 
 
 def _precision(wrong: _Wrong) -> str:
-    if not wrong.is_float or not np.isfinite(wrong.actual).all():
+    if not wrong.is_float or not np.isfinite(wrong.actual - wrong.exact).all():
         return ""
-    size = max(float(np.abs(each.exact).max()) for each in wrong.evidence.sightings)
+    sizes = (np.abs(each.exact[np.isfinite(each.exact)]) for each in wrong.evidence.sightings)
+    size = max(float(each.max(initial=0)) for each in sizes)
     share = np.abs(wrong.actual - wrong.exact).max() / (size or 1)
     if share > 2.0**-6:
         return ""

@@ -4,8 +4,10 @@ from npuvet.judge.diagnosis.faults import (
     activation,
     context,
     layout,
+    meaning,
     overflow,
     quantization,
+    storage,
     terms,
     window,
 )
@@ -17,8 +19,10 @@ __all__ = [
     "activation",
     "context",
     "layout",
+    "meaning",
     "overflow",
     "quantization",
+    "storage",
     "terms",
     "window",
 ]

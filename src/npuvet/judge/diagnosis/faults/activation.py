@@ -10,9 +10,6 @@ import numpy as np
 from npuvet.judge.diagnosis.evidence import Replay
 from npuvet.judge.diagnosis.faults.catalog import Forms, fault
 from npuvet.ops.activation import Activation, FusedOp
-from npuvet.ops.curves import Gelu
-from npuvet.ops.softmax import Softmax
-from npuvet.ops.unary import LeakyRelu
 
 
 @fault(FusedOp)
@@ -48,16 +45,3 @@ def limit_is_wrong(replay: Replay) -> Forms:
         low, high = np.clip(ends, least, most)
         if (low, high) != (least, most):  # or it is the activation that is dropped
             yield words, replay.moved(partial(np.clip, a_min=low, a_max=high), free)
-
-
-@fault((LeakyRelu, Softmax, Gelu))
-def option_is_ignored(replay: Replay) -> Forms:
-    op = replay.op
-    if isinstance(op, LeakyRelu):
-        for slope in (0, 1, -op.alpha):
-            yield f"negative inputs get a slope of {slope:g}", replay.redo(replace(op, alpha=slope))
-    elif isinstance(op, Softmax):
-        yield "beta is ignored", replay.redo(replace(op, beta=1))
-    elif isinstance(op, Gelu):
-        words = "the exact form" if op.approximate else "the tanh approximation"
-        yield f"it computes {words}", replay.redo(replace(op, approximate=not op.approximate))

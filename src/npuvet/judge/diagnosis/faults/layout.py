@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from npuvet.judge.diagnosis.evidence import Replay
 from npuvet.judge.diagnosis.faults.catalog import Forms, fault
 from npuvet.ops.broadcast import Binary
 from npuvet.ops.convolution import DepthwiseConv
-from npuvet.ops.ordering import ArgMax
+from npuvet.ops.ordering import ArgMax, ArgMin
 from npuvet.tensor import Array, Shape
 
 
@@ -126,17 +127,23 @@ def channels_come_first(replay: Replay) -> Forms:
 
 @fault(ArgMax)
 def later_maximum_wins(replay: Replay) -> Forms:
-    assert isinstance(replay.op, ArgMax)
-    values, (axis,) = replay.operands[0].values, replay.op.axes
-    last = np.asarray(values.shape[axis] - 1 - np.flip(values, axis).argmax(axis))
-    yield "the last of equal maxima wins, and not the first", Bounds(replay.output, last, last)
-    between = Bounds(replay.output, replay.right.low, last)
-    yield "where maxima are equal, a later place than the first one's wins", between
+    op, right = replay.op, replay.right
+    assert isinstance(op, ArgMax)
+    other = replay.redo(replace(op, select_last_index=not op.select_last_index))
+    what = "minima" if isinstance(op, ArgMin) else "maxima"
+    wins, loses = ("first", "last") if op.select_last_index else ("last", "first")
+    yield f"the {wins} of equal {what} wins, and not the {loses}", other
+    if not op.select_last_index:
+        words = f"where {what} are equal, a later place than the first one's wins"
+        yield words, Bounds(replay.output, right.low, other.high)
 
 
 @fault(ArgMax)
 def padding_wins(replay: Replay) -> Forms:
     assert isinstance(replay.op, ArgMax)
     x, (axis,) = replay.operands[0], replay.op.axes
-    places = np.where(x.real().max(axis) < 0, x.shape[axis], replay.right.low)
+    signed = -x.real() if isinstance(replay.op, ArgMin) else x.real()
+    places = np.where(
+        signed.max(axis, keepdims=replay.op.keep_dims) < 0, x.shape[axis], replay.right.low
+    )
     yield "a zero past the end of the axis takes part", Bounds(replay.output, places, places)
