@@ -60,6 +60,20 @@ class Bounds:
         low, high = move(self.low), move(self.high)
         return Bounds(replace(self.tensor, shape=low.shape), low, high)
 
+    @property
+    def is_open(self) -> Array:
+        """Where any value is allowed."""
+        dtype = self.tensor.dtype
+        least, most = (-np.inf, np.inf) if dtype.is_float else dtype.limits
+        return np.asarray((self.low <= least) & (self.high >= most))
+
+    def saturable(self) -> Bounds:
+        """Wide enough that a float's largest number may stand for an infinity."""
+        if not (held := self.tensor.dtype.format) or self.tensor.is_scaled:
+            return self
+        low, high = np.minimum(self.low, held.largest), np.maximum(self.high, -held.largest)
+        return Bounds(self.tensor, np.asarray(low), np.asarray(high))
+
     def storable(self) -> tuple[Array, Array]:
         """The least and greatest value that may be stored. Integers come in the tensor's type."""
         dtype = self.tensor.dtype

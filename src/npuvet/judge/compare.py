@@ -57,13 +57,14 @@ def wrong_values(
     run, output, flat = place
     array, wanted = actual[run][output], expected[run][output]
     index = tuple(int(at) for at in np.unravel_index(flat, array.shape))
-    low, high = (float(end[index]) for end in wanted.storable())
+    number = int if wanted.tensor.is_whole and array.dtype.itemsize >= 4 else float
+    low, high = (number(end[index]) for end in wanted.storable())
     return Mismatch(
         output=output,
         run=run + 1,
         index=index,
-        actual=float(array[index]),
-        exact=float(exact(run)[output][index]),
+        actual=number(array[index]),
+        exact=number(exact(run)[output][index]),
         low=low,
         high=high,
         wrong=wrong,
@@ -130,12 +131,16 @@ def describe(mismatch: Mismatch, turn: str = "in run", source: str = "exact") ->
     cure, least = "no tolerance helps", mismatch.least_tolerance
     if least is not None and least < _SENSELESS_TOLERANCE:
         cure = f"--tolerance {least:g} would pass"
-    allowed = " to ".join(dict.fromkeys(f"{end:.9g}" for end in (mismatch.low, mismatch.high)))
+    allowed = " to ".join(dict.fromkeys(_shown(end) for end in (mismatch.low, mismatch.high)))
     return (
         f"output {mismatch.output} at {list(mismatch.index)} {turn} {mismatch.run} is "
-        f"{mismatch.actual:.9g}: {source} {mismatch.exact:.9g}, allowed {allowed}\n"
+        f"{_shown(mismatch.actual)}: {source} {_shown(mismatch.exact)}, allowed {allowed}\n"
         f"{mismatch.wrong:,} of {mismatch.total:,} values are wrong ({share * 100:.3g}%); {cure}"
     )
+
+
+def _shown(number: float) -> str:
+    return str(number) if isinstance(number, int) else f"{number:.9g}"
 
 
 def excess(array: Array, bounds: Bounds) -> Array:

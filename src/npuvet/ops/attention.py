@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from npuvet.bounds import Bounds
 from npuvet.ops.curves import Tanh
 from npuvet.ops.estimate import Estimate, joined
 from npuvet.ops.softmax import Softmax
 from npuvet.ops.staged import Staged
 from npuvet.ops.unary import single
-from npuvet.tensor import Array, Shape
+from npuvet.precision import Precision
+from npuvet.tensor import Array, Shape, Tensor
 
 _along_tokens = functools.partial(np.concatenate, axis=2)
 _along_last = functools.partial(np.concatenate, axis=-1)
@@ -79,6 +81,13 @@ class Attention(Staged):
     scores: int = 0  # which are given: scaled, capped, masked or after the softmax
     softmax_in_float: bool = False  # whether the file asks for that
     fill: float = -10_000.0  # what is added to the score of a key that `padding` leaves out
+
+    def bounds(
+        self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
+    ) -> tuple[Bounds, ...]:
+        """A score that is masked out may be given as the lowest number of its type."""
+        every = zip(self.gives, super().bounds(inputs, outputs, precision), strict=True)
+        return tuple(x.saturable() if number == 3 else x for number, x in every)
 
     def steps(
         self,

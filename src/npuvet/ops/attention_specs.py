@@ -246,6 +246,7 @@ class MultiHeadAttentionSpec(AttentionSpec):
             is_own or not (self.is_causal or self.past),
             "is_causal and a past need as many keys as queries",
         )
+        require(not (self.past and self.value_depth), "a past needs values as deep as the keys")
         super().__post_init__()
 
     def optional(self, builder: Builder, *, bias: bool) -> dict[str, Tensor]:

@@ -165,6 +165,8 @@ class DivisionSpec(BroadcastSpec):
 
     def options(self, builder: Builder, place: int) -> Choices:
         """An integer divisor is never 0 or −1, which may stop the process."""
+        if builder.has_reals and self.kind is FloorDiv and place:  # where TFLite stops at a 0
+            return {"change": lambda values: np.where(values == 0, 3, values)}
         if builder.has_reals:
             return {"positive": place == 1 and not builder.dtype.is_float}
         return {"change": _divisors, "factors": 2} if place else {}

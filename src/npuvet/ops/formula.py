@@ -100,6 +100,13 @@ class Formula(FusedOp):
         if output.dtype.is_float:
             sizes, result = list(map(magnitudes, lows, highs)), magnitudes(low, high)
             error = self.float_error(sizes, result, precision)
+            if self.rises and np.isinf(result).any():
+                # Finite terms of a sum may overflow the other way before an infinite one comes.
+                others = [np.where(np.isinf(size), 0, size) for size in sizes]
+                is_lost = np.isinf(result) & np.isinf(
+                    self.float_error(others, np.zeros_like(result), precision)
+                )
+                low = np.where(is_lost, np.nan, low)
             return (float_span(output, low, high, error, self.activation, precision.storage),)
         scale, allowance = output.quantization.scale, self.allowance(inputs, output)
         least = low / scale

@@ -292,7 +292,7 @@ class InstanceNormSpec(ChannelNormSpec):
     kind = norms.InstanceNorm
 
     def can_fail(self, dtype: DType) -> bool:
-        return vagueness(self.terms, dtype) < 0.3 and (dtype.bits > 16 or self.reach < 100)
+        return vagueness(self.terms, dtype) < 0.3 and (dtype.bits > 16 or 0.1 < self.reach < 100)
 
     def __post_init__(self) -> None:
         super().__post_init__()

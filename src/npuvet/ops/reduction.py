@@ -281,7 +281,8 @@ def _is_telling(op: Op, terms: int, dtype: DType) -> bool:
     """The greatest of many values is the greatest of a short type, and long products are vague."""
     if isinstance(op, ReduceMax):
         return dtype is DType.BOOL or terms < 2 ** (dtype.format or dtype).bits / 2
-    return vagueness(terms, dtype) <= (0.1 if isinstance(op, Product) else 0.3)
+    is_steep = isinstance(op, Product) or getattr(op, "p", 1) > 2
+    return vagueness(terms, dtype) <= (0.01 if is_steep else 0.3)
 
 
 class ReductionSpec(OneInputSpec):

@@ -36,10 +36,8 @@ def _of_node(node: Node, operands: Sequence[Bounds], arithmetic: Arithmetic) -> 
         is_rounded = not isinstance(node.op, Passthrough) and not node.op.shares_quantization
         if is_rounded:
             return (_with_float_path(node, operands, results[0], precision), *results[1:])
-    if arithmetic.saturates and node.op.clamps and first.dtype.format and not first.is_scaled:
-        (result, *others), largest = results, first.dtype.format.largest
-        low, high = np.minimum(result.low, largest), np.maximum(result.high, -largest)
-        return (Bounds(first, np.asarray(low), np.asarray(high)), *others)
+    if arithmetic.saturates and node.op.clamps:
+        return (results[0].saturable(), *results[1:])
     return results
 
 

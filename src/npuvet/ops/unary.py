@@ -118,6 +118,13 @@ class Clip(Formula):
         """Where the limits cross, the upper one wins."""
         return np.asarray(np.minimum(np.maximum(operands[0], self.low), self.high))
 
+    def bounds(
+        self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
+    ) -> tuple[Bounds, ...]:
+        """ONNX takes the type's largest number for a limit that is left out."""
+        (result,) = super().bounds(inputs, outputs, precision)
+        return (result.saturable(),)
+
     def whole(self, *operands: Array) -> Array:
         held = np.iinfo(operands[0].dtype)
         low, high = (int(min(max(x, held.min), held.max)) for x in (self.low, self.high))

@@ -18,6 +18,7 @@ MOST_OPERANDS = 300
 
 
 class AddN(Formula):
+    clamps = True
     rises = True
     takes_integers = True
 

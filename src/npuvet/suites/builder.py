@@ -131,7 +131,7 @@ class GraphBuilder:
             values = values * step if dtype.is_float else values
             if data in UNSCALED_DATA and not is_scaled:
                 values = unusual.among(
-                    values, self._draw, data, dtype, terms, is_bounded=is_bounded
+                    values, self._draw, data, dtype, terms, factors, is_bounded=is_bounded
                 )
                 values = np.abs(values) if positive and dtype.is_float else values
             values = change(np.asarray(values)) if change and not is_scaled else values

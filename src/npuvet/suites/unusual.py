@@ -13,7 +13,14 @@ _BARRIERS = (7, 8, 11, 15, 16, 24, 31, 32, 53)  # bits at which a narrower type 
 
 
 def among(
-    usual: Array, draw: Draw, data: Data, dtype: DType, terms: int, *, is_bounded: bool
+    usual: Array,
+    draw: Draw,
+    data: Data,
+    dtype: DType,
+    terms: int,
+    factors: int,
+    *,
+    is_bounded: bool,
 ) -> Array:
     """Where `terms` values go into each result, special ones are few, so that most stay defined.
 
@@ -27,7 +34,9 @@ def among(
             return np.asarray(usual >> draw.integers(0, dtype.bits - 2, shape))
         if data is Data.TIES:
             # They differ only in their last bits, which a float would lose.
-            return np.asarray((1 << dtype.bits - 4) + draw.integers(0, 3, shape).astype(np.int64))
+            return np.asarray(
+                (1 << (dtype.bits - 4) // factors) + draw.integers(0, 3, shape).astype(np.int64)
+            )
         others, usual = _special_integers(draw, dtype, shape), np.asarray(usual, dtype.numpy)
     elif data is Data.TIES:
         return _ties(draw, dtype.format, shape)

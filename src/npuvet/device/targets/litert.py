@@ -66,7 +66,13 @@ class _LiteRT(Target):
             except (RuntimeError, ValueError) as refusal:
                 raise RefusedError(str(refusal)) from None
             raise
-        return _Session(interpreter, self.delegated)
+        try:
+            return _Session(interpreter, self.delegated)
+        except ValueError:  # it hands bfloat16 over only as a type that ml_dtypes has made known
+            if not importlib.util.find_spec("ml_dtypes"):
+                raise RefusedError("LiteRT's Python needs ml_dtypes for such a tensor") from None
+            require("ml_dtypes")
+            return _Session(interpreter, self.delegated)
 
     def _delegates(self) -> list[Any]:
         return []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 from typing import Any, Sequence
 
 import numpy as np
@@ -23,6 +24,7 @@ _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "Cast")
 # The types that NumPy lacks: ONNX's code for each, and the runtime's name.
 _CODES = {"bfloat16": 16, "float8_e4m3fn": 17, "float8_e5m2": 19}
 _FOREIGN = {"tensor({})".format(name.replace("_", "")): name for name in _CODES}
+_REFUSAL = re.compile("not supported|NOT_IMPLEMENTED")
 
 
 def _runtime() -> Any:
@@ -90,6 +92,7 @@ class _Session(Session):
         self._inputs = [argument.name for argument in session.get_inputs()]
         ports = (*session.get_inputs(), *session.get_outputs())
         self._has_foreign = any(port.type in _FOREIGN for port in ports)
+        self._has_run = False
 
     def placement(self) -> Placement:
         if self._provider not in self._session.get_providers():
@@ -112,10 +115,17 @@ class _Session(Session):
         return Placement(taken if set(taken) - set(_CONVERSIONS) or not left else [], left)
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        if not self._has_foreign:
-            return list(self._session.run(None, dict(zip(self._inputs, inputs))))
-        values = dict(zip(self._inputs, map(_as_value, inputs)))
-        return list(map(_as_array, self._session.run_with_ort_values(None, values)))
+        is_first, self._has_run = not self._has_run, True
+        try:
+            if not self._has_foreign:
+                return list(self._session.run(None, dict(zip(self._inputs, inputs))))
+            values = dict(zip(self._inputs, map(_as_value, inputs)))
+            return list(map(_as_array, self._session.run_with_ort_values(None, values)))
+        except Exception as error:
+            # Some kernels look at their attributes and types only when they first run.
+            if is_first and _REFUSAL.search(str(error)):
+                raise RefusedError(str(error)) from None
+            raise
 
     def close(self) -> None:
         self._session = None

@@ -95,10 +95,16 @@ class Replay:
         return self.of_graph(Graph((), outputs, (node,)), ())
 
     def attempted(self, ops: Iterable[tuple[str, Op]]) -> Iterator[tuple[str, Bounds]]:
-        """What each of these ops gives, if it can be computed for the same operands."""
+        """What each of these ops gives, if it is as well defined for the same operands."""
         for words, op in ops:
             with contextlib.suppress(*NOT_COMPUTABLE):
-                yield words, self.redo(op)
+                bounds = self.redo(op)
+                # Where it has no defined result, anything would fit.
+                if (
+                    bounds.low.shape == self.right.low.shape
+                    and not (bounds.is_open & ~self.right.is_open).any()
+                ):
+                    yield words, bounds
 
     def of_graph(self, graph: Graph, inputs: Sequence[Array] | None = None) -> Bounds:
         inputs = self.inputs if inputs is None else inputs

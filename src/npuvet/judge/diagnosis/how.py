@@ -174,14 +174,15 @@ def _permuted(wrong: _Wrong) -> str:
 
 
 def _precision(wrong: _Wrong) -> str:
-    if not wrong.is_float or not np.isfinite(wrong.actual - wrong.exact).all():
+    is_wide = wrong.tensor.is_whole and np.abs(wrong.exact).min() > 2**24
+    if not (wrong.is_float or is_wide) or not np.isfinite(wrong.actual - wrong.exact).all():
         return ""
     sizes = (np.abs(each.exact[np.isfinite(each.exact)]) for each in wrong.evidence.sightings)
     size = max(float(each.max(initial=0)) for each in sizes)
     share = np.abs(wrong.actual - wrong.exact).max() / (size or 1)
     if share > 2.0**-6:
         return ""
-    return f"of reduced precision: right to about {int(-math.log2(max(share, 2.0**-60)))} bits"
+    return f"of reduced precision: right to about {int(-math.log2(max(share, 2.0**-53)))} bits"
 
 
 _TESTS: dict[str, Callable[[_Wrong], str]] = {

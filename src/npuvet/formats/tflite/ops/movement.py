@@ -241,15 +241,21 @@ ROWS = [
         (1, 2, 3, 1),
         "Concatenation",
         _AXIS,
-        also=f"{_WHOLE} bool",
+        also=f"{_WHOLE} bool float16 bfloat16",
     ),
-    _Split("SPLIT", movement.Split, (1, 2, 4, 1), "Split", also="int32"),
+    _Split("SPLIT", movement.Split, (1, 2, 4, 1), "Split", also="int32 int64"),
     _Parts(
         "SPLIT_V", movement.Split, (1, 2, 1, 1), "SplitV", operands=["parts", "axis"], also=_WHOLE
     ),
-    _Pad("PAD", movement.Pad, (1, 2, 3, 1), "Pad", also=f"{_WHOLE} bool:5"),
-    _Pad("PADV2", movement.Pad, (1, 2, 3, 1), "PadV2", also=f"{_WHOLE} bool:5"),
-    _Pad("MIRROR_PAD", movement.Pad, (1, 2, 3, 1), "MirrorPad", also=_WHOLE),
+    _Pad("PAD", movement.Pad, (1, 2, 3, 1), "Pad", also=f"{_WHOLE} bool:5 float16 bfloat16"),
+    _Pad("PADV2", movement.Pad, (1, 2, 3, 1), "PadV2", also=f"{_WHOLE} bool:5 float16 bfloat16"),
+    _Pad(
+        "MIRROR_PAD",
+        movement.Pad,
+        (1, 2, 3, 1),
+        "MirrorPad",
+        also=f"{_WHOLE} float16 bfloat16 bool",
+    ),
     _Reshape("RESHAPE", movement.Reshape, _COPY, move=_reshape, also=_ANY),
     _Reshape("RESHAPE", regrouping.Flatten, _COPY, also=_ANY),
     _Transpose(
@@ -258,16 +264,23 @@ ROWS = [
         (1, 2, 5, 1),
         "Transpose",
         move=_transpose,
-        also=f"{_WHOLE} bool:3 bfloat16:8",
+        also=f"{_WHOLE} bool:3 bfloat16:8 float16",
     ),
-    _Slice("SLICE", indexing.Slice, (1, 2, 4, 1), "Slice", move=_slice, also=f"{_WHOLE} bool"),
+    _Slice(
+        "SLICE",
+        indexing.Slice,
+        (1, 2, 4, 1),
+        "Slice",
+        move=_slice,
+        also=f"{_WHOLE} bool float16 bfloat16",
+    ),
     _Strided(
         "STRIDED_SLICE",
         indexing.StridedSlice,
         (1, 2, 1, 1),
         "StridedSlice",
         move=_strided,
-        also=f"{_WHOLE} bool:3",
+        also=f"{_WHOLE} bool:3 float16 bfloat16",
     ),
     _Blocks(
         "DEPTH_TO_SPACE", indexing.DepthToSpace, (1, 2, 0, 1), "DepthToSpace", _BLOCK, also=_WHOLE
@@ -276,10 +289,18 @@ ROWS = [
         "SPACE_TO_DEPTH", indexing.SpaceToDepth, (1, 2, 0, 1), "SpaceToDepth", _BLOCK, also=_WHOLE
     ),
     _Batches(
-        "SPACE_TO_BATCH_ND", indexing.SpaceToBatch, (1, 2, 4, 1), "SpaceToBatchND", also=_WHOLE
+        "SPACE_TO_BATCH_ND",
+        indexing.SpaceToBatch,
+        (1, 2, 4, 1),
+        "SpaceToBatchND",
+        also=f"{_WHOLE} float16 bfloat16",
     ),
     _Batches(
-        "BATCH_TO_SPACE_ND", indexing.BatchToSpace, (1, 2, 4, 1), "BatchToSpaceND", also=_WHOLE
+        "BATCH_TO_SPACE_ND",
+        indexing.BatchToSpace,
+        (1, 2, 4, 1),
+        "BatchToSpaceND",
+        also=f"{_WHOLE} float16 bfloat16",
     ),
     _Stack("PACK", regrouping.Pack, (1, 2, 3, 1), "Pack", _AXIS, also=_WHOLE),
     _Stack(
@@ -308,14 +329,21 @@ ROWS = [
         move=lambda x, source: np.expand_dims(x, source.numbers(1)),
         also=_ANY,
     ),
-    Row("TILE", regrouping.Tile, (1, 3, 0, 1), "Tile", operands=["repeats"], also=f"{_WHOLE} bool"),
+    Row(
+        "TILE",
+        regrouping.Tile,
+        (1, 3, 0, 1),
+        "Tile",
+        operands=["repeats"],
+        also=f"{_WHOLE} bool float16 bfloat16",
+    ),
     Row(
         "REVERSE_V2",
         regrouping.Reverse,
         (1, 3, 1, 1),
         "ReverseV2",
         operands=["axes"],
-        also=f"{_WHOLE} bool:2",
+        also=f"{_WHOLE} bool:2 float16 bfloat16",
     ),
     _Expand(
         "BROADCAST_TO",

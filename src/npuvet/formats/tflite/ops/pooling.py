@@ -59,5 +59,11 @@ ROWS = [
     _Pool("AVERAGE_POOL_2D", AveragePool, (1, 2, 3, 1), "Pool2D"),
     _Pool("L2_POOL_2D", LpPool, (0, 0, 0, 1), "Pool2D"),
     _resize("RESIZE_BILINEAR", ResizeBilinear, (1, 2, 4, 1), "ResizeBilinear"),
-    _resize("RESIZE_NEAREST_NEIGHBOR", ResizeNearest, (1, 2, 4, 1), "ResizeNearestNeighbor"),
+    _resize(
+        "RESIZE_NEAREST_NEIGHBOR",
+        ResizeNearest,
+        (1, 2, 4, 1),
+        "ResizeNearestNeighbor",
+        also="float16 bfloat16",
+    ),
 ]

@@ -101,7 +101,7 @@ ROWS = [
         also=_WHOLE,
     ),
     _TopK("TOPK_V2", ordering.TopK, (1, 2, 3, 1), "TopKV2", also=_WHOLE),
-    _Last("SOFTMAX", Softmax, (1, 2, 3, 1), "Softmax", {"beta": "beta"}),
+    _Last("SOFTMAX", Softmax, (1, 2, 3, 1), "Softmax", {"beta": "beta"}, also="float16"),
     _Last("LOG_SOFTMAX", LogSoftmax, (1, 2, 0, 1), "LogSoftmax"),
     _Last("L2_NORMALIZATION", LpNorm, (1, 2, 0, 1), "L2Norm"),
     _Local(
