@@ -21,7 +21,7 @@ from npuvet.ops.broadcast import (
 )
 from npuvet.ops.formula import RESCALED, Allowance, Formula
 from npuvet.ops.passthrough import Passthrough
-from npuvet.ops.rounding import MULTIPLIER_ERROR, TWO_ROUNDINGS
+from npuvet.ops.rounding import MULTIPLIER_ERROR, TWO_ROUNDINGS, subnormals
 from npuvet.ops.space import Choices, Data, Forms, Space
 from npuvet.ops.spec import Builder
 from npuvet.precision import Precision
@@ -50,6 +50,10 @@ class PRelu(Formula, Binary):
     def value(self, *operands: Array) -> Array:
         x, slope = operands
         return np.where(x >= 0, x, x * slope)
+
+    def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
+        """Floats: none, but a subnormal may count as not negative."""
+        return subnormals(sizes[0], precision.storage)
 
 
 class SquaredDifference(Formula, Binary):

@@ -147,7 +147,7 @@ class DotProduct(FusedOp):
         """Zero terms round nothing and are not counted, which keeps sparse data sharp."""
         x, x_error = float_operand(inputs[0], precision.factor)
         weights, weights_error, offsets = _real_weights(inputs[1], precision)
-        bias, bias_error = np.zeros(1), None
+        bias, bias_error = np.zeros(()), None
         if len(inputs) == 3:
             bias, bias_error = float_operand(inputs[2], precision.storage)
         value = self.contract(x, weights, DOUBLE) + bias
@@ -177,7 +177,7 @@ class DotProduct(FusedOp):
             # Small whole numbers: every partial sum is a multiple of `unit` that the format holds.
             unit = min(_common_unit(x) * _common_unit(weights), _common_unit(bias))
             if unit >= accumulator.tiny:
-                error[reach <= unit * 2**accumulator.bits] = 0
+                error = np.where(reach <= unit * 2**accumulator.bits, 0, error)
         if len(inputs) == 3 and precision.storage != accumulator:
             # The sum may be stored, and so rounded, before the bias is added.
             error += precision.storage.rounding_error(np.abs(value - bias) + error)

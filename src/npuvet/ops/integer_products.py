@@ -77,9 +77,18 @@ class MatMulIntegerToFloat(Staged):
         b_zero: Array | None = None,
         bias: Estimate | None = None,
     ) -> Sequence[Estimate]:
-        zeros = (np.zeros((), np.int16) if zero is None else zero for zero in (a_zero, b_zero))
-        total = centred_product(BatchMatMul(), a, b, *zeros)
-        converted = Estimate.of(total, a_scale.manner).widened(lambda unit: unit * np.abs(total))
+        """A kernel may dequantize first, and then sum in floats."""
+        zeros = [np.zeros((), np.int16) if zero is None else zero for zero in (a_zero, b_zero)]
+        sizes = (
+            np.abs(np.subtract(x, zero, dtype=np.int16))
+            for x, zero in zip((a, b), zeros, strict=True)
+        )
+        total, most = (
+            centred_product(BatchMatMul(), a, b, *zeros),
+            centred_product(BatchMatMul(), *sizes),
+        )
+        roundings = a.shape[-1] + 2
+        converted = Estimate.of(total, a_scale.manner).widened(lambda unit: unit * roundings * most)
         scaled = converted * (a_scale * b_scale)
         return [scaled if bias is None else scaled + bias]
 

@@ -197,9 +197,11 @@ class Pad(Passthrough):
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
         x, *value = operands
         pads = list(zip(self.before, self.after, strict=True))
-        x = x[tuple(slice(max(-a, 0), min(b, 0) or None) for a, b in pads)]
-        own: dict[str, Any] = {"constant_values": value[0].ravel()} if value else {}
-        return [np.pad(x, np.maximum(pads, 0), self.mode.value, **own)]  # type: ignore[call-overload,unused-ignore]
+        cut = tuple(slice(max(-a, 0), min(b, 0) or None) for a, b in pads)
+        if self.mode is not PadMode.CONSTANT:
+            return [np.pad(x[cut], np.maximum(pads, 0), self.mode.value)]  # type: ignore[call-overload,unused-ignore]
+        fill = value[0].ravel() if value else 0
+        return [np.pad(x, np.maximum(pads, 0), constant_values=fill)[cut]]
 
 
 class PadSpec(MovementSpec):

@@ -145,7 +145,7 @@ class TopK(Op):
 
     def takes(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
         has_order = not np.isnan(inputs[0].real()).any()
-        return has_order and super().takes(inputs, outputs[:1])
+        return has_order and super().takes(inputs, outputs)
 
     def exact(self, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
         values = inputs[0].numbers()

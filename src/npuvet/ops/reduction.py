@@ -228,7 +228,7 @@ class LogSumExp(Sum):
         Floats: (7 + 4|result| + 6 log n)ε, absolute, and that of a sum of 1.
         """
         terms = self.terms([sizes[0].shape])
-        units = 7 + 4 * result + 6 * math.log(terms)
+        units = 7 + 4 * result + 6 * math.log(terms or 1)
         return np.asarray(
             units * precision.storage.epsilon + sum_error(terms, np.ones(()), precision)
         )

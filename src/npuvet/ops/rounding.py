@@ -99,6 +99,11 @@ def float_span(
     return Bounds(output, *ends)
 
 
+def subnormals(sizes: Array, held_in: FloatFormat) -> Array:
+    """Those of these magnitudes that a device may take for zero, and 0 for the others."""
+    return np.where(sizes < held_in.tiny, sizes, 0)
+
+
 def float_operand(operand: Bounds, held_in: FloatFormat) -> tuple[Array, Array | None]:
     """An operand's middle, and how far from it a device's copy may be, if at all."""
     _require_range(operand, held_in)

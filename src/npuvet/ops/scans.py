@@ -14,6 +14,7 @@ from npuvet.ops.fields import Axis
 from npuvet.ops.reduction import LogSumExp, Product, Reduction, Sum, options
 from npuvet.ops.space import BOTH, Choices, Data, Forms
 from npuvet.ops.spec import Builder, OneInputSpec, along_an_axis, require_axes
+from npuvet.precision import Precision
 from npuvet.tensor import FLOATS, INTEGERS, Array, DType, Shape, Tensor
 
 
@@ -39,6 +40,11 @@ class Scan(Reduction):
 class CumSum(Scan, Sum):
     def value(self, *operands: Array) -> Array:
         return self.running(np.add, operands[0])
+
+    def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
+        """Floats: that of a sum, each of whose partial sums is an output and so may be stored."""
+        stored = self.value(precision.storage.rounding_error(self.value(*sizes)))
+        return np.maximum(super().float_error(sizes, result, precision), stored)
 
 
 class CumProd(Scan, Product):

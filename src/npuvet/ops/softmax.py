@@ -133,9 +133,9 @@ class LogSoftmaxSpec(UnarySpec):
 
     def can_fail(self, dtype: DType) -> bool:
         classes = self.input[self.axis]
-        return (
-            classes > 1 and vagueness(self.reach, dtype) < 0.05 and vagueness(classes, dtype) < 1.5
-        )
+        is_flat = classes > 64 and self.reach < 10 and dtype.bits < 32
+        is_vague = vagueness(self.reach, dtype) > 0.05 or vagueness(classes, dtype) > 1.5
+        return classes > 1 and not (is_flat or is_vague)
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
         x = builder.operand(self.input, reach=self.reach, combined=min(self.input[self.axis], 16))

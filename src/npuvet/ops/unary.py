@@ -13,7 +13,7 @@ import numpy as np
 from npuvet.bounds import Bounds
 from npuvet.ops.activation import Activation
 from npuvet.ops.formula import RESCALED, Allowance, Formula, steps_from_zero
-from npuvet.ops.rounding import MULTIPLIER_ERROR, TWO_ROUNDINGS
+from npuvet.ops.rounding import MULTIPLIER_ERROR, TWO_ROUNDINGS, subnormals
 from npuvet.ops.space import Choices, Data, Forms, Random, Space
 from npuvet.ops.spec import Builder, OneInputSpec, OpSpec, require
 from npuvet.precision import Precision
@@ -103,8 +103,10 @@ class LeakyRelu(Linear):
         return np.where(x >= 0, x, x * single(self.alpha))
 
     def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
-        """Floats: ε of the result, from rounding alpha."""
-        return result * precision.storage.epsilon
+        """Floats: ε of the result, from rounding alpha. A subnormal may count as not negative."""
+        return np.asarray(
+            result * precision.storage.epsilon + subnormals(sizes[0], precision.storage)
+        )
 
 
 class Clip(Formula):
