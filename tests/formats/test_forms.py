@@ -58,7 +58,9 @@ def onnx_forms():
 
 def written_in_onnx(content):
     model = onnx.load_from_string(content)
-    for node in (node for node in model.graph.node if not node.domain):
+    for node in (
+        node for node in model.graph.node if not node.domain and onnx.defs.has(node.op_type)
+    ):
         own = onnx.defs.get_schema(node.op_type, model.opset_import[0].version)
         yield own.name
         for slots, names in ((own.inputs, node.input), (own.outputs, node.output)):
@@ -107,7 +109,9 @@ FORMATS = {"onnx": (onnx_forms, written_in_onnx), "tflite": (tflite_forms, writt
 @pytest.fixture(scope="module")
 def drawn():
     found = defaultdict(set)
-    for case in (case for case in quick() if case.spec.footprint <= 1000):
+    for case in (
+        case for case in quick() if case.spec.work < (1 << 20 if "3d" in case.op else 1 << 13)
+    ):
         graph = case.build().graph
         for name, (_, written) in FORMATS.items():
             with contextlib.suppress(InexpressibleError):

@@ -112,6 +112,12 @@ class Conv3DSpec(GroupedConv2DSpec):
     types = _OF_SIGNALS
     tried: ClassVar[Choices] = {"groups": [1, 1, 2]}
 
+    @classmethod
+    def forms(cls) -> Forms:
+        """TFLite has only these forms of it."""
+        plain = grid(padded=["valid", "same"], groups=[1], activation=list(Activation))
+        return super().forms().but(pinned=plain)
+
 
 class TransposedConv(DotProduct):
     """Weights are as a convolution's. Each place of the input adds a patch to the output.
@@ -317,3 +323,11 @@ class TransposedConv3DSpec(TransposedConv2DSpec):
 
     name = "transposed_conv3d"
     types = FLOATS
+
+    @classmethod
+    def forms(cls) -> Forms:
+        """TFLite has only these forms of it."""
+        plain = grid(
+            padded=["valid", "same"], groups=[1], activation=list(Activation), extended=[False]
+        )
+        return super().forms().but(pinned=plain)

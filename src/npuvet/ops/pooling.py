@@ -363,6 +363,11 @@ class LpPoolSpec(PoolSpec):
         )
 
     @classmethod
+    def forms(cls) -> Forms:
+        own = {"padded": ["same"], "dilated": [False], "ceil": [False], "power": [(2, True)]}
+        return super().forms().but(pinned=grid(**own, activation=list(Activation)))
+
+    @classmethod
     def drawn(cls, random: Random, **choices: Any) -> OpSpec:
         choices["p"], is_mean = choices.pop("power")
         return super().drawn(random, mean=is_mean and len(cls.stride) == 2, **choices)

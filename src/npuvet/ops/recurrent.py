@@ -17,7 +17,7 @@ from npuvet.ops.activation import Activation
 from npuvet.ops.estimate import Estimate, joined
 from npuvet.ops.fields import Signal
 from npuvet.ops.formula import Formula
-from npuvet.ops.space import BOTH, Choices, Forms, Random
+from npuvet.ops.space import BOTH, Choices, Forms, Random, grid
 from npuvet.ops.spec import Builder, OpSpec, SingleOpSpec, require, vagueness
 from npuvet.ops.staged import Staged
 from npuvet.tensor import FLOATS, Array, DType, Shape, Tensor
@@ -382,6 +382,7 @@ class RnnSpec(SingleOpSpec):
                 "function": (*[Function.TANH] * 10, Function.RELU, *Function),
             },
             depth={"units": 129, "width": 129, "batch": 17, "steps": 17},
+            pinned=grid(is_plain=[True], units=[9], function=[Function.RELU, Function.TANH]),
             has_constants=True,
         )
 
@@ -389,11 +390,9 @@ class RnnSpec(SingleOpSpec):
     def drawn(cls, random: Random, **choices: Any) -> OpSpec:
         steps, batch, width = map(choices.pop, ("steps", "batch", "width"))
         if choices.pop("is_plain") and max(steps, batch, width, choices["units"]) > 6:
-            choices = {
-                name: choices[name]
-                for name in ("units", "batch_first", "peepholes", "cell_clip")
-                if name in choices
-            }
+            kept = {"units", "batch_first", "peepholes", "cell_clip"}
+            kept |= {"function"} if choices["function"] is Function.RELU else set()
+            choices = {name: choices[name] for name in kept & choices.keys()}
         sizes = (batch, steps) if choices["batch_first"] else (steps, batch)
         return cls(input=(*sizes, width), **choices)
 

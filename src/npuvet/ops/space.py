@@ -101,6 +101,8 @@ class Forms:
     """The quantized types in which it is also tried with no scale."""
     has_constants: bool = False
     """Whether it has weights, or numbers that steer it, which a model may also take as inputs."""
+    pinned: Sequence[Choices] = ()
+    """Each of these occurs in its first type. They are for forms that chance would seldom make."""
     pairs_in_every_type: bool = False
 
     def but(self, attributes: Mapping[str, Sequence[Any]] | None = None, **changes: Any) -> Forms:

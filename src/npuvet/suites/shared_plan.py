@@ -92,10 +92,11 @@ class _Plan:
         sweeps = sweeps if is_whole else sweeps[(turn + self._seed) % _THINNING :: _THINNING]
         sharp = {"data": self._factors["data"][0]}
         yield from self._made([{**sharp, **sizes} for sizes in sweeps])
-        # Unusual values are few, so they need room. A tail makes them meet both of a kernel's loops.
+        # Unusual values are few, so they need room. With a tail they meet both of a kernel's loops.
         roomy = dict(zip(self._forms.depth, (35, 5), strict=False))
         roomy = {name: min(size, self._forms.depth[name]) for name, size in roomy.items()}
         yield from self._made([{**roomy, "data": data} for data in self._factors["data"][1:]])
+        yield from self._made([{**sharp, **row} for row in self._forms.pinned if is_whole])
         for operator in self._forms.operators:
             some = self._draw.shuffled(sweeps)[:3] * is_whole
             yield from self._made([{"operator": operator, **sizes} for sizes in ({}, roomy, *some)])

@@ -108,7 +108,7 @@ class _Rotary(Row):
     """ONNX Runtime's has the positions second, and may give only the first of them."""
 
     def exported(self, draft: Draft, op: attention.RotaryEmbedding, node: Node) -> str:
-        x, cos, *others = node.inputs
+        x, cos, *_ = node.inputs
         inputs, turned = list(map(draft.read, node.inputs)), 2 * cos.shape[-1]
         heads, depth = op.heads or x.shape[1], x.shape[-1] // (op.heads or 1)
         is_own = not self.name.startswith(MICROSOFT)
