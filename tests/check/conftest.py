@@ -7,6 +7,8 @@ import pytest
 
 from npuvet import NpuvetError
 from npuvet.cli.app import application
+from npuvet.formats.onnx import ops as onnx_ops
+from npuvet.formats.tflite import ops as tflite_ops
 from npuvet.link.device import Device
 from npuvet.reference.runtimes import ReferenceRuntimes
 from tests.check.faulty import written
@@ -30,6 +32,18 @@ def warm_runtimes(_runtimes, monkeypatch):
 @pytest.fixture
 def model(tmp_path, warm_runtimes):
     return lambda *arguments, **weights: written(tmp_path / "model.onnx", *arguments, **weights)
+
+
+@pytest.fixture
+def borrow(monkeypatch):
+    """Takes npuvet's own arithmetic away from these operators, as if they were unknown to it."""
+
+    def forget(*kinds):
+        for kind in kinds:
+            rows = onnx_ops.BY_NAME if kind in onnx_ops.BY_NAME else tflite_ops.BY_NAME
+            monkeypatch.delitem(rows, kind)
+
+    return forget
 
 
 @pytest.fixture

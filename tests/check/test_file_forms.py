@@ -74,8 +74,10 @@ def test_a_quantized_softmax_is_over_the_last_axis_by_default(model):
     assert (result.verdict, result.reference) == ("pass", "")
 
 
-def test_an_op_that_changed_after_the_known_opset_has_no_exact_reference(model):
-    gemm = "(float[2, 4, 4] x) => (float[2, 4, 4] y) { y = Gemm(x, w) }"
+def test_an_op_that_changed_after_the_known_opset_has_no_exact_reference(model, monkeypatch):
+    gemm = "(float[2, 4] x) => (float[2, 4] y) { y = Gemm(x, w) }"
+    assert is_exact(model(gemm, 29, w=(4, 4)))
+    monkeypatch.setattr(opsets, "NEWEST_KNOWN", 28)
     assert not is_exact(model(gemm, 29, w=(4, 4)))
     relu, newest = "(float[4] x) => (float[4] y) { y = Relu(x) }", onnx.defs.onnx_opset_version()
     assert is_exact(model(relu, newest))

@@ -17,7 +17,8 @@ CHAIN = """(float[4, 16] x) => (float[4, 16] y)
 
 
 @pytest.fixture
-def chain(model):
+def chain(model, borrow):
+    borrow("Exp")
     whole = onnx.load(path := model(CHAIN, w=(16, 16)))
     for node in whole.graph.node:
         node.name = f"/block/{node.output[0]}"

@@ -30,8 +30,18 @@ OWN_OPS = {
 
 @pytest.mark.full(but=["BiasGelu"])
 @pytest.mark.parametrize("kind", OWN_OPS)
-def test_an_op_that_only_the_target_itself_knows_is_no_pass(model, plant, command, kind):
+def test_onnx_runtimes_own_ops_are_judged_exactly(model, plant, kind):
     text, weights = OWN_OPS[kind]
+    path = model(text % f"com.microsoft.{kind}", **weights)
+    sound = checked(path)
+    assert (sound.verdict, sound.reach.exact) == ("pass", 1), told(sound)
+    plant(negated(kind), "onnxruntime*")
+    assert checked(path).verdict == "fail"
+
+
+def test_an_op_that_only_the_target_itself_knows_is_no_pass(model, plant, borrow, command):
+    text, weights = OWN_OPS[kind := "BiasGelu"]
+    borrow(f"com.microsoft.{kind}")
     plant(negated(kind), "onnxruntime*")
     path = model(text % f"com.microsoft.{kind}", **weights)
     found = checked(path)
@@ -41,7 +51,8 @@ def test_an_op_that_only_the_target_itself_knows_is_no_pass(model, plant, comman
     assert "only onnxruntime itself" in command("soak", path, "--runs", 20).stdout
 
 
-def test_the_reference_kernels_do_not_vouch_for_their_own_lstm(tmp_path, warm_runtimes):
+def test_the_reference_kernels_do_not_vouch_for_their_own_lstm(tmp_path, warm_runtimes, borrow):
+    borrow("UNIDIRECTIONAL_SEQUENCE_RNN")
     path = networks.recurrent(tmp_path)
     assert (checked(path, "litert-ref").verdict, checked(path, "litert-cpu").verdict) == (
         "skip",
@@ -49,7 +60,8 @@ def test_the_reference_kernels_do_not_vouch_for_their_own_lstm(tmp_path, warm_ru
     )
 
 
-def test_a_borrowed_value_is_not_called_exact(model, plant):
+def test_a_borrowed_value_is_not_called_exact(model, plant, borrow):
+    borrow("Exp")
     plant(negated("Exp"))
     (result,) = checked(model("(float[8] x) => (float[8] y) { y = Exp(x) }")).ops
     assert "onnx-ref has" in result.diagnosis
@@ -57,7 +69,8 @@ def test_a_borrowed_value_is_not_called_exact(model, plant):
 
 
 @pytest.mark.full
-def test_references_that_disagree_on_an_lstms_clip_are_told_of(model):
+def test_references_that_disagree_on_an_lstms_clip_are_told_of(model, borrow):
+    borrow("LSTM")
     text = """(float[5, 2, 4] x) => (float[5, 1, 2, 3] y)
     { y = LSTM<hidden_size = 3, clip = 0.1>(x, w, r) }"""
     path = model(text, w=(1, 12, 4), r=(1, 12, 3))

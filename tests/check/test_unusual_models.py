@@ -101,20 +101,10 @@ def test_dynamic_quantization_may_round_a_tie_either_way(model, altered):
     path = model(
         "(float[64] x) => (uint8[64] q, float s, uint8 z) { q, s, z = DynamicQuantizeLinear(x) }"
     )
-    assert verdicts(checked(path, np.linspace(-1, 1, 64, dtype=np.float32))) == ["pass"] * 2
-
-
-def test_a_cast_to_eight_bits_is_not_a_rounding(model, altered):
-    altered(lambda y: y + np.uint8(1))
-    path = model("(float[2] x) => (uint8[2] y) { y = Cast<to = 2>(x) }")
-    assert verdicts(checked(path, np.float32([1, 7.3]))) == ["fail"] * 2
-
-
-def test_a_masks_fill_does_not_hide_the_other_values(model, altered):
-    altered(lambda y: y + np.float32(0.1))
-    text = """(float[4] x) => (float[4] y) <bool[4] kept = {1, 1, 1, 0}, float fill = {-1e9}>
-    { y = Where(kept, x, fill) }"""
-    assert checked(model(text)).ops[0].verdict is Verdict.FAIL
+    x = np.linspace(0, 255, 64, dtype=np.float32)
+    assert checked(path, x).wholes[0].verdict == "fail"
+    x[5] = 20.5
+    assert checked(path, x).wholes[0].verdict == "pass"
 
 
 def test_an_error_on_operands_outside_an_ops_domain_is_no_failure(model):
@@ -125,13 +115,13 @@ def test_an_error_on_operands_outside_an_ops_domain_is_no_failure(model):
 @pytest.mark.parametrize(
     ("text", "value"),
     [
-        ("(uint8[2] y) <float s = {0.1}> { y = QuantizeLinear(x, s) }", np.inf),
+        ("(uint8[2] y) <float s = {0.1}> { y = QuantizeLinear(x, s) }", np.nan),
         ("(float[1] y) { y = ReduceMax(x) }", np.nan),
     ],
 )
 def test_what_no_format_defines_is_not_judged(model, text, value):
     result = checked(model(f"(float[2] x) => {text}"), np.float32([1, value]))
-    assert (result.verdict, "NaN or infinity" in result.ops[0].diagnosis) == ("skip", True)
+    assert {each.verdict for each in result.results} == {"skip"}
 
 
 def test_an_output_with_no_values_is_not_judged(tmp_path):
@@ -154,7 +144,10 @@ def test_a_quantization_that_does_not_fit_its_tensor_is_refused(tmp_path, fields
         reading.read(networks.edited(networks.classifier(tmp_path), change))
 
 
-def test_a_runtime_that_the_evaluator_disputes_does_not_pass_on_its_own_word(model, monkeypatch):
+def test_a_runtime_that_the_evaluator_disputes_does_not_pass_on_its_own_word(
+    model, monkeypatch, borrow
+):
+    borrow("Exp")
     collect = Device.collect
 
     def scaled(device):

@@ -188,7 +188,10 @@ def test_a_constant_answer_gets_a_warning(classifiers, tmp_path):
     assert "constant answer" in model.warnings[0]
 
 
-def test_an_op_with_state_and_no_exact_reference_is_compared_with_the_reference_kernels(tmp_path):
+def test_an_op_with_state_is_judged_exactly_or_else_by_the_reference_kernels(tmp_path, borrow):
+    model = checked(networks.recurrent(tmp_path), "litert-ref")
+    assert (model.verdict, model.reach.exact) == ("pass", 1)
+    borrow("UNIDIRECTIONAL_SEQUENCE_RNN")
     model = checked(networks.recurrent(tmp_path), "litert-cpu")
     assert [(r.verdict, r.reference) for r in model.results] == [
         ("pass", "litert-ref"),
@@ -196,7 +199,7 @@ def test_an_op_with_state_and_no_exact_reference_is_compared_with_the_reference_
     ]
 
 
-def test_a_hybrid_kernel_passes_and_is_marked(tmp_path):
+def test_a_hybrid_kernel_is_judged_exactly(tmp_path):
     def quantize_weights(model):
         tensor = model.subgraphs[0].tensors[1]
         values = model.buffers[tensor.buffer].data.view(np.float32)
@@ -207,7 +210,7 @@ def test_a_hybrid_kernel_passes_and_is_marked(tmp_path):
 
     path = networks.of_case(tmp_path, "fully_connected/float32/input=4x64/units=32")
     model = checked(networks.edited(path, quantize_weights), "xnnpack")
-    assert (model.verdict, model.ops[0].reference) == ("pass", "litert-ref")
+    assert (model.verdict, model.ops[0].reference) == ("pass", "")
 
 
 def test_an_op_that_nothing_can_judge_is_no_pass(tmp_path):
@@ -223,10 +226,13 @@ def test_a_transformer_passes_and_its_mask_does_not_blind_the_whole(tmp_path):
     (agreement,) = model.wholes[0].agreements
     assert model.verdict is Verdict.PASS
     assert agreement.error < agreement.limit < 1e-5
-    assert {r.op for r in model.ops if r.reference} == {"Cast", "Elu"}
+    assert model.reach.exact == 1
 
 
-def test_a_wrong_onnx_op_is_named_and_a_runtime_does_not_vouch_for_itself(tmp_path, monkeypatch):
+def test_a_wrong_onnx_op_is_named_and_a_runtime_does_not_vouch_for_itself(
+    tmp_path, monkeypatch, borrow
+):
+    borrow("Elu")
     monkeypatch.setenv("PYTHONPATH", WRONG_RUNTIME, prepend=":")
     model = checked(networks.encoder(tmp_path))
     assert (model.first_wrong_op, wrong(model)) == (12, [12])
@@ -234,7 +240,8 @@ def test_a_wrong_onnx_op_is_named_and_a_runtime_does_not_vouch_for_itself(tmp_pa
 
 
 @pytest.mark.full
-def test_an_op_with_no_exact_reference_can_fail(tmp_path):
+def test_an_op_with_no_exact_reference_can_fail(tmp_path, borrow):
+    borrow("Elu")
     python = tmp_path / "python"
     python.write_text(f'#!/bin/sh\nPYTHONPATH={WRONG_RUNTIME} exec {sys.executable} "$@"\n')
     python.chmod(0o755)

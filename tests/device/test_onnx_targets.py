@@ -107,8 +107,8 @@ def test_conversions_count_in_placement_only_if_they_are_all_there_is(on_npu, on
         return SimpleNamespace(ep_name=provider, get_nodes=lambda: nodes)
 
     session = SimpleNamespace(
-        get_inputs=lambda: [SimpleNamespace(name="x")],
-        get_outputs=lambda: [SimpleNamespace(name="y")],
+        get_inputs=lambda: [SimpleNamespace(name="x", type="tensor(float)")],
+        get_outputs=lambda: [SimpleNamespace(name="y", type="tensor(float)")],
         get_providers=lambda: ["NPU", "CPU"],
         get_provider_graph_assignment_info=lambda: [part("NPU", on_npu), part("CPU", on_cpu)],
     )

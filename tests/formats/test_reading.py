@@ -14,6 +14,7 @@ from npuvet.formats import reading
 from npuvet.formats.model import InexpressibleError
 from npuvet.formats.steps import Plan
 from npuvet.ops import SPECS
+from npuvet.ops.space import UNSCALED_DATA
 from npuvet.precision import Arithmetic
 from npuvet.reference.answer import ReferenceOptions
 from npuvet.reference.reference_pass import ReferencePass
@@ -43,17 +44,19 @@ def test_a_written_case_is_imported_exactly_and_as_the_same_arithmetic(format, t
         counts[key] += 1
         (tmp_path / "model").write_bytes(model.content)
         network = reading.read(tmp_path / "model")
-        inputs = [list(map(model.from_graph, built.runs[0]))]
+        inputs = [model.inputs(built.runs[0])]
         forward = ReferencePass(Plan(network), inputs, ReferenceOptions(), runtimes)
         kinds = {answer.step.operation.kind for answer in forward if answer.reference}
-        borrowed.update(kinds if case.recipe.dtype.is_computed else ())
+        borrowed.update(
+            f"{kind} {case.id}" for kind in kinds if case.recipe.data not in UNSCALED_DATA
+        )
         for edge, bounds in zip(network.outputs, built.bounds(0, arithmetic), strict=True):
             values = model.to_graph(forward.values[edge][0][0])
             assert values.shape == bounds.tensor.shape, case.id
-            assert ((bounds.low <= values) & (values <= bounds.high)).all(), case.id
+            # The reference goes on with the largest number where a result overflows.
+            assert bounds.saturable().hold(values).all(), case.id
     runtimes.close()
-    # ONNX spells rsqrt and an int32 arg max with operators for which npuvet has no op.
-    assert borrowed <= {"Sqrt", "Reciprocal", "Cast"}
+    assert borrowed == set()
     has_a_row = {op for op, spec in SPECS.items() if getattr(spec, "kind", 0) in table.BY_KIND}
     assert has_a_row <= {op for op, _ in counts}
 

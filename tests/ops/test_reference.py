@@ -11,7 +11,7 @@ from npuvet.ops.add import Add, AddSpec
 from npuvet.ops.broadcast import Operands
 from npuvet.ops.convolution import Conv, Conv2DSpec, DepthwiseConv, DepthwiseConv2DSpec
 from npuvet.ops.fully_connected import FullyConnected, FullyConnectedSpec
-from npuvet.ops.space import Data
+from npuvet.ops.space import ARITHMETIC_DATA, Data
 from npuvet.ops.window import Padding
 from npuvet.precision import Arithmetic, OutOfRangeError, Precision
 from npuvet.suites.case import OpCase
@@ -20,6 +20,13 @@ from npuvet.tensor import DType, Quantization, Tensor
 from tests.ops import naive
 from tests.tiers import IS_FULL
 
+TYPES = (
+    DType.UINT8,
+    DType.INT8,
+    DType.INT16,
+    DType.UINT16,
+    DType.FLOAT32,
+)  # that its widths hold for
 small = st.integers(1, 3)
 pairs = st.tuples(small, small)
 activations = st.sampled_from(Activation)
@@ -64,9 +71,9 @@ additions = st.builds(
 @st.composite
 def cases(draw):
     spec = draw(st.one_of(convolutions(), dense_layers, additions))
-    dtype = draw(st.sampled_from(spec.types))
+    dtype = draw(st.sampled_from([x for x in spec.types if x in TYPES]))
     per_channel = dtype is DType.INT8 and spec.weighted and draw(st.booleans())
-    data, seed = draw(st.sampled_from(Data)), draw(st.integers(0, 99))
+    data, seed = draw(st.sampled_from([Data.EVERY, *ARITHMETIC_DATA])), draw(st.integers(0, 99))
     return OpCase(spec, Recipe(dtype=dtype, per_channel=per_channel, data=data, seed=seed))
 
 
@@ -203,3 +210,8 @@ def test_whole_numbers_too_large_for_the_precision_may_round():
 def test_a_sum_past_the_range_of_the_precision_cannot_be_judged():
     with pytest.raises(OutOfRangeError):
         dense_bounds(floats([60000, 60000]), floats([1, 1]), floats(), Precision.FP16)
+
+
+def test_a_uint16_with_a_zero_point_of_0_keeps_its_top_bit():
+    x = Tensor("x", (1, 1), DType.UINT16, Quantization((1.0,), 0), np.uint16([[60_000]]))
+    assert FullyConnected().exact([x, x.holding(np.uint16([[2]]))])[0] == 120_000

@@ -17,7 +17,7 @@ CONV = "conv2d/int8/input=1x4x4x2/kernel=3x3/filters=2"
 def test_ids_are_safe_in_a_shell_and_rebuild_their_case():
     for case in sample(quick(), lambda case: (case.op, case.recipe.dtype, case.recipe.data)):
         assert shlex.quote(case.id) == case.id
-        assert re.match(r"\w+/(uint8|int8|int16|int32|float32)/[^,]+$", case.id)
+        assert re.match(r"\w+/(u?int\d+|b?float\w+|bool)/[^,]+$", case.id)
         assert find_case(case.id) == case
 
 
@@ -29,8 +29,8 @@ def test_order_letter_case_defaults_and_stray_spaces_do_not_change_a_case():
 @pytest.mark.parametrize(
     ("case_id", "reason"),
     [
-        ("", "must start with one of"),
-        ("conv3d/int8", "must start with one of"),
+        ("", "must start with an op"),
+        ("conv4d/int8", "must start with an op"),
         ("conv2d", "after the op comes"),
         ("conv2d/int32/input=1x4x4x2", "after the op comes"),
         ("conv2d/int8/input=1x4x4x2/filters=2", "needs kernel="),

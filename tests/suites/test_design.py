@@ -10,7 +10,7 @@ from hypothesis import given, strategies as st
 
 from npuvet.ops import SPECS
 from npuvet.ops.broadcast import Operands
-from npuvet.ops.space import Data
+from npuvet.ops.space import ARITHMETIC_DATA
 from npuvet.suites import design
 from npuvet.suites.draw import Draw
 from npuvet.suites.pairwise import pairwise
@@ -29,7 +29,8 @@ def around_powers_of_two(longest):
 
 
 def test_ids_are_many_and_distinct():
-    assert len({case.id for case in quick()}) == len(quick()) >= 1500
+    assert len({case.id for case in quick()}) == len(quick())
+    assert 15_000 <= len(quick()) <= 25_000
 
 
 @pytest.mark.full
@@ -40,7 +41,7 @@ def test_another_seed_shares_no_case():
 @pytest.mark.full
 def test_full_has_far_more_cases_and_network_sizes():
     full = design.full(0)
-    assert len(full) > 6 * len(quick())
+    assert len(full) > 3 * len(quick())
     assert sum(case.spec.work > 10**7 for case in full) > 1000
 
 
@@ -58,7 +59,7 @@ def test_every_pair_of_attribute_values_occurs(op, dtype):
     cases = cases_of(op, dtype)
     attributes = SPECS[op].space().attributes
     factors = {name: values for name, values in attributes.items() if hasattr(cases[0].spec, name)}
-    factors["data"] = [data for data in Data if data is not Data.EVERY]
+    factors["data"] = ARITHMETIC_DATA
     if dtype is DType.INT8 and op != "add":
         factors["per_channel"] = [True, False]
     rows = [vars(case.spec) | vars(case.recipe) for case in cases]

@@ -66,7 +66,7 @@ def _lines(source: str, kind: type[OpSpec], kernels: Mapping[str, str]) -> Itera
     yield from ("includes = []", 'options = ""', "", "[case]")
     yield from (f"{word} = {_toml(value)}" for word, value in case.items())
     yield from ("", "[sweep]  # a size that is not listed takes every tail")
-    attributes = kind.space().attributes
+    attributes = design.tried(kind).attributes
     for word in (x.name for x in dataclasses.fields(kind) if x.name not in case):
         if word in attributes:
             yield f"# {word} = {_toml([words.spelled(value) for value in attributes[word]])}"

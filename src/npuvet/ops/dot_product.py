@@ -22,7 +22,16 @@ from npuvet.ops.rounding import (
 )
 from npuvet.ops.summation import DOUBLE, Summation
 from npuvet.precision import Precision
-from npuvet.tensor import QUANTIZED, UNQUANTIZED, Array, Quantization, Shape, Tensor, computable
+from npuvet.tensor import (
+    QUANTIZED,
+    UNQUANTIZED,
+    Array,
+    DType,
+    Quantization,
+    Shape,
+    Tensor,
+    computable,
+)
 
 
 class DotProduct(FusedOp):
@@ -229,7 +238,11 @@ def _centred(tensor: Tensor) -> Array:
         if quantization.zero_points
         else quantization.zero_point
     )
-    held = np.int32 if tensor.dtype.bits > 8 and np.any(zero) else np.int16
+    held = (
+        np.int16
+        if tensor.dtype.bits <= 8 or (tensor.dtype is DType.INT16 and not np.any(zero))
+        else np.int32
+    )
     return np.asarray(np.subtract(computable(tensor.values), zero, dtype=held, casting="unsafe"))
 
 

@@ -37,9 +37,7 @@ def amplitude(
     """
     output, op = bounds.tensor, node.op
     if output.is_whole:
-        # A quantizer divides in floats, which moves only the values that are near a tie.
-        is_divided = isinstance(op, DynamicQuantize) and not place
-        return 4 * 255 * precision.storage.epsilon * is_divided
+        return 0
     if output.is_scaled and isinstance(op, DotProduct):
         if precision is Precision.FP32:
             return _BEFORE_ROUNDING
@@ -76,6 +74,14 @@ def amplitude(
         likely = np.maximum(likely, np.where(is_still, 0, precision.storage.epsilon * lesser))
     stored = np.minimum(reach, 2 * precision.storage.epsilon * np.abs(exact))
     return np.where(np.isfinite(exact), np.fmax(likely, stored), 0)
+
+
+def on_operands(node: Node, precision: Precision) -> float:
+    """The share by which noise moves the operands, where the outputs have to stay in step.
+
+    A quantizer divides in floats. That moves its zero point at a tie, and every value with it.
+    """
+    return 4 * precision.storage.epsilon * isinstance(node.op, DynamicQuantize)
 
 
 def gain(node: Node, precision: Precision) -> float:

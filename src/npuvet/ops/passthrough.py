@@ -77,6 +77,9 @@ def centred_range(operand: Bounds, precision: Precision) -> tuple[Array, Array]:
 def unchanged(output: Tensor, low: Array, high: Array, activation: Activation) -> Bounds:
     """Bounds on values that need no rounding, from their centred range."""
     if output.dtype.is_float:
+        if (is_open := np.isnan(low) | np.isnan(high)).any():
+            ends = zip((-np.inf, np.inf), map(activation.apply, (low, high)), strict=True)
+            return Bounds(output, *(np.where(is_open, *each) for each in ends))
         return Bounds(output, activation.apply(low), activation.apply(high))
     if output.is_scaled:
         return integer_bounds(output, low, high, 0, activation)

@@ -94,6 +94,8 @@ class _Calculation:
         seeds = [f"{step.operation.index} {run}" for run in range(len(runs) - 1)]
         last = plain.graph.nodes[-1]
         gain = noise.gain(last, last.precision(self._arithmetic.precision))
+        if share := noise.on_operands(last, last.precision(self._arithmetic.precision)):
+            runs = [runs[0], *map(partial(_shaken, share), runs[1:], seeds)]
         gains = 1 + gain * (-1.0) ** np.arange(len(seeds))
         is_still = not any(map(np.any, sizes)) and all(
             x is runs[0][edge] for run in runs for edge, x in run.items()
@@ -222,6 +224,13 @@ class _Calculation:
             for x, stack, own in zip(results, stacks, values, strict=True)
         )
         return [stack[1:-1] for stack in stacks] if self._stacks else []
+
+
+def _shaken(share: float, operands: Mapping[Edge, Array], seed: str) -> dict[Edge, Array]:
+    return {
+        edge: noise.perturbed(x[None], share * np.abs(x), x.dtype, [seed])[0, ...]
+        for edge, x in operands.items()
+    }
 
 
 def _restored(found: ImportedStep, output: Tensor, bounds: Bounds) -> Bounds:

@@ -124,9 +124,6 @@ class ReferencePass:
         )
         return answer
 
-    def is_borrowed(self, step: Step) -> bool:
-        return step in self._lenders
-
     def __iter__(self) -> Iterator[Answer]:
         """While the caller has an answer, `values` has its results and all that is still needed."""
         last_use = {edge: step for step in self._steps for edge in (*step.outputs, *step.inputs)}

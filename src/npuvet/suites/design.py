@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from npuvet.ops import SPECS
-from npuvet.ops.space import Choices, Data, Space
+from npuvet.ops.space import Choices, Data, Forms, Space
 from npuvet.ops.spec import OpSpec
 from npuvet.suites import shared_plan
 from npuvet.suites.case import OpCase
@@ -65,6 +65,11 @@ def of_op(kind: type[OpSpec], seed: int) -> list[OpCase]:
 
 def picked(kind: type[OpSpec], seed: int) -> list[OpCase]:
     return [case for plan in _plans(kind, seed, thorough=False) for case in plan.small()]
+
+
+def tried(kind: type[OpSpec]) -> Space | Forms:
+    """For the values of an op's attributes, and its kinds of data."""
+    return kind.space() if kind.name in _PICKED_TYPES else kind.forms()
 
 
 def _plans(kind: type[OpSpec], seed: int, *, thorough: bool) -> Iterator[_Plan]:

@@ -12,7 +12,7 @@ from npuvet.compilers.kernel.reading import at, listed
 from npuvet.errors import SpecError
 from npuvet.ops.activation import Activation
 from npuvet.ops.spec import OpSpec
-from npuvet.suites import words
+from npuvet.suites import design, words
 from npuvet.suites.case import Case, OpCase
 from npuvet.suites.recipe import Recipe, runs_for
 from npuvet.tensor import DType
@@ -71,7 +71,7 @@ class Family:
     def vary(self, word: str) -> None:
         """A real number that a kernel is given, such as `alpha`, varies unless it is set."""
         if isinstance(self._defaults.get(word), float):
-            self.values.setdefault(word, list(self.kind.space().attributes.get(word, [1.0])))
+            self.values.setdefault(word, list(design.tried(self.kind).attributes.get(word, [1.0])))
 
     def case(self, row: Row) -> OpCase:
         """Raises ValueError if there is no such case."""

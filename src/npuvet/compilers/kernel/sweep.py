@@ -10,6 +10,7 @@ from typing import Any
 from npuvet.compilers.kernel.family import Family, Row
 from npuvet.errors import SpecError
 from npuvet.ops.space import Data, edges
+from npuvet.suites import design
 from npuvet.suites.case import OpCase
 from npuvet.suites.draw import Draw
 from npuvet.suites.patterns import SHARP
@@ -42,7 +43,7 @@ class _Sweep:
             for pool in (_TAILS, _USUAL, _LARGE)
         )
         # Each shape runs twice: on real numbers, and then mostly on whole ones, which are exact.
-        first, *others = (data for data in family.kind.space().data if data in SHARP)
+        first, *others = (data for data in design.tried(family.kind).data if data in SHARP)
         whole = [Data.SMALL] * len(others) * (Data.SMALL in others)
         self._data = [[first], [*whole, *others]] if others else [[first]]
 

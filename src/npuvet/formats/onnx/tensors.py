@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from npuvet.formats import importing, weight_files
+from npuvet.formats import importing, packing, weight_files
 from npuvet.formats.network import Edge, MalformedError
 from npuvet.formats.onnx.library import messages
 from npuvet.formats.onnx.types import BY_CODE, CODES, NAMES, TYPES
@@ -98,7 +98,7 @@ def from_array(name: str, values: Array) -> Any:
         name=name,
         data_type=CODES[values.dtype.name],
         dims=values.shape,
-        raw_data=importing.stored_bytes(values),
+        raw_data=packing.stored_bytes(values),
     )
 
 

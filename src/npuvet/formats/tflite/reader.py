@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from npuvet.formats.importing import require, unpacked
 from npuvet.formats.network import (
     Cut,
     Edge,
@@ -23,6 +22,7 @@ from npuvet.formats.network import (
     require_count,
     require_order,
 )
+from npuvet.formats.packing import unpacked
 from npuvet.formats.tflite import FORMAT, cutting, outside, signatures, subgraphs
 from npuvet.formats.tflite.subgraphs import listed
 from npuvet.formats.tflite.traits import traits
@@ -109,19 +109,15 @@ class TFLiteNetwork(Network):
         return np.frombuffer(data, edge.dtype.numpy, edge.size).reshape(edge.shape or ())
 
     def block_scales(self, edge: Edge) -> Quantization | None:
-        """Of a matrix whose scales are in a tensor of their own. Raises UnimportableError."""
+        """Of a matrix whose scales are in a tensor of their own. Raises ValueError for any other."""
         tensor = self._graph.tensors[self._numbers[edge]]
         if not (numbers := cutting.block_tensors(tensor)):
             return None
         details, shape = tensor.quantization.details, edge.shape or ()
         scales = self.constant(self._edges[numbers["scales"]])
-        require(
-            len(shape) == 2
-            and details.blockSize > 0
-            and not listed(getattr(details, "blockShape", None))
-        )
-        require(scales is not None and numbers["zeroPoints"] < 0)
-        assert scales is not None
+        is_plain = numbers["zeroPoints"] < 0 and not listed(getattr(details, "blockShape", None))
+        if scales is None or len(shape) != 2 or details.blockSize < 1 or not is_plain:
+            raise ValueError("its blocks are not of the usual kind")
         return Quantization.of(
             scales.reshape(shape[0], -(-shape[1] // details.blockSize)),
             np.zeros(1),

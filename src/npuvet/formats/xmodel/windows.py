@@ -12,8 +12,9 @@ from npuvet.formats.xmodel.fixed_point import fix_point_of, reciprocal
 from npuvet.ops.convolution import Conv, DepthwiseConv
 from npuvet.ops.convolution_kinds import TransposedConv
 from npuvet.ops.dot_product import DotProduct
+from npuvet.ops.fields import Pads
 from npuvet.ops.pooling import AveragePool, MaxPool
-from npuvet.ops.window import NO_PADS, Padding, Pads, Pair, slides
+from npuvet.ops.window import NO_PADS, Padding, Pair, slides
 from npuvet.tensor import Array, Tensor
 
 MOST_WINDOW = 4096  # of a kernel, a stride, a dilation or a pad

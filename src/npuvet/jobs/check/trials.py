@@ -119,7 +119,7 @@ class OpTrial:
         return replace(result, strain=strain if is_shown else None, reference=reference)
 
     def _execute(self, device: Device, inputs: Sequence[Sample]) -> Outcome:
-        stateful = self._prepared.network.is_stateful and bool(self.answer.reference)
+        stateful = self._prepared.network.is_stateful
         return execute(device, self.part.content, inputs, stateful=stateful)
 
     def _notes(self, ruling: Ruling) -> list[str]:

@@ -186,7 +186,7 @@ class WindowSearch:
             name=f"the window that ends in op {computed[-1].operation.index}",
             content=part.content,
             samples=inputs,
-            stateful=plan.network.is_stateful and any(map(forward.is_borrowed, computed)),
+            stateful=plan.network.is_stateful,
             outputs=outputs,
             comparator=Pooled(
                 spreads=[each.of_inputs(range(len(inputs))) for each in first],

@@ -6,7 +6,7 @@ from typing import Any
 
 from npuvet.formats.importing import Call, FileOp, require
 from npuvet.formats.onnx.nodes import DEQUANTIZE, QUANTIZE
-from npuvet.formats.onnx.ops.row import MICROSOFT, Draft, Row, named, require_expressible
+from npuvet.formats.onnx.ops.row import MICROSOFT, Draft, Row, named
 from npuvet.formats.onnx.types import BY_CODE, TYPES
 from npuvet.graph import Node, Op
 from npuvet.ops import add, binary, curves, division, elementary, gates, logic, unary, variadic
@@ -40,9 +40,6 @@ class _Chain(Row):
     """Several operators, each of which reads the last one's result. Mul squares it."""
 
     def exported(self, draft: Draft, op: Any, node: Node) -> str:
-        require_expressible(
-            self.name != "Div, Floor" or not node.inputs[0].is_whole, "floor_div on integers"
-        )
         operands = list(map(draft.read, node.inputs))
         for kind in self.name.split(", "):
             operands = [draft.node(kind, *operands * (2 if kind == "Mul" else 1))]
@@ -193,6 +190,7 @@ class _Cast(Row):
 
 def _dropout(x: Any, source: FileOp) -> Any:
     require(not (source.has(2) and source.array(2)) and source.options["opset"] >= 7)
+    require(not source.has(1) or 0 <= source.array(1) < 1)
     return x
 
 
@@ -219,7 +217,6 @@ ROWS = [
     Row("Div", division.Div),
     _Pow("Pow", division.Pow),
     _Mod("Mod", division.Mod, named("fmod")),
-    _Chain("Div, Floor", division.FloorDiv),
     _Chain("Sub, Mul", binary.SquaredDifference),
     _Chain("Sqrt, Reciprocal", curves.Rsqrt),
     _Chain("Equal, Not", logic.NotEqual),

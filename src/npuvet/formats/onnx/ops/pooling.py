@@ -9,7 +9,7 @@ from npuvet.formats.onnx.ops.row import Draft, Row, named, require_expressible
 from npuvet.graph import Node
 from npuvet.ops import reduction
 from npuvet.ops.pooling import AveragePool, LpPool, MaxPool, MaxPoolWithIndices, Pool
-from npuvet.ops.window import Slide
+from npuvet.ops.window import AutoPad, Slide
 
 
 class _Pool(Row):
@@ -27,12 +27,10 @@ class _Pool(Row):
 
     def imported(self, source: FileOp) -> Call:
         x, row = source.tensor(0), _WITH_INDICES if len(source.outputs) > 1 else self
-        return image_call(
-            row.op(
-                source, kernel=source.options["kernel_shape"], **import_window(source.options, x)
-            ),
-            x,
-        )
+        window = import_window(source.options, x)
+        if window["auto_pad"] is not AutoPad.NOTSET:  # where it would count, the op is disputed
+            window["ceil"] = False
+        return image_call(row.op(source, kernel=source.options["kernel_shape"], **window), x)
 
 
 def _drops_a_window(slide: Slide) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from npuvet.formats.importing import Call, FileOp, packed, require, transposed, unpacked
+from npuvet.formats.importing import Call, FileOp, require, transposed
 from npuvet.formats.onnx.ops.elementwise import with_activation
 from npuvet.formats.onnx.ops.row import (
     MICROSOFT,
@@ -15,6 +15,7 @@ from npuvet.formats.onnx.ops.row import (
     require_expressible,
     require_only,
 )
+from npuvet.formats.packing import packed, unpacked
 from npuvet.graph import Node
 from npuvet.ops.batch_matmul import BatchMatMul
 from npuvet.ops.fully_connected import FullyConnected
