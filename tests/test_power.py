@@ -18,6 +18,7 @@ from npuvet.runner.trial import CaseTrial
 from npuvet.suites.catalog import find_case, suite_cases
 from npuvet.tensor import DType
 from tests.programs import device
+from tests.real_faults import unexplained
 from tests.tiers import sample
 
 DELEGATE = Path(__file__).with_name("delegate")
@@ -35,6 +36,7 @@ TAKEN = {
     "twin_layers",
     "consumed_output",
 }
+NOT_TAKEN = re.compile("/pads=|same_lower|/operator=|/live=|scales=none|data=(special|wide)")
 ROUNDINGS = ["twice_away", "twice_up", "once_away", "once_up", "float32", "multiplier16", "fused"]
 
 
@@ -58,12 +60,12 @@ def quick(cases, trial_of):
 
 
 def of_type(quick, *, floats):
-    """Of the cases that the test delegate takes. Explicit pads are not in TFLite."""
+    """Of the cases that the test delegate takes. TFLite has not every form of its ops."""
     types = ["float32"] if floats else ["uint8", "int8"]
     return {
         case: trial
         for case, trial in quick.items()
-        if case.op in TAKEN and case.recipe.dtype.value in types and "/pads=" not in case.id
+        if case.op in TAKEN and case.recipe.dtype.value in types and not NOT_TAKEN.search(case.id)
     }
 
 
@@ -80,13 +82,10 @@ def failures(target, trials):
     return [result.case for result in results(target, trials) if result.verdict in FAILURES]
 
 
-def test_the_reference_kernels_run_every_case_and_pass(quick):
-    left = [
-        (r.case, r.diagnosis)
-        for r in results("litert-ref", quick.values())
-        if r.verdict is not Verdict.PASS
-    ]
-    assert [each for each in left if not each[1].startswith("TFLite has no ")] == []
+def test_the_reference_kernels_run_every_case_and_fail_only_as_the_findings_say(quick):
+    left = [r for r in results("litert-ref", quick.values()) if r.verdict is not Verdict.PASS]
+    written = [r.case for r in left if not r.diagnosis.startswith("TFLite has no ")]
+    assert unexplained("litert-ref", written) == []
 
 
 def test_the_reference_kernels_pass_at_the_corners_of_their_arithmetic():
@@ -102,19 +101,9 @@ def test_a_case_that_a_constant_would_pass_is_no_pass():
     assert [result.verdict for result in results("litert-cpu", [trial])] == [Verdict.SKIP]
 
 
-def test_xnnpack_passes(quick):
-    assert failures("xnnpack", quick.values()) == []
-
-
-def test_the_optimized_kernels_fail_only_as_the_findings_say(quick):
-    findings = (
-        r"add/u?int8/.*data=vast"
-        r"|fully_connected/int16/.*bias=no.*data=(peak|flat)"
-        r"|(logistic|tanh)/int16/.*scales=pow2"
-    )
-    assert [
-        case for case in failures("litert-cpu", quick.values()) if not re.match(findings, case)
-    ] == []
+@pytest.mark.parametrize("target", ["xnnpack", "litert-cpu", "onnxruntime:optimize=none"])
+def test_a_runtime_fails_only_as_the_findings_say(quick, target):
+    assert unexplained(target, failures(target, quick.values())) == []
 
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)

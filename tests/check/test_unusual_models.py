@@ -5,9 +5,13 @@ import pytest
 
 import npuvet
 from npuvet import Verdict
+from npuvet.bounds import Bounds
 from npuvet.formats import reading
 from npuvet.formats.steps import Plan
 from npuvet.link.device import Device
+from npuvet.ops.integer_products import DynamicQuantize
+from npuvet.precision import Precision
+from npuvet.tensor import DType, Tensor
 from tests import networks
 from tests.check import faulty
 from tests.networks import schema
@@ -102,9 +106,13 @@ def test_dynamic_quantization_may_round_a_tie_either_way(model, altered):
         "(float[64] x) => (uint8[64] q, float s, uint8 z) { q, s, z = DynamicQuantizeLinear(x) }"
     )
     x = np.linspace(0, 255, 64, dtype=np.float32)
-    assert checked(path, x).wholes[0].verdict == "fail"
+    assert checked(path, x).ops[0].verdict == "fail"
     x[5] = 20.5
     assert checked(path, x).wholes[0].verdict == "pass"
+    tensors = [Tensor("", (), dtype) for dtype in (DType.UINT8, DType.FLOAT32, DType.UINT8)]
+    operand = Bounds.known(tensors[1].holding(x))
+    q, *_ = DynamicQuantize().bounds([operand], tensors, Precision.FP32)
+    assert (q.low[4:6].tolist(), q.high[4:6].tolist()) == ([16, 20], [16, 21])
 
 
 def test_an_error_on_operands_outside_an_ops_domain_is_no_failure(model):
@@ -121,7 +129,7 @@ def test_an_error_on_operands_outside_an_ops_domain_is_no_failure(model):
 )
 def test_what_no_format_defines_is_not_judged(model, text, value):
     result = checked(model(f"(float[2] x) => {text}"), np.float32([1, value]))
-    assert {each.verdict for each in result.results} == {"skip"}
+    assert (result.wholes[0].verdict, result.ops[0].unexpected) == ("skip", False)
 
 
 def test_an_output_with_no_values_is_not_judged(tmp_path):

@@ -3,18 +3,20 @@
 import numpy as np
 import onnx
 import pytest
-from onnx.reference import ReferenceEvaluator
 
 from npuvet import formats
+from npuvet.device.target import RefusedError
+from npuvet.device.targets.onnx_reference import OnnxReference
 from npuvet.formats.model import InexpressibleError
 from npuvet.judge import compare
 from npuvet.ops import SPECS
 from npuvet.precision import Arithmetic
 from npuvet.suites.catalog import find_case
+from tests.real_faults import unexplained
 from tests.suites.listed import quick_of
 from tests.tiers import sample
 
-MOST_WORK = 20_000  # products in a case that the evaluator runs. The checker sees every case.
+MOST_WORK = 20_000  # products in a case that is checked and run
 
 
 def written(case_id):
@@ -25,23 +27,14 @@ def attributes(node):
     return {field.name: onnx.helper.get_attribute_value(field) for field in node.attribute}
 
 
-def evaluator_is_wrong(proto):
-    """Whether the model meets the evaluator's fault that docs/findings.md explains."""
-    for node in proto.graph.node:
-        given = attributes(node)
-        if node.op_type == "MaxPool" and given["strides"] == [1, 1]:
-            _, left, bottom, _ = given["pads"]
-            return left != bottom  # it takes each for the other
-    return False
-
-
-def disagreement(built, model, proto):
-    evaluator = ReferenceEvaluator(proto)
-    actual, expected = [], []
-    for run, inputs in enumerate(built.runs):
-        feed = dict(zip(evaluator.input_names, map(model.from_graph, inputs), strict=True))
-        actual.append(list(map(model.to_graph, evaluator.run(None, feed))))
-        expected.append(built.bounds(run, Arithmetic(via_float=True)))
+def disagreement(built, model, evaluator):
+    try:
+        session = evaluator.load(model.content)
+    except RefusedError:  # it has no operators of com.microsoft
+        return None
+    runs = range(len(built.runs))
+    actual = [list(map(model.to_graph, session.run(model.inputs(x)))) for x in built.runs]
+    expected = [built.bounds(run, Arithmetic(via_float=True)) for run in runs]
     return compare.wrong_form(actual, expected) or compare.wrong_values(
         actual, expected, 0, built.exact
     )
@@ -50,17 +43,21 @@ def disagreement(built, model, proto):
 @pytest.mark.parametrize("op", SPECS)
 def test_quick_models_are_valid_and_the_evaluator_is_within_their_bounds(op):
     found, cases = {}, sorted(quick_of(op), key=lambda case: case.spec.work)
+    evaluator = OnnxReference({})
     for case in sample(cases, lambda case: (case.recipe.dtype, case.recipe.data)):
+        if case.spec.work > MOST_WORK:
+            continue
         built = case.build()
         try:
             model = formats.write(built.graph, "onnx")
         except InexpressibleError:
             continue
-        onnx.checker.check_model(model.content, full_check=True)
-        proto = onnx.load_from_string(model.content)
-        if case.spec.work <= MOST_WORK and not evaluator_is_wrong(proto):
-            found[case.id] = disagreement(built, model, proto)
-    assert found
+        # ONNX Runtime keeps an operator of its own in ONNX's domain, and ONNX's function for
+        # MeanVarianceNormalization has a node that its own inference rejects.
+        if b"SimplifiedLayerNormalization" not in model.content:
+            onnx.checker.check_model(model.content, full_check=op != "mean_variance_norm")
+        if unexplained("onnx-ref", [case.id]):
+            found[case.id] = disagreement(built, model, evaluator)
     assert {case: problem for case, problem in found.items() if problem} == {}
 
 

@@ -1,6 +1,7 @@
 """Model files are read for what they hold, or refused with the cause."""
 
 import importlib
+import re
 from collections import Counter
 
 import numpy as np
@@ -58,7 +59,9 @@ def test_a_written_case_is_imported_exactly_and_as_the_same_arithmetic(format, t
     runtimes.close()
     assert borrowed == set()
     has_a_row = {op for op, spec in SPECS.items() if getattr(spec, "kind", 0) in table.BY_KIND}
-    assert has_a_row <= {op for op, _ in counts}
+    # TFLite has windows only over images, and convolutions over volumes.
+    lacking = {op for op in has_a_row if format == "tflite" and re.search("1d|pool3d", op)}
+    assert has_a_row - lacking - {op for op, _ in counts} == set()
 
 
 def test_inspect_counts_what_a_model_holds(tmp_path):

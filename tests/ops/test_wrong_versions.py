@@ -1,4 +1,4 @@
-"""Every op has a plausible wrong version, and a case of `quick` that catches it."""
+"""`quick` catches plausible wrong versions of the ops of CNNs, and slight faults in every op."""
 
 from dataclasses import replace
 
@@ -11,7 +11,10 @@ from npuvet.ops import SPECS, binary, curves, movement, reduction, resize
 from npuvet.ops.activation import Activation
 from npuvet.ops.add import Add
 from npuvet.ops.softmax import Softmax
+from npuvet.ops.space import UNSCALED_DATA, Space
 from npuvet.precision import Arithmetic
+from npuvet.suites import design
+from npuvet.tensor import DType
 from tests.suites.listed import quick_of
 
 
@@ -230,5 +233,37 @@ def test_a_wrong_version_is_caught_where_the_right_one_passes(case_id):
     assert not fails(cases[case_id], right)
 
 
-def test_every_op_has_a_wrong_version():
-    assert SPECS.keys() - {case_id.partition("/")[0] for case_id in WRONG} == set()
+def test_every_op_with_picked_cases_has_a_wrong_version():
+    picked = {op for op, spec in SPECS.items() if isinstance(design.tried(spec), Space)}
+    assert picked == {case_id.partition("/")[0] for case_id in WRONG}
+
+
+def last_value_is_another(x):
+    flat = x.ravel()
+    others = flat[flat != flat[-1]]
+    return np.append(flat[:-1], others[-1:] if others.size else flat[-1:]).reshape(x.shape)
+
+
+def slightly_larger(x):
+    return x * np.float32(1.001)
+
+
+@pytest.mark.parametrize("op", SPECS)
+def test_each_type_of_an_op_shows_one_wrong_value_and_float32_an_error_of_a_thousandth(op):
+    def shows(case, change):
+        built = case.build()
+        with np.errstate(all="ignore"):
+            sound = [simulate(built.graph, inputs, right) for inputs in built.runs]
+        expected = built.every_bounds(Arithmetic())
+        assert compare.wrong_values(sound, expected, 0, built.exact) is None, case.id
+        actual = [[change(first), *others] for first, *others in sound]
+        return compare.wrong_values(actual, expected, 0, built.exact)
+
+    usual = (case for case in quick_of(op) if case.recipe.data not in UNSCALED_DATA)
+    cases = sorted(usual, key=lambda case: case.spec.work)
+    for dtype in SPECS[op].types if op != "fill" else ():  # whose values are all alike
+        assert any(shows(x, last_value_is_another) for x in cases if x.recipe.dtype is dtype), dtype
+    # A hybrid kernel may round its input to 8 bits.
+    floats = (x for x in cases if x.recipe.dtype is DType.FLOAT32 and "hybrid" not in op)
+    if (first := next(floats, None)) and first.build().graph.outputs[0].dtype is DType.FLOAT32:
+        assert any(shows(case, slightly_larger) for case in (first, *floats))

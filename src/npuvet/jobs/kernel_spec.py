@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import re
@@ -19,6 +20,7 @@ from npuvet.files import StrPath, write_whole
 from npuvet.ops.fields import Role, named
 from npuvet.ops.spec import OpSpec
 from npuvet.suites import design, words
+from npuvet.suites.case import OpCase
 
 _ATTRIBUTE = r"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)"
 _KERNEL = re.compile(r"\b(?:__)?kernel\s+void\s+(\w+)\s*\(([^()]*)\)\s*\{")
@@ -62,7 +64,7 @@ def _lines(source: str, kind: type[OpSpec], kernels: Mapping[str, str]) -> Itera
     sizes = dict.fromkeys(re.findall(r"'(\w+)'", str(list(case.values()))))
     yield f"# Check each guess, and fill in each {OPEN}. docs/opencl.md lists every key."
     yield from (f"format = {FORMAT}", f"source = {_toml(source)}", f'op = "{kind.name}"')
-    yield f'type = "{"float32" if "float32" in str(kind.types) else kind.types[0].value}"'
+    yield f'type = "{kind.first_type().value}"'
     yield from ("includes = []", 'options = ""', "", "[case]")
     yield from (f"{word} = {_toml(value)}" for word, value in case.items())
     yield from ("", "[sweep]  # a size that is not listed takes every tail")
@@ -92,8 +94,13 @@ def _case(kind: type[OpSpec]) -> dict[str, Any]:
     if kind.name in _CASES:
         return _CASES[kind.name]
     if tuple(needed) == named(kind, Role.OPERAND):
-        return {word: ["N"] for word in needed}
-    spec = next(x.spec for x in design.of_op(kind, 0) if x.recipe.dtype is kind.first_type())
+        with contextlib.suppress(ValueError):  # where a list will not do
+            OpCase.parse(
+                "/".join([kind.name, kind.first_type().value, *(f"{x}=4" for x in needed)])
+            )
+            return {word: ["N"] for word in needed}
+    cases = (x for x in design.of_op(kind, 0) if x.recipe.dtype is kind.first_type())
+    spec = next(x.spec for x in cases if "int4" not in x.id)
     changed = (word.partition("=")[0] for word in words.spell(spec))
     values = {word: getattr(spec, word) for word in changed}
     return {k: x if words.holds_sizes(kind, k) else words.spelled(x) for k, x in values.items()}

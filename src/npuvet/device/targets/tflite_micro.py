@@ -49,6 +49,8 @@ class _Session(Session):
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         for index, array in enumerate(inputs):
+            if array.dtype.name == "uint16":
+                raise RefusedError("TFLite Micro's Python interface takes no uint16")
             self._interpreter.set_input(array, index)
         try:
             self._interpreter.invoke()

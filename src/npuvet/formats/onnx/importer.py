@@ -41,7 +41,9 @@ def import_step(network: OnnxNetwork, step: Step, values: Values) -> ImportedSte
         edges = [*(edges[place] for place in signature.scaled), *bias]
     # The quantizers may come in another order than the results that they read.
     require([_quantized(edge, after) for edge in operation.outputs] == list(step.outputs))
-    scales = dict(found for each in step.operations for found in _late_scales(each, values))
+    of_weights = [network.dequantizers[x] for x in operation.inputs if x in network.dequantizers]
+    claiming = dict.fromkeys((*step.operations, *(of_weights if before else ())))
+    scales = dict(found for each in claiming for found in _late_scales(each, values))
     source = FileOp(
         edges, values, given, step.outputs, () if signature else operation.inputs, scales
     )
@@ -49,7 +51,10 @@ def import_step(network: OnnxNetwork, step: Step, values: Values) -> ImportedSte
     call = BY_NAME[kind].imported(source)
     if not requantizes and any(x and x.is_scaled for x in (*edges, *step.outputs)):
         # Such an op works on the stored integers, and knows nothing of their scale.
-        is_alike = len({x.quantization for x in (*call.operands, *step.outputs)}) == 1
+        is_alike = (
+            len({x.quantization for x in call.operands} | {x.quantization for x in step.outputs})
+            == 1
+        )
         if not (call.op.shares_quantization and is_alike) or kind == "Pad":
             plain = dict.fromkeys(filter(None, (*edges, *step.outputs)), UNQUANTIZED)
             call = BY_NAME[kind].imported(source := replace(source, scales=plain))

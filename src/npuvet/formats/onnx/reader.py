@@ -125,12 +125,13 @@ class OnnxNetwork(Network):
 
     def stored(self, edge: Edge | None) -> Edge | None:
         """The integer tensor of which this one is the dequantized form, or else itself."""
-        return self._dequantized.get(edge, edge)
+        return self.dequantizers[edge].inputs[0] if edge in self.dequantizers else edge
 
     @cached_property
-    def _dequantized(self) -> dict[Edge | None, Edge | None]:
+    def dequantizers(self) -> dict[Edge | None, Operation]:
+        """By the tensor that each gives."""
         conversions = (op for op in self.operations if op.kind == nodes.DEQUANTIZE)
-        return {edge: op.inputs[0] for op in conversions for edge in op.outputs if op.inputs}
+        return {edge: op for op in conversions for edge in op.outputs if op.inputs}
 
     def grouped(self, live: Sequence[Operation], readers: Readers) -> Iterable[Group]:
         return groups.grouped(live, readers, self.inputs, self.outputs)

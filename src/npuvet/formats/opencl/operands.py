@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from npuvet.device.opencl.plan import Argument, Operand, Plan, Stage
-from npuvet.formats.model import Model
+from npuvet.formats.model import InexpressibleError, Model
 from npuvet.graph import Graph
 from npuvet.ops.dot_product import DotProduct
 from npuvet.precision import Precision
@@ -26,6 +26,8 @@ class Operands:
     ) -> Argument:
         """An input, a constant or an output. One that `becomes` an output is changed in place."""
         graph, source = self._graph, None
+        if tensor.dtype.bits == 4:
+            raise InexpressibleError("OpenCL has no type of 4 bits")
         if tensor in graph.inputs:
             source = graph.inputs.index(tensor)
         elif tensor not in graph.outputs:

@@ -40,6 +40,8 @@ class _Dense(Row):
                 "MatMul", rows, draft.read(weights, weights.values.T, 1 - weights.quantization.axis)
             )
             return draft.node("Add", product, draft.read(bias[0])) if bias else product
+        is_last = len(output.shape) == 2 or not draft.spelling.operator.endswith("gemm")
+        require_expressible(is_last, f"{draft.spelling.operator} but of matrices")
         if x.shape != (rows_shape := (math.prod(x.shape) // weights.shape[1], weights.shape[1])):
             rows = draft.requantized(draft.node("Reshape", rows, draft.constant(rows_shape)), x)
         result = draft.node("Gemm", rows, draft.read(weights), *map(draft.read, bias), transB=1)
