@@ -66,7 +66,7 @@ def _words(specs, head):
 def _cases(op):
     """The op's smallest cases in `quick` that between them have each type and word."""
     chosen = {}
-    cases = (case for dtype in OPS[op].types for case in design.of_op(OPS[op], dtype, 0))
+    cases = design.of_op(OPS[op], 0)
     for case in sorted(cases, key=lambda case: case.spec.work):
         for word in words.spell(case.spec):
             chosen.setdefault((case.recipe.dtype, re.sub(r"=[-\dx.]+$", "", word)), case)
@@ -97,7 +97,7 @@ def allowance(kind, method, label):
     for own in map(vars, kind.__mro__):
         for name in (name for name in (method, "bounds") if name in own):
             if text := _paragraph(own[name], label):
-                return text
+                return text.replace("{units}", f"{getattr(kind, 'units', 0):g}")
         if method in own:
             break
     raise LookupError(f"the docstring of {kind.__name__}.{method} needs a paragraph `{label}: ...`")

@@ -36,7 +36,8 @@ class Record:
     @classmethod
     def taking(cls: type[_Self], other: object, **more: Any) -> _Self:
         """One whose fields have the values of those of the same names that the other has."""
-        names = _field_names(cls) & _field_names(type(other))
+        own, others = map(_field_names, (cls, type(other)))  # type: ignore[arg-type]
+        names = own & others
         return cls(**{name: getattr(other, name) for name in names} | more)
 
 

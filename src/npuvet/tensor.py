@@ -90,7 +90,8 @@ class DType(enum.Enum):
         if self.is_foreign:
             import ml_dtypes  # which most runs need not spend time on
 
-            return np.dtype(getattr(ml_dtypes, self._row.name))
+            held: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self._row.name))
+            return held
         return np.dtype(self._row.name)
 
     @cached_property
@@ -116,12 +117,12 @@ class DType(enum.Enum):
         return DType(self._row.bias or self.value)
 
 
-FLOATS = (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)
+FLOATS: tuple[DType, ...] = (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)
 QUANTIZED = tuple(dtype for dtype in DType if dtype.is_quantized)
-INTEGERS = (DType.INT32, DType.INT64)
-FLOAT8 = (DType.FLOAT8_E4M3FN, DType.FLOAT8_E5M2)
+INTEGERS: tuple[DType, ...] = (DType.INT32, DType.INT64)
+FLOAT8: tuple[DType, ...] = (DType.FLOAT8_E4M3FN, DType.FLOAT8_E5M2)
 # Those that stand for real numbers, in which most ops have cases.
-REALS = (*QUANTIZED, *FLOATS)
+REALS: tuple[DType, ...] = (*QUANTIZED, *FLOATS)
 BY_NAME = {dtype.value: dtype for dtype in DType}
 
 
@@ -138,7 +139,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 def format_of(dtype: np.dtype[Any]) -> FloatFormat:
     """Of an array of floats."""
-    held = BY_NAME[dtype.name].format
+    held: FloatFormat | None = BY_NAME[dtype.name].format
     assert held is not None
     return held
 

@@ -1,4 +1,4 @@
-"""The forms of each format that `quick` does not draw, under the reason. A * stands for any text."""
+"""The forms that `quick` does not draw, under the reason. A * stands for any text."""
 
 LEFT_OUT = {
     "onnx": {
@@ -35,10 +35,10 @@ LEFT_OUT = {
             L2_NORMALIZATION *=RELU*""",
         "ONNX's layers, which the cases follow, have no such function.": """UNI*Function=NONE,
             UNI*Function=RELU6, UNI*Function=RELU_N1_TO_1""",
-        "They are for quantized weights, diagonal weights and a projection, which are borrowed.": """
+        "Layers with quantized or diagonal weights, or with a projection, are borrowed.": """
             UNI* asymmetricQuantizeInputs=True, UNI* diagonalRecurrentTensors=True,
             UNI* projClip=*""",
-        "It asks for a kernel that takes only scales that are powers of two.": "* potScaleInt16=True",
+        "Its kernel takes only scales that are powers of two.": "* potScaleInt16=True",
         "It asks for a narrower accumulator, whose overflow is undefined.": "* quantizedBiasType=*",
         "Its content is opaque.": "FULLY_CONNECTED quantSpec=*",
         "Their results hang only on shapes, which compilers fold. `check` judges them.": """RANK,

@@ -117,9 +117,9 @@ def counted(source: FileOp) -> Call:
 def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
     own = x.quantization
     if own.block:
-        tables = (table.transpose(order) for table in own.tables(x.shape))
+        scales, zeros = (table.transpose(order) for table in own.tables(x.shape))
         x = replace(
-            x, quantization=Quantization.of(*tables, list(order).index(own.axis), own.block)
+            x, quantization=Quantization.of(scales, zeros, list(order).index(own.axis), own.block)
         )
     elif len(own.scales) > 1:
         x = replace(x, quantization=replace(own, axis=list(order).index(own.axis)))

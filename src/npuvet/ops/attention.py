@@ -207,7 +207,7 @@ class GroupQueryAttention(Attention):
 
     interleaved: bool = False
 
-    def steps(  # type: ignore[override]
+    def steps(  # X
         self,
         *operands: Estimate,
         cos: Estimate | None = None,

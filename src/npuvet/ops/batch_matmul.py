@@ -30,7 +30,7 @@ class BatchMatMul(DotProduct):
     channel_axis = -1
 
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
-        return (product_shape(*inputs[:2], self.transpose_a, self.transpose_b),)
+        return (product_shape(inputs[0], inputs[1], self.transpose_a, self.transpose_b),)
 
     def terms(self, inputs: Sequence[Shape]) -> int:
         return inputs[0][-2 if self.transpose_a else -1]

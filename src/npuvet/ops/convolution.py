@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from npuvet.graph import Node
+from npuvet.graph import Node, Op
 from npuvet.ops.activation import Activation
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.fields import Channels, Dilation, Image, Pads, Window
@@ -68,7 +68,7 @@ class Convolution(DotProduct):
 
 
 class Conv(Convolution):
-    """Weights are [filter, each axis's tap, channel]. Fewer channels than the input's mean groups."""
+    """Weights are [filter, taps..., channel]. Fewer channels than the input's mean groups."""
 
     def contract(self, x: Array, weights: Array, summation: Summation) -> Array:
         if (groups := x.shape[-1] // weights.shape[-1]) > 1:
@@ -272,7 +272,7 @@ class Conv2DSpec(ConvolutionSpec):
     filters: Channels
 
     name = "conv2d"
-    kind = Conv
+    kind: ClassVar[type[Op]] = Conv
 
     @property
     def weights(self) -> Shape:

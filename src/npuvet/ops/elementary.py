@@ -54,7 +54,7 @@ class Reciprocal(Elementary):
 
 
 class Exp(Elementary):
-    function = np.exp
+    function: ClassVar[np.ufunc] = np.exp
 
     def value(self, *operands: Array) -> Array:
         return finite(super().value(*operands), *operands)
@@ -89,7 +89,7 @@ class Log1p(Elementary):
 
 
 class Sin(Elementary):
-    function = np.sin
+    function: ClassVar[np.ufunc] = np.sin
 
     def extremes(self, lows: Sequence[Array], highs: Sequence[Array]) -> tuple[Array, Array]:
         """Its slope is at most 1."""
@@ -97,7 +97,7 @@ class Sin(Elementary):
         return np.maximum(middle - radius, -1), np.minimum(middle + radius, 1)
 
     def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
-        """Floats: 4ε of the result, and ε of the input, which is rounded on its way into one turn."""
+        """Floats: 4ε of the result, and ε of the input, which is rounded as it is reduced."""
         epsilon = precision.storage.epsilon
         return np.asarray(4 * epsilon * result + np.minimum(epsilon * sizes[0], 2))
 
@@ -122,7 +122,7 @@ class Tan(Elementary):
 
 
 class Asin(Elementary):
-    function = np.arcsin
+    function: ClassVar[np.ufunc] = np.arcsin
 
     def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
         """Floats: 8ε of 1 or of the result, as for a few operations on terms of that size."""
@@ -138,7 +138,7 @@ class Atan(Elementary):
 
 
 class Sinh(Exp):
-    function = np.sinh
+    function: ClassVar[np.ufunc] = np.sinh
 
     def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
         """Floats: those of two exps, which are added or taken from each other."""

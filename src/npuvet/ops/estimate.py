@@ -165,7 +165,7 @@ class Estimate:
         if isinstance(other, Estimate):
             return other
         value = np.array(other, np.float64)
-        error = self.manner and self.manner.precision.storage.conversion_error(value)
+        error = self.manner.precision.storage.conversion_error(value) if self.manner else None
         return Estimate.of(value, self.manner, error)
 
     def _rounded(self, value: Array, error: Callable[[], Array], units: float = 1) -> Estimate:
@@ -218,8 +218,8 @@ def contracted(
             carried = carried + np.minimum(function(*factors), likely)
         else:
             carried = carried + function(*factors)
-    count = terms or function(*((x != 0).astype(np.float32) for x in reaches))
-    count = count + len(operands) - 1.0
+    products = terms or function(*((x != 0).astype(np.float32) for x in reaches))
+    count = products + len(operands) - 1.0
     roundings = count if manner.is_worst_case else np.sqrt(count)
     own = (
         np.expm1(roundings * math.log1p(accumulator.epsilon)) * reach + 2 * accumulator.tiny * count

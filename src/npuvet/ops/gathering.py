@@ -74,7 +74,7 @@ class GatherElements(Passthrough):
 
 
 def element_places(indices: Array, axis: int) -> tuple[Array, ...]:
-    places = list(np.indices(indices.shape, sparse=True))
+    places = list[Array](np.indices(indices.shape, sparse=True))
     places[axis] = indices.astype(int)
     return tuple(places)
 
@@ -315,7 +315,7 @@ class GatherNdSpec(IndexedSpec):
         is_batch = len(self.indices) > batch and self.indices[:batch] == self.input[:batch]
         require(
             is_batch and batch + self.indices[-1] <= len(self.input),
-            "the indices start with the input's batch_dims axes, and end with how many others they index",
+            "the indices start with the batch_dims axes, and end with how many others they index",
         )
         super().__post_init__()
 
@@ -338,7 +338,7 @@ class GatherNdSpec(IndexedSpec):
 
 
 class OneHotSpec(MovementSpec):
-    """Words: `input` is the shape of the indices, some of which are past `classes`. With `negative`,
+    """Words: `input` is the indices' shape, and some of them are past `classes`. With `negative`,
     some count from the end.
     """
 
@@ -389,7 +389,7 @@ class OneHotSpec(MovementSpec):
 
 
 class EmbeddingLookupSpec(SingleOpSpec):
-    """Words: the `table` is of the type `stored`, with a scale for each row, or for each `block`."""
+    """Words: the `table` is of the type `stored`, with a scale for each row or `block`."""
 
     table: Operand
     indices: IndexShape

@@ -44,7 +44,7 @@ class Gemm(Staged):
         return [(scaled @ b + first).widened(lambda _: first.in_a_sum(a.shape[-1]))]
 
     def result_shapes(self, *operands: Shape, **optional: Shape) -> Sequence[Shape]:
-        return [product_shape(*operands[:2], self.transpose_a, self.transpose_b)]
+        return [product_shape(operands[0], operands[1], self.transpose_a, self.transpose_b)]
 
     def terms(self, inputs: Sequence[Shape]) -> int:
         return inputs[0][-2 if self.transpose_a else -1]

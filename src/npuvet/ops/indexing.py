@@ -107,7 +107,7 @@ class SliceSpec(MovementSpec):
 
 
 class StridedSliceSpec(MovementSpec):
-    """Words: `drop` lists the axes to remove, and `scalar` means none. `ends` says how the file gives
+    """Words: `drop` lists the axes to remove, or is `scalar`. `ends` says how the file gives
     them. With `new_axis`, the output has one more at its start.
     """
 

@@ -30,11 +30,9 @@ _BYTES = (DType.UINT8, DType.INT8)
 
 
 def centred_product(product: DotProduct, x: Array, weights: Array, *zero_points: Array) -> Array:
-    zeros = (*zero_points, np.int16(0), np.int16(0))
-    centred = [
-        np.subtract(a, zero, dtype=np.int16) for a, zero in zip((x, weights), zeros, strict=False)
-    ]
-    return product.contract(*centred, Summation.exact_for(*centred))
+    zeros: list[Any] = [*zero_points, np.int16(0), np.int16(0)]
+    a, b = (np.subtract(a, z, dtype=np.int16) for a, z in zip((x, weights), zeros, strict=False))
+    return product.contract(a, b, Summation.exact_for(a, b))
 
 
 class IntegerProduct(Op):
@@ -93,7 +91,7 @@ class MatMulIntegerToFloat(Staged):
         return [scaled if bias is None else scaled + bias]
 
     def result_shapes(self, *operands: Shape, **optional: Shape) -> Sequence[Shape]:
-        return [product_shape(*operands[:2])]
+        return [product_shape(operands[0], operands[1])]
 
     def output_type(self, inputs: Sequence[Tensor]) -> DType:
         return inputs[2].dtype
@@ -271,7 +269,7 @@ class MatMulIntegerToFloatSpec(MatMulIntegerSpec):
         return product_shape(self.a, self.b)
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
-        def floats(shape: Shape, reach: float, **more: bool) -> Tensor:
+        def floats(shape: Shape, reach: float, **more: Any) -> Tensor:
             return builder.operand(shape, reach=reach, dtype=DType.FLOAT32, usual=True, **more)
 
         factors, columns = self.factors(builder), self.b[-1:]

@@ -259,7 +259,7 @@ class FlagSpec(OneInputSpec):
     def build(self, builder: Builder) -> Sequence[Tensor]:
         def mixed(values: Array) -> Array:
             places = builder.random.integers(0, 5, values.shape)
-            return np.choose(places, (np.nan, np.inf, -np.inf, values, values, values))
+            return np.where(places < 3, np.array([np.nan, np.inf, -np.inf])[places % 3], values)
 
         return builder.apply(self.op, builder.operand(self.input, change=mixed))
 

@@ -1,4 +1,4 @@
-"""The negative log likelihood, with or without a softmax. Only ONNX's models for training have it."""
+"""The negative log likelihood, with or without a softmax. Only models for training have it."""
 
 from __future__ import annotations
 

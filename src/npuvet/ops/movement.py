@@ -83,7 +83,7 @@ class Split(Passthrough):
 
 
 class SplitSpec(MovementSpec):
-    """Words: `input` is the shape of all the `parts` together. With `counted`, ONNX is given only how
+    """Words: `input` is the shape of the `parts` together. With `counted`, ONNX is given only how
     many they are.
     """
 
@@ -205,7 +205,7 @@ class Pad(Passthrough):
 
 
 class PadSpec(MovementSpec):
-    """Words: a pad below 0 cuts. With `value` it pads with a constant of its own. With `lists_axes`,
+    """Words: a pad below 0 cuts. With `value` it pads with another constant. With `lists_axes`,
     ONNX is given only the axes that change.
     """
 

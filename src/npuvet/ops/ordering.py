@@ -116,7 +116,7 @@ class Hardmax(Op):
 
     def _ends(self, low: Array, high: Array) -> tuple[Array, Array]:
         first, last = ArgMax(axes=(self.axis,), keep_dims=True).winners(low, high)
-        places = np.indices(low.shape, sparse=True)[self.axis]
+        places: Array = np.indices(low.shape, sparse=True)[self.axis]
         can_win = ((first <= places) & (places <= last)).astype(np.float64)
         return can_win * (first == last), can_win
 

@@ -364,7 +364,12 @@ class LpPoolSpec(PoolSpec):
 
     @classmethod
     def forms(cls) -> Forms:
-        own = {"padded": ["same"], "dilated": [False], "ceil": [False], "power": [(2, True)]}
+        own: Choices = {
+            "padded": ["same"],
+            "dilated": [False],
+            "ceil": [False],
+            "power": [(2, True)],
+        }
         return super().forms().but(pinned=grid(**own, activation=list(Activation)))
 
     @classmethod

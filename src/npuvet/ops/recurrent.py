@@ -118,7 +118,7 @@ class Recurrent(Staged):
         lengths: Array | None = None,
         **optional: Estimate,
     ) -> Sequence[Estimate]:
-        """`optional` has `bias` and `peepholes` for each direction, and `hidden` and `cells` for each item too."""
+        """Each optional operand has a part for each direction. A state has one for each item."""
         if self.batch_first:
             x = x.transposed(1, 0, 2)
             optional = {

@@ -80,7 +80,7 @@ class ReverseSequence(Passthrough):
 
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
         x, lengths = operands
-        places = np.indices(x.shape, sparse=True)
+        places: Sequence[Array] = np.indices(x.shape, sparse=True)
         steps, ends = places[self.time_axis], lengths.astype(np.int64)[places[self.batch_axis]]
         return [
             np.take_along_axis(x, np.where(steps < ends, ends - 1 - steps, steps), self.time_axis)
@@ -144,7 +144,7 @@ class SqueezeSpec(IdentitySpec):
     axes: Axes = ()
 
     name = "squeeze"
-    kind = Squeeze
+    kind: ClassVar[type[Op]] = Squeeze
     tried: ClassVar[Choices] = {"count": (0, 1, 2), "negative": BOTH}
     ranks = RANKS[:4]
 

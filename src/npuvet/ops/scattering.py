@@ -139,7 +139,7 @@ class ScatterNd(Indexed, Scatter):
 
 
 class UpdateSlice(Passthrough):
-    """Takes an input, an update, and where on each axis that starts, which is moved until it fits."""
+    """Takes an input, an update, and where that starts, which is moved until it fits."""
 
     index_operands = (2,)
 

@@ -29,7 +29,7 @@ class AddN(Formula):
         """Floats: that of a sum, each of whose partial sums may be stored."""
         magnitude = AddN.value(self, *sizes)
         stored = (len(sizes) - 1) * precision.storage.rounding_error(magnitude)
-        return np.maximum(sum_error(len(sizes) - 1, magnitude, precision), stored)
+        return np.asarray(np.maximum(sum_error(len(sizes) - 1, magnitude, precision), stored))
 
     def terms(self, inputs: Sequence[Shape]) -> int:
         return len(inputs)

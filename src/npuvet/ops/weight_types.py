@@ -21,7 +21,7 @@ class WeightType:
 
 def stored_values(random: Random, dtype: DType, shape: Shape) -> Array:
     if dtype.is_float and dtype.is_computed:
-        return 2 * random.fractions(shape) - 1
+        return np.asarray(2 * random.fractions(shape) - 1)
     if dtype.format:
         sizes = np.ldexp(random.fractions(shape), -random.integers(0, 4, shape).astype(np.int32))
         return np.asarray(

@@ -13,6 +13,7 @@ from npuvet.formats.importing import ImportedStep, UnimportableError, Values, re
 from npuvet.formats.network import Edge, Network
 from npuvet.formats.steps import Step
 from npuvet.ops import noise, reference
+from npuvet.ops.recurrent import Recurrent
 from npuvet.precision import OutOfRangeError, Precision
 from npuvet.reference import out_of_range
 from npuvet.reference.answer import Answer, ReferenceOptions, Runs
@@ -123,7 +124,7 @@ class _Calculation:
         """The bounds of each output, unless the precision cannot hold it, and its noise's size."""
         if bounds := self._bounds(plain):
             return bounds, self._noise(plain, values, bounds)
-        # Past the range of a precision that is narrower than the model's, stand-ins tell what holds.
+        # Past the range of a precision narrower than the model's, stand-ins tell what holds.
         storage = self._arithmetic.precision.storage
         require(self._options.narrows)
         found, lowered = self.of(operands, partial(out_of_range.lowered, storage=storage))
@@ -154,11 +155,9 @@ class _Calculation:
         except ValueError:  # as for the greatest of no values
             raise UnimportableError from None
         # Where the worst case of a long recurrence has grown past all use, a runtime says more.
-        if getattr(found.graph.nodes[-1].op, "carries_in_squares", False):
-            width, size = (
-                np.median(np.abs(x))
-                for x in (bounds[0].high - bounds[0].low, bounds[0].high + bounds[0].low)
-            )
+        if isinstance(found.graph.nodes[-1].op, Recurrent):
+            low, high = bounds[0].low, bounds[0].high
+            width, size = np.median(high - low), np.median(np.abs(high + low))
             require(width <= size * _BLIND)
         return bounds
 

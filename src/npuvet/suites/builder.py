@@ -266,7 +266,7 @@ class GraphBuilder:
         """
         recipe, types = self._recipe, op.output_types(inputs, len(reals))
         activation = op.activation if isinstance(op, FusedOp) else Activation.NONE
-        outputs, shapes = [], op.shapes([x.shape for x in inputs])
+        outputs, shapes = list[Tensor](), op.shapes([x.shape for x in inputs])
         for shape, real, dtype in zip(shapes, reals, types, strict=True):
             is_scaled = recipe.is_scaled(dtype) or op.scales_output
             fixed = op.output_quantization(inputs) if is_scaled else UNQUANTIZED

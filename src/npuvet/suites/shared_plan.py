@@ -127,8 +127,8 @@ class _Plan:
         for name in names:
             yield from ({name: size} for size in ladders[name] if size > _SHARED)
         for pair in map(list, itertools.combinations((x for x in names if depth[x] > _SHARED), 2)):
-            sizes = zip(pair, self._draw.shuffled(_LARGE), strict=True)
-            yield {name: min(size, depth[name]) for name, size in sizes}
+            large = zip(pair, self._draw.shuffled(_LARGE), strict=True)
+            yield {name: min(size, depth[name]) for name, size in large}
 
     def _made(self, rows: Sequence[Choices]) -> Iterator[OpCase]:
         """A row is left out only if no other choices make a case of it."""

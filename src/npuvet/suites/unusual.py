@@ -88,4 +88,4 @@ def _wide(draw: Draw, held: FloatFormat, shape: Shape) -> Array:
         draw.integers(1 - top, top - 1, shape),
     )
     sizes = np.ldexp(1 + draw.fractions(shape), exponents.astype(np.int32))
-    return np.where(draw.fractions(shape) < 0.5, -sizes, sizes)
+    return np.asarray(np.where(draw.fractions(shape) < 0.5, -sizes, sizes))

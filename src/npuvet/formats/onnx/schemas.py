@@ -27,7 +27,7 @@ def earliest(
     for each in range(opset, defs.onnx_opset_version() + 1):
         if not defs.has(kind, each) or (schema := defs.get_schema(kind, each)).deprecated:
             continue
-        formal = [*schema.inputs, *schema.inputs[-1:] * len(types)]
+        formal = [*schema.inputs, *list(schema.inputs[-1:]) * len(types)]
         given = [(slot, dtype) for slot, dtype in zip(formal, types, strict=False) if dtype]
         if unknown := [dtype for slot, dtype in given if TENSORS[dtype] not in slot.types]:
             lack = f"{unknown[0].value} {kind}"

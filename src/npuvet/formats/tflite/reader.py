@@ -109,7 +109,7 @@ class TFLiteNetwork(Network):
         return np.frombuffer(data, edge.dtype.numpy, edge.size).reshape(edge.shape or ())
 
     def block_scales(self, edge: Edge) -> Quantization | None:
-        """Of a matrix whose scales are in a tensor of their own. Raises ValueError for any other."""
+        """Of a matrix whose scales are in a tensor of their own. Raises ValueError."""
         tensor = self._graph.tensors[self._numbers[edge]]
         if not (numbers := cutting.block_tensors(tensor)):
             return None

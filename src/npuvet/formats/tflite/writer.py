@@ -99,7 +99,7 @@ def write(graph: Graph) -> Model:
 
 
 def _with_real_weights(node: Node) -> list[Node]:
-    """A kernel that is given floats and narrow weights is a hybrid one, so others dequantize them."""
+    """A kernel with floats and narrow weights is a hybrid one, so others dequantize them."""
     x, *others = node.inputs
     is_mixed = (
         isinstance(node.op, DotProduct) and x.dtype.is_float and others[0].dtype is not x.dtype

@@ -1,6 +1,7 @@
 """The ops of ONNX that work element by element."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -27,8 +28,12 @@ class _Variadic(Row):
         )
 
 
-_FOR_TWO = {"Sum": add.Add, "Max": binary.Maximum, "Min": binary.Minimum}
-_FOR_ANY = {
+_FOR_TWO: dict[str, Callable[[], Op]] = {
+    "Sum": add.Add,
+    "Max": binary.Maximum,
+    "Min": binary.Minimum,
+}
+_FOR_ANY: dict[str, type[Op]] = {
     "Sum": variadic.AddN,
     "Mean": variadic.MeanN,
     "Max": variadic.MaximumN,

@@ -83,7 +83,11 @@ class _Embedding(Row):
         given = (
             zero_points if table.quantization.zero_points or table.quantization.zero_point else ""
         )
-        own = {"block_size": table.quantization.block, "gather_axis": 0, "quantize_axis": 1}
+        own: dict[str, Any] = {
+            "block_size": table.quantization.block,
+            "gather_axis": 0,
+            "quantize_axis": 1,
+        }
         return draft.node(self.name, draft.stored(table), places.name, scales, given, **own)
 
     def imported(self, source: FileOp) -> Call:

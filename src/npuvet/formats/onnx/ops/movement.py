@@ -282,7 +282,8 @@ def _filled(source: FileOp) -> Array:
 def _eye(source: FileOp) -> Array:
     x, given = source.array(0), source.options
     dtype = BY_CODE[given["dtype"]].numpy if "dtype" in given else x.dtype
-    return np.eye(*x.shape, k=given.get("k", 0), dtype=dtype)
+    rows, columns = x.shape
+    return np.asarray(np.eye(rows, columns, given.get("k", 0), dtype))
 
 
 _AXIS, _BLOCK = named("axis"), {"blocksize": "block"}

@@ -94,7 +94,7 @@ class Row:
         given, own = {**self.defaults, **source.options}, dict[str, Any]()
         for key, name in self.attributes.items():
             if key in given:
-                usual = getattr(self.kind, name, None)
+                usual: Any = getattr(self.kind, name, None)
                 is_word, is_flag = isinstance(usual, enum.Enum), isinstance(usual, bool)
                 own[name] = (
                     type(usual)(given[key].lower())

@@ -35,7 +35,7 @@ def weights_are_shared(replay: Replay) -> Forms:
 def pad_is_folded_into_the_pool(replay: Replay) -> Forms:
     pad, pool = replay.graph.nodes[-2:]
     if isinstance(pad.op, Pad) and isinstance(pool.op, Pool):
-        op = replace(pool.op, pads=(*pad.op.before[1:3], *pad.op.after[1:3]))  # type: ignore[arg-type]
+        op = replace(pool.op, pads=(*pad.op.before[1:3], *pad.op.after[1:3]))
         nodes = [*replay.graph.nodes[:-2], Node(op, pad.inputs, pool.outputs)]
         words = "the pad becomes the pool's own padding, which a pool does not count"
         yield words, replay.of_graph(_with_nodes(replay.graph, nodes))

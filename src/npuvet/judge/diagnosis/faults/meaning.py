@@ -28,6 +28,7 @@ _ALIKE = """floor ceil round, less less_equal, greater greater_equal, equal not_
     softmax log_softmax, layer_norm rms_norm, skip_layer_norm skip_rms_norm, exp expm1, log log1p,
     elu selu celu, silu mish hard_swish gelu, logistic hard_sigmoid, swiglu geglu, sin cos,
     sqrt rsqrt"""
+_USUAL: dict[str, tuple[float, ...]] = {"axis": (-1, 0), "epsilon": (0.0, 1e-5)}
 # Other faults speak of these, or they say how a model is written and change no value.
 _NO_OPTIONS = {"activation", "keep_dims", "hybrid", "asymmetric", "accuracy_level", "lists_axes"}
 
@@ -53,9 +54,9 @@ def _other_options(op: Op) -> Iterator[tuple[str, Op]]:
         others: list[Any] = [] if field.default is MISSING else [field.default]
         others += [not own] if isinstance(own, bool) else []
         others += type(own) if isinstance(own, enum.Enum) and name != "to" else ()
-        others += {"axis": [-1, 0], "epsilon": [0.0, 1e-5]}.get(name, [])
+        others += _USUAL.get(name, ())
         for other in (each for each in dict.fromkeys(others) if each != own):
-            is_default = other == field.default and name not in ("axis", "epsilon")
+            is_default = other == field.default and name not in _USUAL
             words = "is ignored" if is_default else f"is taken as {getattr(other, 'value', other)}"
             yield f"{name} {words}", replace(op, **{name: other})
 
