@@ -11,7 +11,7 @@ from pathlib import Path
 
 NAMES = (
     *("startup", "quick", "load", "vart", "opencl", "boards"),
-    *("polygraphy", "shrink", "models", "power", "teflon", "release", "tests"),
+    *("polygraphy", "shrink", "models", "exact_share", "power", "teflon", "release", "tests"),
 )
 
 

@@ -1,4 +1,4 @@
-"""Runs `quick` at another revision and here, by turns, and compares the verdicts and the times."""
+"""Runs `quick` at another revision and here, by turns, and compares verdicts and speed."""
 
 import json
 import statistics
@@ -44,10 +44,10 @@ def compare_on(target, python, options):
         times.append((new_seconds, old_seconds))
         different |= differences(old, new)
     now, then = map(statistics.median, zip(*times, strict=True))
-    ratios = [a / b for a, b in times]
+    ratios = [len(new) / a / (len(old) / b) for a, b in times]
     print(
         f"{target}: {len(new):,} ids in {now:.1f} s here, {len(old):,} in {then:.1f} s at "
-        f"{options.revision}, ratio {statistics.median(ratios):.2f} "
+        f"{options.revision}, {statistics.median(ratios):.2f} times as many a second "
         f"({min(ratios):.2f} to {max(ratios):.2f}); {len(different):,} verdicts differ",
         *sorted(different)[:_SHOWN],
         sep="\n  ",

@@ -24,6 +24,17 @@ def test_a_pass_prints_a_table_and_a_verdict():
     assert done.stdout.splitlines()[-1].startswith("PASSED: 3 pass in ")
 
 
+def test_a_run_of_many_ops_fits_one_screen_and_the_matrix_is_one_flag_away(delegate):
+    arguments = ("ops", "-k", "/int8/.*runs=8$|^fully.*/int8.*x16/", "--shrink", "0")
+    target = ("--target", delegate(fault="truncate"))
+    lines = npuvet(*arguments, *target).stdout.splitlines()
+    assert len(lines) <= 24
+    assert lines[0].startswith("Refused: ") or lines[0].startswith("Right, ")
+    assert any(re.match(r"Wrong: \d ops? \(.*fully_connected", line) for line in lines)
+    assert lines[-1].startswith("FAILED: ")
+    assert re.search(r"\nfully_connected +WRONG", npuvet(*arguments, *target, "--matrix").stdout)
+
+
 @pytest.mark.full
 def test_a_terminal_gets_a_progress_bar():
     screen, terminal = pty.openpty()

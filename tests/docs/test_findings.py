@@ -1,20 +1,24 @@
 """The commands of the findings run. Whether each still fails hangs on the CPU and the versions."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
 from tests.docs.pages import blocks
 from tests.docs.shell import expanded, npuvet
 
+FINDINGS = Path(__file__).parents[2] / "docs/findings.md"
+
 
 def cases_by_target():
     found = {}
-    for block in (block for block in blocks("sh") if block.page == "findings.md"):
-        for line in block.commands:
-            program, command, *ids, option, target = expanded(line)
-            assert (program, command, option) == ("npuvet", "ops", "--target"), line
-            found.setdefault(target, []).extend(ids)
+    lines = [x for block in blocks("sh") if block.page == "findings.md" for x in block.commands]
+    for line in (*lines, *re.findall(r"\| `(npuvet ops .*?)` \|", FINDINGS.read_text())):
+        program, command, *ids, option, target = expanded(line)
+        assert (program, command, option) == ("npuvet", "ops", "--target"), line
+        found.setdefault(target, []).extend(ids)
     return found
 
 
@@ -28,4 +32,4 @@ def test_the_device_runs_each_case(target, request, capfd):
         request.getfixturevalue("lavapipe")
     npuvet("ops", *CASES[target], "--target", target, "--jobs", "1", "--shrink", "0", "--json")
     counts = json.loads(capfd.readouterr().out)["counts"]
-    assert counts["pass"] + counts["fail"] + counts["crash"] == len(CASES[target])
+    assert counts["pass"] + counts["fail"] + counts["crash"] == len(set(CASES[target]))

@@ -207,7 +207,7 @@ class GroupQueryAttention(Attention):
 
     interleaved: bool = False
 
-    def steps(  # X
+    def steps(
         self,
         *operands: Estimate,
         cos: Estimate | None = None,

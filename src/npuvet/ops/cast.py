@@ -35,6 +35,8 @@ class Cast(Op):
     to: DType
     saturate: bool = True  # whether float8 stops at its largest number
 
+    clamps = True
+
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
         return (inputs[0],)
 

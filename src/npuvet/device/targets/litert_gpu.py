@@ -159,6 +159,6 @@ class _Session(Session):
 
 
 def _portable(array: Any) -> Any:
-    """A flat view that the buffers take. They have no int16, but do take its bytes."""
+    """A flat view that the buffers take. They have no 16-bit integers, but take their bytes."""
     flat = array.reshape(-1)
-    return flat.view(np.uint8) if flat.dtype == np.int16 else flat
+    return flat.view(np.uint8) if flat.dtype in (np.int16, np.uint16) else flat

@@ -61,6 +61,9 @@ class Evidence:
         actual = sighting.actual
         if bounds.low.shape != actual.shape:
             return False
+        # Where a fault has no defined result, as after a division by 0, anything would fit.
+        if 2 * np.count_nonzero(bounds.is_open & sighting.wrong) > sighting.wrong.sum():
+            return False
         inside = (bounds.low <= actual) & (actual <= bounds.high)
         if self.tolerance:
             inside = inside | (compare.excess(actual, bounds) <= self.tolerance)
@@ -95,16 +98,10 @@ class Replay:
         return self.of_graph(Graph((), outputs, (node,)), ())
 
     def attempted(self, ops: Iterable[tuple[str, Op]]) -> Iterator[tuple[str, Bounds]]:
-        """What each of these ops gives, if it is as well defined for the same operands."""
+        """What each of these ops gives, if it can be computed for the same operands."""
         for words, op in ops:
             with contextlib.suppress(*NOT_COMPUTABLE):
-                bounds = self.redo(op)
-                # Where it has no defined result, anything would fit.
-                if (
-                    bounds.low.shape == self.right.low.shape
-                    and not (bounds.is_open & ~self.right.is_open).any()
-                ):
-                    yield words, bounds
+                yield words, self.redo(op)
 
     def of_graph(self, graph: Graph, inputs: Sequence[Array] | None = None) -> Bounds:
         inputs = self.inputs if inputs is None else inputs
