@@ -54,15 +54,15 @@ class Model:
 
     def run(self, inputs):
         assert inputs[0].dtype.kind in "ifub"
-        return [inputs[0][::%s]]
+        return [inputs[0].%s]
 """
 
 
-@pytest.mark.parametrize(("step", "verdict"), [(-1, "pass"), (1, "fail")])
+@pytest.mark.parametrize(("step", "verdict"), [("T", "pass"), ("reshape(7, 5)", "fail")])
 def test_each_type_crosses_to_a_python_with_no_ml_dtypes(board_python, tmp_path, step, verdict):
     (tmp_path / "echo.py").write_text(ECHO % step)
-    ids = [f"reverse/{dtype.value}/input=40/axes=0" for dtype in SPECS["reverse"].types]
-    assert {"bfloat16", "float16", "uint16", "int64", "bool"} <= {x.split("/")[1] for x in ids}
+    ids = [f"transpose/{dtype.value}/input=5x7/order=1x0" for dtype in SPECS["transpose"].types]
+    assert {"bfloat16", "float16", "int64", "bool"} <= {x.split("/")[1] for x in ids}
     run = npuvet.run_ops(
         npuvet.Selection(ids=ids), target=str(tmp_path / "echo.py"), python=board_python, shrink=0
     )
@@ -73,7 +73,7 @@ def test_each_type_crosses_to_a_python_with_no_ml_dtypes(board_python, tmp_path,
 def test_float8_crosses_as_its_bits(board_python, tmp_path, dtype):
     table = np.arange(256, dtype=np.uint8).view(dtype.numpy).astype(np.float32)
     body = f"np.frombuffer({table.tobytes()!r}, np.float32)[inputs[0]]"
-    source = "import numpy as np\n" + ECHO.replace("inputs[0][::%s]", body)
+    source = "import numpy as np\n" + ECHO.replace("inputs[0].%s", body)
     (tmp_path / "widen.py").write_text(source)
     selection = npuvet.Selection(ids=[f"cast/{dtype.value}/input=300/to=float32"])
     assert npuvet.run_ops(selection, target=str(tmp_path / "widen.py"), python=board_python).ok

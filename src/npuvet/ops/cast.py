@@ -92,6 +92,13 @@ class Cast(Op):
             low, high = (np.clip(end, -held.largest, held.largest) for end in (low, high))
         return (nearest_floats(output, low, high, held),)
 
+    def or_saturated(self, x: Bounds, result: Bounds) -> Bounds:
+        """TFLite does not say whether an integer that does not fit wraps or stops at the end."""
+        if not x.tensor.is_whole or DType.BOOL in (x.tensor.dtype, self.to):
+            return result
+        held = np.clip(x.low.astype(np.int64), *self.to.limits)
+        return result.spanning(Bounds.whole(result.tensor, held))
+
 
 def nearest_floats(output: Tensor, low: Array, high: Array, held: FloatFormat) -> Bounds:
     """Bounds on any value of a range, rounded to the nearest number of a format."""

@@ -7,6 +7,7 @@ import numpy as np
 from npuvet.bounds import Bounds
 from npuvet.graph import Graph, Node
 from npuvet.ops.activation import Activation
+from npuvet.ops.cast import Cast
 from npuvet.ops.passthrough import Passthrough
 from npuvet.ops.rounding import integer_bounds, magnitudes
 from npuvet.precision import Arithmetic, Precision
@@ -36,6 +37,8 @@ def _of_node(node: Node, operands: Sequence[Bounds], arithmetic: Arithmetic) -> 
         is_rounded = not isinstance(node.op, Passthrough) and not node.op.shares_quantization
         if is_rounded:
             return (_with_float_path(node, operands, results[0], precision), *results[1:])
+    if arithmetic.saturates and isinstance(node.op, Cast) and first.is_whole:
+        return (node.op.or_saturated(operands[0], results[0]),)
     if arithmetic.saturates and node.op.clamps:
         return (results[0].saturable(), *results[1:])
     return results
