@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from threadpoolctl import threadpool_limits
 
+import npuvet
 from npuvet.judge.compare import cannot_fail
 from npuvet.judge.verdict import FAILURES, Verdict
 from npuvet.ops.space import Data
@@ -48,8 +49,9 @@ def cases():
 @pytest.fixture(scope="module")
 def trial_of():
     """Each case is built, and its reference computed, once for all devices."""
+    as_tflite = RunConfig(arithmetic=Arithmetic(saturates=True))
     with threadpool_limits(1):
-        yield functools.cache(lambda case: CaseTrial(case, RunConfig()))
+        yield functools.cache(lambda case: CaseTrial(case, as_tflite))
 
 
 @pytest.fixture(scope="module")
@@ -101,9 +103,16 @@ def test_a_case_that_a_constant_would_pass_is_no_pass():
     assert [result.verdict for result in results("litert-cpu", [trial])] == [Verdict.SKIP]
 
 
-@pytest.mark.parametrize("target", ["xnnpack", "litert-cpu", "onnxruntime:optimize=none"])
+@pytest.mark.parametrize("target", ["xnnpack", "litert-cpu"])
 def test_a_runtime_fails_only_as_the_findings_say(quick, target):
     assert unexplained(target, failures(target, quick.values())) == []
+
+
+@pytest.mark.full
+def test_onnx_runtime_without_optimization_fails_only_as_the_findings_say():
+    run = npuvet.run_ops(target=(target := "onnxruntime:optimize=none"), shrink=0)
+    assert sum(result.verdict is Verdict.PASS for result in run.results) > 0.85 * len(run.results)
+    assert unexplained(target, [result.case for result in run.unexpected]) == []
 
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)
@@ -176,7 +185,9 @@ def fitted_spans(trial):
         output
         for node in graph.nodes
         for output in node.outputs
-        if output.dtype.is_quantized and node.op.output_quantization(node.inputs) is None
+        if output.is_scaled
+        and output.dtype.is_quantized
+        and node.op.output_quantization(node.inputs) is None
     }
     for output, bounds in zip(graph.outputs, zip(*trial.expected, strict=True), strict=True):
         if output in fitted:

@@ -94,7 +94,10 @@ def run():
                     found.append(diagnoser.annotated(trial, result))
         return found
 
-    suite = [case for case in suite_cases("quick") if case.spec.work * case.recipe.runs < 10**6]
+    # The test delegate takes weights for constants, even where they are inputs.
+    suite = [
+        x for x in suite_cases("quick") if x.spec.work * x.recipe.runs < 10**6 and not x.recipe.live
+    ]
     return results
 
 

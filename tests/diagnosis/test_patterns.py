@@ -110,5 +110,5 @@ def test_garbage_from_any_op_gets_a_description_and_no_cause():
     for case in [*cases.values(), "add/int8/a=scalar/b=scalar/runs=8"]:
         found = explained(garbage, case)
         assert (bool(found.where), bool(found.how), found.cause) == (True, True, ""), case
-        if "float32" in case and "arg_max" not in case:
+        if "/float32/" in case and find_case(case).build().graph.outputs[0].dtype.is_float:
             assert "NaN" in explained(lambda x, zero: x * np.nan, case).how

@@ -25,6 +25,8 @@ from tests.suites.listed import quick
 from tests.tiers import IS_FULL
 
 FORMATS = [each.name for each in formats.CUTTABLE]
+# Ops that have the arithmetic of a row, in a form that the format lacks.
+LACKS = {"tflite": "1d|pool3d", "onnx": "hybrid"}
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -59,8 +61,7 @@ def test_a_written_case_is_imported_exactly_and_as_the_same_arithmetic(format, t
     runtimes.close()
     assert borrowed == set()
     has_a_row = {op for op, spec in SPECS.items() if getattr(spec, "kind", 0) in table.BY_KIND}
-    # TFLite has windows only over images, and convolutions over volumes.
-    lacking = {op for op in has_a_row if format == "tflite" and re.search("1d|pool3d", op)}
+    lacking = {op for op in has_a_row if re.search(LACKS[format], op)}
     assert has_a_row - lacking - {op for op, _ in counts} == set()
 
 

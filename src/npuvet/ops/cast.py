@@ -8,8 +8,9 @@ import numpy as np
 
 from npuvet.bounds import Bounds
 from npuvet.graph import Op
+from npuvet.ops.activation import Activation
 from npuvet.ops.formula import sure_values
-from npuvet.ops.rounding import float_range
+from npuvet.ops.rounding import float_range, float_span
 from npuvet.ops.space import BOTH, Data, Forms
 from npuvet.ops.spec import Builder, OneInputSpec, require
 from npuvet.precision import SINGLE, FloatFormat, Precision
@@ -83,11 +84,9 @@ class Cast(Op):
             is_open = ~((low >= least) & (high < most + 1))
             ends = (Bounds.whole(output, np.where(is_open, 0, end), is_open) for end in (low, high))
             return (Bounds.spanning(*ends),)
-        held = (
-            precision.storage
-            if self.to is DType.FLOAT32 and own.precision is None
-            else self.to.format
-        )
+        held = self.to.format
+        if held is SINGLE and precision.storage is not SINGLE and own.precision is None:
+            return (float_span(output, low, high, 0.0, Activation.NONE, precision.storage),)
         if self.to in FLOAT8 and self.saturate:
             low, high = (np.clip(end, -held.largest, held.largest) for end in (low, high))
         return (nearest_floats(output, low, high, held),)
@@ -146,21 +145,22 @@ class CastSpec(OneInputSpec):
         require(dtype is not self.to or dtype is DType.FLOAT32, "it casts to another type")
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
-        """A float goes as far as an integer that it is cast to, and some values are zero."""
+        """A float goes as far as an integer that it is cast to, and some values fit any type."""
         source, reach = builder.dtype.format, 500.0 if self.to in FLOAT8 else None
         if source:
             farthest = 2.0 ** min(self.to.bits, 40) / 2 if self.to.format is None else 300
             reach = min(farthest, source.largest)
         is_unsigned = source is not None and self.to.format is None and not self.to.limits[0]
 
-        def with_zeros(values: Array) -> Array:
-            return np.where(builder.random.fractions(values.shape) < 0.3, 0, values)
+        def with_small(values: Array) -> Array:
+            small = 0 if self.to is DType.BOOL else values % 128
+            return np.where(builder.random.fractions(values.shape) < 0.3, small, values)
 
         x = builder.operand(
             self.input,
             reach=reach,
             positive=is_unsigned and self.to is not DType.BOOL,
-            change=with_zeros if self.to is DType.BOOL else None,
+            change=with_small if self.to is DType.BOOL or not (source or self.to.format) else None,
         )
         return builder.apply(self.op, x)
 

@@ -26,6 +26,9 @@ class Div(Formula, Binary):
     takes_integers = True
     clamps = True
 
+    def takes(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
+        return super().takes(inputs, outputs) and _can_divide(*inputs)
+
     def value(self, *operands: Array) -> Array:
         return np.asarray(operands[0] / operands[1])
 
@@ -72,6 +75,9 @@ class Mod(Formula, Binary):
 
     takes_integers = True
 
+    def takes(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
+        return super().takes(inputs, outputs) and _can_divide(*inputs)
+
     def value(self, *operands: Array) -> Array:
         return np.asarray((np.fmod if self.fmod else np.mod)(*operands))
 
@@ -97,6 +103,13 @@ class Mod(Formula, Binary):
         error = np.where(np.isinf(b), np.inf, error)
         value = np.where(np.isinf(value), np.nan, value)
         return (float_span(outputs[0], value, value, error, Activation.NONE, precision.storage),)
+
+
+def _can_divide(a: Tensor, b: Tensor) -> bool:
+    """A runtime may rightly stop at an integer quotient that is undefined."""
+    if not b.is_whole:
+        return True
+    return bool(b.values.all() and not ((a.values == a.dtype.limits[0]) & (b.values == -1)).any())
 
 
 def _quotients(inputs: Sequence[Bounds], precision: Precision) -> tuple[Array, Array]:

@@ -59,8 +59,8 @@ class Softplus(Curve):
         return np.asarray(np.logaddexp(operands[0], 0))
 
     def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
-        """Floats: 8ε of 1 or of the result, as for log(1 + exp(x))."""
-        return np.asarray(CURVE_ROUNDINGS * precision.storage.epsilon * np.maximum(result, 1))
+        """Floats: 8ε of 1 or of the input, as for log(1 + exp(x)) and x + log(1 + exp(−x))."""
+        return np.asarray(CURVE_ROUNDINGS * precision.storage.epsilon * np.maximum(sizes[0], 1))
 
 
 class Softsign(Curve):

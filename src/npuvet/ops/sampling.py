@@ -327,7 +327,7 @@ class ResizeSpec(OneInputSpec):
 
     @property
     def terms(self) -> int:
-        return max(math.prod(self.input) // math.prod(self.output), 1) * 4
+        return max(math.prod(self.input) // (math.prod(self.output) or 1), 1) * 4
 
     @cached_property
     def op(self) -> Op:

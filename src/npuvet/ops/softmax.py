@@ -134,11 +134,13 @@ class LogSoftmaxSpec(UnarySpec):
     def can_fail(self, dtype: DType) -> bool:
         classes = self.input[self.axis]
         is_flat = classes > 64 and self.reach < 10 and dtype.bits < 32
-        is_vague = vagueness(self.reach, dtype) > 0.05 or vagueness(classes, dtype) > 1.5
+        is_vague = vagueness(self.reach, dtype) > 0.05 or vagueness(classes, dtype) > 0.3
         return classes > 1 and not (is_flat or is_vague)
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
-        x = builder.operand(self.input, reach=self.reach, combined=min(self.input[self.axis], 16))
+        x = builder.operand(
+            self.input, reach=self.reach, combined=min(3 * self.input[self.axis], 200)
+        )
         return builder.apply(self.op, x)
 
     @classmethod
@@ -160,6 +162,10 @@ class SoftmaxSpec(LogSoftmaxSpec):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.beta > 0, "beta must be above 0")
+
+    def can_fail(self, dtype: DType) -> bool:
+        """In 8 bits, no class of a vocabulary gets as much as a step."""
+        return super().can_fail(dtype) and (dtype.bits > 8 or self.input[self.axis] < 1 << 13)
 
     def require_fit(self, dtype: DType, operator: str) -> None:
         require(self.beta == 1 or not operator, "that operator has no beta")

@@ -60,6 +60,6 @@ def _add_launcher(folder: Path, model: bytes) -> None:
     (folder / "kernel.cl").write_text(Plan.decode(model).source, "utf-8")
     root, copy = Path(device.__file__).parent, folder / "runner"
     (copy / "opencl").mkdir(parents=True, exist_ok=True)
-    for name in ("__init__.py", "extras.py", "target.py", "wire.py", "opencl/*.py"):
+    for name in ("__init__.py", "extras.py", "foreign.py", "target.py", "wire.py", "opencl/*.py"):
         for path in root.glob(name):
             shutil.copyfile(path, copy / path.relative_to(root))

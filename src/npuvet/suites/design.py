@@ -69,7 +69,8 @@ def picked(kind: type[OpSpec], seed: int) -> list[OpCase]:
 
 def tried(kind: type[OpSpec]) -> Space | Forms:
     """For the values of an op's attributes, and its kinds of data."""
-    return kind.space() if kind.name in _PICKED_TYPES else kind.forms()
+    is_shared = kind.name in SPECS and kind.name not in _PICKED_TYPES
+    return kind.forms() if is_shared else kind.space()
 
 
 def _plans(kind: type[OpSpec], seed: int, *, thorough: bool) -> Iterator[_Plan]:
