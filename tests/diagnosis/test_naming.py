@@ -8,11 +8,12 @@ import pytest
 from npuvet.judge import rounding
 from npuvet.judge.expectations import Expectations
 from npuvet.judge.grouping import groups
+from npuvet.ops import SPECS
 from npuvet.reference.computing import computing
 from npuvet.runner.config import RunConfig
 from npuvet.runner.diagnoser import Diagnoser
 from npuvet.runner.trial import CaseTrial
-from npuvet.suites.catalog import suite_cases
+from npuvet.suites import design
 from tests.programs import device
 
 # For each fault: the cases that it is run on, the known faults that truly give its outputs, words
@@ -94,10 +95,8 @@ def run():
                     found.append(diagnoser.annotated(trial, result))
         return found
 
-    # The test delegate takes weights for constants, even where they are inputs.
-    suite = [
-        x for x in suite_cases("quick") if x.spec.work * x.recipe.runs < 10**6 and not x.recipe.live
-    ]
+    picked = design.mixed(0, [case for spec in SPECS.values() for case in design.picked(spec, 0)])
+    suite = [case for case in picked if case.spec.work * case.recipe.runs < 10**6]
     return results
 
 
@@ -113,7 +112,8 @@ def test_a_fault_is_one_group_that_tells_it(run, delegate, fault):
     results = run(delegate(fault=fault), pattern)
     named = {result.explanation.fault for result in results if result.explanation}
     assert named <= {"", name, ALSO_TRUE.get(fault)}
-    (group,) = groups(results)
+    group, *others = groups(results)
+    assert [(each.title, each.condition, each.cases[:3]) for each in others] == []
     assert group.fault == name
     assert re.search(title, group.title), group.title
     assert condition in group.condition

@@ -7,6 +7,7 @@ from npuvet.judge import compare
 from npuvet.judge.diagnosis import explain
 from npuvet.precision import Arithmetic
 from npuvet.suites.catalog import find_case, suite_cases
+from npuvet.tensor import DType
 
 CONV = "conv2d/{}/input=3x12x12x4/kernel=3x3/filters=20/padding=same"
 NOISE = np.random.default_rng(0).integers(-100, 100, (3, 12, 12, 20))
@@ -101,6 +102,8 @@ def test_garbage_from_any_op_gets_a_description_and_no_cause():
     small = [
         case for case in suite_cases("quick") if case.spec.work < 3000 and case.recipe.runs < 9
     ]
+    # Garbage makes every flag true, which other ops do too.
+    small = [case for case in small if case.recipe.dtype is not DType.BOOL]
     cases = {(case.op, case.recipe.dtype): case.id for case in small}
     random = np.random.default_rng(0)
 

@@ -95,7 +95,8 @@ class _Sorter:
         # One that no fault explains may have two, or be too large for them all to be tried.
         unsure = self._mask(lambda n: found[n].is_partial or bool(found[n].fits))
         matches = [self._condition(pile.cases).holds for pile in piles]
-        for pile, holds in zip(piles, matches, strict=True):
+        # Those go with the rarer of their faults, which would otherwise have few cases to show.
+        for pile, holds in list(zip(piles, matches, strict=True))[::-1]:
             joining = left & holds & (np.sum(matches, axis=0) > 1)
             pile.cases, left = pile.cases | joining, left & ~joining
 

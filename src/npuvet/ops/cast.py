@@ -86,7 +86,7 @@ class Cast(Op):
             return (Bounds.spanning(*ends),)
         held = self.to.format
         if held is SINGLE and precision.storage is not SINGLE and own.precision is None:
-            return (float_span(output, low, high, 0.0, Activation.NONE, precision.storage),)
+            return (_narrowed(output, low, high, precision.storage),)
         if self.to in FLOAT8 and self.saturate:
             low, high = (np.clip(end, -held.largest, held.largest) for end in (low, high))
         return (nearest_floats(output, low, high, held),)
@@ -97,6 +97,16 @@ class Cast(Op):
             return result
         held = np.clip(x.low.astype(np.int64), *self.to.limits)
         return result.spanning(Bounds.whole(result.tensor, held))
+
+
+def _narrowed(output: Tensor, low: Array, high: Array, storage: FloatFormat) -> Bounds:
+    """For a device that holds float32 in less. Past that range, any larger number will do."""
+    most = storage.largest * (1 - 2 * storage.epsilon)
+    least, greatest = (np.asarray(np.clip(end, -most, most)) for end in (low, high))
+    near = float_span(output, least, greatest, 0.0, Activation.NONE, storage)
+    return Bounds(
+        output, np.where(low < -most, -np.inf, near.low), np.where(high > most, np.inf, near.high)
+    )
 
 
 def nearest_floats(output: Tensor, low: Array, high: Array, held: FloatFormat) -> Bounds:
@@ -153,7 +163,7 @@ class CastSpec(OneInputSpec):
         is_unsigned = source is not None and self.to.format is None and not self.to.limits[0]
 
         def with_small(values: Array) -> Array:
-            small = 0 if self.to is DType.BOOL else values % 128
+            small = 0 if self.to is DType.BOOL else values & 127
             return np.where(builder.random.fractions(values.shape) < 0.3, small, values)
 
         x = builder.operand(

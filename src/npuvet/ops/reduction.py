@@ -304,7 +304,9 @@ class ReductionSpec(OneInputSpec):
         return math.prod(self.input[axis] for axis in self.axes)
 
     def can_fail(self, dtype: DType) -> bool:
-        return _is_telling(self.op, self.terms, dtype)
+        """A few long sums lie close together, and so span little of a quantized type."""
+        is_narrow = dtype.is_quantized and self.terms > 4096 and math.prod(self.output) < 4
+        return _is_telling(self.op, self.terms, dtype) and not is_narrow
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
         return builder.apply(
@@ -415,7 +417,7 @@ class GlobalPoolSpec(OneInputSpec):
         return Forms(
             attributes={"rank": (4, 3, 5), **cls.tried},
             depth={"length": 4099, "other": 1025},
-            data=(Data.UNIFORM, Data.OFFSET, Data.SPECIAL),
+            data=(Data.UNIFORM, Data.SPECIAL),
             operators=cls.operators,
         )
 
