@@ -45,6 +45,7 @@ def test_a_written_case_is_imported_exactly_and_as_the_same_arithmetic(format, t
         except InexpressibleError:
             continue
         counts[key] += 1
+        assert not (hasattr(case.spec, "kind") and formats.FORMATS[format].lack(case.spec.kind))
         (tmp_path / "model").write_bytes(model.content)
         network = reading.read(tmp_path / "model")
         inputs = [model.inputs(built.runs[0])]

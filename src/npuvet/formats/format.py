@@ -7,7 +7,7 @@ from types import ModuleType
 from npuvet.device.extras import how_to_add
 from npuvet.errors import NpuvetError
 from npuvet.formats.model import Model
-from npuvet.graph import Graph
+from npuvet.graph import Graph, Op
 from npuvet.precision import Precision
 
 
@@ -42,6 +42,12 @@ class Format:
         """
         model: Model = self.module("writer").write(graph, *[precision] * self.is_kernels)
         return model
+
+    def lack(self, kind: type[Op]) -> str | None:
+        """Why it cannot have this op in any form. That spares the building of its cases."""
+        if self.is_compiled or kind in self.module("ops").BY_KIND:
+            return None
+        return f"{self.title.split()[-1]} has no such op"
 
     def module(self, name: str) -> ModuleType:
         """Of its package, loaded only now since its library may be an extra."""

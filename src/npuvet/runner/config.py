@@ -12,6 +12,7 @@ from npuvet.formats.model import Model
 from npuvet.graph import Graph
 from npuvet.judge.expectations import Criteria, read_precision
 from npuvet.link.spec import TargetSpec
+from npuvet.ops.spec import SingleOpSpec
 from npuvet.precision import Arithmetic, Precision
 from npuvet.reference.answer import NOISY_RUNS, ReferenceOptions
 from npuvet.runner.cache import Cache
@@ -61,7 +62,11 @@ class RunConfig:
 
     def exclusion(self, case: Case) -> str | None:
         """Why a case cannot be tried, if that is known before it is built."""
-        return case.impossible or (self.spec.exclusion(case) if self.spec else None)
+        if case.impossible:
+            return case.impossible
+        if self.spec:
+            return self.spec.exclusion(case)
+        return self.format.lack(case.spec.kind) if isinstance(case.spec, SingleOpSpec) else None
 
     def build(self, case: Case) -> BuiltCase:
         return self.spec.build(case, self.arithmetic.precision) if self.spec else case.build()

@@ -45,7 +45,7 @@ _LARGE = (67, 131)
 OPSETS = (11, 13, 17, 18, 21, 23)  # those that exporters write
 _THINNING = 4  # of the sweeps, in each type but the first
 _TRIES = 12
-_MOST_VALUES, _MOST_WORK = 1 << 19, 1 << 23
+_MOST_VALUES, _MOST_WORK = 600_000, 1 << 22  # the values are those of all its runs
 _RECIPE = ("data", "zero", "scales", "per_channel", "opset", "operator", "live")
 
 
@@ -148,16 +148,17 @@ class _Plan:
             if name not in choices:
                 self._turns[name] = self._turns.get(name) or self._draw.shuffled(values)
                 choices[name] = self._turns[name].pop()
+        is_long = any(row.get(name) == VOCABULARY for name in self._forms.depth)
         for name, most in self._forms.depth.items():
             if name not in choices:
-                choices[name] = min(self._draw.choice(_SMALL), most)
+                choices[name] = min(self._draw.choice((1, 2) if is_long else _SMALL), most)
         return choices
 
     def _case(self, choices: Choices) -> OpCase:
         words = {name: choices.pop(name) for name in _RECIPE if name in choices}
         spec = self._kind.drawn(self._draw, **choices)
         if (
-            spec.footprint > _MOST_VALUES
+            spec.footprint * runs_for(spec) > _MOST_VALUES
             or spec.work > _MOST_WORK
             or not spec.can_fail(self._dtype)
         ):
