@@ -31,7 +31,7 @@ _KNOWN = {
     "xnnpack": [r"(sin|cos|log|logistic|sqrt|rsqrt)/float32/.*data=(special|wide|ties)"],
     "onnxruntime:optimize=none": [
         r"(sum|mean|reduce_l1|reduce_sum_square|pow)/int64/",
-        r"cast/(b?float16|float8\w+)/.*to=bool/data=(special|ties)",
+        r"cast/float8\w+/.*to=bool/data=(special|ties)|cast/.*to=float8_e5m2/saturate=no",
         r"softplus/float16/",
     ],
     "onnx-ref": [

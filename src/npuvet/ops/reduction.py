@@ -304,8 +304,8 @@ class ReductionSpec(OneInputSpec):
         return math.prod(self.input[axis] for axis in self.axes)
 
     def can_fail(self, dtype: DType) -> bool:
-        """A few long sums lie close together, and so span little of a quantized type."""
-        is_narrow = dtype.is_quantized and self.terms > 4096 and math.prod(self.output) < 4
+        """A few long sums lie close together, and a constant may pass for them."""
+        is_narrow = self.terms > 4096 and math.prod(self.output) < (4 if dtype.is_quantized else 2)
         return _is_telling(self.op, self.terms, dtype) and not is_narrow
 
     def build(self, builder: Builder) -> Sequence[Tensor]:
