@@ -180,7 +180,7 @@ def _precision(wrong: _Wrong) -> str:
     sizes = (np.abs(each.exact[np.isfinite(each.exact)]) for each in wrong.evidence.sightings)
     size = max(float(each.max(initial=0)) for each in sizes)
     share = np.abs(wrong.actual - wrong.exact).max() / (size or 1)
-    if share > 2.0**-6:
+    if share > 2.0**-6 or (wrong.is_float and share < 2.0**-30):  # or small values beside huge ones
         return ""
     return f"of reduced precision: right to about {int(-math.log2(max(share, 2.0**-53)))} bits"
 
