@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from npuvet.jobs.case import write_case as write_case
     from npuvet.jobs.check.job import check_models as check_models
     from npuvet.jobs.conform import conform as conform
+    from npuvet.jobs.fuzz import Graphs as Graphs, fuzz_graphs as fuzz_graphs
     from npuvet.jobs.inspect import inspect_model as inspect_model
     from npuvet.jobs.kernel_spec import write_kernel_spec as write_kernel_spec
     from npuvet.jobs.load.bench import bench_model as bench_model
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from npuvet.jobs.targets import TargetStatus as TargetStatus, list_targets as list_targets
     from npuvet.judge.check import Check as Check, ModelResult as ModelResult
     from npuvet.judge.expectations import Criteria as Criteria
+    from npuvet.judge.fuzz import Fuzz as Fuzz
     from npuvet.judge.load import Bench as Bench, Soak as Soak, Track as Track
     from npuvet.judge.run import Group as Group, Run as Run
     from npuvet.judge.verdict import (
@@ -52,6 +54,7 @@ else:
         "jobs.case": "write_case",
         "jobs.check.job": "check_models",
         "jobs.conform": "conform",
+        "jobs.fuzz": "Graphs fuzz_graphs",
         "jobs.inspect": "inspect_model",
         "jobs.kernel_spec": "write_kernel_spec",
         "jobs.load.bench": "bench_model",
@@ -68,6 +71,7 @@ else:
         "jobs.targets": "TargetStatus list_targets",
         "judge.check": "Check ModelResult",
         "judge.expectations": "Criteria",
+        "judge.fuzz": "Fuzz",
         "judge.load": "Bench Soak Track",
         "judge.run": "Group Run",
         "judge.verdict": "Agreement Explanation Mismatch Reach Result Verdict",

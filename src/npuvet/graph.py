@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -43,7 +43,7 @@ class Record:
 
 @cache
 def _field_names(kind: Any) -> frozenset[str]:
-    return frozenset(field.name for field in fields(kind))
+    return frozenset(each.name for each in fields(kind))
 
 
 class Op(Record, abc.ABC):
@@ -60,6 +60,8 @@ class Op(Record, abc.ABC):
     index_operands: ClassVar[tuple[int, ...]] = ()  # the places of those that hold places or flags
     scales_output: ClassVar[bool] = False  # whether its output has a scale, whatever its type
     approximates: ClassVar[bool] = False  # whether even a whole result may be a little off
+    elementwise: ClassVar[bool] = False  # whether each result needs only the operands at its place
+    jumps: ClassVar[bool] = False  # whether the least change of an operand can move a result far
     clamps: ClassVar[bool] = False  # whether TFLite's kernel holds its result within limits
 
     @abc.abstractmethod
@@ -136,9 +138,27 @@ class Graph:
     outputs: tuple[Tensor, ...]
     nodes: tuple[Node, ...]
     spelling: Spelling = Spelling()
+    free: Mapping[Tensor, Mapping[int, str]] = field(default_factory=dict, compare=False)
+    """The axes whose sizes change from run to run, each with its name if it has one."""
 
     @cached_property
     def tensors(self) -> list[Tensor]:
         """Every tensor once, the inputs first."""
         used = (tensor for node in self.nodes for tensor in node.inputs + node.outputs)
         return list(dict.fromkeys((*self.inputs, *used)))
+
+    def resized(self, shapes: Sequence[Shape]) -> Graph:
+        """For inputs of these shapes."""
+        pairs = zip(self.inputs, shapes, strict=True)
+        new = {x: replace(x, shape=shape) for x, shape in pairs if shape != x.shape}
+        if not new:
+            return self
+
+        def now(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+            return tuple(new.get(x, x) for x in tensors)
+
+        for node in self.nodes:
+            found = node.op.shapes([x.shape for x in now(node.inputs)])
+            new.update((x, replace(x, shape=y)) for x, y in zip(node.outputs, found, strict=True))
+        nodes = tuple(Node(x.op, now(x.inputs), now(x.outputs)) for x in self.nodes)
+        return Graph(now(self.inputs), now(self.outputs), nodes, self.spelling)

@@ -11,8 +11,8 @@ from npuvet.version import __version__
 
 # Each is a module with a function of the same name.
 COMMANDS = (
-    *("ops", "case", "shrink", "inspect", "run", "check", "split", "soak", "bench", "kernel"),
-    *("report", "targets", "conform", "simulator"),
+    *("ops", "fuzz", "case", "shrink", "inspect", "run", "check", "split", "soak", "bench"),
+    *("kernel", "report", "targets", "conform", "simulator"),
 )
 FRONT_ENDS = ("teflon", "dpu_mt", "nbg_runner", "stm32")
 

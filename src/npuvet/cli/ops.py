@@ -2,19 +2,15 @@
 
 import functools
 import gc
-import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import npuvet
-from npuvet.cli import options
+from npuvet.cli import case_options, options
 from npuvet.cli.ending import see_through
 from npuvet.cli.options import option
-from npuvet.errors import NpuvetError
-
-_TARGET = "xnnpack"
 
 
 def ops(
@@ -22,35 +18,21 @@ def ops(
     ids: Annotated[
         list[str] | None, typer.Argument(metavar="ID...", help="Cases to run, in place of a suite.")
     ] = None,
-    target: options.Target = _TARGET,
+    target: options.Target = case_options.TARGET,
     suite: Annotated[
         str | None, option(metavar="NAME", help="quick (the default), full, teflon or opencl.")
     ] = None,
-    pattern: Annotated[
-        str | None, option("-k", metavar="REGEX", help="Only the cases whose id has a match.")
-    ] = None,
-    shard: Annotated[str, option(metavar="K/N", help="Only the Kth of N parts.")] = "1/1",
+    pattern: case_options.Pattern = None,
+    shard: case_options.Shard = "1/1",
     seed: Annotated[int, option(metavar="N", help="Draw other cases to the same plan.")] = 0,
-    duration: Annotated[
-        str | None,
-        option("--duration", "--for", metavar="TIME", help="Draw fresh cases this long: 10m."),
-    ] = None,
-    list_only: Annotated[bool, option("--list", help="Print the ids and run nothing.")] = False,
+    duration: case_options.Duration = None,
+    list_only: case_options.ListOnly = False,
     criteria: options.Criteria,
-    jobs: Annotated[
-        int | None,
-        option(
-            "--jobs", "-j", metavar="N", help="Cases at a time: one a core up to 8, or one a board."
-        ),
-    ] = None,
+    jobs: case_options.Jobs = None,
     fail_fast: options.FailFast = False,
-    shrink: Annotated[
-        str, typer.Option(metavar="TIME", help="Time to spend on shrinking failures.")
-    ] = "10s",
+    shrink: case_options.Shrink = "10s",
     where: options.Boards,
-    cluster: Annotated[
-        str | None, option(metavar="ADDRESS", help="Run the cases on this Dask cluster.")
-    ] = None,
+    cluster: case_options.Cluster = None,
     cache: Annotated[
         Path | None, option(metavar="DIR", help="Keep expected values here, for a slow host.")
     ] = None,
@@ -73,16 +55,12 @@ def ops(
     from npuvet.store.records import run_record
 
     selection = npuvet.Selection(
-        ids=ids or (), suite=suite, pattern=pattern, shard=_shard(shard), seed=seed
+        ids=ids or (), suite=suite, pattern=pattern, shard=case_options.shard(shard), seed=seed
     )
     if list_only:
-        listed = npuvet.list_cases(selection, target=target)
-        if as_json:
-            options.print_json({"cases": listed})
-        else:
-            print("\n".join(listed))
+        case_options.print_ids(npuvet.list_cases(selection, target=target), as_json=as_json)
         return
-    named = None if target == _TARGET else target
+    named = None if target == case_options.TARGET else target
     repeat = where.to_repeat(named, criteria)
     report = TerminalReport(plain_console(stderr=as_json), repeat)
     job = functools.partial(
@@ -108,10 +86,3 @@ def ops(
 def _untested(run: "npuvet.Run") -> str:
     reason = f" For one: {run.results[0].diagnosis}." if run.results else ""
     return f"nothing was tested, since the target ran no case itself.{reason}"
-
-
-def _shard(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
-    if not found:
-        raise NpuvetError(f"{text!r} is not a shard. Write it as K/N, such as 2/4.")
-    return int(found[1]), int(found[2])

@@ -34,6 +34,7 @@ def shrink(
       npuvet shrink relu6/int8/input=70 --target tflite-micro
     """
     from npuvet.jobs.shrink import ShrinkInterrupted
+    from npuvet.reports.graphs import graph_lines
     from npuvet.reports.notices import on_board
     from npuvet.store.records import result_record
 
@@ -52,7 +53,7 @@ def shrink(
         results = {"result": result_record(shrunk.result), "start": result_record(shrunk.start)}
         options.print_json({**vars(shrunk), **results})
         return
-    lines = shrunk.result.diagnosis.splitlines()
+    lines = [*graph_lines(shrunk.case), *shrunk.result.diagnosis.splitlines()]
     found, own = shrunk.start.explanation, shrunk.result.explanation
     if found and found.cause and own and not own.cause:
         lines.append(f"cause, reproduced on the larger case: {found.cause}")

@@ -27,6 +27,8 @@ class Format:
     via_float: bool = False  # whether it defines quantized ops by computing in floats
     saturates: bool = False  # whether its reference kernels clamp an infinity to the largest number
     has_open_sizes: bool = False  # whether a free axis has no size in the file
+    has_opsets: bool = False
+    has_channels_first: bool = False  # whether its ops on images need another layout than the rest
     takes_plugins: bool = False
     is_source_code: bool = False  # whether a model is a folder that the host builds
     is_kernels: bool = False  # whether a model is launches, which a user's kernel spec may give
@@ -48,6 +50,9 @@ class Format:
         if self.is_compiled or kind in self.module("ops").BY_KIND:
             return None
         return f"{self.title.split()[-1]} has no such op"
+
+    def adds_transposes(self, graph: Graph) -> bool:
+        return self.has_channels_first and self.module("layout").has_transposes(graph)
 
     def module(self, name: str) -> ModuleType:
         """Of its package, loaded only now since its library may be an extra."""

@@ -3,35 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-import math
-import os
-import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
+from npuvet.jobs.pools import MOST_JOBS, SHRINK_SECONDS, canary_among, open_pool, require_sense
 from npuvet.jobs.selection import Cases, Selection
 from npuvet.judge import rounding
 from npuvet.judge.expectations import Criteria
 from npuvet.judge.grouping import groups
 from npuvet.judge.run import Run
-from npuvet.judge.verdict import Result, Verdict
+from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection
 from npuvet.link.lab import Lab, sites
 from npuvet.link.spec import TargetSpec
 from npuvet.runner.cache import DEFAULT_MEGABYTES, Cache
-from npuvet.runner.cluster import Cluster
 from npuvet.runner.config import RunConfig
-from npuvet.runner.worker_pool import WorkerPool
 from npuvet.store.recorder import RunRecorder, digest, read_expectations, require_folder
-
-MOST_JOBS = 256
-SHRINK_SECONDS = 10
-_MOST_DEFAULT_JOBS = 8
 
 
 def run_ops(
@@ -64,7 +56,7 @@ def run_ops(
     spec = TargetSpec.for_cases(target)
     connections = [Connection(spec, site, timeout) for site in sites(python, lab)]
     connection = connections[0]
-    _check(jobs, duration, shrink)
+    require_sense(jobs, duration, shrink)
     require_folder(out, resume)
     if duration and selection.ids:
         raise NpuvetError("a time budget draws from a suite, and so takes no case ids.")
@@ -74,7 +66,7 @@ def run_ops(
     with contextlib.ExitStack() as stack:
         if store:
             stack.callback(store.trim)
-        pool = _pool(connections, cluster, jobs, len(selection.ids) or MOST_JOBS)
+        pool = open_pool(connections, cluster, jobs, len(selection.ids) or MOST_JOBS)
         stack.callback(pool.close)
         config.format.module("writer")  # or each case would find that it is not installed
         cases = Cases(selection, config)
@@ -88,7 +80,7 @@ def run_ops(
         )
         stack.enter_context(recorder)
         earlier = recorder.earlier
-        environment = pool.start(config, expectations, _canary(earlier))
+        environment = pool.start(config, expectations, canary_among(earlier))
 
         def conclude(ended: Run, may_use_device: bool) -> Run:
             found = groups(ended.results)
@@ -109,41 +101,6 @@ def run_ops(
             progress=progress,
             conclude=conclude,
         )
-
-
-def _pool(
-    connections: Sequence[Connection], cluster: str | None, jobs: int | None, cases: int
-) -> WorkerPool | Cluster:
-    site = connections[0].site
-    if cluster is not None:
-        if site.board or jobs:
-            raise NpuvetError("--cluster takes no --on or --jobs: its workers are the boards.")
-        return Cluster(cluster, connections[0])
-    count = min(jobs or (1 if site.board or site.recover else _default_jobs()), cases)
-    if count * len(connections) > MOST_JOBS:
-        raise NpuvetError(f"the jobs of all boards together are at most {MOST_JOBS}.")
-    return WorkerPool(count, connections)
-
-
-def _canary(results: list[Result]) -> str | None:
-    """The quickest case that the device has passed."""
-    passes = (result for result in results if result.verdict is Verdict.PASS)
-    quickest = min(passes, key=lambda result: result.seconds, default=None)
-    return quickest.case if quickest else None
-
-
-def _check(jobs: int | None, duration: float | None, shrink: float) -> None:
-    if not 0 <= shrink < math.inf:
-        raise NpuvetError("the time for shrinking is from 0 up.")
-    if jobs is not None and not 1 <= jobs <= MOST_JOBS:
-        raise NpuvetError(f"the number of jobs is from 1 to {MOST_JOBS}.")
-    if duration is not None and not 0 < duration < math.inf:
-        raise NpuvetError("a time budget must be above 0.")
-
-
-def _default_jobs() -> int:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    return min(cores or 1, _MOST_DEFAULT_JOBS)
 
 
 def _settings(connection: Connection, selection: Selection, cases: Cases) -> dict[str, Any]:

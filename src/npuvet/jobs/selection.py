@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -50,10 +51,7 @@ class Cases:
         self._selection, self.spec = selection, config.spec
         usual = _SWEEP if self.spec else config.format.suite
         self.suite = None if selection.ids else (selection.suite or usual).lower()
-        try:
-            self._pattern = id_pattern(selection.pattern or "")
-        except ValueError as error:
-            raise NpuvetError(f"{error}.") from None
+        self._pattern = searched(selection.pattern)
         if self.suite:
             self._all = self._drawn(selection.seed)
         else:
@@ -109,6 +107,13 @@ class Cases:
         part, parts = self._selection.shard
         matching = filter(self._matches, cases) if self._selection.pattern else cases
         return list(matching)[part - 1 :: parts]
+
+
+def searched(pattern: str | None) -> re.Pattern[str]:
+    try:
+        return id_pattern(pattern or "")
+    except ValueError as error:
+        raise NpuvetError(f"{error}.") from None
 
 
 def list_cases(selection: Selection | None = None, *, target: str | None = None) -> list[str]:

@@ -13,8 +13,10 @@ import numpy as np
 from npuvet.judge.conditions import Condition, Table
 from npuvet.judge.run import Group
 from npuvet.judge.verdict import FAILURES, Explanation, Result, Verdict
+from npuvet.outcome import Reason
 from npuvet.suites.catalog import find_case
 from npuvet.suites.features import features
+from npuvet.suites.graphs.case import GraphCase
 from npuvet.tensor import Array
 
 _NOTHING = Explanation(is_partial=True)
@@ -36,12 +38,16 @@ class Facts:
 @functools.lru_cache(maxsize=1 << 14)
 def _facts(case_id: str) -> Facts:
     case = find_case(case_id)
+    if isinstance(case, GraphCase):
+        return Facts({"op": case.op, "type": case.recipe.dtype.value}, len(case.id), True)
+    assert case.spec is not None
     return Facts(features(case.op, case.spec, case.recipe), case.spec.work, case.is_block)
 
 
 def symptom(result: Result) -> str:
     """What a result that has no wrong values says, without its numbers."""
-    return "" if result.mismatch else _blurred(result.diagnosis.partition("\n")[0])
+    is_wrong = result.mismatch or result.reason is Reason.WRONG_VALUES
+    return "" if is_wrong else _blurred(result.diagnosis.partition("\n")[0])
 
 
 def _blurred(text: str) -> str:

@@ -25,6 +25,8 @@ class Group:
     """The first is the example."""
     shrunk: str | None = None
     """The id of the smallest case that was found to fail the same way."""
+    diagnosis: str = ""
+    """Of that case, where it is a graph."""
     reproducer: str | None = None
     """Its folder, from the run's."""
 

@@ -153,6 +153,15 @@ class Spread:
             leeways.append(Leeway(low, high, most, self.is_index, VALUE_LIMIT * np.abs(spread)))
         return leeways
 
+    def ranges(self) -> list[tuple[Array, Array]]:
+        """On each input, the least and greatest that each value may be on its own."""
+        ranges = []
+        for each, spread in zip(self._inputs, self._with_peers(self.plain), strict=True):
+            room = np.where(np.isfinite(spread), VALUE_LIMIT * spread, np.inf)
+            middle = np.where(np.isfinite(room), each.plain.astype(np.float64), 0)
+            ranges.append((middle - room, middle + room))
+        return ranges
+
     def agreement(self, actual: Sequence[Array], saved: Sequence[Array] = ()) -> Agreement:
         """Against the reference, or against `saved` outputs, which have a spread of their own."""
         wanted = saved or self.plain

@@ -152,6 +152,8 @@ class Result:
     log: str = ""
     """The end of what the driver printed during the case, unless it passed."""
     explanation: Explanation | None = None
+    smallest: str = ""
+    """For a random graph that failed or was refused, the id of the smallest that does the same."""
     rounding: tuple[str, ...] | None = None
     """For a pass that was examined, the rounding schemes that give its outputs bit for bit."""
     strain: float | None = None

@@ -65,6 +65,8 @@ class Broadcast(enum.Enum):
 class Binary(Op):
     """An op on two operands, element by element."""
 
+    elementwise = True
+
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
         return (np.broadcast_shapes(*inputs),)
 

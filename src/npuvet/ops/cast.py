@@ -36,6 +36,8 @@ class Cast(Op):
     to: DType
     saturate: bool = True  # whether float8 stops at its largest number
 
+    jumps = True
+    elementwise = True
     clamps = True
 
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:

@@ -89,6 +89,8 @@ class Quantize(Conversion, Linear):
 class Dequantize(Conversion):
     dtype: DType = DType.FLOAT32
 
+    elementwise = True
+
     def output_type(self, inputs: Sequence[Tensor]) -> DType:
         return self.dtype
 

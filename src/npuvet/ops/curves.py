@@ -35,6 +35,7 @@ class Curve(Formula):
 
     least: ClassVar[float] = -math.inf  # input
 
+    elementwise = True
     approximates = True
 
     def curvature(self, x: Array, spacing: float) -> float | Array:

@@ -49,6 +49,7 @@ class Div(Formula, Binary):
 
 
 class FloorDiv(Div):
+    jumps = True
     clamps = False
 
     def value(self, *operands: Array) -> Array:
@@ -73,6 +74,7 @@ class FloorDiv(Div):
 class Mod(Formula, Binary):
     fmod: bool = False  # whether it takes the sign of the dividend, and not that of the divisor
 
+    jumps = True
     takes_integers = True
 
     def takes(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
@@ -161,6 +163,8 @@ class Pow(Formula, Binary):
 
 
 class Atan2(Formula, Binary):
+    jumps = True
+
     def value(self, *operands: Array) -> Array:
         return np.asarray(np.arctan2(*operands))
 

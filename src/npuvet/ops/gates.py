@@ -113,12 +113,16 @@ class BiasGelu(Staged):
 class SwiGlu(Staged):
     alpha: float = 1.0
 
+    elementwise = True
+
     def steps(self, gate: Estimate, x: Estimate) -> Sequence[Estimate]:
         return [gate.through(Silu(alpha=self.alpha)) * x]
 
 
 class GeGlu(Staged):
     approximate: bool = False
+
+    elementwise = True
 
     def steps(self, gate: Estimate, x: Estimate) -> Sequence[Estimate]:
         return [gate.through(Gelu(approximate=self.approximate)) * x]

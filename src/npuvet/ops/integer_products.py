@@ -100,6 +100,8 @@ class MatMulIntegerToFloat(Staged):
 class DynamicQuantize(Op):
     """Gives uint8 values, and the scale and the zero point that stretch them over the input."""
 
+    jumps = True
+
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
         return inputs[0], (), ()
 

@@ -25,6 +25,7 @@ from npuvet.tensor import FLOATS, INTEGERS, QUANTIZED, Array, DType, Shape, Tens
 class Comparison(Binary):
     function: ClassVar[np.ufunc]
 
+    jumps = True
     takes_integers = True
 
     def output_type(self, inputs: Sequence[Tensor]) -> DType:
@@ -84,6 +85,8 @@ class Exact(Op):
     """A function of stored values, element by element, that has one right result."""
 
     function: ClassVar[np.ufunc]
+
+    elementwise = True
 
     def result(self, *operands: Array) -> Array:
         return np.asarray(self.function(*operands))
@@ -185,6 +188,7 @@ class IsInf(IsNan):
 class Where(Passthrough):
     """Takes flags, the values for where they are set, and those for where they are not."""
 
+    elementwise = True
     index_operands = (0,)
     fuses = False
 

@@ -163,6 +163,16 @@ class ConcatenationSpec(SplitSpec):
     operators = ("com.microsoft.qlinearconcat",)
     rows = (*SplitSpec.rows, ((1, 2, 2, 24), 3, (1, 2, 3, 4, 5, 9)), ((2, 2, 3, 2, 5), 2, (1, 2)))
 
+    @classmethod
+    def sizes_from(cls, shapes: Sequence[Shape | None], words: Choices) -> Choices:
+        known, axis = [x for x in shapes if x is not None], words.get("axis", 0)
+        if not known or len(known) < len(shapes):
+            return {}
+        for shape in known:
+            require_axes([axis], shape)
+        parts = words.get("parts") or tuple(x[axis] for x in known)
+        return {"input": resized(known[0], axis, sum(parts)), "parts": parts}
+
     def build(self, builder: Builder) -> Sequence[Tensor]:
         first, *rest = Split(axis=self.axis, parts=self.parts).shapes([self.input])
         like = builder.operand(first)
@@ -306,9 +316,9 @@ class Reshape(Passthrough):
 
 
 class ReshapeSpec(MovementSpec):
-    """Words: `target` says how the file gives the shape."""
+    """Words: `target` says how the file gives the shape. A size of −1 takes what is left."""
 
-    shape: Shape
+    shape: Indices
     target: Target = Target.FULL
 
     tried: ClassVar[Choices] = {"target": list(Target)}
@@ -326,7 +336,11 @@ class ReshapeSpec(MovementSpec):
     network_rows = (((1, 19, 19, 273), (1, 1083, 91)), ((1, 197, 384), (1, 197, 6, 64)))
 
     def __post_init__(self) -> None:
-        if math.prod(self.shape) != math.prod(self.input) or len(self.shape) > 6:
+        count, given = math.prod(self.input), math.prod(self.shape)
+        is_open = self.shape.count(-1) == 1 and self.target is Target.FULL
+        require(min(self.shape, default=1) > 0 or is_open, "only a full shape has a −1, and one")
+        is_filled = given < 0 and not count % given if is_open else given == count
+        if not is_filled or min(self.shape, default=1) < -1 or len(self.shape) > 6:
             raise ValueError("the shape needs as many values as the input, in at most 6 axes")
         require(self.shape or self.target is Target.FULL, "a scalar has no sizes to leave out")
         super().__post_init__()

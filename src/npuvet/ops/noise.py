@@ -19,7 +19,7 @@ from npuvet.ops.reduction import GlobalAveragePool, Mean, Sum
 from npuvet.ops.rounding import TWO_ROUNDINGS
 from npuvet.ops.staged import Staged
 from npuvet.ops.summation import DOUBLE
-from npuvet.precision import Precision
+from npuvet.precision import Arithmetic, Precision
 from npuvet.tensor import Array, dtype_of, is_float
 
 _BEFORE_ROUNDING = TWO_ROUNDINGS - 0.5
@@ -74,6 +74,16 @@ def amplitude(
         likely = np.maximum(likely, np.where(is_still, 0, precision.storage.epsilon * lesser))
     stored = np.minimum(reach, 2 * precision.storage.epsilon * np.abs(exact))
     return np.where(np.isfinite(exact), np.fmax(likely, stored), 0)
+
+
+def noise_size(
+    node: Node, place: int, bounds: Bounds, exact: Array, arithmetic: Arithmetic, tolerance: float
+) -> Array | float:
+    """The amplitude at the precision in which a device computes this output, with a tolerance."""
+    is_scaled = bounds.tensor.is_scaled
+    claimed = Precision.FP32 if is_scaled and not arithmetic.via_float else arithmetic.precision
+    usual = amplitude(node, place, bounds, exact, node.precision(claimed))
+    return usual + tolerance if is_scaled else usual * (1 + tolerance)
 
 
 def on_operands(node: Node, precision: Precision) -> float:

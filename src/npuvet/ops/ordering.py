@@ -44,6 +44,7 @@ class ArgMax(Reduction):
     select_last_index: bool = False
     index_type: DType = DType.INT32
 
+    jumps = True
     gives_indices = True
     takes_integers = True
     fuses = False
@@ -99,6 +100,8 @@ class Hardmax(Op):
 
     axis: int = -1
 
+    jumps = True
+
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
         return (inputs[0],)
 
@@ -129,6 +132,7 @@ class TopK(Op):
     largest: bool = True
     index_type: DType = DType.INT32
 
+    jumps = True
     takes_integers = True
     shares_quantization = True
 

@@ -91,6 +91,7 @@ class MaxPoolWithIndices(Pool):
 
     storage_order: int = 0
 
+    jumps = True
     fuses = False
     takes_integers = True
 

@@ -22,15 +22,15 @@ def bounds(graph: Graph, inputs: Sequence[Array], arithmetic: Arithmetic) -> lis
     Each op widens its result by the doubt in its operands, so inner tensors may be rounded in
     any sound way, or not at all.
     """
-    state = {tensor: Bounds.known(held) for tensor, held in _given(graph, inputs).items()}
+    state = {tensor: Bounds.known(held) for tensor, held in given(graph, inputs).items()}
     with np.errstate(all="ignore"):
         for node in graph.nodes:
-            results = _of_node(node, [state[x] for x in node.inputs], arithmetic)
+            results = of_node(node, [state[x] for x in node.inputs], arithmetic)
             state.update(zip(node.outputs, results, strict=True))
     return [state[output] for output in graph.outputs]
 
 
-def _of_node(node: Node, operands: Sequence[Bounds], arithmetic: Arithmetic) -> Sequence[Bounds]:
+def of_node(node: Node, operands: Sequence[Bounds], arithmetic: Arithmetic) -> Sequence[Bounds]:
     precision, first = node.precision(arithmetic.precision), node.outputs[0]
     results = node.op.bounds(operands, node.outputs, precision)
     if arithmetic.via_float and first.is_scaled and first.is_computable:
@@ -71,7 +71,7 @@ def _with_float_path(
 
 def exact(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     """Each output's value before rounding, in stored units. Inner tensors round to nearest."""
-    state = _given(graph, inputs)
+    state = given(graph, inputs)
     real = {}
     with np.errstate(all="ignore"):
         for node in graph.nodes:
@@ -83,6 +83,7 @@ def exact(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
         return [output.unrounded(real[output]) for output in graph.outputs]
 
 
-def _given(graph: Graph, inputs: Sequence[Array]) -> dict[Tensor, Tensor]:
-    given = {tensor: tensor for tensor in graph.tensors if tensor.data is not None}
-    return given | {x: x.holding(data) for x, data in zip(graph.inputs, inputs, strict=True)}
+def given(graph: Graph, inputs: Sequence[Array]) -> dict[Tensor, Tensor]:
+    """The constants and the inputs, each with its values."""
+    constants = {tensor: tensor for tensor in graph.tensors if tensor.data is not None}
+    return constants | {x: x.holding(data) for x, data in zip(graph.inputs, inputs, strict=True)}

@@ -325,6 +325,13 @@ class PackSpec(UnpackSpec):
     def output(self) -> Shape:
         return self.input
 
+    @classmethod
+    def sizes_from(cls, shapes: Sequence[Shape | None], words: Choices) -> Choices:
+        if not shapes or shapes[0] is None:
+            return {}
+        axis = words.get("axis", 0) % (len(shapes[0]) + 1)
+        return {"input": (*shapes[0][:axis], len(shapes), *shapes[0][axis:])}
+
     def build(self, builder: Builder) -> Sequence[Tensor]:
         first, *rest = Unpack(axis=self.axis).shapes([self.input])
         like = builder.operand(first)

@@ -171,6 +171,12 @@ class OpSpec(Record, abc.ABC):
         return True
 
     @classmethod
+    def sizes_from(cls, shapes: Sequence[Shape | None], words: Choices) -> Choices:
+        """In a graph, the fields that follow from its operands. None is one that it draws."""
+        pairs = zip(named(cls, Role.OPERAND), shapes, strict=False)
+        return {name: shape for name, shape in pairs if shape is not None}
+
+    @classmethod
     def first_type(cls) -> DType:
         """The one that gets most of its cases."""
         return DType.FLOAT32 if DType.FLOAT32 in cls.types else cls.types[0]

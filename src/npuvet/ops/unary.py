@@ -74,6 +74,8 @@ class Linear(Formula):
 
     turns: ClassVar[tuple[float, ...]] = (0,)
 
+    elementwise = True
+
     def allowance(self, inputs: Sequence[Bounds], output: Tensor) -> Allowance:
         """Integers: R, and in 8 bits at least 0.5 + 2^-9 × the input, since XNNPACK's kernels
         round once, but hold the multiplier in only 8 fraction bits.
@@ -87,6 +89,7 @@ class Linear(Formula):
 class Clamp(Formula):
     """ReLU or ReLU6 as an op of its own: nothing but its fused activation."""
 
+    elementwise = True
     fuses = False
     takes_integers = True
     clamps = True
@@ -113,6 +116,7 @@ class Clip(Formula):
     low: float = -math.inf
     high: float = math.inf
 
+    elementwise = True
     rises = True
     takes_integers = True
 
@@ -148,6 +152,8 @@ class Neg(Linear):
 
 
 class Sign(Formula):
+    jumps = True
+    elementwise = True
     rises = True
     takes_integers = True
 
@@ -156,11 +162,17 @@ class Sign(Formula):
 
 
 class Floor(Formula):
+    jumps = True
+    elementwise = True
+
     def value(self, *operands: Array) -> Array:
         return np.asarray(np.floor(operands[0]))
 
 
 class Ceil(Formula):
+    jumps = True
+    elementwise = True
+
     def value(self, *operands: Array) -> Array:
         return np.asarray(np.ceil(operands[0]))
 
@@ -168,11 +180,15 @@ class Ceil(Formula):
 class Round(Formula):
     """A tie goes to the even number, in TFLite and in ONNX."""
 
+    jumps = True
+    elementwise = True
+
     def value(self, *operands: Array) -> Array:
         return np.asarray(np.rint(operands[0]))
 
 
 class Square(Formula):
+    elementwise = True
     turns = (0,)
 
     def value(self, *operands: Array) -> Array:
@@ -182,6 +198,8 @@ class Square(Formula):
 class HardSigmoid(Formula):
     alpha: float = 0.2
     beta: float = 0.5
+
+    elementwise = True
 
     def value(self, *operands: Array) -> Array:
         return np.asarray(np.clip(single(self.alpha) * operands[0] + single(self.beta), 0, 1))
@@ -195,6 +213,9 @@ class HardSigmoid(Formula):
 class ThresholdedRelu(Formula):
     alpha: float = 1.0
 
+    jumps = True
+    elementwise = True
+
     def value(self, *operands: Array) -> Array:
         return np.where(operands[0] > single(self.alpha), operands[0], 0)
 
@@ -202,6 +223,9 @@ class ThresholdedRelu(Formula):
 class Shrink(Formula):
     lambd: float = 0.5
     bias: float = 0.0
+
+    jumps = True
+    elementwise = True
 
     def value(self, *operands: Array) -> Array:
         (x,) = operands

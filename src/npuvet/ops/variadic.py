@@ -18,6 +18,7 @@ MOST_OPERANDS = 300
 
 
 class AddN(Formula):
+    elementwise = True
     clamps = True
     rises = True
     takes_integers = True

@@ -14,7 +14,7 @@ from npuvet.formats.network import Edge, Network
 from npuvet.formats.steps import Step
 from npuvet.ops import noise, reference
 from npuvet.ops.recurrent import Recurrent
-from npuvet.precision import OutOfRangeError, Precision
+from npuvet.precision import OutOfRangeError
 from npuvet.reference import out_of_range
 from npuvet.reference.answer import Answer, ReferenceOptions, Runs
 from npuvet.tensor import Array, Tensor
@@ -164,17 +164,11 @@ class _Calculation:
     def _noise(
         self, found: ImportedStep, values: Sequence[Array], bounds: Sequence[Bounds]
     ) -> list[Array | float]:
-        arithmetic, tolerance = self._arithmetic, self._options.tolerance
-        sizes: list[Array | float] = []
-        for place, (each, value) in enumerate(zip(bounds, values, strict=True)):
-            scaled = each.tensor.is_scaled
-            node = found.graph.nodes[-1]
-            own = node.precision(
-                Precision.FP32 if scaled and not arithmetic.via_float else arithmetic.precision
-            )
-            size = noise.amplitude(node, place, each, value, own) if self._options.noisy_runs else 0
-            sizes.append(size + tolerance if scaled else size * (1 + tolerance))
-        return sizes
+        if not self._options.noisy_runs:
+            return [0.0] * len(values)
+        node, how = found.graph.nodes[-1], (self._arithmetic, self._options.tolerance)
+        pairs = enumerate(zip(bounds, values, strict=True))
+        return [noise.noise_size(node, place, each, value, *how) for place, (each, value) in pairs]
 
     def noisy(
         self, runs: Sequence[Mapping[Edge, Array]], plain: ImportedStep, values: list[Array]

@@ -9,6 +9,7 @@ from pathlib import Path
 from npuvet.judge.rounding import SCHEMES
 from npuvet.judge.run import Group, Run
 from npuvet.judge.verdict import FAILURES, Result, Verdict
+from npuvet.reports.graphs import graph_lines
 from npuvet.reports.notices import on_board, only_there
 
 _LOG_LINES, _FEW_LOG_LINES = 6, 3  # wrong values speak for themselves
@@ -21,6 +22,9 @@ def group_lines(
     group: Group, example: Result, options: Sequence[str], out: Path | None
 ) -> Iterator[str]:
     """The first is its heading. `options` are those that a command needs to repeat a case."""
+    if group.verdict in FAILURES and (graph := graph_lines(group.shrunk or example.case)):
+        yield from _graph_group_lines(group, example, graph, [*options, *on_board(example)], out)
+        return
     count, is_fixed = len(group.cases), group.verdict is Verdict.UNEXPECTED_PASS
     if count > 1:
         yield f"{count:,} cases: {_FIXED if is_fixed else group.title}"
@@ -30,11 +34,7 @@ def group_lines(
     lines = [*example.diagnosis.splitlines(), *filter(None, [only_there(example)])]
     options = [*options, *on_board(example)]
     yield from (indent + line for line in lines if count == 1 or not line.startswith("cause, "))
-    said = [line for line in example.log.splitlines() if line.strip()]
-    yield from (
-        f"{indent}| {line[:300]}"
-        for line in said[-(_FEW_LOG_LINES if example.mismatch else _LOG_LINES) :]
-    )
+    yield from (indent + line for line in _log_lines(example))
     if group.verdict not in FAILURES:
         yield from (f"and {case}" for case in group.cases[1:_NAMED])
     yield f"repeat: {shlex.join(['npuvet', 'ops', example.case, *options])}"
@@ -45,6 +45,25 @@ def group_lines(
         yield f"smallest: {shlex.join(['npuvet', 'ops', group.shrunk, *options])}"
     if group.reproducer and out:
         yield f"reproducer: {out / group.reproducer}"
+
+
+def _graph_group_lines(
+    group: Group, example: Result, graph: Sequence[str], options: Sequence[str], out: Path | None
+) -> Iterator[str]:
+    """A graph as it was drawn is too long to read, so all is told of the smallest."""
+    count = len(group.cases)
+    yield f"{count:,} graph{'s' * (count > 1)}: {group.condition}"
+    yield from (f"  {line}" for line in graph)
+    yield from (group.diagnosis or example.diagnosis).splitlines()
+    yield from filter(None, [only_there(example), *_log_lines(example)])
+    yield f"repeat: {shlex.join(['npuvet', 'ops', group.shrunk or example.case, *options])}"
+    if group.reproducer and out:
+        yield f"reproducer: {out / group.reproducer}"
+
+
+def _log_lines(example: Result) -> list[str]:
+    said = [line for line in example.log.splitlines() if line.strip()]
+    return [f"| {x[:300]}" for x in said[-(_FEW_LOG_LINES if example.mismatch else _LOG_LINES) :]]
 
 
 def ops_by_rounding(run: Run) -> dict[tuple[str, ...], list[str]]:

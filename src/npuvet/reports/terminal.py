@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -15,9 +16,11 @@ from rich.table import Table
 from rich.text import Text
 
 from npuvet.judge.check import Check
+from npuvet.judge.fuzz import Fuzz
 from npuvet.judge.run import Group, Run
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.reports.check import model_lines
+from npuvet.reports.graphs import coverage_lines
 from npuvet.reports.groups import group_lines, rounding_lines
 from npuvet.reports.matrix import Cell, Matrix, summary_lines
 from npuvet.reports.notices import notices, tally, untested
@@ -29,6 +32,7 @@ _ROWS, _COLUMNS = 8, 6  # of the largest table of counts, past which a run is su
 _GROUPS_NAMED = 6  # in a summary, the first of them in full
 _STALE_SHOWN = 10
 _FEW = 10
+_FEW_GRAPHS = 4
 _FIRST_LINE = 30  # seconds, in a log
 _LOG_WIDTH = 400
 
@@ -115,6 +119,28 @@ class TerminalReport:
             more = f"There are {len(run.groups):,} groups. " * (len(run.groups) > named)
             page = f", as does `npuvet report {out}`" if out else ""
             self._say(f"{more}--matrix shows each op in each type, and every group{page}.", "dim")
+
+    def conclude_fuzz(self, run: Fuzz, out: Path | None, *, in_full: bool = False) -> None:
+        for line in coverage_lines(run):
+            self._say(line)
+        if refused := run.refused_together:
+            self._say(f"Refused together, though each op is taken alone ({len(refused):,}):")
+            for case in refused[: None if in_full else _FEW_GRAPHS]:
+                self._say(f"  {shlex.join(['npuvet', 'ops', case, *self._options])}")
+        examples = {result.case: result for result in run.unexpected}
+        for group in run.groups[: None if in_full else _FEW_GRAPHS]:
+            self._show(group, examples[group.cases[0]], out)
+        for group in () if in_full else run.groups[_FEW_GRAPHS:_GROUPS_SHOWN]:
+            count = len(group.cases)
+            self._say(
+                f"{group.verdict.upper()} {count:,} graph{'s' * (count > 1)}: {group.condition}"
+            )
+        if len(run.groups) > _FEW_GRAPHS and not in_full:
+            page = f", as does `npuvet report {out}`" if out else ""
+            self._say(
+                f"There are {len(run.groups):,} groups. --matrix shows each in full{page}.", "dim"
+            )
+        self.close(run, tally(run))
 
     def conclude_check(self, check: Check) -> None:
         """Among many models, one that passes gets a single line."""

@@ -8,7 +8,9 @@ from npuvet.formats import tensor_files
 from npuvet.formats.model import InexpressibleError
 from npuvet.precision import OutOfRangeError
 from npuvet.runner.config import RunConfig
+from npuvet.runner.graph_comparator import GraphComparator
 from npuvet.suites.case import Case
+from npuvet.suites.graphs.case import GraphCase
 from npuvet.tensor import Array, dtype_of
 from npuvet.version import __version__
 
@@ -29,13 +31,16 @@ def case_files(case: Case, config: RunConfig) -> dict[str, bytes]:
 
     names = [*(tensor.name for tensor in graph.inputs), *model.constants]
     archives: dict[str, dict[str, Array]] = {}
+    try:
+        if isinstance(case, GraphCase):
+            every = GraphComparator(built, config.reference_options()).expected
+        else:
+            every = [built.bounds(run, arithmetic) for run in range(len(built.runs))]
+    except OutOfRangeError:
+        raise NpuvetError(f"the values of {case.id} exceed the range of {precision}.") from None
     for run, inputs in enumerate(built.runs):
-        try:
-            every_bounds = built.bounds(run, arithmetic)
-        except OutOfRangeError:
-            raise NpuvetError(f"the values of {case.id} exceed the range of {precision}.") from None
         expected = {}
-        for bounds, exact in zip(every_bounds, built.exact(run), strict=True):
+        for bounds, exact in zip(every[run], built.exact(run), strict=True):
             name = bounds.tensor.name
             expected[f"{name}_exact"] = model.from_graph(exact)
             expected[f"{name}_low"], expected[f"{name}_high"] = map(

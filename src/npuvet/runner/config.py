@@ -18,6 +18,7 @@ from npuvet.reference.answer import NOISY_RUNS, ReferenceOptions
 from npuvet.runner.cache import Cache
 from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.case import Case
+from npuvet.suites.graphs.case import GraphCase
 
 if TYPE_CHECKING:
     from npuvet.compilers.kernel.spec import Spec
@@ -34,6 +35,8 @@ class RunConfig:
     spec: Spec | None = None
     """The user's kernels, which then run the cases."""
     hybrid: bool = False
+    resizes: bool = True
+    """Whether the target can run one model at several shapes."""
 
     @classmethod
     def of(cls, criteria: Criteria, cache: Cache | None = None) -> RunConfig:
@@ -55,13 +58,17 @@ class RunConfig:
         arithmetic = replace(
             self.arithmetic, via_float=target.via_float, saturates=target.format.saturates
         )
-        return replace(self, format=target.format, arithmetic=arithmetic)
+        return replace(
+            self, format=target.format, arithmetic=arithmetic, resizes=target.kind.resizes
+        )
 
     def reference_options(self, noisy_runs: int = NOISY_RUNS) -> ReferenceOptions:
         return ReferenceOptions(self.arithmetic, self.tolerance, noisy_runs, hybrid=self.hybrid)
 
     def exclusion(self, case: Case) -> str | None:
         """Why a case cannot be tried, if that is known before it is built."""
+        if isinstance(case, GraphCase) and case.graph.free and not self.resizes:
+            return "the target runs a model at one shape only"
         if case.impossible:
             return case.impossible
         if self.spec:

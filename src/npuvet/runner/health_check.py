@@ -11,7 +11,7 @@ from npuvet.judge.verdict import Result, Verdict
 from npuvet.link.device import Device, LinkLostError
 from npuvet.outcome import Ending
 from npuvet.runner.config import RunConfig
-from npuvet.runner.trial import CaseTrial, Trial
+from npuvet.runner.trial import Trial, trial_of
 from npuvet.suites.catalog import find_case
 
 _BROKEN = (Ending.CRASH, Ending.TIMEOUT, Ending.ERROR)
@@ -34,7 +34,7 @@ class HealthCheck:
 
     def __init__(self, device: Device, config: RunConfig, canary: str | None = None) -> None:
         self._device, self._config = device, config
-        self._canary: Trial | None = CaseTrial(find_case(canary), config) if canary else None
+        self._canary: Trial | None = trial_of(find_case(canary), config) if canary else None
         self._canary_seconds = math.inf
         self._broken_tries = 0
 
@@ -57,7 +57,7 @@ class HealthCheck:
             was_dead = self._require_alive([self._canary], trial)
         elif self._broken_tries > _BROKEN_TRIES:
             self._broken_tries = 0
-            simplest = [CaseTrial(find_case(name), self._config) for name in _SIMPLEST]
+            simplest = [trial_of(find_case(name), self._config) for name in _SIMPLEST]
             was_dead = self._require_alive(simplest, trial)
         # A crash or a hang stands, and gets its second try. A fallback would get none.
         return self._try(trial) if was_dead and not is_broken else result

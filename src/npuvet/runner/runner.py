@@ -13,7 +13,7 @@ from npuvet.outcome import Reason
 from npuvet.runner.config import RunConfig
 from npuvet.runner.diagnoser import Diagnoser
 from npuvet.runner.health_check import HealthCheck
-from npuvet.runner.trial import CaseTrial, Trial, named
+from npuvet.runner.trial import CaseTrial, Trial, named, trial_of
 from npuvet.suites.case import Case
 from npuvet.suites.catalog import find_case
 
@@ -65,7 +65,7 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
             elif listed := self.expectations.skipped(named(case)):
                 group.append(listed)
             else:
-                group.append(trial := CaseTrial(case, self.config))
+                group.append(trial := trial_of(case, self.config))
                 values += trial.built.size
                 if trial.built.size <= _SMALL_VALUES:
                     small.append(trial)
@@ -75,7 +75,7 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
                 _ = trial.model
                 written.append(trial)
         for trial in written:
-            _ = trial.expected
+            trial.prepare()
         return group
 
     def conclude(self, prepared: CaseTrial | Result) -> Result:

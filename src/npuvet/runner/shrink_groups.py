@@ -20,6 +20,7 @@ from npuvet.runner.config import RunConfig
 from npuvet.runner.runner import Runner
 from npuvet.runner.shrinker import Shrinker
 from npuvet.suites.catalog import find_case
+from npuvet.suites.graphs.spec import GRAPH
 
 _FOLDER = "reproducers"
 _LONGEST = 3  # seconds for one group, so that a lone failure does not take the whole budget
@@ -62,10 +63,13 @@ def shrunk(
             if left <= 0:
                 break
             share = min(max(left / (len(places) - count), min(left, 1)), max(_LONGEST, seconds / 4))
-            shrinker = Shrinker(runner, share)
-            if start := shrinker.failure(find_case(groups[place].cases[0])):
+            # Fuzzing shrinks as it goes, but on any board.
+            is_shrunk = groups[place].shrunk and not examples[groups[place].cases[0]].passes_on
+            shrinker = Shrinker(runner, 0 if is_shrunk else share)
+            if start := shrinker.failure(find_case(groups[place].shrunk or groups[place].cases[0])):
                 best = shrinker.shrunk(start).fully_explained()
-                done[place] = replace(done[place], shrunk=best.result.case)
+                said = best.result.diagnosis if best.result.op == GRAPH else ""
+                done[place] = replace(done[place], shrunk=best.result.case, diagnosis=said)
                 if out:
                     folder = f"{_FOLDER}/{place + 1}"
                     reproducer.write(out / folder, best, runner)

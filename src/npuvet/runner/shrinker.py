@@ -14,9 +14,11 @@ from npuvet.judge.grouping import symptom
 from npuvet.judge.verdict import FAILURES, Explanation, Result
 from npuvet.runner.diagnoser import explained
 from npuvet.runner.runner import Runner
-from npuvet.runner.trial import CaseTrial
+from npuvet.runner.trial import CaseTrial, trial_of
 from npuvet.suites import smaller
 from npuvet.suites.case import Case, OpCase
+from npuvet.suites.graphs import smaller as smaller_graphs
+from npuvet.suites.graphs.case import GraphCase
 from npuvet.suites.resembling import resembling
 
 _REDRAWS = 2  # of each candidate, once none fails on its own data
@@ -36,7 +38,8 @@ class Failure:
 
     def fully_explained(self) -> Failure:
         """With every known fault tried on it, as `ops` would."""
-        if self.explanation is None or not self.explanation.is_partial:
+        is_due = self.explanation.is_partial if self.explanation else self.plain.mismatch
+        if not is_due:
             return self
         return replace(self, explanation=explain.explain(self.trial.evidence()))
 
@@ -55,7 +58,7 @@ class Shrinker:
     def failure(self, case: Case, like: Result | None = None) -> Failure | None:
         """The case's, if it fails, and does so in the way of any result that it must be `like`."""
         self._tried.add(case.id)
-        trial = CaseTrial(case, self._runner.config)
+        trial = trial_of(case, self._runner.config)
         result = self._runner.attempt(trial)
         if not like:
             trial.require_sound_spec()
@@ -63,7 +66,7 @@ class Shrinker:
             return None
         if like and (result.verdict, symptom(result)) != (like.verdict, symptom(like)):
             return None
-        if not result.mismatch:
+        if not result.mismatch or isinstance(case, GraphCase):
             return Failure(trial, result)
         wanted = like and like.explanation
         found = explain.explain(trial.evidence(), wanted.fits or None if wanted else None)
@@ -88,6 +91,10 @@ class Shrinker:
     def ever_smaller(self, start: Failure) -> Iterator[Failure]:
         like, best = start.result, self._spelled_out(start)
         yield best
+        while isinstance(graph := best.trial.case, GraphCase):
+            if (found := self.first(smaller_graphs.candidates(graph), like)) is None:
+                break
+            yield (best := found)
         while isinstance(case := best.trial.case, OpCase):
             # Each id has data of its own, on which a fault may happen not to show.
             redrawn = (
@@ -104,7 +111,7 @@ class Shrinker:
     def _spelled_out(self, start: Failure) -> Failure:
         """A Mesa test's id has no words to change, and a block's fault may be that of one op."""
         case, graph = start.trial.case, start.trial.built.graph
-        if isinstance(case, OpCase) and not case.is_block:
+        if isinstance(case, GraphCase) or (isinstance(case, OpCase) and not case.is_block):
             return start
         like = start.result
         parts = (

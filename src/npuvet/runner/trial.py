@@ -9,18 +9,21 @@ from typing import Protocol
 
 from npuvet.errors import SpecError
 from npuvet.formats.model import InexpressibleError, Model
+from npuvet.graph import Graph
 from npuvet.judge import compare
 from npuvet.judge.comparators import Bounded
 from npuvet.judge.diagnosis.evidence import Evidence
 from npuvet.judge.diagnosis.explain import gather
-from npuvet.judge.ruling import decide
+from npuvet.judge.ruling import Comparator, decide
 from npuvet.judge.verdict import Mismatch, Names, Result, skipped
 from npuvet.link.device import Device
 from npuvet.outcome import Outcome, Reason
 from npuvet.precision import OutOfRangeError
 from npuvet.runner.config import RunConfig
+from npuvet.runner.graph_comparator import GraphComparator
 from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.case import Case
+from npuvet.suites.graphs.case import GraphCase
 from npuvet.tensor import as_declared
 
 
@@ -61,24 +64,31 @@ class CaseTrial:
             model = self.model
         except InexpressibleError as error:
             return skipped(named(self.case), Reason.NO_MODEL, str(error))
-        runs = list(map(model.inputs, self.built.runs))
-        each = sum(math.prod(x.shape) * x.dtype.numpy.itemsize for x in self.built.graph.outputs)
-        device.submit(model.content, runs, output_bytes=each * len(runs), anew=model.is_stateful)
-        comparator = Bounded(
-            expected=self.expected,  # computed while the device works
-            exact=self.built.exact,
-            tolerance=self._config.tolerance,
-            precision=self._config.arithmetic.precision,
-        )
-        self.outcome = device.collect()
-        types = [x.dtype for x in self.built.graph.outputs]
-        self.outcome.runs = [
-            list(map(model.to_graph, as_declared(run, types))) for run in self.outcome.runs
-        ]
+        self._submit(device, model, self.built.graph)
+        comparator = self._comparator(device)  # while the device works
+        self.outcome = _collected(device, model, self.built.graph)
         ruling = decide(self.outcome, comparator, no_fallback=True)
         self.mismatch = ruling.mismatch
         counters = {name: float(f"{value:.4g}") for name, value in self.outcome.counters.items()}
         return ruling.result(self.outcome, started, **named(self.case), counters=counters)
+
+    def prepare(self) -> None:
+        """Computes what it will be held to. Raises InexpressibleError."""
+        _ = self.model, self.expected
+
+    def _submit(self, device: Device, model: Model, graph: Graph) -> None:
+        runs = list(map(model.inputs, self.built.runs))
+        each = sum(math.prod(x.shape) * x.dtype.numpy.itemsize for x in graph.outputs)
+        most = None if graph.free else each * len(runs)
+        device.submit(model.content, runs, output_bytes=most, anew=model.is_stateful)
+
+    def _comparator(self, device: Device) -> Comparator:
+        return Bounded(
+            expected=self.expected,
+            exact=self.built.exact,
+            tolerance=self._config.tolerance,
+            precision=self._config.arithmetic.precision,
+        )
 
     def require_sound_spec(self) -> None:
         """Raises SpecError if its last attempt showed a mistake in a spec or in its source."""
@@ -94,7 +104,7 @@ class CaseTrial:
             self.outcome.runs,
             self.expected,
             built.exact,
-            lambda run: (built.graph, built.runs[run]),
+            lambda run: (built.graph_of(run), built.runs[run]),
             self.mismatch,
             config.arithmetic,
             config.tolerance,
@@ -112,3 +122,45 @@ class CaseTrial:
             return []
         finally:
             self._preparing_seconds += time.monotonic() - started
+
+
+class GraphTrial(CaseTrial):
+    """A case of any number of ops, for which a range for each value is too wide a test."""
+
+    def prepare(self) -> None:
+        _ = self.model, self._graph_comparator.own_bounds
+
+    @cached_property
+    def expected(self) -> compare.Expected:
+        try:
+            return self._graph_comparator.expected
+        except OutOfRangeError:
+            return []
+
+    @cached_property
+    def _graph_comparator(self) -> GraphComparator:
+        return GraphComparator(self.built, self._config.reference_options())
+
+    def _comparator(self, device: Device) -> Comparator:
+        self.prepare()
+        self._graph_comparator.rerun = partial(self._rerun, device)
+        return self._graph_comparator
+
+    def _rerun(self, device: Device, graph: Graph) -> compare.Outputs:
+        try:
+            model = self._config.model(self.case, graph)
+        except InexpressibleError:
+            return ()
+        self._submit(device, model, graph)
+        return _collected(device, model, graph).runs
+
+
+def trial_of(case: Case, config: RunConfig) -> CaseTrial:
+    return (GraphTrial if isinstance(case, GraphCase) else CaseTrial)(case, config)
+
+
+def _collected(device: Device, model: Model, graph: Graph) -> Outcome:
+    """With the outputs as the graph has them."""
+    outcome, types = device.collect(), [x.dtype for x in graph.outputs]
+    outcome.runs = [list(map(model.to_graph, as_declared(run, types))) for run in outcome.runs]
+    return outcome

@@ -72,7 +72,7 @@ class Prefetcher:
             if self._ready is None and self._waiting:
                 prepared = self._prepared(self._waiting[0])
                 if isinstance(prepared, CaseTrial):
-                    _ = prepared.model, prepared.expected
+                    prepared.prepare()
                 self._ready = prepared
                 self._waiting.popleft()
 

@@ -119,6 +119,8 @@ class WorkerPool:
         """The results as they come, in batches of those that are ready together."""
         started = time.monotonic()
         scheduler = Scheduler(self.boards, cases, named, self._expectations)
+        for worker in self._workers:
+            worker.finished = 0
         for worker in self._workers * _AHEAD:
             worker.feed(scheduler, 0)
         workers = {worker.link.fileno(): worker for worker in self._workers}

@@ -119,6 +119,8 @@ def failures_csv(run: Run, baseline: Baseline) -> str:
             known.pop(result.case, None)
         elif verdict not in (Verdict.SKIP, Verdict.FLAKE):
             known[result.case] = frozenset([verdict if verdict in FAILURES else Verdict.PASS])
+        if result.smallest and verdict in FAILURES:  # by which `fuzz` knows it in any graph
+            known[result.smallest] = frozenset([verdict])
     failures, passes = [], []
     for name, (verdict, *more) in sorted(known.items()):
         if verdict is Verdict.PASS:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from npuvet.errors import NpuvetError
+from npuvet.judge import fuzz
 from npuvet.judge.check import EXPECT, WHOLE, Check
 from npuvet.judge.grouping import groups
 from npuvet.judge.load import Bench, Soak, Track
@@ -21,6 +22,7 @@ from npuvet.store.records import read_as, read_track
 _LOADS = {kind.command: kind for kind in (Soak, Bench)}
 # A track without one of these would be read as one with no mismatch, no fallback or no runs.
 _FIGURES = ("kinds", "fallen_back", "workers", "compared_runs", "runs_per_second", "latency")
+_NOT_OF_EVERY_RUN = ("cases", "paths", "coverage")
 _UNFINISHED = f"it was killed or is still going, as it has no {SUMMARY}."
 
 
@@ -36,6 +38,7 @@ class _Summary:
     groups: Sequence[Group] = ()
     rounding: Mapping[str, Sequence[str]] = field(default_factory=dict)
     paths: Mapping[str, str] = field(default_factory=dict)
+    coverage: fuzz.Coverage = field(default_factory=fuzz.Coverage)
 
 
 def read_run(folder: Path) -> SavedRun:
@@ -51,6 +54,8 @@ def read_run(folder: Path) -> SavedRun:
         if manifest.command == Run.command:
             with contextlib.suppress(NpuvetError):  # a later release has ids that this one has not
                 summary = replace(summary, groups=groups(results))
+        elif manifest.command == fuzz.Fuzz.command:
+            summary = replace(summary, groups=fuzz.groups(results))
     elif len(results) < summary.cases:
         lost = f"its {JOURNAL} holds only {len(results):,} of its {summary.cases:,} results."
         summary = replace(summary, stopped=lost)
@@ -61,7 +66,7 @@ def read_run(folder: Path) -> SavedRun:
         "tolerance": manifest.settings.tolerance,
         "versions": manifest.versions,
         "results": results,
-        **{key: value for key, value in vars(summary).items() if key not in ("cases", "paths")},
+        **{key: value for key, value in vars(summary).items() if key not in _NOT_OF_EVERY_RUN},
     }
     if manifest.command in _LOADS:
         tracks = _tracks(folder / TRACKS)
@@ -69,6 +74,8 @@ def read_run(folder: Path) -> SavedRun:
         run: Run = _LOADS[manifest.command](**fields, tracks=tracks)
     elif manifest.command == Check.command:
         run = _check(folder, summary.paths, fields)
+    elif manifest.command == fuzz.Fuzz.command:
+        run = fuzz.Fuzz(**fields, coverage=summary.coverage)
     else:
         run = Run(**fields)
     return SavedRun(folder=folder, manifest=manifest, run=run)
@@ -95,7 +102,7 @@ def _check(folder: Path, paths: Mapping[str, str], fields: Mapping[str, Any]) ->
 
 
 def _manifest(folder: Path) -> Manifest:
-    advice = "Give the --out folder of `npuvet ops`, `check`, `soak` or `bench`."
+    advice = "Give the --out folder of `npuvet ops`, `fuzz`, `check`, `soak` or `bench`."
     if not os.path.isdir(folder):
         problem = "is not a folder" if os.path.exists(folder) else "does not exist"
         raise NpuvetError(f"{folder} {problem}. {advice}")
@@ -105,7 +112,12 @@ def _manifest(folder: Path) -> Manifest:
             raise NpuvetError(f"{folder} is not a run: it has no {MANIFEST}. {advice}")
         record = versioned(path)
         command = record.get("command")
-        if isinstance(command, str) and command not in (Run.command, Check.command, *_LOADS):
+        if isinstance(command, str) and command not in (
+            Run.command,
+            fuzz.Fuzz.command,
+            Check.command,
+            *_LOADS,
+        ):
             raise NpuvetError(
                 f"{folder} is from `npuvet {command[:40]}`, which has no report. {advice}"
             )

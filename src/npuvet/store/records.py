@@ -8,6 +8,7 @@ from dataclasses import asdict, fields
 from typing import Any, TypeVar
 
 from npuvet.judge.check import Check
+from npuvet.judge.fuzz import Fuzz
 from npuvet.judge.latency import Latency
 from npuvet.judge.load import Bench, Soak, Track
 from npuvet.judge.run import Run
@@ -88,9 +89,15 @@ def run_record(run: Run) -> dict[str, Any]:
     }
 
 
+def fuzz_record(run: Fuzz) -> dict[str, Any]:
+    own = {"coverage": vars(run.coverage), "refused_together": run.refused_together}
+    return run_record(run) | own
+
+
 def summary_record(run: Run) -> dict[str, Any]:
     """All that a run's journal does not hold."""
     return {key: value for key, value in vars(run).items() if key in _SUMMARY} | {
+        **({"coverage": vars(run.coverage)} if isinstance(run, Fuzz) else {}),
         "cases": len({result.case for result in run.results}),
         "boards": list(map(vars, run.boards)),
         "groups": list(map(vars, run.groups)),

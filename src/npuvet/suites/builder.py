@@ -155,10 +155,14 @@ class GraphBuilder:
     def constant(self, values: Any, dtype: DType | None = None) -> Tensor:
         return self.drawn(lambda _: values, dtype or self.dtype, constant=True)
 
+    def _name(self, role: str, number: int) -> str:
+        return f"{role}{number}"
+
     def _added(
         self, arrays: list[Array], dtype: DType, quantization: Quantization, constant: bool
     ) -> Tensor:
-        name = f"constant{len(self._values)}" if constant else f"input{len(self._inputs)}"
+        name = self._name("constant", len(self._values))
+        name = name if constant else self._name("input", len(self._inputs))
         tensor = Tensor(name, arrays[0].shape, dtype, quantization, arrays[0] if constant else None)
         self._values[tensor] = arrays * self._recipe.runs if constant else arrays
         if not constant:
@@ -186,7 +190,7 @@ class GraphBuilder:
         dtype = x.dtype.weights
         values = values.astype(dtype.numpy, copy=False)
         quantization = Quantization((1.0,), levels.zero)
-        kernel = Tensor(f"weights{number}", weights, dtype, quantization, values)
+        kernel = Tensor(self._name("weights", number), weights, dtype, quantization, values)
 
         sample = np.concatenate(
             [run if whole else op.sample(run, weights) for run in self._values[x]]
@@ -210,7 +214,9 @@ class GraphBuilder:
             quantization = Quantization(scales, levels.zero, axis)
         kernel = Tensor(kernel.name, weights, dtype, quantization, values)
 
-        inputs = [x, kernel, *([op.bias(f"bias{number}", x, kernel, offsets)] if bias else [])]
+        inputs = [x, kernel]
+        if bias:
+            inputs.append(op.bias(self._name("bias", number), x, kernel, offsets))
         runs = (real * step).reshape(recipe.runs, -1, *real.shape[1:])
         return self._results(op, inputs, [runs], x.quantization.scale * step)[0]
 
@@ -221,21 +227,26 @@ class GraphBuilder:
         values = _held(stored_values(self._draw, stored.dtype, shape), stored.dtype)
         axis = len(shape) - 1 if stored.block else op.channel_axis % len(shape)
         quantization = scales_for(self._draw, stored, shape, axis)
-        operands = [x, self._added([values], stored.dtype, quantization, True)]
+        return self._applied(op, x, self._added([values], stored.dtype, quantization, True), bias)
+
+    def _applied(self, op: DotProduct, x: Tensor, weights: Tensor, bias: bool) -> Tensor:
+        """With weights that are settled, and a new bias."""
+        operands = [x, weights]
         if bias:
             plain = replace(op, activation=Activation.NONE)
             (sums,) = plain.exact([x.holding(self._values[x][0]), operands[1]])
             shares = self._draw.fractions(sums.shape[-1:]) - 0.5
             offsets = shares * fitting.power_of_two(float(np.abs(sums).max()) or 1) / 2
             if x.is_scaled:
-                offsets = np.rint(offsets / x.quantization.scale / np.array(quantization.scales))
+                scales = np.array(weights.quantization.scales)
+                offsets = np.rint(offsets / x.quantization.scale / scales)
             term = op.bias("", x, operands[1], offsets)
             operands.append(self._added([term.values], term.dtype, term.quantization, True))
         return self.apply(op, *operands)[0]
 
     def indices(self, size: int, shape: Shape) -> Tensor:
         places = self._draw.integers(0, size - 1, shape).astype(np.int32)
-        tensor = Tensor(f"indices{len(self._nodes)}", shape, DType.INT32, data=places)
+        tensor = Tensor(self._name("indices", len(self._nodes)), shape, DType.INT32, data=places)
         self._values[tensor] = [places] * self._recipe.runs
         return tensor
 
@@ -273,7 +284,7 @@ class GraphBuilder:
             quantization = fixed or fitting.output_quantization(
                 self._draw, recipe, real, activation, unit
             )
-            output = Tensor(f"result{len(self._values)}", shape, dtype, quantization)
+            output = Tensor(self._name("result", len(self._values)), shape, dtype, quantization)
             stored = output.nearest(activation.apply(real))
             self._values[output] = list(stored)
             lively = fitting.liveliness(recipe, output, stored, activation, fitted=fixed is None)

@@ -26,8 +26,13 @@ class BuiltCase:
         """How many values its tensors hold, over all runs."""
         return len(self.runs) * sum(math.prod(tensor.shape) for tensor in self.graph.tensors)
 
+    def graph_of(self, run: int) -> Graph:
+        """With the sizes that its free axes have on this run."""
+        graph = self.graph
+        return graph.resized([x.shape for x in self.runs[run]]) if graph.free else graph
+
     def bounds(self, run: int, arithmetic: Arithmetic) -> list[Bounds]:
-        return reference.bounds(self.graph, self.runs[run], arithmetic)
+        return reference.bounds(self.graph_of(run), self.runs[run], arithmetic)
 
     def every_bounds(self, arithmetic: Arithmetic) -> list[list[Bounds]]:
         """The bounds for each run."""
@@ -40,7 +45,7 @@ class BuiltCase:
         return [[Bounds(whole.tensor, lows[run], highs[run])] for run in range(count)]
 
     def exact(self, run: int) -> list[Array]:
-        return reference.exact(self.graph, self.runs[run])
+        return reference.exact(self.graph_of(run), self.runs[run])
 
     def with_runs(self, count: int, seed: int) -> "BuiltCase":
         """More runs have the same values in another order, which the scales still fit."""
@@ -55,6 +60,7 @@ class BuiltCase:
         return (
             node.op.batches
             and not others
+            and not self.graph.free
             and self.graph.inputs == node.inputs[:1]
             and node.outputs[0].dtype.is_quantized
             and self.size <= _BATCH_VALUES

@@ -30,7 +30,8 @@ class Case(Protocol):
         """The row of the summary that it counts in."""
 
     @property
-    def spec(self) -> OpSpec: ...
+    def spec(self) -> OpSpec | None:
+        """A graph has none, but one for each of its ops."""
 
     @property
     def recipe(self) -> Recipe: ...

@@ -7,6 +7,8 @@ from npuvet.ops import SPECS
 from npuvet.ops.function import FunctionSpec
 from npuvet.suites import design, opencl, teflon
 from npuvet.suites.case import Case, OpCase
+from npuvet.suites.graphs.case import GraphCase
+from npuvet.suites.graphs.spec import GRAPH
 
 _SUITES: dict[str, Callable[[int], Sequence[Case]]] = {
     "quick": design.quick,
@@ -25,13 +27,16 @@ def suite_cases(name: str, seed: int = 0) -> Sequence[Case]:
 def is_like_an_id(text: str) -> bool:
     """And not like a file's path."""
     head, slash, _ = text.strip().lower().partition("/")
-    return bool(slash) and (head in (*SPECS, FunctionSpec.name) or head.endswith(".op"))
+    return bool(slash) and (head in (*SPECS, FunctionSpec.name, GRAPH) or head.endswith(".op"))
 
 
 def find_case(case_id: str) -> Case:
     try:
         text = case_id.strip()
-        return teflon.find(text) if "." in text.partition("/")[0] else OpCase.parse(text)
+        head = text.partition("/")[0].lower()
+        if head == GRAPH:
+            return GraphCase.parse(text)
+        return teflon.find(text) if "." in head else OpCase.parse(text)
     except ValueError as error:
         raise NpuvetError(
             f"{case_id[:300]!r} is not a case id: {error}. `npuvet ops --list` prints ids."

@@ -20,7 +20,7 @@ _FLOAT = re.compile(r"-?[0-9]{1,3}(\.[0-9]{1,4})?(e-[0-9]{1,2})?")
 def spell(value: Any, *, omit: str = "", defaults: bool = False) -> Iterator[str]:
     """A word for each field that is not at its default, or with `defaults` for every one."""
     kind: Any = type(value)
-    for name, default in _defaults(kind).items():
+    for name, default in field_defaults(kind).items():
         item = getattr(value, name)
         if (defaults or item != default) and name != omit:
             yield f"{name}={spelled(item)}"
@@ -37,8 +37,20 @@ def read(kind: Any, words: Mapping[str, str]) -> dict[str, Any]:
     return values
 
 
+def made(kind: Any, values: Mapping[str, Any]) -> Any:
+    """From the values of its fields. Raises ValueError if one is missing."""
+    for name, default in field_defaults(kind).items():
+        if default is dataclasses.MISSING and name not in values:
+            raise ValueError(f"it needs {name}=")
+    return kind(**values)
+
+
 def read_one(kind: Any, key: str, text: str) -> Any:
     return _read(key, _hints(kind)[key], text)
+
+
+def has_default(kind: Any, key: str) -> bool:
+    return field_defaults(kind).get(key, dataclasses.MISSING) is not dataclasses.MISSING
 
 
 def holds_sizes(kind: Any, key: str) -> bool:
@@ -47,12 +59,13 @@ def holds_sizes(kind: Any, key: str) -> bool:
     return hint is int or typing.get_origin(hint) is tuple
 
 
-@functools.lru_cache
-def _defaults(kind: Any) -> dict[str, Any]:
+@functools.cache
+def field_defaults(kind: Any) -> dict[str, Any]:
+    """MISSING stands for a field that has none."""
     return {field.name: field.default for field in dataclasses.fields(kind)}
 
 
-@functools.lru_cache
+@functools.cache
 def _hints(kind: Any) -> dict[str, Any]:
     return typing.get_type_hints(kind, include_extras=True)
 

@@ -85,7 +85,7 @@ class Family:
     def scope(self, case: Case) -> Scope:
         """What an expression may read. Raises ValueError if the case is not of this family."""
         spec, recipe = case.spec, case.recipe
-        if type(spec) is not self.kind or recipe.dtype is not self.dtype:
+        if spec is None or type(spec) is not self.kind or recipe.dtype is not self.dtype:
             raise ValueError(f"it is for {self.kind.name} in {self.dtype.value}")
         own = {word: getattr(spec, word) for word in self._fields}
         sizes = self._matched(own)

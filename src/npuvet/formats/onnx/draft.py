@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,12 +33,37 @@ class Draft:
         self.constants: list[TensorProto] = []
         self.given: dict[str, Array] = {}  # the constants that are inputs
         self.floats = DType.FLOAT32  # the type of the real numbers of the op that is being written
-        self._rank = len(graph.inputs[0].shape)
+        self._rank = 0  # of the first operand of the op that is being written
+        self._has_channels_first = dict.fromkeys(graph.inputs, channels_first)
+        self._transposed: dict[Tensor, Tensor] = {}
+        self._written: dict[Tensor, tuple[Array, str]] = {}  # so that readers share a constant
         self._types: dict[str, DType | None] = {x.name: x.dtype for x in graph.tensors}
 
     def require_opset(self, opset: int) -> None:
         if opset > self.opset:
             raise TooEarlyError(opset)
+
+    def laid_out(self, tensors: Sequence[Tensor], channels_first: bool) -> tuple[Tensor, ...]:
+        """Goes on in this layout, and gives the tensors in it."""
+        self.layout, self._rank = Model(b"", channels_first), len(tensors[0].shape)
+        return tuple(
+            x
+            if len(x.shape) < 3 or self._has_channels_first.get(x, channels_first) is channels_first
+            else self._in_other_layout(x)
+            for x in tensors
+        )
+
+    def _in_other_layout(self, x: Tensor) -> Tensor:
+        if x not in self._transposed:
+            self._transposed[x] = other = replace(x, name=f"{x.name}_transposed")
+            self._types[other.name], self.floats, last = x.dtype, DType.FLOAT32, len(x.shape) - 1
+            order = [0, last, *range(1, last)]
+            order = order if self.layout.channels_first else [0, *range(2, last + 1), 1]
+            if x.is_scaled and x.is_computable:
+                self.store(self.node("Transpose", self.read(x), perm=order), other)
+            else:
+                self.node("Transpose", x.name, outputs=[other.name], perm=order)
+        return self._transposed[x]
 
     def node(self, kind: str, *inputs: str, outputs: Sequence[str] = (), **attributes: Any) -> str:
         """Add a node and return its first output. An attribute that is None is left out."""
@@ -91,8 +117,10 @@ class Draft:
         if tensor.is_scaled and tensor.dtype is DType.INT64:
             if np.abs(data).max() >= 2**31:
                 raise InexpressibleError("ONNX has no quantized bias of more than 32 bits")
-            return self.argument(data, np.int32)
-        return self.argument(data, data.dtype)
+            data = data.astype(np.int32)
+        if tensor not in self._written or not np.array_equal(self._written[tensor][0], data):
+            self._written[tensor] = data, self.argument(data, data.dtype)
+        return self._written[tensor][1]
 
     def read(self, tensor: Tensor, data: Array | None = None, axis: int | None = None) -> str:
         """A tensor's real values. The scales of `data` lie along `axis`."""
@@ -110,6 +138,7 @@ class Draft:
 
     def store(self, real: str, tensor: Tensor, **attributes: Any) -> None:
         """Make `real` the values of an op's output."""
+        self._has_channels_first[tensor] = self.layout.channels_first
         if tensor.is_scaled:
             self._converted(
                 "QuantizeLinear", real, tensor, tensor.dtype, outputs=[tensor.name], **attributes

@@ -1,9 +1,12 @@
 """Writes a Graph as an ONNX model."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from onnx import ValueInfoProto, helper
 
 from npuvet.formats.model import Model
-from npuvet.formats.onnx import fusing
+from npuvet.formats.onnx import fusing, layout
 from npuvet.formats.onnx.draft import Draft, TooEarlyError
 from npuvet.formats.onnx.ops import row_for
 from npuvet.formats.onnx.ops.row import Row
@@ -27,22 +30,24 @@ def write(graph: Graph) -> Model:
     ]
     needs = (TYPES[x.dtype].opset for x in graph.tensors if x.is_scaled)
     opset = max(graph.spelling.opset or _USUAL_OPSET, *needs, 0)
+    layouts = layout.channels_first(graph, rows)
     while True:
-        # A graph of images has its channels first throughout. Transposes in it would be extra ops,
-        # which a device might leave to the CPU.
-        draft = Draft(graph, opset, channels_first=any(row.images for row in rows))
+        draft = Draft(graph, opset, channels_first=any(layouts))
         try:
-            for row, node in zip(rows, graph.nodes, strict=True):
-                _export(draft, row, node)
+            for row, node, channels_first in zip(rows, graph.nodes, layouts, strict=True):
+                _export(draft, row, node, channels_first)
+            outputs = draft.laid_out(graph.outputs, any(layouts))
         except TooEarlyError as error:
             opset = error.opset
         else:
             if operator in fusing.OPERATORS:
                 fusing.fuse(draft, operator)
-            return _finished(draft, graph)
+            return _finished(draft, graph, outputs)
 
 
-def _export(draft: Draft, row: Row, node: Node) -> None:
+def _export(draft: Draft, row: Row, node: Node, channels_first: bool) -> None:
+    node = layout.with_full_constants(node) if channels_first else node
+    node = replace(node, inputs=draft.laid_out(node.inputs, channels_first))
     floats = (
         x.dtype for x in (*node.inputs, *node.outputs) if x.dtype.is_float and x.dtype.is_computed
     )
@@ -55,12 +60,14 @@ def _export(draft: Draft, row: Row, node: Node) -> None:
         draft.store(real, output, **row.storing(node.op))
 
 
-def _finished(draft: Draft, graph: Graph) -> Model:
-    def declared(tensor: Tensor) -> ValueInfoProto:
-        dtype = TYPES[tensor.dtype].code
-        return helper.make_tensor_value_info(tensor.name, dtype, draft.per_axis(tensor.shape))
+def _finished(draft: Draft, graph: Graph, results: Sequence[Tensor]) -> Model:
+    def declared(name: str, tensor: Tensor) -> ValueInfoProto:
+        free, axes = graph.free.get(tensor, {}), draft.per_axis(range(len(tensor.shape)))
+        shape = [(free[axis] or None) if axis in free else tensor.shape[axis] for axis in axes]
+        return helper.make_tensor_value_info(name, TYPES[tensor.dtype].code, shape)
 
-    inputs, outputs = (list(map(declared, tensors)) for tensors in (graph.inputs, graph.outputs))
+    inputs = [declared(x.name, x) for x in graph.inputs]
+    outputs = [declared(x.name, own) for x, own in zip(results, graph.outputs, strict=True)]
     inputs += (
         helper.make_tensor_value_info(name, CODES[x.dtype.name], x.shape)
         for name, x in draft.given.items()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -40,6 +40,7 @@ class _TensorForm(NamedTuple):
     constant: bool
     variable: bool
     blocks: tuple[int, int] | None  # the tensor that holds their scales, and their size
+    signature: _Indices = ()  # its shape with −1 for each free axis, if it has one
 
 
 class _OperatorForm(NamedTuple):
@@ -85,7 +86,9 @@ def write(graph: Graph) -> Model:
         )
         for node, operator in zip(nodes, operators, strict=True)
     )
-    forms = tuple(_form(x, x in live, index.get(scales.get(x, x), -1)) for x in index)
+    forms = tuple(
+        _form(x, x in live, index.get(scales.get(x, x), -1), graph.free.get(x, ())) for x in index
+    )
     outline = _outline(
         forms, operator_forms, indices([*graph.inputs, *live]), indices(graph.outputs)
     )
@@ -118,16 +121,16 @@ def _block_scales(tensor: Tensor) -> Tensor:
     return Tensor(f"{tensor.name}_scales", scales.shape, DType.FLOAT16, data=scales)
 
 
-def _form(tensor: Tensor, is_live: bool, scales: int) -> _TensorForm:
+def _form(tensor: Tensor, is_live: bool, scales: int, free: Collection[int]) -> _TensorForm:
     require_expressible(tensor.dtype in CODES, tensor.dtype.value)
     own, is_constant = tensor.quantization, tensor.data is not None and not is_live
     axis, blocks = (
         own.axis if tensor.is_scaled else None,
         (scales, own.block) if own.block else None,
     )
-    return _TensorForm(
-        tensor.name, CODES[tensor.dtype], axis, is_constant, isinstance(tensor, Variable), blocks
-    )
+    signature = tuple(-1 if n in free else x for n, x in enumerate(tensor.shape)) if free else ()
+    code, is_variable = CODES[tensor.dtype], isinstance(tensor, Variable)
+    return _TensorForm(tensor.name, code, axis, is_constant, is_variable, blocks, signature)
 
 
 def _room(tensor: Tensor) -> int:
@@ -219,6 +222,7 @@ class _Outline:
     def _tensor(self, at: int, tensor: _TensorForm) -> int:
         builder, quantization = self._builder, 0
         name = builder.CreateString(tensor.name)
+        signature = _vector(builder, "i", tensor.signature) if tensor.signature else 0
         if tensor.constant:
             schema.BufferStart(builder)
             self._leave_gap(schema.BufferAddData, ("data", at))
@@ -244,6 +248,7 @@ class _Outline:
         schema.TensorAddQuantization(builder, quantization)
         schema.TensorAddType(builder, tensor.type_code)
         schema.TensorAddIsVariable(builder, tensor.variable)
+        schema.TensorAddShapeSignature(builder, signature)
         schema.TensorAddHasRank(builder, True)
         return int(schema.TensorEnd(builder))
 

@@ -14,10 +14,12 @@ from markupsafe import Markup
 
 from npuvet.judge.changes import outcome
 from npuvet.judge.check import Check
+from npuvet.judge.fuzz import Fuzz
 from npuvet.judge.load import Load
 from npuvet.judge.run import Run, SavedRun
 from npuvet.judge.verdict import UNTESTED, Result, Verdict
 from npuvet.reports.comparison import TITLES, Comparison, commonest_ops
+from npuvet.reports.graphs import coverage_lines, drawing
 from npuvet.reports.groups import ops_by_rounding
 from npuvet.reports.load import bench_rows, soak_facts
 from npuvet.reports.matrix import Matrix, all_traits, spelled_traits
@@ -42,7 +44,7 @@ def run_page(saved: SavedRun) -> str:
             facets[case]["group"] = label
 
     notes: dict[tuple[str, str], list[str]] = defaultdict(list)
-    if isinstance(run, Load):
+    if isinstance(run, Load | Fuzz):
         models, results, matrix = [], list(run.results), Matrix([])
     elif isinstance(run, Check):
         models = cards(run)
@@ -77,6 +79,8 @@ def run_page(saved: SavedRun) -> str:
         run=run,
         command=shlex.join(["npuvet", *saved.manifest.arguments]),
         groups=list(zip(labels, run.groups, examples, strict=True)),
+        drawings=[drawing(group.shrunk or next(iter(group.cases), "")) for group in run.groups],
+        coverage=list(coverage_lines(run)) if isinstance(run, Fuzz) else [],
         notices=list(notices(run)),
         tally=tally(run),
         cards=models,
@@ -119,7 +123,7 @@ def _examples(run: Run) -> list[Result | None]:
 
 def _repeat(saved: SavedRun) -> str | None:
     """The options with which `npuvet ops` repeats a case of this run."""
-    if saved.run.command != Run.command:
+    if saved.run.command not in (Run.command, Fuzz.command):
         return None
     settings = saved.manifest.settings
     words = ["--target", saved.run.target]

@@ -1,0 +1,194 @@
+"""Holds a graph's outputs to the spread of sound rounding, and confirms each alarm op by op."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from npuvet.bounds import Bounds
+from npuvet.graph import Graph
+from npuvet.judge import compare
+from npuvet.judge.comparators import Bounded, Pooled
+from npuvet.judge.compare import Expected, Outputs
+from npuvet.judge.ruling import Comparator, Ruling
+from npuvet.judge.spread import Spread
+from npuvet.judge.verdict import Verdict
+from npuvet.ops import reference
+from npuvet.outcome import Reason
+from npuvet.precision import OutOfRangeError
+from npuvet.reference.answer import ReferenceOptions
+from npuvet.reference.graph_pass import GraphPass
+from npuvet.suites.built_case import BuiltCase
+from npuvet.tensor import Array, Tensor
+
+# Runs a graph on the device with the case's inputs. It gives no outputs if the device cannot.
+Rerun = Callable[[Graph], Outputs]
+
+_FUSED = "with its inner tensors as outputs too, every op is right"
+
+
+class GraphComparator(Comparator):
+    """Ranges that are carried through many ops grow too wide to show a fault, so there are three
+    other steps, each taken only if the one before has not passed the outputs:
+
+    1. Each output is held to what its own op allows, as if all before it had rounded to nearest.
+    2. They are held to the spread of noisy runs, as a whole model is.
+    3. The device runs the graph again with every tensor as an output. If each op is then right on
+       the operands that the device gave it, the first outputs are held to those. So no rare
+       rounding that the noisy runs have missed is taken for a fault.
+    """
+
+    def __init__(self, built: BuiltCase, options: ReferenceOptions) -> None:
+        self._built, self._options = built, options
+        self.rerun: Rerun = lambda _: ()
+        self._found: dict[ReferenceOptions, list[Spread]] = {}
+
+    @cached_property
+    def own_bounds(self) -> Expected:
+        """Those of the first step, or none if the precision cannot hold the values."""
+        with contextlib.suppress(OutOfRangeError):
+            return [list(map(each.bounds, each.graph.outputs)) for each in self._passes]
+        return []
+
+    @cached_property
+    def expected(self) -> Expected:
+        """A range for each value, which no sound device leaves. Raises OutOfRangeError."""
+        carried = self._built.every_bounds(self._options.arithmetic)
+        if self._is_shallow:
+            return carried
+        spreads = self._spreads(self._options.sharper(louder=True))
+        columns = zip(*(each.ranges() for each in spreads), strict=True)
+        return [
+            list(map(_narrowed, *run))
+            for run in zip(carried, columns, self.own_bounds, strict=True)
+        ]
+
+    def rule(self, runs: Outputs) -> Ruling:
+        options = self._options
+        first = Bounded(
+            expected=self.own_bounds,
+            exact=self._exact,
+            tolerance=options.tolerance,
+            precision=options.arithmetic.precision,
+        ).rule(runs)
+        if first.reason is not Reason.WRONG_VALUES or self._is_shallow:
+            return first
+        try:
+            return self._by_spread(runs)
+        except OutOfRangeError:
+            return Bounded(
+                expected=(), exact=self._exact, precision=options.arithmetic.precision
+            ).rule(runs)
+
+    def _by_spread(self, runs: Outputs) -> Ruling:
+        options = self._options
+        pooled = Pooled(
+            spreads=self._spreads(options),
+            sharpened=lambda louder: self._spreads(options.sharper(louder=louder)),
+            tolerance=options.tolerance,
+        )
+        ruling = pooled.rule(runs)
+        if ruling.verdict is Verdict.PASS:
+            return Ruling(Verdict.PASS)
+        note, shown = self._op_by_op()
+        if shown and _are_same(runs, shown):
+            return Ruling(Verdict.PASS)
+        if ruling.verdict is not Verdict.FAIL:
+            return Ruling(Verdict.FAIL, Reason.WRONG_VALUES, note) if note and not shown else ruling
+        if (
+            shown
+            and replace(pooled, saved=list(zip(*shown, strict=True))).rule(runs).verdict
+            is not Verdict.FAIL
+        ):
+            return Ruling(Verdict.PASS)
+        mismatch = compare.wrong_values(runs, self.expected, 0, self._exact)
+        said = compare.describe(mismatch).partition("\n")[0] if mismatch else ""
+        diagnosis = "\n".join(filter(None, (said, ruling.diagnosis.partition("\n")[0], note)))
+        return Ruling(Verdict.FAIL, Reason.WRONG_VALUES, diagnosis, mismatch)
+
+    def _op_by_op(self) -> tuple[str, Outputs]:
+        """What that shows in words, and if every op is right, the graph's own outputs."""
+        graph = self._built.graph
+        results = tuple(x for node in graph.nodes for x in node.outputs)
+        runs = self.rerun(replace(graph, outputs=results))
+        if not runs:
+            return "", ()
+        for number, (each, arrays) in enumerate(zip(self._passes, runs, strict=True)):
+            if wrong := self._first_wrong(each, arrays):
+                return (
+                    f"{wrong} is wrong on the operands that the device gave it in run {number + 1}",
+                    (),
+                )
+        return _FUSED, [[arrays[results.index(x)] for x in graph.outputs] for arrays in runs]
+
+    def _first_wrong(self, forward: GraphPass, arrays: Sequence[Array]) -> str:
+        graph, arithmetic = forward.graph, self._options.arithmetic
+        results = [x for node in graph.nodes for x in node.outputs]
+        if len(arrays) != len(results):
+            return "the number of outputs"
+        given = {x: Bounds.known(held) for x, held in forward.held.items()}
+        # A device may also pass on a result before it has rounded it.
+        unrounded = dict(given)
+        actual = dict(zip(results, arrays, strict=True))
+
+        def is_right(x: Tensor, bounds: Bounds) -> bool:
+            runs, expected = [[actual[x]]], [[bounds]]
+            return not compare.wrong_form(runs, expected) and bool(
+                (compare.excess(actual[x], bounds) <= self._options.tolerance).all()
+            )
+
+        for node in graph.nodes:
+            for state in (given, unrounded):
+                with np.errstate(all="ignore"):
+                    found = reference.of_node(node, [state[x] for x in node.inputs], arithmetic)
+                if all(map(is_right, node.outputs, found)):
+                    break
+            else:
+                return node.outputs[0].name
+            for x, bounds in zip(node.outputs, found, strict=True):
+                given[x] = Bounds.known(x.holding(actual[x]))
+                unrounded[x] = given[x] if x.is_whole else bounds.spanning(given[x])
+        return ""
+
+    @cached_property
+    def _passes(self) -> list[GraphPass]:
+        built = self._built
+        return [GraphPass(built.graph_of(n), x, self._options) for n, x in enumerate(built.runs)]
+
+    @cached_property
+    def _is_shallow(self) -> bool:
+        """Whether no op reads another, so that their own bounds are all there is to say."""
+        nodes = self._built.graph.nodes
+        return {x for node in nodes for x in node.outputs}.isdisjoint(
+            x for node in nodes for x in node.inputs
+        )
+
+    def _exact(self, run: int) -> list[Array]:
+        each = self._passes[run]
+        return [each.exact[x] for x in each.graph.outputs]
+
+    def _spreads(self, options: ReferenceOptions) -> list[Spread]:
+        if options not in self._found:
+            first = self._passes[0]
+            spreads = list(map(first.blank_spread, first.graph.outputs))
+            for each in self._passes:
+                each.add_to(spreads, options)
+            self._found[options] = spreads
+        return self._found[options]
+
+
+def _narrowed(carried: Bounds, likely: tuple[Array, Array], own: Bounds) -> Bounds:
+    if carried.tensor.is_whole:
+        return carried
+    low = np.maximum(carried.low, np.minimum(likely[0], own.low))
+    high = np.minimum(carried.high, np.maximum(likely[1], own.high))
+    return Bounds(carried.tensor, np.asarray(low), np.asarray(high))
+
+
+def _are_same(runs: Outputs, others: Outputs) -> bool:
+    pairs = (pair for both in zip(runs, others, strict=True) for pair in zip(*both, strict=True))
+    return all(a.tobytes() == b.tobytes() for a, b in pairs)

@@ -1,0 +1,1 @@
+"""Graphs of any ops: their ids, their data, and how they are drawn and shrunk."""

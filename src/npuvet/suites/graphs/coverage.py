@@ -1,0 +1,21 @@
+"""Which ops have followed which, in pairs and in triples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from npuvet.suites.graphs.outline import Vertex
+
+Path = tuple[str, ...]  # ops, each of which reads the one before it
+
+
+def paths_to(op: str, needs: frozenset[str], vertices: Mapping[str, Vertex]) -> Iterator[Path]:
+    """The op alone, and the pairs and triples that end in it if it reads these nodes."""
+    yield (op,)
+    for before in (vertices[label] for label in needs if label in vertices):
+        yield before.op, op
+        yield from ((vertices[x].op, before.op, op) for x in before.needs if x in vertices)
+
+
+def paths(vertices: Mapping[str, Vertex]) -> Iterator[Path]:
+    return (path for x in vertices.values() for path in paths_to(x.op, x.needs, vertices))

@@ -1,0 +1,321 @@
+"""Draws graphs that a target takes, and steers them toward ops that have not yet met."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from npuvet.formats.format import Format
+from npuvet.formats.model import InexpressibleError
+from npuvet.graph import Graph
+from npuvet.ops.spec import SingleOpSpec
+from npuvet.suites.draw import Draw
+from npuvet.suites.graphs import attributes, coverage, free_axes
+from npuvet.suites.graphs.assembly import Assembly, Piece
+from npuvet.suites.graphs.case import GraphCase
+from npuvet.suites.graphs.growth import Growth
+from npuvet.suites.graphs.outline import Outline
+from npuvet.suites.graphs.spec import INPUT, OPS, Sizes, label_of
+from npuvet.suites.graphs.support import Support
+from npuvet.suites.recipe import Recipe, Scales
+from npuvet.suites.shared_plan import OPSETS
+from npuvet.tensor import QUANTIZED, DType, Tensor
+
+T = TypeVar("T")
+
+FEWEST_OPS, MOST_OPS = 2, 60
+
+# A graph keeps mostly to one of these, so that ops which a pass rewrites together do meet.
+_LAYERS = """conv2d conv2d depthwise_conv2d fully_connected batch_matmul add add mul sub relu relu6
+    logistic tanh hard_swish softmax max_pool2d average_pool2d mean pad concatenation split reshape
+    transpose slice transposed_conv2d resize_nearest resize_bilinear batch_norm layer_norm gelu
+    leaky_relu prelu quantize dequantize gemm"""
+_MOVES = """transpose transpose transpose reshape reshape slice slice strided_slice squeeze
+    unsqueeze flatten expand tile pad split concatenation gather reverse unpack pack identity
+    depth_to_space space_to_depth mean sum reduce_max softmax add relu"""
+_CLAMPS_AND_CASTS = """cast cast cast clip clip relu relu6 relu1 maximum minimum quantize dequantize
+    abs neg floor round add mul"""
+_BROADCASTS = """add add sub mul mul div maximum minimum squared_difference where less greater equal
+    logical_not logical_and pow neg sqrt exp reciprocal mean sum reduce_max expand"""
+_THEMES = [x.split() for x in (_LAYERS, _LAYERS, _MOVES, _MOVES, _CLAMPS_AND_CASTS, _BROADCASTS)]
+_COMMON = dict.fromkeys(op for theme in _THEMES for op in theme)
+_TYPE_WEIGHTS = {DType.FLOAT32: 16, DType.INT8: 8, DType.UINT8: 4, DType.FLOAT16: 3, DType.INT32: 2}
+_FREE_SIZES = ((2, 5, 1, 2), (1, 3, 2, 1), (3, 2, 6, 3), (4, 7, 3, 4), (1, 4, 1, 2), (5, 3, 9, 5))
+_VALUES, _LARGE_VALUES = 3000, 40_000  # in one tensor
+_TRIES = 12  # for one more op
+_DRAWS = 200  # for one graph
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope:
+    """What graphs may be made of."""
+
+    format: Format
+    ops: Collection[str] = ()
+    types: Collection[DType] = ()
+    """With none of these two, any will do."""
+    size: tuple[int, int] = (FEWEST_OPS, MOST_OPS)
+    resizes: bool = True
+    """Whether the target can run one model at several shapes."""
+
+    @property
+    def wanted(self) -> list[tuple[str, DType]]:
+        """Each op in each type, and first those that most networks have."""
+        every = [
+            (op, dtype)
+            for op, kind in OPS.items()
+            if (not self.ops or op in self.ops)
+            and not (
+                issubclass(kind, SingleOpSpec)
+                and hasattr(kind, "kind")
+                and self.format.lack(kind.kind)
+            )
+            for dtype in kind.types
+            if not self.types or dtype in self.types
+        ]
+        return sorted(
+            every, key=lambda x: -_TYPE_WEIGHTS.get(x[1], 1) * (1 + 3 * (x[0] in _COMMON))
+        )
+
+
+@dataclass(frozen=True)
+class Drawn:
+    case: GraphCase
+    outline: Outline
+
+
+class Generator:
+    """What it draws follows from its name, and from what it has been told of the target."""
+
+    def __init__(self, scope: Scope, name: str) -> None:
+        self.scope, self.support = scope, Support(scope.wanted)
+        self._draw, self._met = Draw(f"graphs {name}"), Counter[coverage.Path]()
+
+    def probe(self, op: str, dtype: DType, tries: int) -> Drawn | None:
+        """The op alone, and at first in its plainest form. None if it has no model."""
+        ranks = sorted(attributes.ranks(OPS[op]), key=lambda rank: (abs(rank - 4 + tries), rank))
+        for attempt in range(2 * _TRIES):
+            growth = self._growth(Recipe(dtype=dtype, seed=self._seed()), is_probe=True)
+            plain = not tries and attempt < _TRIES // 2
+            if ranks and attempt < _TRIES and OPS[op].quantizes and op != "quantize":
+                x = growth.source(
+                    INPUT, attributes.shape(self._draw, ranks[0]), positive=attempt % 3 == 2
+                )
+                is_added = growth.add_op(op, x, dtype, plain=plain)
+            else:
+                is_added = growth.add_alone(op, dtype, plain=plain)
+            if is_added and len(growth.vertices) == 1 and growth.loose:
+                return self._finished(growth, [x.name for x in growth.loose])
+        return None
+
+    def graph(self) -> Drawn | None:
+        """None if the ops that the target takes make no graph."""
+        draw, (fewest, most) = self._draw, self.scope.size
+        types = [
+            x
+            for x, ops in self.support.ops.items()
+            for _ in range(_TYPE_WEIGHTS.get(x, 1) * (1 + len(ops) // 16))
+        ]
+        for _ in range(_DRAWS if types else 0):
+            # Most are short, since a fault seldom needs more than a few ops.
+            size = fewest + int(
+                draw.choice((0.1,) * 12 + (0.3,) * 3 + (1,)) * draw.fraction() * (most - fewest + 1)
+                + draw.fraction()
+            )
+            growth = self._grown(draw.choice(types), min(size, most))
+            if fewest <= len(growth.vertices) <= most and growth.loose:
+                drawn = self._with_outputs(growth)
+                self._met.update(coverage.paths(drawn.outline.vertices))
+                return drawn
+        return None
+
+    def _grown(self, dtype: DType, size: int) -> Growth:
+        draw, support = self._draw, self.support
+        opset = draw.choice(OPSETS) if self.scope.format.has_opsets and draw.fraction() < 0.4 else 0
+        is_pow2 = dtype.is_quantized and self._happens(0.1, "scales=pow2")
+        recipe = Recipe(
+            dtype=dtype,
+            opset=opset if self._happens(1, f"opset={opset}") else 0,
+            scales=Scales.POW2 if is_pow2 else Scales.FREE,
+            seed=self._seed(),
+        )
+        is_free, is_large = (
+            self.scope.resizes and self._happens(0.15, "free axes"),
+            draw.fraction() < 0.06,
+        )
+        free = draw.shuffled(_FREE_SIZES)[: draw.choice((1, 1, 2)) * is_free]
+        growth = self._growth(recipe, free, most_values=_LARGE_VALUES if is_large else _VALUES)
+        theme = draw.choice([*_THEMES, (), (), (), (), ()])
+        blocks = draw.choice((0, 0.1, 0.1, 0.5))
+
+        def start() -> None:
+            op = draw.choice(support.ops[dtype])
+            if (
+                free
+                or theme
+                or draw.fraction() > 0.25
+                or not growth.add_alone(op, dtype, plain=False)
+            ):
+                shape = attributes.shape(
+                    draw, draw.choice((4, 4, 4, 4, 4, 3, 3, 3, 2, 2, 1, 5)), is_large=is_large
+                )
+                growth.source(INPUT, _freed(shape, len(free), draw))
+
+        start()
+        for _ in range(3 * size):
+            if (room := size - len(growth.vertices)) <= 0:
+                break
+            if draw.fraction() < 0.03 or not growth.live:
+                start()
+            x = self._next_operand(growth)
+            if not (x.shape and draw.fraction() < blocks and growth.add_block(x, room)):
+                self._extend(growth, x, theme)
+        return growth
+
+    def _next_operand(self, growth: Growth) -> Tensor:
+        """Mostly the latest, which makes a graph deep. Any other gets one more reader."""
+        chance, loose = self._draw.fraction(), growth.loose
+        if chance < 0.72:
+            return (loose or growth.live)[-1]
+        return self._draw.choice(
+            loose if chance < 0.8 and loose else growth.live[-6:] if chance < 0.93 else growth.live
+        )
+
+    def _extend(self, growth: Growth, x: Tensor, theme: Sequence[str]) -> None:
+        draw, support = self._draw, self.support
+        is_free, needs = bool(growth.assembly.free_axes(x)), frozenset([label_of(x.name)])
+        options = [
+            op
+            for op in (theme if theme and draw.fraction() < 0.85 else support.ops.get(x.dtype, ()))
+            if _may_read(op, len(x.shape), x.dtype, x.is_scaled, is_free)
+        ]
+        options += ["quantize"] * (x.dtype is DType.FLOAT32 and not theme and bool(x.shape))
+
+        def met(op: str) -> list[int]:
+            return [self._met[path] for path in coverage.paths_to(op, needs, growth.vertices)][
+                1:
+            ] or [self._met[op,]]
+
+        for _ in range(_TRIES if options else 0):
+            op = min((draw.choice(options) for _ in range(2 if theme else 6)), key=met)
+            dtype = x.dtype
+            if op == "quantize" and not x.is_scaled:
+                dtype = draw.choice(
+                    [each for each in QUANTIZED if support.takes(op, each)] or QUANTIZED
+                )
+            elif op == "where" and dtype is DType.BOOL:
+                dtype = growth.assembly.recipe.dtype
+            if support.takes(op, dtype) and any(
+                growth.add_op(op, x, dtype, plain=draw.fraction() < (0.7 if theme else 0.4))
+                for _ in range(2)
+            ):
+                return
+
+    def _with_outputs(self, growth: Growth) -> Drawn:
+        draw, loose = self._draw, [x.name for x in growth.loose]
+        results = [
+            x.name for piece in growth.assembly.pieces.values() if piece.spec for x in piece.results
+        ]
+        read = {x for piece in growth.assembly.pieces.values() for x in piece.node.read}
+        loose += [x for x in results if x not in read and x not in loose]  # made of constants alone
+        used = {label_of(x) for x in read}
+        # Some of a split's parts go unused, and now and then a whole op.
+        outputs = [x for x in loose if label_of(x) not in used or draw.fraction() < 0.6]
+        if len(outputs) > 1 and self._happens(0.05, "an unused op"):
+            outputs.remove(draw.choice(outputs[:-1]))
+        inner = [x for x in results if x in read]
+        count = draw.choice((0, 0, 0, 1, 1, 2)) + len(inner) // 12
+        outputs = draw.shuffled([*outputs, *draw.shuffled(inner)[:count]])
+        if has_unused := self._happens(0.04, "an unused input"):
+            growth.source(INPUT, attributes.shape(draw, draw.choice((1, 2, 4))))
+        return self._finished(growth, outputs, keeps_unused=has_unused)
+
+    def _finished(
+        self, growth: Growth, outputs: Sequence[str], *, keeps_unused: bool = False
+    ) -> Drawn:
+        spec = growth.finish(outputs, keeps_unused=keeps_unused)
+        return Drawn(GraphCase(spec), Outline.completed(spec, growth.vertices))
+
+    def _growth(
+        self,
+        recipe: Recipe,
+        free: Sequence[tuple[int, ...]] = (),
+        *,
+        most_values: int = _VALUES,
+        is_probe: bool = False,
+    ) -> Growth:
+        admits = functools.partial(self._admits, is_probe=is_probe)
+        return Growth(Assembly(recipe, free), self._draw, admits, most_values)
+
+    def _admits(
+        self, piece: Piece, assembly: Assembly, outline: Outline, *, is_probe: bool
+    ) -> bool:
+        scope, support, label = self.scope, self.support, piece.node.label
+        is_named = piece.node.op in scope.ops
+        if scope.types and any(
+            x.dtype not in scope.types and not (x.is_whole and is_named) for x in piece.results
+        ):
+            return False
+        if not is_probe:
+            if not support.takes(
+                piece.node.op, piece.dtype
+            ) or self._draw.fraction() >= support.chance(label, outline):
+                return False
+            if len(piece.nodes) > 1 and not support.takes("quantize", piece.dtype):
+                return False
+            if not support.takes("transpose", piece.dtype) and scope.format.adds_transposes(
+                _graph([*assembly.pieces.values(), piece])
+            ):
+                return False
+        elif len(piece.nodes) > 1:
+            return False
+        if support.is_new(outline.vertices[label]):
+            try:
+                scope.format.write(_graph([piece]))
+            except InexpressibleError:
+                return False
+        return True
+
+    def _happens(self, chance: float, trait: str) -> bool:
+        return self._draw.fraction() < chance * self.support.chance_of(trait)
+
+    def _seed(self) -> int:
+        return self._draw.choice(range(10_000))
+
+
+@functools.cache
+def _may_read(op: str, rank: int, dtype: DType, is_scaled: bool, is_free: bool) -> bool:
+    """A quick look, which spares most of the draws that would come to nothing."""
+    kind = OPS[op]
+    if op == "quantize":
+        return rank > 0 and (is_scaled or dtype is DType.FLOAT32)
+    is_typed = dtype in kind.types and (
+        not dtype.is_quantized
+        or is_scaled == kind.quantizes
+        or (not is_scaled and dtype in kind.forms().plain)
+    )
+    return is_typed and rank in attributes.ranks(kind) and (not is_free or free_axes.may_take(kind))
+
+
+def _freed(shape: tuple[int, ...], count: int, draw: Draw) -> Sizes:
+    """The batch, the tokens, or an image's height and width."""
+    sizes: list[int | str] = list(shape)
+    axes = draw.shuffled(range(max(len(shape) - 1, 1)))
+    for axis, name in zip(axes, "nm"[:count], strict=False):
+        sizes[axis] = name
+    return tuple(sizes)
+
+
+def _graph(pieces: Sequence[Piece]) -> Graph:
+    """With all that they read as inputs, and all of their results as outputs."""
+    nodes = tuple(node for piece in pieces for node in piece.nodes)
+    made = dict.fromkeys(x for node in nodes for x in node.outputs)
+    read = dict.fromkeys(
+        x for node in nodes for x in node.inputs if x.data is None and x not in made
+    )
+    return Graph(
+        tuple(read), tuple(x for piece in pieces if piece.nodes for x in piece.results), nodes
+    )

@@ -1,0 +1,94 @@
+"""Learns which ops a target takes, in which types and forms, and which it is known to get wrong."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from npuvet.suites.graphs.outline import Outline, Vertex
+from npuvet.tensor import DType
+
+Key = tuple[str, str, str]  # an op, a type and a trait. With no op and no type, the trait in any.
+
+_PROBES = 3  # of an op in a type, each in another form, before it counts as refused
+_OFTEN = 0.2  # the share of the graphs with a known pattern that fail, at which it is avoided
+_STILL_DRAWN = 0.1  # of those patterns, since each may have other faults too
+
+
+@dataclass
+class Pattern:
+    """The smallest graph of a failure, or of a refusal that no single op explains."""
+
+    outline: Outline
+    met: int = 0
+    failed: int = 0
+
+
+class Support:
+    """An op enters graphs once the target has taken it alone. Its forms are then tried as they
+    come, and one that has only been refused gets rarer each time."""
+
+    def __init__(self, wanted: Iterable[tuple[str, DType]]) -> None:
+        """They are tried in this order."""
+        self.untried = deque((op, dtype, 0) for op, dtype in wanted)
+        self.ops: dict[DType, list[str]] = defaultdict(list)
+        self._taken, self._blamed = set[Key](), Counter[Key]()
+        self._patterns: dict[str, list[Pattern]] = defaultdict(list)  # by their last op
+
+    def takes(self, op: str, dtype: DType) -> bool:
+        return (op, dtype.value, "") in self._taken
+
+    def try_again(self, op: str, dtype: DType, tries: int) -> None:
+        if tries + 1 < _PROBES and not self.takes(op, dtype):
+            self.untried.append((op, dtype, tries + 1))
+
+    def add_taken(self, outline: Outline) -> None:
+        for vertex in outline.vertices.values():
+            if not self.takes(vertex.op, dtype := DType(vertex.dtype)):
+                self.ops[dtype].append(vertex.op)
+            self._taken.update([(vertex.op, vertex.dtype, ""), *_keys(vertex)])
+        self._taken.update(("", "", trait) for trait in outline.traits)
+
+    def add_refused(self, vertex: Vertex, traits: Iterable[str] = ()) -> None:
+        """An op that was refused alone, in a graph with these traits of its own."""
+        self._blamed.update({*_keys(vertex), *(("", "", x) for x in traits)} - self._taken)
+
+    def add_pattern(self, pattern: Pattern) -> None:
+        *_, last = pattern.outline.vertices.values()
+        self._patterns[last.op].append(pattern)
+
+    def count_patterns(self, outline: Outline) -> None:
+        for pattern in (
+            x
+            for op in {x.op for x in outline.vertices.values()}
+            for x in self._patterns.get(op, ())
+        ):
+            pattern.met += any(pattern.outline.places_in(outline))
+
+    def is_new(self, vertex: Vertex) -> bool:
+        return not self._taken.issuperset(_keys(vertex))
+
+    def chance(self, label: str, outline: Outline) -> float:
+        """With which a graph should keep the op that it has just been given."""
+        vertex = outline.vertices[label]
+        for pattern in self._patterns.get(vertex.op, ()):
+            is_frequent = pattern.failed >= _OFTEN * pattern.met and not pattern.outline.traits
+            if is_frequent and any(pattern.outline.places_in(outline, last=label)):
+                return _STILL_DRAWN
+        return self._chance(_keys(vertex)) if self._blamed else 1
+
+    def chance_of(self, trait: str) -> float:
+        """The same for a trait of a whole graph."""
+        return self._chance([("", "", trait)])
+
+    def _chance(self, keys: Iterable[Key]) -> float:
+        # A trait that all ops share is blamed more often by mere chance.
+        blamed = (self._blamed[x] * (3 if x[0] else 1) for x in keys if x not in self._taken)
+        return 0.5 ** max(blamed, default=0)
+
+
+def _keys(vertex: Vertex) -> Iterator[Key]:
+    for trait in vertex.traits | vertex.sizes:
+        yield vertex.op, vertex.dtype, trait
+        yield "", "", trait
