@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,6 +83,8 @@ class DType(enum.Enum):
         self.has_zero_point, self.per_channel = self._row.zero_point, self._row.per_channel
         self.is_computed, self.precision = bool(self._row.weights), self._row.precision
         self.is_foreign = self._row.is_foreign
+
+    __hash__ = object.__hash__  # an enum's own is slow, and types are keys all over
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -191,6 +193,10 @@ class Quantization:
         each = tuple(zeros.tolist()) if (zeros != zeros[0]).any() else ()
         listed = tuple(scales.astype(np.float64).ravel().tolist())
         return cls(listed, int(zeros[0]), axis if len(listed) > 1 or block else 0, block, each)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """Tensors are told to be unquantized by the very object."""
+        return "UNQUANTIZED" if self is UNQUANTIZED else super().__reduce_ex__(protocol)
 
     @property
     def scale(self) -> float:

@@ -33,7 +33,7 @@ def disagreement(built, model, evaluator):
     except RefusedError:  # it has no operators of com.microsoft
         return None
     runs = range(len(built.runs))
-    actual = [list(map(model.to_graph, session.run(model.inputs(x)))) for x in built.runs]
+    actual = [model.to_graph(session.run(model.inputs(x))) for x in built.runs]
     expected = [built.bounds(run, Arithmetic(via_float=True)) for run in runs]
     return compare.wrong_form(actual, expected) or compare.wrong_values(
         actual, expected, 0, built.exact

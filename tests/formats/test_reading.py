@@ -54,8 +54,8 @@ def test_a_written_case_is_imported_exactly_and_as_the_same_arithmetic(format, t
         borrowed.update(
             f"{kind} {case.id}" for kind in kinds if case.recipe.data not in UNSCALED_DATA
         )
-        for edge, bounds in zip(network.outputs, built.bounds(0, arithmetic), strict=True):
-            values = model.to_graph(forward.values[edge][0][0])
+        outputs = model.to_graph([forward.values[edge][0][0] for edge in network.outputs])
+        for values, bounds in zip(outputs, built.bounds(0, arithmetic), strict=True):
             assert values.shape == bounds.tensor.shape, case.id
             # The reference goes on with the largest number where a result overflows.
             assert bounds.saturable().hold(values).all(), case.id

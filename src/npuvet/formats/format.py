@@ -45,6 +45,14 @@ class Format:
         model: Model = self.module("writer").write(graph, *[precision] * self.is_kernels)
         return model
 
+    def opset_for(self, graph: Graph) -> int:
+        """The one that it would be written in, or 0 if that is the usual one, or there are none.
+
+        Raises InexpressibleError as `write` does, which takes longer.
+        """
+        opset: int = self.module("writer").opset_for(graph)
+        return opset
+
     def lack(self, kind: type[Op]) -> str | None:
         """Why it cannot have this op in any form. That spares the building of its cases."""
         if self.is_compiled or kind in self.module("ops").BY_KIND:

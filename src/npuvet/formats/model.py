@@ -1,6 +1,6 @@
 """A written model, and the layout in which it takes and gives images."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,17 +15,27 @@ class InexpressibleError(Exception):
 @dataclass(frozen=True)
 class Model:
     content: bytes
-    channels_first: bool = False  # whether its tensors of 3 axes or more have them second
     constants: Mapping[str, Array] = field(default_factory=dict)  # that are its last inputs
     is_stateful: bool = False  # whether it must be loaded anew for each run
+    # The places of the inputs, and of the outputs, that have their channels second.
+    moved_inputs: Collection[int] = ()
+    moved_outputs: Collection[int] = ()
 
     def inputs(self, run: Sequence[Array]) -> list[Array]:
         """From those of the graph."""
-        return [*map(self.from_graph, run), *self.constants.values()]
+        own = (channels_first(x) if n in self.moved_inputs else x for n, x in enumerate(run))
+        return [*own, *self.constants.values()]
 
-    def from_graph(self, array: Array) -> Array:
-        moved = self.channels_first and array.ndim > 2
-        return np.ascontiguousarray(np.moveaxis(array, -1, 1)) if moved else array
+    def output(self, number: int, array: Array) -> Array:
+        """From that of the graph."""
+        return channels_first(array) if number in self.moved_outputs else array
 
-    def to_graph(self, array: Array) -> Array:
-        return np.moveaxis(array, 1, -1) if self.channels_first and array.ndim > 2 else array
+    def to_graph(self, outputs: Sequence[Array]) -> list[Array]:
+        return [
+            np.moveaxis(x, 1, -1) if n in self.moved_outputs and x.ndim > 2 else x
+            for n, x in enumerate(outputs)
+        ]
+
+
+def channels_first(array: Array) -> Array:
+    return np.ascontiguousarray(np.moveaxis(array, -1, 1)) if array.ndim > 2 else array

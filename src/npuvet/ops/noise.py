@@ -153,7 +153,7 @@ def perturbed(
     return stored(noise, dtype)
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=4096)
 def _draws(seed: str) -> tuple[int, int, float]:
     draw = random.Random(seed).random
     return int(draw() * 2**32) | 1, int(draw() * 2**32), _SHARED * (2 * draw() - 1)

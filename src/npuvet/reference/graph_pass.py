@@ -65,13 +65,18 @@ class GraphPass:
             edge, step or float(bool(own.block)), narrowed, sums, options.arithmetic.saturates
         )
 
-    def add_to(self, spreads: Sequence[Spread], options: ReferenceOptions) -> None:
-        """One for each output."""
+    def add_to(self, spreads: Mapping[int, Spread], options: ReferenceOptions) -> None:
+        """Each is that of the output of this number."""
+        outputs = [self.graph.outputs[number] for number in spreads]
+        needed = set(outputs)
+        for node in reversed(self.graph.nodes):
+            needed.update(node.inputs if not needed.isdisjoint(node.outputs) else ())
         noisy: dict[Tensor, Array] = {}  # the runs of each tensor that noise has moved, stacked
         with np.errstate(all="ignore"):
             for number, node in enumerate(self.graph.nodes):
-                noisy.update(self._noisy(number, node, noisy, options))
-        for spread, x in zip(spreads, self.graph.outputs, strict=True):
+                if not needed.isdisjoint(node.outputs):
+                    noisy.update(self._noisy(number, node, noisy, options))
+        for spread, x in zip(spreads.values(), outputs, strict=True):
             plain = self.held[x].values
             if x in noisy:
                 spread.add(plain, list(noise.stored(noisy[x], x.dtype.numpy)))
@@ -111,7 +116,11 @@ class GraphPass:
         results, found = self._results(node, operands, count), {}
         for x, runs, size in zip(node.outputs, results, sizes, strict=True):
             runs = runs * gains.reshape(-1, *[1] * len(x.shape)) if gains[0] != 1 else runs
-            found[x] = noise.perturbed(runs, size, x.dtype.numpy, seeds) if not x.is_whole else runs
+            found[x] = (
+                noise.stored(runs, x.dtype.numpy)
+                if x.is_whole
+                else noise.perturbed(runs, size, x.dtype.numpy, seeds)
+            )
             if count > 2 * _UNROUNDED and x.is_scaled and not x.dtype.is_float:
                 found[x] = computable(found[x]).astype(np.float64)
                 found[x][::_UNROUNDED] = runs[::_UNROUNDED]

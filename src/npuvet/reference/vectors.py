@@ -72,8 +72,10 @@ def case_vectors(built: BuiltCase, model: Model, options: ReferenceOptions) -> V
         turn=_TURN,
         name=EXACT,
         precision=options.arithmetic.precision,
-        expected=[[bounds.laid_out(model.from_graph) for bounds in run] for run in every],
-        exact=lambda run: list(map(model.from_graph, built.exact(run))),
+        expected=[
+            [x.laid_out(partial(model.output, n)) for n, x in enumerate(run)] for run in every
+        ],
+        exact=lambda run: [model.output(n, x) for n, x in enumerate(built.exact(run))],
         tolerance=options.tolerance,
     )
     return Vectors(samples, comparator)

@@ -40,12 +40,11 @@ def case_files(case: Case, config: RunConfig) -> dict[str, bytes]:
         raise NpuvetError(f"the values of {case.id} exceed the range of {precision}.") from None
     for run, inputs in enumerate(built.runs):
         expected = {}
-        for bounds, exact in zip(every[run], built.exact(run), strict=True):
-            name = bounds.tensor.name
-            expected[f"{name}_exact"] = model.from_graph(exact)
-            expected[f"{name}_low"], expected[f"{name}_high"] = map(
-                model.from_graph, bounds.storable()
-            )
+        for number, (bounds, exact) in enumerate(zip(every[run], built.exact(run), strict=True)):
+            for part, values in zip(
+                ("exact", "low", "high"), (exact, *bounds.storable()), strict=True
+            ):
+                expected[f"{bounds.tensor.name}_{part}"] = model.output(number, values)
         archives[f"inputs-{run + 1}.npz"] = dict(zip(names, model.inputs(inputs), strict=True))
         archives[f"expected-{run + 1}.npz"] = expected
     manifest = {

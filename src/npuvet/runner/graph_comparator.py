@@ -45,7 +45,7 @@ class GraphComparator(Comparator):
     def __init__(self, built: BuiltCase, options: ReferenceOptions) -> None:
         self._built, self._options = built, options
         self.rerun: Rerun = lambda _: ()
-        self._found: dict[ReferenceOptions, list[Spread]] = {}
+        self._found: dict[tuple[tuple[int, ...], ReferenceOptions], list[Spread]] = {}
 
     @cached_property
     def own_bounds(self) -> Expected:
@@ -60,7 +60,8 @@ class GraphComparator(Comparator):
         carried = self._built.every_bounds(self._options.arithmetic)
         if self._is_shallow:
             return carried
-        spreads = self._spreads(self._options.sharper(louder=True))
+        places = tuple(range(len(self._built.graph.outputs)))
+        spreads = self._spreads(places, self._options.sharper(louder=True))
         columns = zip(*(each.ranges() for each in spreads), strict=True)
         return [
             list(map(_narrowed, *run))
@@ -85,26 +86,37 @@ class GraphComparator(Comparator):
             ).rule(runs)
 
     def _by_spread(self, runs: Outputs) -> Ruling:
-        options = self._options
+        """For the outputs that the first step has not passed."""
+        options, pairs = self._options, list(zip(runs, self.own_bounds, strict=True))
+        places = tuple(
+            place
+            for place in range(len(runs[0]))
+            if not all(bounds[place].hold(arrays[place]).all() for arrays, bounds in pairs)
+        )
+
+        def picked(every: Outputs) -> Outputs:
+            return [[arrays[place] for place in places] for arrays in every]
+
         pooled = Pooled(
-            spreads=self._spreads(options),
-            sharpened=lambda louder: self._spreads(options.sharper(louder=louder)),
+            spreads=self._spreads(places, options),
+            sharpened=lambda louder: self._spreads(places, options.sharper(louder=louder)),
             tolerance=options.tolerance,
         )
-        ruling = pooled.rule(runs)
-        if ruling.verdict is Verdict.PASS:
+        ruling = pooled.rule(picked(runs))
+        is_blind = any(each.blind for each in ruling.agreements)
+        if ruling.verdict is Verdict.PASS and not is_blind:
             return Ruling(Verdict.PASS)
         note, shown = self._op_by_op()
-        if shown and _are_same(runs, shown):
+        if shown and _are_same(picked(runs), picked(shown)):
             return Ruling(Verdict.PASS)
         if ruling.verdict is not Verdict.FAIL:
-            return Ruling(Verdict.FAIL, Reason.WRONG_VALUES, note) if note and not shown else ruling
-        if (
-            shown
-            and replace(pooled, saved=list(zip(*shown, strict=True))).rule(runs).verdict
-            is not Verdict.FAIL
-        ):
-            return Ruling(Verdict.PASS)
+            if note and not shown:
+                return Ruling(Verdict.FAIL, Reason.WRONG_VALUES, note)
+            return replace(ruling, agreements=())
+        if shown:
+            saved = list(zip(*picked(shown), strict=True))
+            if replace(pooled, saved=saved).rule(picked(runs)).verdict is not Verdict.FAIL:
+                return Ruling(Verdict.PASS)
         mismatch = compare.wrong_values(runs, self.expected, 0, self._exact)
         said = compare.describe(mismatch).partition("\n")[0] if mismatch else ""
         diagnosis = "\n".join(filter(None, (said, ruling.diagnosis.partition("\n")[0], note)))
@@ -171,14 +183,14 @@ class GraphComparator(Comparator):
         each = self._passes[run]
         return [each.exact[x] for x in each.graph.outputs]
 
-    def _spreads(self, options: ReferenceOptions) -> list[Spread]:
-        if options not in self._found:
+    def _spreads(self, places: tuple[int, ...], options: ReferenceOptions) -> list[Spread]:
+        if (places, options) not in self._found:
             first = self._passes[0]
-            spreads = list(map(first.blank_spread, first.graph.outputs))
+            spreads = {place: first.blank_spread(first.graph.outputs[place]) for place in places}
             for each in self._passes:
                 each.add_to(spreads, options)
-            self._found[options] = spreads
-        return self._found[options]
+            self._found[places, options] = list(spreads.values())
+        return self._found[places, options]
 
 
 def _narrowed(carried: Bounds, likely: tuple[Array, Array], own: Bounds) -> Bounds:

@@ -63,7 +63,7 @@ class GraphReducer:
                 best = found
         outline = Outline.of(best)
         if result.verdict is Verdict.UNSUPPORTED and len(outline.vertices) == 1:
-            self._support.add_refused(*outline.vertices.values(), outline.traits)
+            self._support.add_refused(outline)
             return best.id
         known = self._leads.get((manner, outline.signature)) or self._add(best, outline, manner)
         self._leads.update(dict.fromkeys(passed, known))
@@ -82,7 +82,7 @@ class GraphReducer:
         vertices = drawn.outline.vertices
         places: Iterable[Iterable[str]] = ()
         if manner[0] is Verdict.UNSUPPORTED:
-            places = ([label] for label, x in vertices.items() if self._support.is_new(x))
+            places = ([label] for label in vertices if self._support.is_new(label, drawn.outline))
         known = sorted(self._known.get(manner, ()), key=lambda each: -each.pattern.failed)
         outlines = [each.pattern.outline for each in known]
         alike = (

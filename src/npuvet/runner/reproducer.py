@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import shutil
 from importlib import resources
@@ -45,7 +46,9 @@ def write(folder: Path, failure: Failure, runner: Runner) -> None:
         for name, content in case_files(trial.case, config).items():
             (draft / name).write_bytes(content)
         for number, outputs in enumerate(trial.outcome.runs, start=1):
-            arrays = dict(zip(names, map(trial.model.from_graph, outputs), strict=False))
+            arrays = dict(
+                zip(names, itertools.starmap(trial.model.output, enumerate(outputs)), strict=False)
+            )
             tensor_files.write_archive(draft / f"actual-{number}.npz", arrays)
         if target.plugin:
             (draft / "target.py").write_text(target.plugin.source, "utf-8")

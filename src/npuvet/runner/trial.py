@@ -162,5 +162,5 @@ def trial_of(case: Case, config: RunConfig) -> CaseTrial:
 def _collected(device: Device, model: Model, graph: Graph) -> Outcome:
     """With the outputs as the graph has them."""
     outcome, types = device.collect(), [x.dtype for x in graph.outputs]
-    outcome.runs = [list(map(model.to_graph, as_declared(run, types))) for run in outcome.runs]
+    outcome.runs = [model.to_graph(as_declared(run, types)) for run in outcome.runs]
     return outcome

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
-from npuvet.formats.model import InexpressibleError, Model
+from npuvet.formats import model
+from npuvet.formats.model import InexpressibleError
 from npuvet.formats.onnx import schemas, tensors
 from npuvet.formats.onnx.types import TYPES
 from npuvet.graph import Graph
@@ -27,14 +28,15 @@ class TooEarlyError(Exception):
 class Draft:
     """Ops are written on floats. A quantized tensor is dequantized for each op that reads it."""
 
-    def __init__(self, graph: Graph, opset: int, channels_first: bool) -> None:
-        self.layout, self.spelling, self.opset = Model(b"", channels_first), graph.spelling, opset
+    def __init__(self, graph: Graph, opset: int, held: Mapping[Tensor, bool]) -> None:
+        """`held` tells which tensors have their channels first."""
+        self.held, self.spelling, self.opset = held, graph.spelling, opset
+        self._channels_first = False  # in the op that is being written
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
         self.given: dict[str, Array] = {}  # the constants that are inputs
         self.floats = DType.FLOAT32  # the type of the real numbers of the op that is being written
         self._rank = 0  # of the first operand of the op that is being written
-        self._has_channels_first = dict.fromkeys(graph.inputs, channels_first)
         self._transposed: dict[Tensor, Tensor] = {}
         self._written: dict[Tensor, tuple[Array, str]] = {}  # so that readers share a constant
         self._types: dict[str, DType | None] = {x.name: x.dtype for x in graph.tensors}
@@ -45,11 +47,9 @@ class Draft:
 
     def laid_out(self, tensors: Sequence[Tensor], channels_first: bool) -> tuple[Tensor, ...]:
         """Goes on in this layout, and gives the tensors in it."""
-        self.layout, self._rank = Model(b"", channels_first), len(tensors[0].shape)
+        self._channels_first, self._rank = channels_first, len(tensors[0].shape)
         return tuple(
-            x
-            if len(x.shape) < 3 or self._has_channels_first.get(x, channels_first) is channels_first
-            else self._in_other_layout(x)
+            x if self.held.get(x, channels_first) is channels_first else self._in_other_layout(x)
             for x in tensors
         )
 
@@ -58,7 +58,7 @@ class Draft:
             self._transposed[x] = other = replace(x, name=f"{x.name}_transposed")
             self._types[other.name], self.floats, last = x.dtype, DType.FLOAT32, len(x.shape) - 1
             order = [0, last, *range(1, last)]
-            order = order if self.layout.channels_first else [0, *range(2, last + 1), 1]
+            order = order if self._channels_first else [0, *range(2, last + 1), 1]
             if x.is_scaled and x.is_computable:
                 self.store(self.node("Transpose", self.read(x), perm=order), other)
             else:
@@ -113,7 +113,8 @@ class Draft:
         """A tensor's own values. `data` is a constant's, if the op wants it laid out otherwise."""
         if tensor.data is None:
             return tensor.name
-        data = self.layout.from_graph(tensor.data) if data is None else data
+        if data is None:
+            data = model.channels_first(tensor.data) if self._channels_first else tensor.data
         if tensor.is_scaled and tensor.dtype is DType.INT64:
             if np.abs(data).max() >= 2**31:
                 raise InexpressibleError("ONNX has no quantized bias of more than 32 bits")
@@ -138,7 +139,6 @@ class Draft:
 
     def store(self, real: str, tensor: Tensor, **attributes: Any) -> None:
         """Make `real` the values of an op's output."""
-        self._has_channels_first[tensor] = self.layout.channels_first
         if tensor.is_scaled:
             self._converted(
                 "QuantizeLinear", real, tensor, tensor.dtype, outputs=[tensor.name], **attributes
@@ -164,13 +164,13 @@ class Draft:
         return self.node("DequantizeLinear", stored, *quantization)
 
     def axis(self, axis: int) -> int:
-        if not self.layout.channels_first:
+        if not self._channels_first:
             return axis
         return self.per_axis(range(self._rank)).index(axis % self._rank)
 
     def per_axis(self, values: Sequence[int]) -> list[int]:
         """A number for each axis of a tensor, in the order that the model has them."""
-        moved = self.layout.channels_first and len(values) > 2
+        moved = self._channels_first and len(values) > 2
         return [values[0], values[-1], *values[1:-1]] if moved else list(values)
 
     def quantization(

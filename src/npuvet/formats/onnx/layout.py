@@ -1,45 +1,46 @@
 """Decides which nodes of a graph have their channels first, as ONNX's ops on images need them.
 
-A graph with such an op takes and gives all tensors in that layout, and keeps it through every op
-that can follow it. Transposes would be extra ops, which a device might leave to the CPU and which
-keep a compiler from fusing. So they come only where an op can have no other layout than its own.
+A model takes and gives each tensor in the layout of the op that first reads it, or that makes it,
+and keeps that layout through every op that can follow it. Transposes would be extra ops, which a
+device might leave to the CPU and which keep a compiler from fusing. So they come only between an op
+on images and one that can have no other layout than the graph's.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from npuvet.formats.model import InexpressibleError
 from npuvet.formats.onnx.ops import row_for
 from npuvet.formats.onnx.ops.row import Row
 from npuvet.graph import Graph, Node
 from npuvet.ops.movement import Concatenation, Pad, Split
 from npuvet.ops.reduction import Mean, ReduceMax, ReduceMin, Sum
+from npuvet.tensor import Tensor
 
 _REDUCTIONS = (Sum, Mean, ReduceMax, ReduceMin)
 
 
-def channels_first(graph: Graph, rows: Sequence[Row]) -> list[bool]:
-    """For each node. One that can have either layout takes that of its first operand."""
+def channels_first(graph: Graph, rows: Sequence[Row]) -> tuple[list[bool], dict[Tensor, bool]]:
+    """For each node, and for each input and result."""
     if not any(row.images for row in rows):
-        return [False] * len(rows)
-    held = dict.fromkeys(graph.inputs, True)
-    chosen = []
-    for row, node in zip(rows, graph.nodes, strict=True):
-        first = next((held[x] for x in node.inputs if x in held), True)
-        chosen.append(row.images or (first and _takes_either(node)))
-        held.update(dict.fromkeys(node.outputs, chosen[-1]))
-    return chosen
+        return [False] * len(rows), {}
+    pairs = list(zip(rows, graph.nodes, strict=True))
+    wanted: dict[Tensor, bool] = {}  # by its first reader
+    for row, node in pairs[::-1]:
+        is_passed_on = _takes_either(node) and any(map(wanted.get, node.outputs))
+        wanted.update(dict.fromkeys(node.inputs, row.images or is_passed_on))
+    chosen, held = [], dict[Tensor, bool]()
+    for row, node in pairs:
+        settled = [held[x] for x in node.inputs if x in held] or map(wanted.get, node.outputs)
+        chosen.append(row.images or (_takes_either(node) and any(settled)))
+        for x in (x for x in (*node.inputs, *node.outputs) if x.data is None and len(x.shape) > 2):
+            held.setdefault(x, chosen[-1])
+    return chosen, held
 
 
 def has_transposes(graph: Graph) -> bool:
-    try:
-        chosen = channels_first(graph, [row_for(node.op) for node in graph.nodes])
-    except InexpressibleError:
-        return False
-    plain = (node for node, is_first in zip(graph.nodes, chosen, strict=True) if not is_first)
-    return any(chosen) and any(
-        len(x.shape) > 2 for node in plain for x in (*node.inputs, *node.outputs)
-    )
+    chosen, held = channels_first(graph, [row_for(node.op) for node in graph.nodes])
+    pairs = zip(graph.nodes, chosen, strict=True)
+    return any(held.get(x, own) is not own for node, own in pairs for x in node.inputs)
 
 
 def with_full_constants(node: Node) -> Node:

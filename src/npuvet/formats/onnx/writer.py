@@ -1,6 +1,5 @@
 """Writes a Graph as an ONNX model."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from onnx import ValueInfoProto, helper
@@ -22,6 +21,15 @@ _LATER_IR_VERSION = 13
 
 
 def write(graph: Graph) -> Model:
+    return _finished(_drafted(graph), graph)
+
+
+def opset_for(graph: Graph) -> int:
+    opset = _drafted(graph).opset
+    return opset if graph.spelling.opset or opset != _USUAL_OPSET else 0
+
+
+def _drafted(graph: Graph) -> Draft:
     *others, last = graph.nodes
     operator = graph.spelling.operator
     rows = [
@@ -30,19 +38,18 @@ def write(graph: Graph) -> Model:
     ]
     needs = (TYPES[x.dtype].opset for x in graph.tensors if x.is_scaled)
     opset = max(graph.spelling.opset or _USUAL_OPSET, *needs, 0)
-    layouts = layout.channels_first(graph, rows)
+    layouts, held = layout.channels_first(graph, rows)
     while True:
-        draft = Draft(graph, opset, channels_first=any(layouts))
+        draft = Draft(graph, opset, held)
         try:
             for row, node, channels_first in zip(rows, graph.nodes, layouts, strict=True):
                 _export(draft, row, node, channels_first)
-            outputs = draft.laid_out(graph.outputs, any(layouts))
         except TooEarlyError as error:
             opset = error.opset
         else:
             if operator in fusing.OPERATORS:
                 fusing.fuse(draft, operator)
-            return _finished(draft, graph, outputs)
+            return draft
 
 
 def _export(draft: Draft, row: Row, node: Node, channels_first: bool) -> None:
@@ -60,14 +67,16 @@ def _export(draft: Draft, row: Row, node: Node, channels_first: bool) -> None:
         draft.store(real, output, **row.storing(node.op))
 
 
-def _finished(draft: Draft, graph: Graph, results: Sequence[Tensor]) -> Model:
-    def declared(name: str, tensor: Tensor) -> ValueInfoProto:
-        free, axes = graph.free.get(tensor, {}), draft.per_axis(range(len(tensor.shape)))
-        shape = [(free[axis] or None) if axis in free else tensor.shape[axis] for axis in axes]
-        return helper.make_tensor_value_info(name, TYPES[tensor.dtype].code, shape)
+def _finished(draft: Draft, graph: Graph) -> Model:
+    def declared(tensor: Tensor) -> ValueInfoProto:
+        free = graph.free.get(tensor, {})
+        shape = [(free[n] or None) if n in free else size for n, size in enumerate(tensor.shape)]
+        if draft.held.get(tensor):
+            shape.insert(1, shape.pop())
+        return helper.make_tensor_value_info(tensor.name, TYPES[tensor.dtype].code, shape)
 
-    inputs = [declared(x.name, x) for x in graph.inputs]
-    outputs = [declared(x.name, own) for x, own in zip(results, graph.outputs, strict=True)]
+    ports = graph.inputs, graph.outputs
+    inputs, outputs = (list(map(declared, tensors)) for tensors in ports)
     inputs += (
         helper.make_tensor_value_info(name, CODES[x.dtype.name], x.shape)
         for name, x in draft.given.items()
@@ -81,4 +90,5 @@ def _finished(draft: Draft, graph: Graph, results: Sequence[Tensor]) -> Model:
         ),
         producer_name="npuvet",
     )
-    return Model(model.SerializeToString(), draft.layout.channels_first, draft.given)
+    moved = ([n for n, x in enumerate(tensors) if draft.held.get(x)] for tensors in ports)
+    return Model(model.SerializeToString(), draft.given, False, *moved)

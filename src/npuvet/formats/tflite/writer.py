@@ -50,9 +50,22 @@ class _OperatorForm(NamedTuple):
     outputs: _Indices
 
 
-def write(graph: Graph) -> Model:
+def opset_for(graph: Graph) -> int:
+    """TFLite has none."""
+    _exported(graph)
+    return 0
+
+
+def _exported(graph: Graph) -> tuple[list[Node], list[Operator]]:
     nodes = [each for node in graph.nodes for each in _with_real_weights(node)]
     operators = [export(node, graph.spelling.operator * (node is nodes[-1])) for node in nodes]
+    for tensor in graph.tensors:
+        require_expressible(tensor.dtype in CODES, tensor.dtype.value)
+    return nodes, operators
+
+
+def write(graph: Graph) -> Model:
+    nodes, operators = _exported(graph)
     used = [x for operator in operators for x in operator.inputs if x is not None]
     tensors = dict.fromkeys(
         (
@@ -97,7 +110,7 @@ def write(graph: Graph) -> Model:
     offsets = dict(_contents(builder, list(index), forms, operators))
     is_stateful = any(form.variable for form in forms)
     return Model(
-        outline.followed_by(builder, offsets), False, {x.name: x.values for x in live}, is_stateful
+        outline.followed_by(builder, offsets), {x.name: x.values for x in live}, is_stateful
     )
 
 
@@ -122,7 +135,6 @@ def _block_scales(tensor: Tensor) -> Tensor:
 
 
 def _form(tensor: Tensor, is_live: bool, scales: int, free: Collection[int]) -> _TensorForm:
-    require_expressible(tensor.dtype in CODES, tensor.dtype.value)
     own, is_constant = tensor.quantization, tensor.data is not None and not is_live
     axis, blocks = (
         own.axis if tensor.is_scaled else None,

@@ -85,15 +85,15 @@ class Assembly:
         self.values.update(piece.values)
         self.constants.update(piece.results if piece.is_constant else ())
 
-    def finish(self, outputs: Sequence[str]) -> BuiltCase:
-        """Raises ValueError if those are not its results, or it has no input."""
-        pieces = self.pieces.values()
+    def finish(self, spec: GraphSpec) -> BuiltCase:
+        """Of those nodes. Raises ValueError if it lacks those outputs, or has no input."""
+        pieces = [self.pieces[node.label] for node in spec.nodes]
         inputs = tuple(x for piece in pieces for x in piece.inputs)
         require(inputs, "it needs an input")
         free = {x: self.free_axes(x) for x in self.values} if self.free else {}
         graph = Graph(
             inputs,
-            tuple(map(self._tensor, outputs)),
+            tuple(map(self._tensor, spec.outputs)),
             tuple(node for piece in pieces for node in piece.nodes),
             self.recipe.spelling,
             {x: axes for x, axes in free.items() if axes},

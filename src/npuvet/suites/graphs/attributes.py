@@ -50,7 +50,10 @@ def drawn(kind: type[OpSpec], shape: Shape | None, draw: Draw, *, plain: bool) -
         spec = kind.drawn(draw, **choices)
         words = {name: getattr(spec, name) for name in field_defaults(kind)}
     if plain:
-        kept = (key for key in words if not has_default(kind, key) or key in named(kind, Role.AXIS))
+        # Forms that give a word one value only have no use for its default.
+        settled = [key for key, values in forms.attributes.items() if len(values) == 1]
+        settled += named(kind, Role.AXIS)
+        kept = (key for key in words if not has_default(kind, key) or key in settled)
         words = {key: words[key] for key in (*kept, *(x for x in words if draw.fraction() < 0.1))}
     if shape is None:
         return words

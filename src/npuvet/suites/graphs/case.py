@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,18 +12,19 @@ from npuvet.suites.graphs.spec import GRAPH, GraphSpec
 from npuvet.suites.recipe import Recipe
 
 
-@dataclass(frozen=True)
 class GraphCase:
-    graph: GraphSpec
-
     op = GRAPH
     spec = None
     is_block = True
 
+    def __init__(self, graph: GraphSpec, built: BuiltCase | None = None) -> None:
+        """Whoever has drawn a graph has `built` it too, just as its id would."""
+        self.graph, self._given = graph, built
+
     @classmethod
-    def parse(cls, text: str) -> GraphCase:
+    def parse(cls, text: str, built: BuiltCase | None = None) -> GraphCase:
         """Raises ValueError with the reason."""
-        return cls(GraphSpec.parse(text))
+        return cls(GraphSpec.parse(text), built)
 
     @property
     def id(self) -> str:
@@ -40,10 +40,8 @@ class GraphCase:
 
     @property
     def traits(self) -> Sequence[str]:
-        return [
-            *dict.fromkeys(x.op for x in self.graph.ops),
-            *["free axes"] * bool(self.graph.free),
-        ]
+        ops = dict.fromkeys(x.op for x in self.graph.ops)
+        return [*ops, *["free axes"] * bool(self.graph.free)]
 
     @cached_property
     def assembly(self) -> Assembly:
@@ -57,10 +55,10 @@ class GraphCase:
     @cached_property
     def _built(self) -> BuiltCase | str:
         try:
-            return self.assembly.finish(self.graph.outputs)
+            return self._given or self.assembly.finish(self.graph)
         except ValueError as error:
             return str(error)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker gets the id alone."""
-        return GraphCase.parse, (self.id,)
+        built = vars(self).get("_built", self._given)
+        return GraphCase.parse, (self.id, None if isinstance(built, str) else built)

@@ -36,10 +36,15 @@ def require_room(
     require(may_take(type(first)), said)
     for spec in specs:
         require(spec.op == first.op and _pads(spec) == _pads(first), said)
+    # A format may have no way to broadcast, and tells that by the sizes in the file.
+    broadcasts = [len(set(spec.operand_shapes.values())) > 1 for spec in specs]
+    require(broadcasts[0] or not any(broadcasts), said)
     if first.name in _WITH_FIXED_CHANNELS.split():
         require(
             len(operands[0].shape) - 1 not in free[0] and getattr(first, "axis", -1) == -1, said
         )
+    if first.name == "fully_connected":  # whose result ONNX would have to reshape
+        require(len(operands[0].shape) == 2, said)
     for word in _WORDS_THAT_NEED_SIZES:
         require(getattr(first, word, None) == getattr(type(first), word, None), said)
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import Any
 
 from npuvet.formats.format import Format
 from npuvet.formats.model import InexpressibleError
-from npuvet.graph import Graph
+from npuvet.graph import Graph, Spelling
 from npuvet.ops.spec import SingleOpSpec
 from npuvet.suites.draw import Draw
 from npuvet.suites.graphs import attributes, coverage, free_axes
@@ -23,8 +23,6 @@ from npuvet.suites.graphs.support import Support
 from npuvet.suites.recipe import Recipe, Scales
 from npuvet.suites.shared_plan import OPSETS
 from npuvet.tensor import QUANTIZED, DType, Tensor
-
-T = TypeVar("T")
 
 FEWEST_OPS, MOST_OPS = 2, 60
 
@@ -40,12 +38,15 @@ _CLAMPS_AND_CASTS = """cast cast cast clip clip relu relu6 relu1 maximum minimum
     abs neg floor round add mul"""
 _BROADCASTS = """add add sub mul mul div maximum minimum squared_difference where less greater equal
     logical_not logical_and pow neg sqrt exp reciprocal mean sum reduce_max expand"""
-_THEMES = [x.split() for x in (_LAYERS, _LAYERS, _MOVES, _MOVES, _CLAMPS_AND_CASTS, _BROADCASTS)]
+_THEMES = [
+    tuple(x.split()) for x in (_LAYERS, _LAYERS, _MOVES, _MOVES, _CLAMPS_AND_CASTS, _BROADCASTS)
+]
 _COMMON = dict.fromkeys(op for theme in _THEMES for op in theme)
 _TYPE_WEIGHTS = {DType.FLOAT32: 16, DType.INT8: 8, DType.UINT8: 4, DType.FLOAT16: 3, DType.INT32: 2}
 _FREE_SIZES = ((2, 5, 1, 2), (1, 3, 2, 1), (3, 2, 6, 3), (4, 7, 3, 4), (1, 4, 1, 2), (5, 3, 9, 5))
 _VALUES, _LARGE_VALUES = 3000, 40_000  # in one tensor
 _TRIES = 12  # for one more op
+_REMEMBERED = 50_000  # forms of ops
 _DRAWS = 200  # for one graph
 
 
@@ -93,6 +94,7 @@ class Generator:
     def __init__(self, scope: Scope, name: str) -> None:
         self.scope, self.support = scope, Support(scope.wanted)
         self._draw, self._met = Draw(f"graphs {name}"), Counter[coverage.Path]()
+        self._opsets: dict[tuple[object, ...], int] = {}
 
     def probe(self, op: str, dtype: DType, tries: int) -> Drawn | None:
         """The op alone, and at first in its plainest form. None if it has no model."""
@@ -184,15 +186,12 @@ class Generator:
             loose if chance < 0.8 and loose else growth.live[-6:] if chance < 0.93 else growth.live
         )
 
-    def _extend(self, growth: Growth, x: Tensor, theme: Sequence[str]) -> None:
+    def _extend(self, growth: Growth, x: Tensor, theme: tuple[str, ...]) -> None:
         draw, support = self._draw, self.support
         is_free, needs = bool(growth.assembly.free_axes(x)), frozenset([label_of(x.name)])
-        options = [
-            op
-            for op in (theme if theme and draw.fraction() < 0.85 else support.ops.get(x.dtype, ()))
-            if _may_read(op, len(x.shape), x.dtype, x.is_scaled, is_free)
-        ]
-        options += ["quantize"] * (x.dtype is DType.FLOAT32 and not theme and bool(x.shape))
+        is_themed = theme and draw.fraction() < 0.85
+        ops = theme if is_themed else (*support.ops.get(x.dtype, ()), "quantize")
+        options = _readers(ops, len(x.shape), x.dtype, x.is_scaled, is_free)
 
         def met(op: str) -> list[int]:
             return [self._met[path] for path in coverage.paths_to(op, needs, growth.vertices)][
@@ -236,8 +235,8 @@ class Generator:
     def _finished(
         self, growth: Growth, outputs: Sequence[str], *, keeps_unused: bool = False
     ) -> Drawn:
-        spec = growth.finish(outputs, keeps_unused=keeps_unused)
-        return Drawn(GraphCase(spec), Outline.completed(spec, growth.vertices))
+        case = growth.finish(outputs, keeps_unused=keeps_unused)
+        return Drawn(case, Outline.completed(case.graph, growth.vertices))
 
     def _growth(
         self,
@@ -259,25 +258,50 @@ class Generator:
             x.dtype not in scope.types and not (x.is_whole and is_named) for x in piece.results
         ):
             return False
+        if len(piece.nodes) > 1 and (is_probe or not support.takes("quantize", piece.dtype)):
+            return False
+        if not is_probe and not support.takes(piece.node.op, piece.dtype):
+            return False
+        pieces, before = [*assembly.pieces.values(), piece], assembly.recipe.opset
+        try:
+            opset = self._opset_for(piece, before)
+            if opset != before:  # which the other ops must then have too
+                opset = scope.format.opset_for(_graph(pieces, opset))
+        except InexpressibleError:
+            return False
         if not is_probe:
-            if not support.takes(
-                piece.node.op, piece.dtype
-            ) or self._draw.fraction() >= support.chance(label, outline):
-                return False
-            if len(piece.nodes) > 1 and not support.takes("quantize", piece.dtype):
+            outline = replace(outline, traits=frozenset([f"opset={opset}"] if opset else ()))
+            others = outline.vertices.values() if opset != before else ()
+            chances = [
+                support.chance(label, outline),
+                *(support.chance_in(x, outline) for x in others),
+            ]
+            if self._draw.fraction() >= min(chances):
                 return False
             if not support.takes("transpose", piece.dtype) and scope.format.adds_transposes(
-                _graph([*assembly.pieces.values(), piece])
+                _graph(pieces)
             ):
                 return False
-        elif len(piece.nodes) > 1:
-            return False
-        if support.is_new(outline.vertices[label]):
-            try:
-                scope.format.write(_graph([piece]))
-            except InexpressibleError:
-                return False
+        if opset != before:  # so that an op which is refused in that opset can be found alone
+            assembly.recipe = replace(assembly.recipe, opset=opset)
         return True
+
+    def _opset_for(self, piece: Piece, least: int) -> int:
+        """Raises InexpressibleError. For most ops the sizes have no part in that."""
+        node = piece.nodes[-1]
+        forms = (
+            (x.dtype, x.is_scaled, len(x.shape), x.data is None)
+            for x in (*node.inputs, *node.outputs)
+        )
+        key = (node.op, least, len({x.shape for x in node.inputs}), *forms)
+        if key in self._opsets:
+            return self._opsets[key]
+        opset = self.scope.format.opset_for(_graph([piece], least))
+        if not piece.spec or not (
+            piece.spec.slides or piece.spec.weighted or len(self._opsets) > _REMEMBERED
+        ):
+            self._opsets[key] = opset
+        return opset
 
     def _happens(self, chance: float, trait: str) -> bool:
         return self._draw.fraction() < chance * self.support.chance_of(trait)
@@ -286,7 +310,11 @@ class Generator:
         return self._draw.choice(range(10_000))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)
+def _readers(ops: tuple[str, ...], *operand: Any) -> list[str]:
+    return [op for op in ops if _may_read(op, *operand)]
+
+
 def _may_read(op: str, rank: int, dtype: DType, is_scaled: bool, is_free: bool) -> bool:
     """A quick look, which spares most of the draws that would come to nothing."""
     kind = OPS[op]
@@ -309,13 +337,12 @@ def _freed(shape: tuple[int, ...], count: int, draw: Draw) -> Sizes:
     return tuple(sizes)
 
 
-def _graph(pieces: Sequence[Piece]) -> Graph:
+def _graph(pieces: Sequence[Piece], opset: int = 0) -> Graph:
     """With all that they read as inputs, and all of their results as outputs."""
     nodes = tuple(node for piece in pieces for node in piece.nodes)
     made = dict.fromkeys(x for node in nodes for x in node.outputs)
     read = dict.fromkeys(
         x for node in nodes for x in node.inputs if x.data is None and x not in made
     )
-    return Graph(
-        tuple(read), tuple(x for piece in pieces if piece.nodes for x in piece.results), nodes
-    )
+    outputs = tuple(x for piece in pieces if piece.nodes for x in piece.results)
+    return Graph(tuple(read), outputs, nodes, Spelling(opset))

@@ -13,6 +13,7 @@ from npuvet.ops.variadic import VariadicSpec
 from npuvet.suites.draw import Draw
 from npuvet.suites.graphs import attributes, blocks
 from npuvet.suites.graphs.assembly import Assembly, Piece
+from npuvet.suites.graphs.case import GraphCase
 from npuvet.suites.graphs.liveliness import is_lively
 from npuvet.suites.graphs.outline import Outline, Vertex
 from npuvet.suites.graphs.spec import (
@@ -65,14 +66,15 @@ class Growth:
             x for x in self.live if x.name not in self._read and label_of(x.name) in self.vertices
         ]
 
-    def finish(self, outputs: Sequence[str], *, keeps_unused: bool = False) -> GraphSpec:
+    def finish(self, outputs: Sequence[str], *, keeps_unused: bool = False) -> GraphCase:
         nodes = [piece.node for piece in self.assembly.pieces.values()]
         kept = tuple(
             x for x in nodes if x.is_op or x.label in self._read or (keeps_unused and x.op == INPUT)
         )
         free = tuple(self.assembly.free.values())
         is_free = any(isinstance(size, str) for node in kept for size in node.shape)
-        return GraphSpec(self.assembly.recipe, kept, tuple(outputs), free if is_free else ())
+        spec = GraphSpec(self.assembly.recipe, kept, tuple(outputs), free if is_free else ())
+        return GraphCase(spec, self.assembly.finish(spec) if spec.free == free else None)
 
     def source(self, op: str, shape: Sizes, like: Tensor | None = None, **words: Any) -> Tensor:
         """A new input or constant."""

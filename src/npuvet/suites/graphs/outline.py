@@ -13,7 +13,7 @@ from npuvet.suites.graphs.case import GraphCase
 from npuvet.suites.graphs.spec import OPS, GraphSpec, label_of
 
 # Shrinking puts these in place of other ops, so in a smallest graph they may stand for any.
-PLAINEST = ("relu", "add")
+PLAINEST = ("relu", "add", "max_pool2d")
 READ_OUTPUT = "an output that is read"
 
 _TOLD_BY_OPERANDS = ("type", "operands", "constant_b", "twice", "balance", "reach")

@@ -51,6 +51,7 @@ def size(graph: GraphSpec) -> tuple[int, ...]:
     return (
         len(ops),
         sum(1 + (*PLAINEST, node.op).index(node.op) for node in ops),
+        sum(node.label not in {*map(label_of, (*read, *graph.outputs))} for node in ops),
         len(graph.free) + len(graph.outputs) + len(read) - len(set(read)),
         sum(
             node.op == CONSTANT or node.label not in {*map(label_of, read)}
@@ -129,7 +130,8 @@ class _Edit:
                 nodes.append(node.reading(names).but(shares=shares if shares in kept else None))
         made = [x.name for node in ops for x in self._assembly.pieces[node.label].results]
         ends = [x for x in made if x in graph.read and x not in read]
-        return self._with(nodes, [*(x for x in graph.outputs if x in made), *ends])
+        outputs = [*(x for x in graph.outputs if x in made), *ends]
+        return self._with(nodes, outputs or made[-1:])
 
     def bypasses(self) -> Iterator[GraphSpec]:
         """Each op's readers read one of its operands in its place."""
@@ -146,13 +148,17 @@ class _Edit:
                     yield self._with(nodes, [names.get(x, x) for x in graph.outputs])
 
     def plainer_ops(self) -> Iterator[GraphSpec]:
-        graph, (one, two) = self._graph, PLAINEST
+        graph, (one, two, on_images) = self._graph, PLAINEST
         shared = {node.words.get("shares") for node in graph.ops}
         for node in (x for x in graph.ops if x.label not in shared):
             results = [x.name for x in self._assembly.pieces[node.label].results]
             names = dict.fromkeys(results, node.label)
             others = [NodeSpec(node.label, one, (x,)) for x in dict.fromkeys(node.read)]
             others += [NodeSpec(node.label, two, node.operands[:2])] * (len(node.operands) > 1)
+            # In ONNX, any op on images brings transposes with it.
+            others += [
+                NodeSpec(node.label, on_images, (x,), {"kernel": (1, 1)}) for x in node.read[:1]
+            ]
             for other in others:
                 nodes = [other if x is node else x.reading(names) for x in graph.nodes]
                 yield self._with(nodes, [names.get(x, x) for x in graph.outputs])
@@ -166,6 +172,9 @@ class _Edit:
                 for x in graph.nodes
             ]  # type: ignore[arg-type]
             yield self._with(nodes, graph.outputs)
+        used = {*map(label_of, (*graph.read, *graph.outputs))}
+        for node in (x for x in graph.ops if x.label not in used):
+            yield self._with(graph.nodes, [*graph.outputs, node.label])
         for output in graph.outputs:
             yield self._with(graph.nodes, [x for x in graph.outputs if x != output])
         for label in self._unused:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from npuvet.suites.graphs.outline import Outline, Vertex
 from npuvet.tensor import DType
 
-Key = tuple[str, str, str]  # an op, a type and a trait. With no op and no type, the trait in any.
+Key = tuple[str, str, str]  # an op, a type and a trait. No op stands for any, as does no type.
 
 _PROBES = 3  # of an op in a type, each in another form, before it counts as refused
 _OFTEN = 0.2  # the share of the graphs with a known pattern that fail, at which it is avoided
@@ -47,12 +47,12 @@ class Support:
         for vertex in outline.vertices.values():
             if not self.takes(vertex.op, dtype := DType(vertex.dtype)):
                 self.ops[dtype].append(vertex.op)
-            self._taken.update([(vertex.op, vertex.dtype, ""), *_keys(vertex)])
-        self._taken.update(("", "", trait) for trait in outline.traits)
+            self._taken.update([(vertex.op, vertex.dtype, ""), *_keys(vertex, outline)])
 
-    def add_refused(self, vertex: Vertex, traits: Iterable[str] = ()) -> None:
-        """An op that was refused alone, in a graph with these traits of its own."""
-        self._blamed.update({*_keys(vertex), *(("", "", x) for x in traits)} - self._taken)
+    def add_refused(self, outline: Outline) -> None:
+        """Of an op that was refused alone."""
+        (vertex,) = outline.vertices.values()
+        self._blamed.update(set(_keys(vertex, outline)) - self._taken)
 
     def add_pattern(self, pattern: Pattern) -> None:
         *_, last = pattern.outline.vertices.values()
@@ -66,8 +66,8 @@ class Support:
         ):
             pattern.met += any(pattern.outline.places_in(outline))
 
-    def is_new(self, vertex: Vertex) -> bool:
-        return not self._taken.issuperset(_keys(vertex))
+    def is_new(self, label: str, outline: Outline) -> bool:
+        return not self._taken.issuperset(_keys(outline.vertices[label], outline))
 
     def chance(self, label: str, outline: Outline) -> float:
         """With which a graph should keep the op that it has just been given."""
@@ -76,7 +76,11 @@ class Support:
             is_frequent = pattern.failed >= _OFTEN * pattern.met and not pattern.outline.traits
             if is_frequent and any(pattern.outline.places_in(outline, last=label)):
                 return _STILL_DRAWN
-        return self._chance(_keys(vertex)) if self._blamed else 1
+        return self.chance_in(vertex, outline)
+
+    def chance_in(self, vertex: Vertex, outline: Outline) -> float:
+        """The same, as far as refusals tell."""
+        return self._chance(_keys(vertex, outline)) if self._blamed else 1
 
     def chance_of(self, trait: str) -> float:
         """The same for a trait of a whole graph."""
@@ -84,11 +88,13 @@ class Support:
 
     def _chance(self, keys: Iterable[Key]) -> float:
         # A trait that all ops share is blamed more often by mere chance.
-        blamed = (self._blamed[x] * (3 if x[0] else 1) for x in keys if x not in self._taken)
-        return 0.5 ** max(blamed, default=0)
+        blamed = self._blamed.keys() & keys
+        return 0.5 ** max(
+            (self._blamed[x] * (4 if x[0] else 1) for x in blamed - self._taken), default=0
+        )
 
 
-def _keys(vertex: Vertex) -> Iterator[Key]:
-    for trait in vertex.traits | vertex.sizes:
-        yield vertex.op, vertex.dtype, trait
-        yield "", "", trait
+def _keys(vertex: Vertex, outline: Outline) -> list[Key]:
+    traits = vertex.traits | vertex.sizes | outline.traits
+    places = ((vertex.op, vertex.dtype), ("", vertex.dtype), ("", ""))
+    return [(op, dtype, trait) for op, dtype in places for trait in traits]
