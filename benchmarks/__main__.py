@@ -12,6 +12,7 @@ from pathlib import Path
 NAMES = (
     *("startup", "quick", "load", "vart", "opencl", "boards"),
     *("polygraphy", "shrink", "models", "exact_share", "power", "teflon", "release", "tests"),
+    *("fuzz_power",),
 )
 
 

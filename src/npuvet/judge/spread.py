@@ -156,7 +156,8 @@ class Spread:
     def ranges(self) -> list[tuple[Array, Array]]:
         """On each input, the least and greatest that each value may be on its own."""
         ranges = []
-        for each, spread in zip(self._inputs, self._with_peers(self.plain), strict=True):
+        spreads = [x.own for x in self._inputs] if self.is_index else self._with_peers(self.plain)
+        for each, spread in zip(self._inputs, spreads, strict=True):
             room = np.where(np.isfinite(spread), VALUE_LIMIT * spread, np.inf)
             middle = np.where(np.isfinite(room), each.plain.astype(np.float64), 0)
             ranges.append((middle - room, middle + room))

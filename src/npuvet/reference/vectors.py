@@ -23,6 +23,7 @@ from npuvet.reference import coverage, preparation
 from npuvet.reference.answer import Answer, ReferenceOptions
 from npuvet.reference.coverage import Coverage
 from npuvet.reference.draws import without_draws
+from npuvet.reference.graph_comparator import expected_of
 from npuvet.reference.inputs import loading
 from npuvet.reference.inputs.options import Inputs
 from npuvet.reference.preparation import PreparedModel
@@ -67,7 +68,7 @@ def case_vectors(built: BuiltCase, model: Model, options: ReferenceOptions) -> V
     samples = list(map(model.inputs, built.runs))
     every: Expected = []
     with contextlib.suppress(OutOfRangeError):
-        every = built.every_bounds(options.arithmetic)
+        every = expected_of(built, options)
     comparator = Bounded(
         turn=_TURN,
         name=EXACT,

@@ -7,10 +7,9 @@ from npuvet.errors import NpuvetError
 from npuvet.formats import tensor_files
 from npuvet.formats.model import InexpressibleError
 from npuvet.precision import OutOfRangeError
+from npuvet.reference.graph_comparator import expected_of
 from npuvet.runner.config import RunConfig
-from npuvet.runner.graph_comparator import GraphComparator
 from npuvet.suites.case import Case
-from npuvet.suites.graphs.case import GraphCase
 from npuvet.tensor import Array, dtype_of
 from npuvet.version import __version__
 
@@ -32,10 +31,7 @@ def case_files(case: Case, config: RunConfig) -> dict[str, bytes]:
     names = [*(tensor.name for tensor in graph.inputs), *model.constants]
     archives: dict[str, dict[str, Array]] = {}
     try:
-        if isinstance(case, GraphCase):
-            every = GraphComparator(built, config.reference_options()).expected
-        else:
-            every = [built.bounds(run, arithmetic) for run in range(len(built.runs))]
+        every = expected_of(built, config.reference_options())
     except OutOfRangeError:
         raise NpuvetError(f"the values of {case.id} exceed the range of {precision}.") from None
     for run, inputs in enumerate(built.runs):

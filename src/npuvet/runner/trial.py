@@ -19,8 +19,8 @@ from npuvet.judge.verdict import Mismatch, Names, Result, skipped
 from npuvet.link.device import Device
 from npuvet.outcome import Outcome, Reason
 from npuvet.precision import OutOfRangeError
+from npuvet.reference.graph_comparator import GraphComparator
 from npuvet.runner.config import RunConfig
-from npuvet.runner.graph_comparator import GraphComparator
 from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.case import Case
 from npuvet.suites.graphs.case import GraphCase

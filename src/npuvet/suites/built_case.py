@@ -1,7 +1,7 @@
 """A model, the inputs to run it on, and its right answers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,8 @@ _BATCH_VALUES = 1 << 19  # past which a batch would only take more memory
 class BuiltCase:
     graph: Graph
     runs: tuple[tuple[Array, ...], ...]  # for each run, an array for each input
+    is_deep: bool = field(default=False, kw_only=True)
+    """Whether bounds may grow too wide if they are carried through its ops."""
 
     @cached_property
     def size(self) -> int:
@@ -53,7 +55,7 @@ class BuiltCase:
         for number in range(len(runs), count):
             draw = Draw(f"{seed} {number}")
             runs.append(tuple(_shuffled(x, draw) for x in self.runs[number % len(self.runs)]))
-        return BuiltCase(self.graph, tuple(runs))
+        return BuiltCase(self.graph, tuple(runs), is_deep=self.is_deep)
 
     def _runs_make_a_batch(self) -> bool:
         node, *others = self.graph.nodes

@@ -98,7 +98,8 @@ class Assembly:
             self.recipe.spelling,
             {x: axes for x, axes in free.items() if axes},
         )
-        return BuiltCase(graph, tuple(zip(*(self.values[x] for x in inputs), strict=True)))
+        runs = zip(*(self.values[x] for x in inputs), strict=True)
+        return BuiltCase(graph, tuple(runs), is_deep=True)
 
     def free_axes(self, tensor: Tensor) -> dict[int, str]:
         """One that is as long as none of the inputs' has no name."""

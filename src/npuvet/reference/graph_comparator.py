@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -56,17 +56,15 @@ class GraphComparator(Comparator):
 
     @cached_property
     def expected(self) -> Expected:
-        """A range for each value, which no sound device leaves. Raises OutOfRangeError."""
-        carried = self._built.every_bounds(self._options.arithmetic)
+        """A range for each value, past which it is wrong alone. Raises OutOfRangeError."""
+        if not self.own_bounds:
+            raise OutOfRangeError
         if self._is_shallow:
-            return carried
+            return self.own_bounds
         places = tuple(range(len(self._built.graph.outputs)))
         spreads = self._spreads(places, self._options.sharper(louder=True))
         columns = zip(*(each.ranges() for each in spreads), strict=True)
-        return [
-            list(map(_narrowed, *run))
-            for run in zip(carried, columns, self.own_bounds, strict=True)
-        ]
+        return [list(map(_widened, *run)) for run in zip(self.own_bounds, columns, strict=True)]
 
     def rule(self, runs: Outputs) -> Ruling:
         options = self._options
@@ -193,12 +191,21 @@ class GraphComparator(Comparator):
         return self._found[places, options]
 
 
-def _narrowed(carried: Bounds, likely: tuple[Array, Array], own: Bounds) -> Bounds:
-    if carried.tensor.is_whole:
-        return carried
-    low = np.maximum(carried.low, np.minimum(likely[0], own.low))
-    high = np.minimum(carried.high, np.maximum(likely[1], own.high))
-    return Bounds(carried.tensor, np.asarray(low), np.asarray(high))
+def expected_of(built: BuiltCase, options: ReferenceOptions) -> Expected:
+    """A range for each value of any case. Raises OutOfRangeError."""
+    if built.is_deep:
+        return GraphComparator(built, options).expected
+    return built.every_bounds(options.arithmetic)
+
+
+def _widened(own: Bounds, likely: tuple[Array, Array]) -> Bounds:
+    x, (low, high) = own.tensor, likely
+    if x.is_whole:  # an index or a flag that noise can move may be any
+        ends = (np.array(end, x.dtype.numpy) for end in x.dtype.limits)
+        return Bounds(x, *map(partial(np.where, low < high), ends, own.storable()))
+    least, most = (-np.inf, np.inf) if x.dtype.is_float else x.dtype.limits
+    low, high = np.minimum(low, own.low), np.maximum(high, own.high)
+    return Bounds(x, np.asarray(np.fmax(low, least)), np.asarray(np.fmin(high, most)))
 
 
 def _are_same(runs: Outputs, others: Outputs) -> bool:
