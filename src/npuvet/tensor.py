@@ -199,6 +199,11 @@ class Quantization:
         return "UNQUANTIZED" if self is UNQUANTIZED else super().__reduce_ex__(protocol)
 
     @property
+    def is_per_tensor(self) -> bool:
+        """A tensor that is one block has one scale too, but a format ties that to its axes."""
+        return len(self.scales) == 1 and not self.block
+
+    @property
     def scale(self) -> float:
         """The scale of a tensor that has only one."""
         (scale,) = self.scales

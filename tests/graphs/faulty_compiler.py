@@ -254,7 +254,7 @@ def casts_there_and_back_are_dropped(p):
 def requantizing_is_dropped(p):
     """The second scale is read on the first one's integers."""
     for first, _, second in p.chains("QuantizeLinear", "DequantizeLinear", "QuantizeLinear"):
-        if p.constant(first.input[2]).dtype == p.constant(second.input[2]).dtype:
+        if p.type(first.output[0]) == p.type(second.output[0]):
             p.become(second, "Identity", first.output[0])
             yield
 

@@ -68,7 +68,7 @@ class Binary(Op):
     elementwise = True
 
     def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
-        return (np.broadcast_shapes(*inputs),)
+        return (inputs[0] if len(set(inputs)) == 1 else np.broadcast_shapes(*inputs),)
 
 
 class BroadcastSpec(SingleOpSpec):

@@ -128,11 +128,11 @@ class GraphComparator(Comparator):
         if not runs:
             return "", ()
         for number, (each, arrays) in enumerate(zip(self._passes, runs, strict=True)):
-            if wrong := self._first_wrong(each, arrays):
-                return (
-                    f"{wrong} is wrong on the operands that the device gave it in run {number + 1}",
-                    (),
-                )
+            with np.errstate(all="ignore"):
+                wrong = self._first_wrong(each, arrays)
+            if wrong:
+                said = "is wrong on the operands that the device gave it"
+                return f"{wrong} {said} in run {number + 1}", ()
         return _FUSED, [[arrays[results.index(x)] for x in graph.outputs] for arrays in runs]
 
     def _first_wrong(self, forward: GraphPass, arrays: Sequence[Array]) -> str:
@@ -153,8 +153,7 @@ class GraphComparator(Comparator):
 
         for node in graph.nodes:
             for state in (given, unrounded):
-                with np.errstate(all="ignore"):
-                    found = reference.of_node(node, [state[x] for x in node.inputs], arithmetic)
+                found = reference.of_node(node, [state[x] for x in node.inputs], arithmetic)
                 if all(map(is_right, node.outputs, found)):
                     break
             else:

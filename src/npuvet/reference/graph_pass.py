@@ -76,10 +76,11 @@ class GraphPass:
             for number, node in enumerate(self.graph.nodes):
                 if not needed.isdisjoint(node.outputs):
                     noisy.update(self._noisy(number, node, noisy, options))
+            stored = {x: noise.stored(noisy[x], x.dtype.numpy) for x in outputs if x in noisy}
         for spread, x in zip(spreads.values(), outputs, strict=True):
             plain = self.held[x].values
-            if x in noisy:
-                spread.add(plain, list(noise.stored(noisy[x], x.dtype.numpy)))
+            if x in stored:
+                spread.add(plain, list(stored[x]))
             else:
                 spread.add(plain, [plain] * options.noisy_runs, is_exact=True)
 
@@ -131,7 +132,7 @@ class GraphPass:
         if not operands:
             return [np.stack([self.exact[x]] * count) for x in node.outputs]
         if node.op.elementwise and all(
-            len(x.quantization.scales) == 1 for x in (*node.inputs, *node.outputs)
+            x.quantization.is_per_tensor for x in (*node.inputs, *node.outputs)
         ):
             (output,) = node.outputs
 
@@ -155,8 +156,8 @@ class GraphPass:
         ]
         every = zip(node.outputs, zip(*runs, strict=True), strict=True)
         return [
-            np.stack([x.unrounded(np.asarray(real)) for real in each])
-            if x.quantization.block or len(x.quantization.scales) > 1
-            else x.unrounded(np.stack(each))
+            x.unrounded(np.stack(each))
+            if x.quantization.is_per_tensor
+            else np.stack([x.unrounded(np.asarray(real)) for real in each])
             for x, each in every
         ]

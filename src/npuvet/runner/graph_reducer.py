@@ -50,25 +50,41 @@ class GraphReducer:
     def smallest(self, drawn: Drawn, result: Result) -> str:
         """The id of a graph that fails, or is refused, as this one is. `result` may tell it."""
         manner, self._tried, passed = _manner(result), {drawn.case.id}, []
+        is_refused = result.verdict is Verdict.UNSUPPORTED
         if result.smallest and outline_of(result.smallest):
             best = GraphCase.parse(result.smallest)
         else:
-            best = self._first(self._guesses(drawn, manner), manner) or drawn.case
-            while (key := (manner, Outline.of(best).signature)) not in self._leads:
-                passed.append(key)
-                is_told = result.verdict is Verdict.UNSUPPORTED and len(best.graph.ops) == 1
-                found = None if is_told else self._first(smaller.candidates(best), manner)
-                if found is None:
+            start = self._first(self._guesses(drawn, manner), manner) or drawn.case
+            for best in self._ever_smaller(start, manner):
+                passed.append(key := (manner, Outline.of(best).signature))
+                if key in self._leads or (is_refused and len(best.graph.ops) == 1):
                     break
-                best = found
+            else:
+                # Some op of it may yet be refused alone.
+                if is_refused and not self._may_try():
+                    return ""
         outline = Outline.of(best)
-        if result.verdict is Verdict.UNSUPPORTED and len(outline.vertices) == 1:
+        if is_refused and len(outline.vertices) == 1:
             self._support.add_refused(outline)
             return best.id
         known = self._leads.get((manner, outline.signature)) or self._add(best, outline, manner)
         self._leads.update(dict.fromkeys(passed, known))
         known.pattern.failed += 1
         return known.case
+
+    def _ever_smaller(self, best: GraphCase, manner: Manner) -> Iterator[GraphCase]:
+        """A kind of change that has helped is tried first, and those before it last."""
+        at = 0
+        while True:
+            yield best
+            passes = list(enumerate(smaller.passes(best)))
+            found = ((n, self._first(each, manner)) for n, each in (*passes[at:], *passes[:at]))
+            if not (first := next(((n, case) for n, case in found if case), None)):
+                return
+            at, best = first
+
+    def _may_try(self) -> bool:
+        return len(self._tried) < _TRIES and time.monotonic() < self.deadline
 
     def _add(self, case: GraphCase, outline: Outline, manner: Manner) -> _Known:
         known = self._leads[manner, outline.signature] = _Known(case.id, Pattern(outline))
@@ -97,7 +113,7 @@ class GraphReducer:
 
     def _first(self, cases: Iterable[GraphCase], manner: Manner) -> GraphCase | None:
         fresh = (x for x in cases if x.id not in self._tried and not self._config.exclusion(x))
-        while len(self._tried) < _TRIES and time.monotonic() < self.deadline:
+        while self._may_try():
             if not (batch := list({x.id: x for x in itertools.islice(fresh, _AT_ONCE)}.values())):
                 break
             for case, result in zip(batch, self._run(batch), strict=True):

@@ -188,7 +188,7 @@ class Draft:
     ) -> str:
         own = tensor.quantization
         axis = own.axis if axis is None else axis
-        if len(own.scales) > 1 or own.block:
+        if not own.is_per_tensor:
             self.require_opset(13)
             more.update(axis=axis, block_size=own.block or None)
         result = self.node(

@@ -59,7 +59,7 @@ def with_full_constants(node: Node) -> Node:
 
 def _takes_either(node: Node) -> bool:
     op, rank = node.op, len(node.outputs[0].shape)
-    if any(len(x.quantization.scales) > 1 for x in (*node.inputs, *node.outputs)):
+    if not all(x.quantization.is_per_tensor for x in (*node.inputs, *node.outputs)):
         return False
     if op.elementwise:
         return all(x.data is not None or len(x.shape) in (0, rank) for x in node.inputs)

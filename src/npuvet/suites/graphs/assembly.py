@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
@@ -32,6 +33,8 @@ from npuvet.tensor import Array, DType, Shape, Tensor
 
 _MOST_VALUES = 4 * MOST_ACTIVATIONS  # in all tensors of all runs
 _MOST_POWER = 12
+
+_recipe = functools.lru_cache(maxsize=64)(Recipe)
 
 
 @dataclass(frozen=True)
@@ -115,13 +118,9 @@ class Assembly:
 
     def _recipe(self, dtype: DType, *, is_plain: bool, per_channel: bool = False) -> Recipe:
         scales = Scales.NONE if is_plain else self.recipe.scales
-        return Recipe(
-            dtype=dtype,
-            per_channel=per_channel,
-            scales=scales if dtype.is_quantized else Scales.FREE,
-            runs=self._runs,
-            seed=self.recipe.seed,
-        )
+        scales = scales if dtype.is_quantized else Scales.FREE
+        runs, seed = self._runs, self.recipe.seed
+        return _recipe(dtype=dtype, per_channel=per_channel, scales=scales, runs=runs, seed=seed)
 
     def _of_source(self, node: NodeSpec) -> Piece:
         own = SourceWords(**node.words)
@@ -199,7 +198,8 @@ class Assembly:
             None if x == DRAWN else () if is_number(x) else self.values[self.tensors[x]][run].shape
             for x in node.operands
         ]
-        own = {key: x for key, x in node.words.items() if key in words.field_defaults(kind)}
+        fields = words.field_defaults(kind)
+        own = {key: x for key, x in node.words.items() if key in fields}
         return words.made(kind, {**kind.sizes_from(shapes, own), **own})
 
     def _shared(self, node: NodeSpec) -> Tensor | None:

@@ -26,6 +26,8 @@ def drawn(kind: type[OpSpec], shape: Shape | None, draw: Draw, *, plain: bool) -
 
     Most of the words that have a default keep it in a `plain` one, as in the ops that get fused.
     """
+    if shape is not None and field_defaults(kind).keys() <= {"input", "reach"}:
+        return {}
     forms = _forms(kind)
     choices = {
         name: draw.choice(x) for name, x in (*forms.attributes.items(), *forms.varied.items())
@@ -173,6 +175,13 @@ def _reshape(words: Choices, x: Shape, draw: Draw) -> Choices:
     return {"shape": tuple(sizes), "target": target}
 
 
+def _slice(words: Choices, x: Shape, draw: Draw) -> Choices:
+    """Mostly on one axis or two."""
+    sizes = tuple(draw.choice(range(1, n + 1)) if draw.fraction() < 0.5 else n for n in x)
+    begin = tuple(draw.choice(range(n - size + 1)) for n, size in zip(x, sizes, strict=True))
+    return words | {"begin": begin, "size": sizes}
+
+
 def _squeeze(words: Choices, x: Shape, draw: Draw) -> Choices:
     ones = [axis - len(x) * draw.choice((0, 1)) for axis, size in enumerate(x) if size == 1]
     require(ones, "it has no axis of size 1")
@@ -213,6 +222,7 @@ _FITTED: dict[str, Fitting] = {
     "where": _where,
     "projected_attention": _projected,
     "split": _split,
+    "slice": _slice,
     "reshape": _reshape,
     "squeeze": _squeeze,
     "expand": _expand,

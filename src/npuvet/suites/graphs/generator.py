@@ -17,6 +17,7 @@ from npuvet.suites.graphs import attributes, coverage, free_axes
 from npuvet.suites.graphs.assembly import Assembly, Piece
 from npuvet.suites.graphs.case import GraphCase
 from npuvet.suites.graphs.growth import Growth
+from npuvet.suites.graphs.node_builder import is_readable
 from npuvet.suites.graphs.outline import Outline
 from npuvet.suites.graphs.spec import INPUT, OPS, Sizes, label_of
 from npuvet.suites.graphs.support import Support
@@ -179,12 +180,14 @@ class Generator:
 
     def _next_operand(self, growth: Growth) -> Tensor:
         """Mostly the latest, which makes a graph deep. Any other gets one more reader."""
-        chance, loose = self._draw.fraction(), growth.loose
+        chance = self._draw.fraction()
+        live = list(filter(is_readable, growth.live)) or growth.live
+        loose = [x for x in growth.loose if x in live]
         if chance < 0.72:
-            return (loose or growth.live)[-1]
-        return self._draw.choice(
-            loose if chance < 0.8 and loose else growth.live[-6:] if chance < 0.93 else growth.live
-        )
+            return (loose or live)[-1]
+        if chance < 0.8 and loose:
+            return self._draw.choice(loose)
+        return self._draw.choice(live[-6:] if chance < 0.93 else live)
 
     def _extend(self, growth: Growth, x: Tensor, theme: tuple[str, ...]) -> None:
         draw, support = self._draw, self.support
@@ -290,7 +293,7 @@ class Generator:
         """Raises InexpressibleError. For most ops the sizes have no part in that."""
         node = piece.nodes[-1]
         forms = (
-            (x.dtype, x.is_scaled, len(x.shape), x.data is None)
+            (x.dtype, x.is_scaled, x.quantization.block, len(x.shape), x.data is None)
             for x in (*node.inputs, *node.outputs)
         )
         key = (node.op, least, len({x.shape for x in node.inputs}), *forms)

@@ -82,7 +82,7 @@ class NodeBuilder(GraphBuilder):
             x.dtype is dtype and x.is_scaled == is_scaled,
             f"{x.name} should be {'quantized' if is_scaled else 'plain'} {dtype.value}",
         )
-        require(len(x.quantization.scales) == 1, f"{x.name} should have one scale")
+        require(is_readable(x), f"{x.name} should have one scale, and a usual zero point")
         require(x.data is not None or not asked.get("constant"), f"{x.name} should be a constant")
         if asked.get("positive"):
             require(
@@ -155,3 +155,9 @@ class NodeBuilder(GraphBuilder):
             return f"{self._label}_{role}{number}"
         self._results_named += 1
         return self._label + f".{self._results_named - 1}" * (self._results_named > 1)
+
+
+def is_readable(x: Tensor) -> bool:
+    """Whether other ops can take it, as they cannot what has a scale for each place on an axis."""
+    is_usual = x.dtype.is_quantized and x.is_computable and x.quantization.is_per_tensor
+    return is_usual or not x.is_scaled

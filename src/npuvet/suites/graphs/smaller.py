@@ -66,21 +66,19 @@ def size(graph: GraphSpec) -> tuple[int, ...]:
     )
 
 
-def candidates(case: GraphCase, *, ops_only: bool = False) -> Iterator[GraphCase]:
-    """The boldest first. With `ops_only`, they only have fewer ops."""
-    edit, limit, seen = _Edit(case), size(case.graph), set()
-    passes = [edit.parts(), edit.bypasses()]
-    if not ops_only:
-        passes += [
-            edit.plainer_ops(),
-            edit.plainer_structures(),
-            edit.plainer_words(),
-            edit.smaller_sizes(),
-        ]
-    for graph in itertools.chain(*passes):
-        if graph.outputs and graph.id not in seen and size(graph) < limit:
-            seen.add(graph.id)
-            yield GraphCase(graph)
+def candidates(case: GraphCase) -> Iterator[GraphCase]:
+    """The boldest first."""
+    return itertools.chain(*passes(case))
+
+
+def passes(case: GraphCase) -> list[Iterator[GraphCase]]:
+    """The same, by the kind of change. Every graph has as many of those."""
+    edit, limit = _Edit(case), size(case.graph)
+    every = (
+        *(edit.parts(), edit.bypasses(), edit.plainer_ops()),
+        *(edit.plainer_structures(), edit.plainer_words(), edit.smaller_sizes()),
+    )
+    return [(GraphCase(x) for x in each if x.outputs and size(x) < limit) for each in every]
 
 
 def only(case: GraphCase, kept: Collection[str]) -> GraphCase:
@@ -161,6 +159,12 @@ class _Edit:
             ]
             for other in others:
                 nodes = [other if x is node else x.reading(names) for x in graph.nodes]
+                yield self._with(nodes, [names.get(x, x) for x in graph.outputs])
+            # Where only its result counts, that may as well come from an input of its own.
+            label = next(labels(graph.by_label))
+            for result in results[:2]:
+                own = [self._source(label, result), NodeSpec(node.label, one, (label,))]
+                nodes = [y for x in graph.nodes for y in (own if x is node else [x.reading(names)])]
                 yield self._with(nodes, [names.get(x, x) for x in graph.outputs])
 
     def plainer_structures(self) -> Iterator[GraphSpec]:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from npuvet.suites.graphs.outline import Outline, Vertex
+from npuvet.suites.graphs.outline import PLAINEST, Outline, Vertex
 from npuvet.tensor import DType
 
 Key = tuple[str, str, str]  # an op, a type and a trait. No op stands for any, as does no type.
@@ -23,6 +23,10 @@ class Pattern:
     outline: Outline
     met: int = 0
     failed: int = 0
+
+    @property
+    def is_frequent(self) -> bool:
+        return self.failed >= _OFTEN * self.met
 
 
 class Support:
@@ -73,8 +77,8 @@ class Support:
         """With which a graph should keep the op that it has just been given."""
         vertex = outline.vertices[label]
         for pattern in self._patterns.get(vertex.op, ()):
-            is_frequent = pattern.failed >= _OFTEN * pattern.met and not pattern.outline.traits
-            if is_frequent and any(pattern.outline.places_in(outline, last=label)):
+            is_avoided = pattern.is_frequent and not pattern.outline.traits
+            if is_avoided and any(pattern.outline.places_in(outline, last=label)):
                 return _STILL_DRAWN
         return self.chance_in(vertex, outline)
 
@@ -84,6 +88,10 @@ class Support:
 
     def chance_of(self, trait: str) -> float:
         """The same for a trait of a whole graph."""
+        for pattern in self._patterns.get(PLAINEST[0], ()):
+            outline = pattern.outline
+            if len(outline.vertices) == 1 and outline.traits == {trait} and pattern.is_frequent:
+                return _STILL_DRAWN
         return self._chance([("", "", trait)])
 
     def _chance(self, keys: Iterable[Key]) -> float:
