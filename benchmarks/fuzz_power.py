@@ -1,65 +1,84 @@
-"""Fuzzes a compiler that has all of the tests' planted faults at once, for five minutes.
+"""Counts the planted faults of a compiler that five minutes of `npuvet fuzz` catch."""
 
-A fault is caught once a shrunk graph fails with that fault alone, and passes with none.
-"""
-
+import argparse
+import contextlib
+import itertools
 import statistics
-import sys
 import time
 
 import npuvet
 from npuvet import formats
 from npuvet.suites.catalog import find_case
-from tests.graphs import faulty_compiler
+from tests.graphs import faults, more_faults
+from tests.graphs.faulty_compiler import acting_in, target
 
-SECONDS = 300
-
-
-def target(faults):
-    return f"{faulty_compiler.__file__}:faults={faults}"
+EVERY = [each.__name__ for each in (*faults.FAULTS, *more_faults.FAULTS)]
 
 
-def fails(faults, cases):
-    run = npuvet.run_ops(npuvet.Selection(ids=cases), target=target(faults), shrink=0, jobs=1)
-    return {result.case for result in run.unexpected}
-
-
-def main(seed=0, seconds=SECONDS):
-    started, found = time.monotonic(), {}
-
-    def note(result, *_):
-        if result.unexpected and result.smallest:
-            found.setdefault(result.smallest, time.monotonic() - started)
-
-    graphs = npuvet.Graphs(seed=seed)
-    run = npuvet.fuzz_graphs(graphs, target=target("all"), duration=seconds, progress=note)
-    print(
-        f"{len(run.results):,} graphs, {len(run.unexpected):,} failures, {len(run.groups)} groups"
+def fuzzed(planted, seed, seconds):
+    """Each result, with the second at which it came."""
+    started, timed = time.monotonic(), []
+    run = npuvet.fuzz_graphs(
+        npuvet.Graphs(seed=seed),
+        target=target(planted),
+        duration=seconds,
+        progress=lambda result, *_: timed.append((result, time.monotonic() - started)),
     )
-    others = fails("", list(found))
-    print(f"{len(others)} groups are ONNX Runtime's own")
-    acting = {
-        case: faulty_compiler.acting_in(
-            formats.writable("onnx").write(find_case(case).build().graph).content
-        )
-        for case in found
-        if case not in others
-    }
-    sizes = []
-    for fault in faulty_compiler.FAULTS:
-        cases = [case for case in acting if fault in acting[case]]
-        failing = sorted(fails(fault, cases) if cases else (), key=found.get)
-        if not failing:
-            print(f"{fault:40} missed")
-            continue
-        sizes.append(len(find_case(failing[0]).graph.ops))
-        print(
-            f"{fault:40} {found[failing[0]]:4.0f} s  {len(cases):2} groups  {failing[0]}",
-            flush=True,
-        )
-    total = len(faulty_compiler.FAULTS)
-    print(f"caught {len(sizes)} of {total}, at a median of {statistics.median(sizes):g} ops")
+    print(f"{len(timed):,} graphs, {len(run.unexpected):,} failures, {len(run.groups)} groups")
+    return timed
+
+
+def first_failures(cases):
+    """For each fault the first case that fails with it alone, and passes with no fault."""
+    left, runners = list(EVERY), {}
+    with contextlib.ExitStack() as stack:
+
+        def fails(planted, case):
+            if planted not in runners:
+                runners[planted] = stack.enter_context(npuvet.open_runner(target(planted)))
+            return runners[planted].run(case).unexpected
+
+        for case, second in itertools.takewhile(lambda _: left, cases):
+            content = formats.writable("onnx").write(find_case(case).build().graph).content
+            for fault in acting_in(content, left):
+                if fails(fault, case) and not fails("", case):
+                    left.remove(fault)
+                    runners[fault].close()
+                    yield fault, case, second
+
+
+def each_alone(seed, seconds):
+    """Until its first failure, a compiler with one fault gets the graphs that a sound one gets."""
+    passed = [(x.case, at) for x, at in fuzzed("", seed, seconds) if x.verdict.value == "pass"]
+    for fault, case, second in first_failures(passed):
+        yield fault, npuvet.shrink_case(case, target=target(fault)).case, second
+
+
+def all_at_once(seed, seconds):
+    """Faults hide each other, and most of the time goes to shrinking."""
+    found = {}
+    for result, second in fuzzed("all", seed, seconds):
+        if result.unexpected and result.smallest:
+            found.setdefault(result.smallest, second)
+    return first_failures(found.items())
+
+
+def main():
+    ways = {each.__name__: each for each in (each_alone, all_at_once)}
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.fuzz_power", description=__doc__)
+    parser.add_argument("--way", choices=ways)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seconds", type=float, default=300)
+    given = parser.parse_args()
+    for way in [given.way] if given.way else ways:
+        sizes = {}
+        for fault, case, second in ways[way](given.seed, given.seconds):
+            sizes[fault] = len(find_case(case).graph.ops)
+            print(f"{fault:45} {second:4.0f} s  {case}", flush=True)
+        print("missed:", ", ".join(x for x in EVERY if x not in sizes) or "none")
+        median = statistics.median(sizes.values())
+        print(f"{way}: caught {len(sizes)} of {len(EVERY)}, at a median of {median:g} ops")
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -79,6 +79,5 @@ class Bounds:
         dtype = self.tensor.dtype
         if dtype.is_float or self.low.dtype == dtype.numpy:
             return self.low, self.high
-        return np.asarray(np.ceil(self.low), dtype.numpy), np.asarray(
-            np.floor(self.high), dtype.numpy
-        )
+        low, high = np.ceil(self.low), np.floor(self.high)
+        return np.asarray(low, dtype.numpy), np.asarray(high, dtype.numpy)

@@ -39,7 +39,7 @@ class Failure:
     def fully_explained(self) -> Failure:
         """With every known fault tried on it, as `ops` would."""
         is_due = self.explanation.is_partial if self.explanation else self.plain.mismatch
-        if not is_due:
+        if not is_due or self.trial.built.graph.free:  # whose runs cannot be set side by side
             return self
         return replace(self, explanation=explain.explain(self.trial.evidence()))
 

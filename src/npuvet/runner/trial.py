@@ -100,11 +100,13 @@ class CaseTrial:
         """Of a last attempt that gave wrong values."""
         assert self.mismatch is not None
         built, config = self.built, self._config
+        # The known faults are replayed on one op, or on one of the designed blocks.
+        is_replayed = not built.is_deep or len(built.graph.nodes) == 1
         return gather(
             self.outcome.runs,
             self.expected,
             built.exact,
-            lambda run: (built.graph_of(run), built.runs[run]),
+            lambda run: (built.graph if is_replayed else None, built.runs[run]),
             self.mismatch,
             config.arithmetic,
             config.tolerance,

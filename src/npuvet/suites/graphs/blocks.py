@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+from collections import Counter
+from collections.abc import Sequence
 
+from npuvet.ops.fields import Role, named
 from npuvet.suites import words
 from npuvet.suites.draw import Draw
+from npuvet.suites.graphs import attributes
 from npuvet.suites.graphs.spec import CONSTANT, OPS, NodeSpec, is_number
 from npuvet.tensor import Shape
 
 # They read x, and y where they need a second tensor of its shape. C is the size of its last axis,
-# and CHANNELS a shape with that size and all of its axes. ORDER swaps its last two axes.
+# and CHANNELS a shape with that size and all of its axes. HALVES are two parts of it, and ORDER
+# swaps its last two axes.
 _CONV = "conv2d:{}:kernel={}:padding=same:filters=C"
 _ANY_RANK = [
     "a=div:x+1.4142135624/b=erf:a/c=add:b+1/d=mul:x+c/e=mul:d+0.5",
@@ -66,6 +72,7 @@ _ANY_RANK = [
     "a=transpose:x:order=ORDER/b=sum:a:axes=-1",
     "a=transpose:x:order=ORDER/b=softmax:a/c=transpose:b:order=ORDER",
     "a=concatenation:x+y:axis=-1/b=split:a:axis=-1:parts=CxC/c=sub:b.1+b",
+    "a=split:x:axis=-1:parts=HALVES/b=concatenation:a+a.1:axis=-1",
     "a=concatenation:x+y:axis=-1/b=concatenation:a+x:axis=-1",
     "a=tanh:x/b=tanh:x/c=add:a+b",
     "a=leaky_relu:x/b=leaky_relu:x:alpha=0.3/c=add:a+b",
@@ -111,36 +118,101 @@ _AKIN = (
     ("softmax", "log_softmax"),
 )
 _NUMBERS = ("0", "1", "-1", "2", "0.5", "-0.5", "3", "1.5")
-_MOST_CHANGED = 0.7
+_PLAIN_SHARE = 0.2
+_CANDIDATES = 4
 
 
-def drawn(draw: Draw, shape: Shape, redrawn: Callable[[NodeSpec], NodeSpec]) -> list[NodeSpec]:
-    """For a tensor of this shape. `redrawn` changes one of a node's words."""
-    text = draw.choice(_IMAGES if len(shape) == 4 and draw.fraction() < 0.6 else _ANY_RANK)
-    order = [*range(len(shape))]
+class Blocks:
+    """Prefers the blocks, and the changes to them, that it has drawn least."""
+
+    def __init__(self, draw: Draw) -> None:
+        self._draw, self._drawn = draw, Counter[object]()
+
+    def drawn(self, shape: Shape, most_ops: int) -> list[NodeSpec]:
+        """For a tensor of this shape. A long one has more details, and so comes more often."""
+        draw = self._draw
+        known = _IMAGES if len(shape) == 4 and draw.fraction() < 0.6 else _ANY_RANK
+        texts = (draw.choice(known) for _ in range(_CANDIDATES))
+        text = min(texts, key=lambda x: self._drawn[x] / (1 + x.count("/")))
+        self._drawn[text] += 1
+        nodes = list(_fitted(text, len(shape), shape[-1]))
+        if sum(node.is_op for node in nodes) > most_ops:
+            return []
+        if draw.fraction() >= _PLAIN_SHARE:
+            places = (draw.choice(range(len(nodes))) for _ in range(_CANDIDATES))
+            changes = [(at, _changed(nodes[at], nodes[:at], shape, draw)) for at in places]
+            keys = [(text, at, _difference(nodes[at], node)) for at, node in changes]
+            best = min(range(len(keys)), key=lambda n: (not keys[n][-1], self._drawn[keys[n]]))
+            self._drawn[keys[best]] += 1
+            at, new = changes[best]
+            # A word such as an axis may have to change in all that have it.
+            old, is_shared = nodes[at], new.words != nodes[at].words and draw.fraction() < 0.7
+            nodes = [
+                dataclasses.replace(x, words=new.words)
+                if is_shared and (x.op, x.words) == (old.op, old.words)
+                else x
+                for x in nodes
+            ]
+            nodes[at] = new
+        return nodes
+
+
+@functools.lru_cache(maxsize=4096)
+def _fitted(text: str, rank: int, channels: int) -> tuple[NodeSpec, ...]:
+    order = [*range(rank)]
     order[-2:] = order[:-3:-1]
-    channels = words.spelled((*[1] * (len(shape) - 1), shape[-1]))
-    text = text.replace("CHANNELS", channels).replace("ORDER", words.spelled(tuple(order)))
-    nodes = list(map(NodeSpec.parse, text.replace("C", str(shape[-1])).split("/")))
-    if draw.fraction() < _MOST_CHANGED:
-        at = draw.choice(range(len(nodes)))
-        nodes[at] = _changed(nodes[at], nodes[:at], shape, draw, redrawn)
-    return nodes
+    sizes = {
+        "CHANNELS": (*[1] * (rank - 1), channels),
+        "ORDER": tuple(order),
+        "HALVES": (max(channels // 2, 1), channels - channels // 2),
+        "C": (channels,),
+    }
+    for name, value in sizes.items():
+        text = text.replace(name, words.spelled(value))
+    return tuple(map(NodeSpec.parse, text.split("/")))
 
 
-def _changed(
-    node: NodeSpec,
-    earlier: Sequence[NodeSpec],
-    shape: Shape,
-    draw: Draw,
-    redrawn: Callable[[NodeSpec], NodeSpec],
-) -> NodeSpec:
+def twin(node: NodeSpec, draw: Draw) -> NodeSpec:
+    """One that a compiler may take for the same, or may join to it."""
+    chance = draw.fraction()
+    if chance < 0.6 and len(set(node.operands)) > 1:
+        return dataclasses.replace(node, operands=node.operands[::-1])
+    return _redrawn(node, draw) if chance < 0.8 else node
+
+
+def _difference(old: NodeSpec, new: NodeSpec) -> tuple[object, ...]:
+    """What kind of change it is, whatever its numbers are."""
+
+    def kinds(node: NodeSpec) -> tuple[object, ...]:
+        return [x if not is_number(x) else "" for x in node.operands], node.op
+
+    keys = sorted(key for key in new.words if new.words[key] != old.words.get(key))
+    ones = [size == 1 for size in new.shape]
+    return () if new == old else (repr((kinds(new), keys, ones)),)
+
+
+def _redrawn(node: NodeSpec, draw: Draw) -> NodeSpec:
+    """With one word drawn anew."""
+    with contextlib.suppress(ValueError):
+        kind = OPS[node.op]
+        own = attributes.drawn(kind, None, draw, plain=False)
+        fixed = (*named(kind, Role.OPERAND), "reach", "operands", "balance")
+        usual = {key: node.words.get(key, getattr(kind, key, None)) for key in own}
+        if keys := [key for key in own if key not in fixed and own[key] != usual[key]]:
+            key = draw.choice(keys)
+            return node.but(**{key: own[key]})
+    return node
+
+
+def _changed(node: NodeSpec, earlier: Sequence[NodeSpec], shape: Shape, draw: Draw) -> NodeSpec:
     if not node.is_op:
         axis = draw.choice(range(len(shape)))
         others = (shape, (), (1,), (shape[axis], *[1] * (len(shape) - axis - 1)), (1, *node.shape))
         options = [dataclasses.replace(node, shape=each) for each in others]
         return draw.choice([*options, dataclasses.replace(node, op="input")])
-    options = [redrawn(node)] * 2 * (len(words.field_defaults(OPS[node.op])) > 2)
+    if len(words.field_defaults(OPS[node.op])) > 2 and draw.fraction() < 0.35:
+        return _redrawn(node, draw)
+    options = []
     if len(node.operands) > 1:
         options.append(dataclasses.replace(node, operands=node.operands[::-1]))
     for kin in (kin for kin in _AKIN if node.op in kin):
@@ -149,6 +221,6 @@ def _changed(
     operand = draw.choice(node.operands)
     tensors = ["x", "y", *(x.label for x in earlier if x.op != CONSTANT)]
     near = f"{float(operand) * 0.9:.6g}" if is_number(operand) else operand
-    others_ = (*_NUMBERS, near, near, near, "y") if is_number(operand) else tensors
-    options += [node.reading({operand: draw.choice(others_)})] * (1 + is_number(operand))
+    operands = (*_NUMBERS, near, near, near, "y") if is_number(operand) else tensors
+    options += [node.reading({operand: draw.choice(operands)})] * (1 + is_number(operand))
     return draw.choice(options)

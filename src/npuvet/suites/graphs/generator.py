@@ -15,6 +15,7 @@ from npuvet.ops.spec import SingleOpSpec
 from npuvet.suites.draw import Draw
 from npuvet.suites.graphs import attributes, coverage, free_axes
 from npuvet.suites.graphs.assembly import Assembly, Piece
+from npuvet.suites.graphs.blocks import Blocks
 from npuvet.suites.graphs.case import GraphCase
 from npuvet.suites.graphs.growth import Growth
 from npuvet.suites.graphs.node_builder import is_readable
@@ -46,6 +47,7 @@ _COMMON = dict.fromkeys(op for theme in _THEMES for op in theme)
 _TYPE_WEIGHTS = {DType.FLOAT32: 16, DType.INT8: 8, DType.UINT8: 4, DType.FLOAT16: 3, DType.INT32: 2}
 _FREE_SIZES = ((2, 5, 1, 2), (1, 3, 2, 1), (3, 2, 6, 3), (4, 7, 3, 4), (1, 4, 1, 2), (5, 3, 9, 5))
 _VALUES, _LARGE_VALUES = 3000, 40_000  # in one tensor
+_TWINS, _HUBS = 0.05, 0.03  # the chance of each at every step
 _TRIES = 12  # for one more op
 _REMEMBERED = 50_000  # forms of ops
 _DRAWS = 200  # for one graph
@@ -95,6 +97,7 @@ class Generator:
     def __init__(self, scope: Scope, name: str) -> None:
         self.scope, self.support = scope, Support(scope.wanted)
         self._draw, self._met = Draw(f"graphs {name}"), Counter[coverage.Path]()
+        self._blocks = Blocks(self._draw)
         self._opsets: dict[tuple[object, ...], int] = {}
 
     def probe(self, op: str, dtype: DType, tries: int) -> Drawn | None:
@@ -152,7 +155,7 @@ class Generator:
         free = draw.shuffled(_FREE_SIZES)[: draw.choice((1, 1, 2)) * is_free]
         growth = self._growth(recipe, free, most_values=_LARGE_VALUES if is_large else _VALUES)
         theme = draw.choice([*_THEMES, (), (), (), (), ()])
-        blocks = draw.choice((0, 0.1, 0.1, 0.5))
+        blocks = draw.choice((0, 0.1, 0.3, 0.7))
 
         def start() -> None:
             op = draw.choice(support.ops[dtype])
@@ -168,13 +171,21 @@ class Generator:
                 growth.source(INPUT, _freed(shape, len(free), draw))
 
         start()
+        hub: Tensor | None = None  # one that many ops read
         for _ in range(3 * size):
-            if (room := size - len(growth.vertices)) <= 0:
+            if len(growth.vertices) >= size:
                 break
             if draw.fraction() < 0.03 or not growth.live:
                 start()
+            if draw.fraction() < _TWINS and growth.add_twin():
+                continue
             x = self._next_operand(growth)
-            if not (x.shape and draw.fraction() < blocks and growth.add_block(x, room)):
+            if hub is None and growth.vertices and draw.fraction() < _HUBS:
+                hub = x
+            x = hub if hub and draw.fraction() < 0.6 else x
+            room = self.scope.size[1] - len(growth.vertices)
+            is_block = x.shape and draw.fraction() < blocks
+            if not (is_block and growth.add_block(self._blocks.drawn(x.shape, room), x)):
                 self._extend(growth, x, theme)
         return growth
 

@@ -107,11 +107,8 @@ class Growth:
             return self._add(op, operands, self._sharing(op, x, words))
         return False
 
-    def add_block(self, x: Tensor, room: int) -> bool:
+    def add_block(self, nodes: Sequence[NodeSpec], x: Tensor) -> bool:
         """As much of it as fits the graph and the target."""
-        nodes = blocks.drawn(self._draw, x.shape, self._redrawn)
-        if sum(node.is_op for node in nodes) > room:
-            return False
         names, before = {"x": x.name}, len(self.vertices)
         for node in nodes:
             try:
@@ -128,6 +125,14 @@ class Growth:
                 break
             names[node.label] = next(reversed(self.vertices))
         return len(self.vertices) > before
+
+    def add_twin(self) -> bool:
+        """Of one of the latest ops."""
+        pieces = [self.assembly.pieces[label] for label in self.vertices][-3:]
+        if not (nodes := [x.node for x in pieces if x.node.read]):
+            return False
+        node = blocks.twin(self._draw.choice(nodes), self._draw)
+        return self._add(node.op, node.operands, dict(node.words))
 
     def _add(self, op: str, operands: Sequence[str], words: Choices) -> bool:
         assembly, label = self.assembly, next(labels(self.assembly.pieces))
@@ -292,18 +297,6 @@ class Growth:
                 }
                 return own | {"shares": label}
         return words
-
-    def _redrawn(self, node: NodeSpec) -> NodeSpec:
-        """With one word drawn anew."""
-        with contextlib.suppress(ValueError):
-            kind = OPS[node.op]
-            words = attributes.drawn(kind, None, self._draw, plain=False)
-            fixed = (*named(kind, Role.OPERAND), "reach", "operands", "balance")
-            usual = {key: node.words.get(key, getattr(kind, key, None)) for key in words}
-            if keys := [key for key in words if key not in fixed and words[key] != usual[key]]:
-                key = self._draw.choice(keys)
-                return node.but(**{key: words[key]})
-        return node
 
 
 def _is_alike(x: Tensor, y: Tensor) -> bool:

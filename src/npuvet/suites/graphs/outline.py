@@ -93,6 +93,7 @@ class Outline:
             for x in graph.nodes
             if x.label not in used
         }
+        traits.update(["several outputs"] * (len(graph.outputs) > 1))
         traits.update(words.spell(replace(graph.recipe, seed=0), omit="dtype"))
         marked = {
             label: replace(x, traits=x.traits | {READ_OUTPUT}) if label in shown else x
