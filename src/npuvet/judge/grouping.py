@@ -13,6 +13,7 @@ import numpy as np
 from npuvet.judge.conditions import Condition, Table
 from npuvet.judge.run import Group
 from npuvet.judge.verdict import FAILURES, Explanation, Result, Verdict
+from npuvet.ops.spec import MOST_PRODUCTS
 from npuvet.outcome import Reason
 from npuvet.suites.catalog import find_case
 from npuvet.suites.features import features
@@ -39,7 +40,8 @@ class Facts:
 def _facts(case_id: str) -> Facts:
     case = find_case(case_id)
     if isinstance(case, GraphCase):
-        return Facts({"op": case.op, "type": case.recipe.dtype.value}, len(case.id), True)
+        size = MOST_PRODUCTS + len(case.id)  # any single op is a plainer example
+        return Facts({"op": case.op, "type": case.recipe.dtype.value}, size, True)
     assert case.spec is not None
     return Facts(features(case.op, case.spec, case.recipe), case.spec.work, case.is_block)
 

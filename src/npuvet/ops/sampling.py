@@ -204,6 +204,7 @@ class GridSample(Staged):
         """A place takes six roundings, unless it is a short binary fraction.
 
         For a cubic, ONNX's evaluator brings the place inside first, and PyTorch only each tap.
+        For the nearest, PyTorch reflects and then rounds, and the evaluator rounds first.
         """
         sizes = np.array(x.shape[2:])
         places = (
@@ -222,6 +223,8 @@ class GridSample(Staged):
             places + doubt * sides
             for sides in map(np.array, itertools.product((-1, 1), repeat=len(sizes)))
         ]
+        if self.mode is Mode.NEAREST:
+            others.append(np.rint(places))
         if self.mode is Mode.CUBIC:
             inside = np.stack(
                 [self._inside(places[..., n], size) for n, size in enumerate(sizes)], -1

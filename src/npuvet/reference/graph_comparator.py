@@ -160,7 +160,7 @@ class GraphComparator(Comparator):
                 return node.outputs[0].name
             for x, bounds in zip(node.outputs, found, strict=True):
                 given[x] = Bounds.known(x.holding(actual[x]))
-                unrounded[x] = given[x] if x.is_whole else bounds.spanning(given[x])
+                unrounded[x] = given[x] if x.is_whole else bounds.spanning(_unrounded(given[x]))
         return ""
 
     @cached_property
@@ -205,6 +205,15 @@ def _widened(own: Bounds, likely: tuple[Array, Array]) -> Bounds:
     least, most = (-np.inf, np.inf) if x.dtype.is_float else x.dtype.limits
     low, high = np.minimum(low, own.low), np.maximum(high, own.high)
     return Bounds(x, np.asarray(np.fmax(low, least)), np.asarray(np.fmin(high, most)))
+
+
+def _unrounded(known: Bounds) -> Bounds:
+    """All that rounds to these floats."""
+    if (held := known.tensor.dtype.format) is None:
+        return known
+    values = known.low.astype(np.float64)
+    room = np.nan_to_num(held.epsilon * np.abs(values), posinf=0) + held.tiny
+    return Bounds(known.tensor, np.asarray(values - room), np.asarray(values + room))
 
 
 def _are_same(runs: Outputs, others: Outputs) -> bool:

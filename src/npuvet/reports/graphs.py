@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from npuvet.judge.fuzz import Fuzz
+from npuvet.judge.run import Group
 from npuvet.suites import words
 from npuvet.suites.graphs.assembly import Assembly, Piece
 from npuvet.suites.graphs.case import GraphCase
@@ -35,6 +36,11 @@ class Drawing:
     """Each as a path of SVG."""
     lines: Sequence[str]
     box = _BOX
+
+
+def graph_heading(group: Group) -> str:
+    count = len(group.cases)
+    return f"{count:,} graph{'s' * (count > 1)}: {group.condition.removeprefix(f'{GRAPH}, ')}"
 
 
 def graph_lines(case_id: str) -> list[str]:

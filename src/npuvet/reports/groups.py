@@ -9,7 +9,7 @@ from pathlib import Path
 from npuvet.judge.rounding import SCHEMES
 from npuvet.judge.run import Group, Run
 from npuvet.judge.verdict import FAILURES, Result, Verdict
-from npuvet.reports.graphs import graph_lines
+from npuvet.reports.graphs import graph_heading, graph_lines
 from npuvet.reports.notices import on_board, only_there
 
 _LOG_LINES, _FEW_LOG_LINES = 6, 3  # wrong values speak for themselves
@@ -51,8 +51,7 @@ def _graph_group_lines(
     group: Group, example: Result, graph: Sequence[str], options: Sequence[str], out: Path | None
 ) -> Iterator[str]:
     """A graph as it was drawn is too long to read, so all is told of the smallest."""
-    count = len(group.cases)
-    yield f"{count:,} graph{'s' * (count > 1)}: {group.condition}"
+    yield graph_heading(group)
     yield from (f"  {line}" for line in graph)
     yield from (group.diagnosis or example.diagnosis).splitlines()
     yield from filter(None, [only_there(example), *_log_lines(example)])

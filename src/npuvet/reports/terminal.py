@@ -20,7 +20,7 @@ from npuvet.judge.fuzz import Fuzz
 from npuvet.judge.run import Group, Run
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.reports.check import model_lines
-from npuvet.reports.graphs import coverage_lines
+from npuvet.reports.graphs import coverage_lines, graph_heading
 from npuvet.reports.groups import group_lines, rounding_lines
 from npuvet.reports.matrix import Cell, Matrix, summary_lines
 from npuvet.reports.notices import notices, tally, untested
@@ -131,10 +131,7 @@ class TerminalReport:
         for group in run.groups[: None if in_full else _FEW_GRAPHS]:
             self._show(group, examples[group.cases[0]], out)
         for group in () if in_full else run.groups[_FEW_GRAPHS:_GROUPS_SHOWN]:
-            count = len(group.cases)
-            self._say(
-                f"{group.verdict.upper()} {count:,} graph{'s' * (count > 1)}: {group.condition}"
-            )
+            self._say(f"{group.verdict.upper()} {graph_heading(group)}")
         if len(run.groups) > _FEW_GRAPHS and not in_full:
             page = f", as does `npuvet report {out}`" if out else ""
             self._say(

@@ -1,6 +1,7 @@
 """Finds cases: by id, or by the name of their suite."""
 
 from collections.abc import Callable, Sequence
+from importlib.resources import files
 
 from npuvet.errors import NpuvetError
 from npuvet.ops import SPECS
@@ -10,8 +11,15 @@ from npuvet.suites.case import Case, OpCase
 from npuvet.suites.graphs.case import GraphCase
 from npuvet.suites.graphs.spec import GRAPH
 
+
+def _quick(seed: int) -> Sequence[Case]:
+    """Its graphs are the same for everyone, so other seeds leave them to `npuvet fuzz`."""
+    ids = () if seed else (files(__package__) / "graphs/quick.txt").read_text().split()
+    return design.mixed(seed, [*design.quick(seed), *map(GraphCase.parse, ids)])
+
+
 _SUITES: dict[str, Callable[[int], Sequence[Case]]] = {
-    "quick": design.quick,
+    "quick": _quick,
     "full": design.full,
     "teflon": teflon.cases,
     "opencl": opencl.cases,

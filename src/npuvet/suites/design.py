@@ -5,18 +5,20 @@ from __future__ import annotations
 import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from npuvet.ops import SPECS
 from npuvet.ops.space import Choices, Data, Forms, Space
 from npuvet.ops.spec import OpSpec
 from npuvet.suites import shared_plan
-from npuvet.suites.case import OpCase
+from npuvet.suites.case import Case, OpCase
 from npuvet.suites.draw import Draw
 from npuvet.suites.pairwise import Factors, pairwise
 from npuvet.suites.patterns import SHARP
 from npuvet.suites.recipe import Recipe, Scales, Zero, runs_for
 from npuvet.tensor import DType
+
+AnyCase = TypeVar("AnyCase", bound=Case)
 
 _MANY_RUNS = (5, 20, 70)  # for faults that come only after some runs of one model
 _MOST_RUNS = 260  # past a counter of 8 bits
@@ -79,7 +81,7 @@ def _plans(kind: type[OpSpec], seed: int, *, thorough: bool) -> Iterator[_Plan]:
         yield from (_Plan(kind, space, dtype, seed, thorough) for dtype in types)
 
 
-def mixed(seed: int, cases: Sequence[OpCase]) -> list[OpCase]:
+def mixed(seed: int, cases: Sequence[AnyCase]) -> list[AnyCase]:
     """Shuffled, so that any part of a suite is a fair sample of it and a fault shows early.
 
     The order of two cases does not depend on which others there are.

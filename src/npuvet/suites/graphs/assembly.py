@@ -17,7 +17,7 @@ from npuvet.ops.spec import MOST_ACTIVATIONS, OpSpec, require, require_at_most
 from npuvet.suites import words
 from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.graphs import free_axes
-from npuvet.suites.graphs.node_builder import Given, NodeBuilder
+from npuvet.suites.graphs.node_builder import Given, NodeBuilder, require_defined
 from npuvet.suites.graphs.spec import (
     CONSTANT,
     DRAWN,
@@ -172,8 +172,9 @@ class Assembly:
             range(self._runs), key=lambda run: sum(self.values[x][run].size for x in read.values())
         )
         given = {
-            name: Given(x, [self.values[x][largest]] * self._runs if free else self.values[x])
+            name: Given(x, runs, [runs[largest]] * self._runs if free else runs)
             for name, x in read.items()
+            for runs in [self.values[x]]
         }
         operands = [
             None if x == DRAWN else float(x) if is_number(x) else given[x] for x in node.operands
@@ -216,5 +217,7 @@ class Assembly:
             )
             for run in range(self._runs)
         ]
-        reals = zip(node.outputs, zip(*runs, strict=True), strict=True)
-        return {x: [x.nearest(np.asarray(real)) for real in each] for x, each in reals}
+        reals = dict(zip(node.outputs, zip(*runs, strict=True), strict=True))
+        for x, each in reals.items():
+            require_defined(x, np.concatenate(each, axis=None))
+        return {x: [x.nearest(np.asarray(real)) for real in each] for x, each in reals.items()}

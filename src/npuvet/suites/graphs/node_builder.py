@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from npuvet.graph import Node
+from npuvet.graph import Node, Op
 from npuvet.ops.conversion import Quantize
 from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.spec import require
@@ -24,10 +24,10 @@ _WHOLE_REACH = 16  # of wide integers, so that many ops in a row cannot overflow
 
 @dataclass(frozen=True)
 class Given:
-    """A tensor, with the values to which what follows from it is fitted."""
-
     tensor: Tensor
     runs: Sequence[Array]
+    fitted: Sequence[Array]
+    """The values to which what follows from it is fitted, which all have one shape."""
 
 
 class NodeBuilder(GraphBuilder):
@@ -48,7 +48,7 @@ class NodeBuilder(GraphBuilder):
         self._results_named, self._is_converting, self._requests = 0, False, 0
         self._is_op = is_op
         given = [x for x in operands if isinstance(x, Given)]
-        self._values.update((x.tensor, list(x.runs)) for x in given)
+        self._values.update((x.tensor, list(x.fitted)) for x in given)
         self._first = next((x for x in given if not x.tensor.is_whole), None)
 
     @property
@@ -74,7 +74,8 @@ class NodeBuilder(GraphBuilder):
                 shape, **asked | {"reach": self._reach(dtype, asked), "gains": (1,)}
             )
         if not isinstance(given, Given):
-            given = Given(number := self.filled(shape, given, dtype, like), self._values[number])
+            number = self.filled(shape, given, dtype, like)
+            given = Given(number, self._values[number], self._values[number])
         x = given.tensor
         is_scaled = self._recipe.is_scaled(dtype)
         require(x.shape == tuple(shape), f"{x.name} should have the shape {list(shape)}")
@@ -139,13 +140,21 @@ class NodeBuilder(GraphBuilder):
         self._is_converting = False
         return result
 
+    def _results(
+        self, op: Op, inputs: Sequence[Tensor], reals: Sequence[Array], unit: float
+    ) -> tuple[Tensor, ...]:
+        results = super()._results(op, inputs, reals, unit)
+        for x, real in zip(results, reals, strict=True):
+            require_defined(x, real)
+        return results
+
     def _reach(self, dtype: DType, asked: dict[str, Any]) -> float | None:
         """One that is drawn must neither drown the one that is given, nor vanish beside it."""
         if not dtype.is_float and not self._recipe.is_scaled(dtype):
             return asked.get("reach") or (_WHOLE_REACH if dtype.bits > 16 else None)
         if asked.get("reach") or self._first is None:
             return asked.get("reach") or _REACH
-        largest = float(np.abs(self._first.tensor.real(self._first.runs[0])).max())
+        largest = float(np.abs(self._first.tensor.real(self._first.fitted[0])).max())
         return min(max(fitting.power_of_two(largest), 1), _REACH)
 
     def _name(self, role: str, number: int) -> str:
@@ -161,3 +170,9 @@ def is_readable(x: Tensor) -> bool:
     """Whether other ops can take it, as they cannot what has a scale for each place on an axis."""
     is_usual = x.dtype.is_quantized and x.is_computable and x.quantization.is_per_tensor
     return is_usual or not x.is_scaled
+
+
+def require_defined(result: Tensor, real: Array) -> None:
+    """No format says which integer stands for a quotient by 0."""
+    is_defined = not result.is_scaled or np.isfinite(real).all()
+    require(is_defined, "it is not defined for all of these values")
