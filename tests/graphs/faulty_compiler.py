@@ -90,7 +90,8 @@ def faults_in(file):
 
 
 @functools.cache
-def every_fault(folder):
+def every_fault(folder=None):
+    folder = folder or Path(__file__).parent
     return faults_in(Path(folder, "faults.py")) | faults_in(Path(folder, "more_faults.py"))
 
 
@@ -101,7 +102,7 @@ def target(faults):
 
 def acting_in(content, names):
     """Those of these faults that find their structure in this model."""
-    program, faults = Program(content), every_fault(Path(__file__).parent)
+    program, faults = Program(content), every_fault()
     found = []
     for name in names:
         if list(faults[name](program)):

@@ -115,3 +115,14 @@ def test_killing_a_worker_loses_and_repeats_no_result(cluster, homes, tmp_path):
     lines = programs.journal(tmp_path / "out")
     assert sorted(line["case"] for line in lines) == sorted(CASES)
     assert len({line["board"] for line in lines} - set(killed)) >= 2
+
+
+@pytest.mark.full
+def test_random_graphs_are_shared_out_and_are_those_of_one_machine(cluster, homes):
+    graphs = npuvet.Graphs(ops=["add", "tanh", "relu"], types=["float32"], size=(2, 5))
+    there = npuvet.fuzz_graphs(
+        graphs, target="litert-cpu", count=60, cluster=cluster.scheduler.address
+    )
+    here = npuvet.fuzz_graphs(graphs, target="litert-cpu", count=60)
+    assert programs.verdicts(there) == programs.verdicts(here)
+    assert len({result.board for result in there.results}) > 1

@@ -212,7 +212,7 @@ def _unrounded(known: Bounds) -> Bounds:
     if (held := known.tensor.dtype.format) is None:
         return known
     values = known.low.astype(np.float64)
-    room = np.nan_to_num(held.epsilon * np.abs(values), posinf=0) + held.tiny
+    room = np.nan_to_num(held.rounding_error(np.abs(values)), posinf=0)
     return Bounds(known.tensor, np.asarray(values - room), np.asarray(values + room))
 
 

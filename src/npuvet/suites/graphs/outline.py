@@ -53,20 +53,31 @@ class Vertex:
         }
         traits.update(name for name, holds in flags.items() if holds)
 
-        sizes = {f"operand {n + 1} of rank {len(x)}" for n, x in enumerate(shapes[:2])}
-        sizes.add(f"result of rank {len(last.outputs[0].shape)}")
-        sizes.update(["batch"] * (len(shapes[0]) > 1 and shapes[0][0] > 1))
-        for key in named(kind, Role.WINDOW, Role.DILATION):
-            sizes.add(f"{key} {max(getattr(piece.spec, key))}")
-        for key in named(kind, Role.AXIS):
-            axes = getattr(piece.spec, key)
-            axes = axes if isinstance(axes, tuple) else (axes,)
-            sizes.update(
-                f"axis {axis % max(len(shapes[0]), 1)} of {len(shapes[0])}" for axis in axes
-            )
-        return cls(
-            node.op, piece.dtype.value, frozenset(traits), frozenset(sizes), frozenset(node.needs)
-        )
+        sizes = frozenset(_sizes(piece))
+        return cls(node.op, piece.dtype.value, frozenset(traits), sizes, frozenset(node.needs))
+
+
+def _sizes(piece: Piece) -> Iterator[str]:
+    last, kind = piece.nodes[-1], OPS[piece.node.op]
+    shape = last.inputs[0].shape
+    yield from (f"operand {n + 1} of rank {len(x.shape)}" for n, x in enumerate(last.inputs[:2]))
+    yield f"result of rank {len(last.outputs[0].shape)}"
+    yield from ["batch"] * (len(shape) > 1 and shape[0] > 1)
+    for key in named(kind, Role.WINDOW, Role.DILATION):
+        yield f"{key} {max(getattr(piece.spec, key))}"
+    for key in named(kind, Role.AXIS):
+        axes = getattr(piece.spec, key)
+        for axis in axes if isinstance(axes, tuple) else (axes,):
+            yield f"axis {axis % max(len(shape), 1)} of {len(shape)}"
+    for key, value in piece.node.told.items():
+        if isinstance(value, tuple) and roles(kind).get(key) is not Role.OPERAND:
+            holds = {
+                "empty": not value,
+                "negative": min(value, default=0) < 0,
+                "past 1": max(value, default=0) > 1,
+                "uneven": len(set(value)) > 1,
+            }
+            yield from (f"{key} {name}" for name in holds if holds[name])
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from npuvet.suites.graphs.outline import PLAINEST, Outline, Vertex
+from npuvet.suites.graphs.outline import PLAINEST, READ_OUTPUT, Outline, Vertex
 from npuvet.tensor import DType
 
 Key = tuple[str, str, str]  # an op, a type and a trait. No op stands for any, as does no type.
@@ -90,7 +91,8 @@ class Support:
         """The same for a trait of a whole graph."""
         for pattern in self._patterns.get(PLAINEST[0], ()):
             outline = pattern.outline
-            if len(outline.vertices) == 1 and outline.traits == {trait} and pattern.is_frequent:
+            is_any = all(x.op in PLAINEST for x in outline.vertices.values())
+            if is_any and outline.traits == {trait} and pattern.is_frequent:
                 return _STILL_DRAWN
         return self._chance([("", "", trait)])
 
@@ -105,4 +107,7 @@ class Support:
 def _keys(vertex: Vertex, outline: Outline) -> list[Key]:
     traits = vertex.traits | vertex.sizes | outline.traits
     places = ((vertex.op, vertex.dtype), ("", vertex.dtype), ("", ""))
-    return [(op, dtype, trait) for op, dtype in places for trait in traits]
+    keys = [(op, dtype, trait) for op, dtype in places for trait in traits]
+    # A target may take each of two attributes, and not both.
+    pairs = itertools.combinations(sorted(vertex.traits - {READ_OUTPUT}), 2)
+    return keys + [(vertex.op, vertex.dtype, " and ".join(pair)) for pair in pairs]
