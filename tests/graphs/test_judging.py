@@ -61,9 +61,7 @@ def test_one_wrong_value_shows_in_a_deep_graph(dtype):
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_outputs_that_are_one_place_off_fail(name):
-    cases = [
-        x for x in drawn(name)[:120] if max(np.prod(y.shape) for y in x.build().graph.outputs) > 30
-    ]
+    cases = [x for x in drawn(name)[:120] if max(y.size for y in outputs(x)[0]) > 30]
     failed = [verdict(case, lambda x: np.roll(x, 1)) is Verdict.FAIL for case in cases]
     assert len(cases) > 50
     assert sum(failed) >= len(cases) - 1

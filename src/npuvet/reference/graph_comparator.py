@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -200,8 +200,8 @@ def expected_of(built: BuiltCase, options: ReferenceOptions) -> Expected:
 def _widened(own: Bounds, likely: tuple[Array, Array]) -> Bounds:
     x, (low, high) = own.tensor, likely
     if x.is_whole:  # an index or a flag that noise can move may be any
-        ends = (np.array(end, x.dtype.numpy) for end in x.dtype.limits)
-        return Bounds(x, *map(partial(np.where, low < high), ends, own.storable()))
+        ends = zip(np.array(x.dtype.limits, x.dtype.numpy), own.storable(), strict=True)
+        return Bounds(x, *(np.where(low < high, end, sure) for end, sure in ends))
     least, most = (-np.inf, np.inf) if x.dtype.is_float else x.dtype.limits
     low, high = np.minimum(low, own.low), np.maximum(high, own.high)
     return Bounds(x, np.asarray(np.fmax(low, least)), np.asarray(np.fmin(high, most)))

@@ -201,7 +201,8 @@ class Assembly:
         ]
         fields = words.field_defaults(kind)
         own = {key: x for key, x in node.words.items() if key in fields}
-        return words.made(kind, {**kind.sizes_from(shapes, own), **own})
+        spec: OpSpec = words.made(kind, {**kind.sizes_from(shapes, own), **own})
+        return spec
 
     def _shared(self, node: NodeSpec) -> Tensor | None:
         if not (label := node.words.get("shares")):

@@ -72,7 +72,7 @@ def ranks(kind: type[OpSpec]) -> frozenset[int]:
         return frozenset(_RANKS[kind.name])
     if "rank" in _forms(kind).varied:
         return frozenset(_forms(kind).varied["rank"])
-    draw, found = Draw(kind.name), set()
+    draw, found = Draw(kind.name), set[int]()
     for _ in range(16):
         try:
             words = drawn(kind, None, draw, plain=False)

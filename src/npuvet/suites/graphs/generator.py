@@ -11,7 +11,7 @@ from typing import Any
 from npuvet.formats.format import Format
 from npuvet.formats.model import InexpressibleError
 from npuvet.graph import Graph, Spelling
-from npuvet.ops.spec import SingleOpSpec
+from npuvet.ops.spec import OpSpec
 from npuvet.suites.draw import Draw
 from npuvet.suites.graphs import attributes, coverage, free_axes
 from npuvet.suites.graphs.assembly import Assembly, Piece
@@ -47,6 +47,8 @@ _COMMON = dict.fromkeys(op for theme in _THEMES for op in theme)
 _TYPE_WEIGHTS = {DType.FLOAT32: 16, DType.INT8: 8, DType.UINT8: 4, DType.FLOAT16: 3, DType.INT32: 2}
 _FREE_SIZES = ((2, 5, 1, 2), (1, 3, 2, 1), (3, 2, 6, 3), (4, 7, 3, 4), (1, 4, 1, 2), (5, 3, 9, 5))
 _VALUES, _LARGE_VALUES = 3000, 40_000  # in one tensor
+_LENGTHS = (0.1,) * 12 + (0.3,) * 3 + (1,)  # most are short, as a fault seldom needs many ops
+_RANKS = (4, 4, 4, 4, 4, 3, 3, 3, 2, 2, 1, 5)
 _TWINS, _HUBS = 0.05, 0.03  # the chance of each at every step
 _TRIES = 12  # for one more op
 _REMEMBERED = 50_000  # forms of ops
@@ -68,21 +70,22 @@ class Scope:
     @property
     def wanted(self) -> list[tuple[str, DType]]:
         """Each op in each type, and first those that most networks have."""
+
+        def weight(op: str, dtype: DType) -> int:
+            return _TYPE_WEIGHTS.get(dtype, 1) * (1 + 3 * (op in _COMMON))
+
         every = [
             (op, dtype)
             for op, kind in OPS.items()
-            if (not self.ops or op in self.ops)
-            and not (
-                issubclass(kind, SingleOpSpec)
-                and hasattr(kind, "kind")
-                and self.format.lack(kind.kind)
-            )
+            if (not self.ops or op in self.ops) and not self._lacks(kind)
             for dtype in kind.types
             if not self.types or dtype in self.types
         ]
-        return sorted(
-            every, key=lambda x: -_TYPE_WEIGHTS.get(x[1], 1) * (1 + 3 * (x[0] in _COMMON))
-        )
+        return sorted(every, key=lambda each: -weight(*each))
+
+    def _lacks(self, kind: type[OpSpec]) -> bool:
+        op = getattr(kind, "kind", None)
+        return bool(op and self.format.lack(op))
 
 
 @dataclass(frozen=True)
@@ -126,11 +129,8 @@ class Generator:
             for _ in range(_TYPE_WEIGHTS.get(x, 1) * (1 + len(ops) // 16))
         ]
         for _ in range(_DRAWS if types else 0):
-            # Most are short, since a fault seldom needs more than a few ops.
-            size = fewest + int(
-                draw.choice((0.1,) * 12 + (0.3,) * 3 + (1,)) * draw.fraction() * (most - fewest + 1)
-                + draw.fraction()
-            )
+            share = draw.choice(_LENGTHS) * draw.fraction()
+            size = fewest + int(share * (most - fewest + 1) + draw.fraction())
             growth = self._grown(draw.choice(types), min(size, most))
             if fewest <= len(growth.vertices) <= most and growth.loose:
                 drawn = self._with_outputs(growth)
@@ -148,10 +148,8 @@ class Generator:
             scales=Scales.POW2 if is_pow2 else Scales.FREE,
             seed=self._seed(),
         )
-        is_free, is_large = (
-            self.scope.resizes and self._happens(0.15, "free axes"),
-            draw.fraction() < 0.06,
-        )
+        is_free = self.scope.resizes and self._happens(0.15, "free axes")
+        is_large = draw.fraction() < 0.06
         free = draw.shuffled(_FREE_SIZES)[: draw.choice((1, 1, 2)) * is_free]
         growth = self._growth(recipe, free, most_values=_LARGE_VALUES if is_large else _VALUES)
         theme = draw.choice([*_THEMES, (), (), (), (), ()])
@@ -159,15 +157,9 @@ class Generator:
 
         def start() -> None:
             op = draw.choice(support.ops[dtype])
-            if (
-                free
-                or theme
-                or draw.fraction() > 0.25
-                or not growth.add_alone(op, dtype, plain=False)
-            ):
-                shape = attributes.shape(
-                    draw, draw.choice((4, 4, 4, 4, 4, 3, 3, 3, 2, 2, 1, 5)), is_large=is_large
-                )
+            is_alone = not (free or theme) and draw.fraction() < 0.25
+            if not (is_alone and growth.add_alone(op, dtype, plain=False)):
+                shape = attributes.shape(draw, draw.choice(_RANKS), is_large=is_large)
                 growth.source(INPUT, _freed(shape, len(free), draw))
 
         start()
@@ -208,9 +200,8 @@ class Generator:
         options = _readers(ops, len(x.shape), x.dtype, x.is_scaled, is_free)
 
         def met(op: str) -> list[int]:
-            return [self._met[path] for path in coverage.paths_to(op, needs, growth.vertices)][
-                1:
-            ] or [self._met[op,]]
+            alone, *paths = coverage.paths_to(op, needs, growth.vertices)
+            return [self._met[path] for path in paths or [alone]]
 
         for _ in range(_TRIES if options else 0):
             op = min((draw.choice(options) for _ in range(2 if theme else 6)), key=met)
@@ -260,21 +251,22 @@ class Generator:
         most_values: int = _VALUES,
         is_probe: bool = False,
     ) -> Growth:
-        admits = functools.partial(self._admits, is_probe=is_probe)
+        # One draw for a whole graph, since what is turned down is tried again and again.
+        luck = None if is_probe else self._draw.fraction()
+        admits = functools.partial(self._admits, luck=luck)
         return Growth(Assembly(recipe, free), self._draw, admits, most_values)
 
     def _admits(
-        self, piece: Piece, assembly: Assembly, outline: Outline, *, is_probe: bool
+        self, piece: Piece, assembly: Assembly, outline: Outline, *, luck: float | None
     ) -> bool:
-        scope, support, label = self.scope, self.support, piece.node.label
-        is_named = piece.node.op in scope.ops
-        if scope.types and any(
-            x.dtype not in scope.types and not (x.is_whole and is_named) for x in piece.results
-        ):
+        """It keeps an op whose chance is above the graph's `luck`. A probe needs none."""
+        scope, support, op = self.scope, self.support, piece.node.op
+        types = {x.dtype for x in piece.results if not (x.is_whole and op in scope.ops)}
+        if scope.types and not types <= set(scope.types):
             return False
-        if len(piece.nodes) > 1 and (is_probe or not support.takes("quantize", piece.dtype)):
+        if len(piece.nodes) > 1 and (luck is None or not support.takes("quantize", piece.dtype)):
             return False
-        if not is_probe and not support.takes(piece.node.op, piece.dtype):
+        if luck is not None and not support.takes(op, piece.dtype):
             return False
         pieces, before = [*assembly.pieces.values(), piece], assembly.recipe.opset
         try:
@@ -283,18 +275,17 @@ class Generator:
                 opset = scope.format.opset_for(_graph(pieces, opset))
         except InexpressibleError:
             return False
-        if not is_probe:
+        if luck is not None:
             outline = replace(outline, traits=frozenset([f"opset={opset}"] if opset else ()))
             others = outline.vertices.values() if opset != before else ()
-            chances = [
-                support.chance(label, outline),
-                *(support.chance_in(x, outline) for x in others),
-            ]
-            if self._draw.fraction() >= min(chances):
+            chances = [support.chance_in(x, outline) for x in others]
+            if luck >= min([support.chance(piece.node.label, outline), *chances]):
+                # Or it would stay the one that has met the others least.
+                needs = outline.vertices[piece.node.label].needs
+                self._met.update(coverage.paths_to(op, needs, outline.vertices))
                 return False
-            if not support.takes("transpose", piece.dtype) and scope.format.adds_transposes(
-                _graph(pieces)
-            ):
+            may_transpose = support.takes("transpose", piece.dtype)
+            if not may_transpose and scope.format.adds_transposes(_graph(pieces)):
                 return False
         if opset != before:  # so that an op which is refused in that opset can be found alone
             assembly.recipe = replace(assembly.recipe, opset=opset)

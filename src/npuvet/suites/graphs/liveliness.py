@@ -37,7 +37,7 @@ def _varies(runs: Sequence[Array], is_constant: bool) -> bool:
     if (ordered[span:] == ordered[: len(values) - span]).any():
         return False
     a, b = runs[:2]
-    return a.shape != b.shape or np.count_nonzero(a != b) >= (1 - _ALIKE) * a.size
+    return a.shape != b.shape or int(np.count_nonzero(a != b)) >= (1 - _ALIKE) * a.size
 
 
 def _is_in_range(tensor: Tensor, runs: Sequence[Array], *, is_first: bool) -> bool:

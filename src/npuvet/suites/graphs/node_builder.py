@@ -65,14 +65,13 @@ class NodeBuilder(GraphBuilder):
     def values(self, tensor: Tensor) -> Sequence[Array]:
         return self._values[tensor]
 
-    def operand(self, shape: Shape, **asked: Any) -> Tensor:  # type: ignore[override]
+    def operand(self, shape: Shape, **asked: Any) -> Tensor:
         given = self._waiting.pop(0) if self._waiting else None
         self._requests += 1
         dtype, like = asked.get("dtype") or self.dtype, asked.get("like")
         if given is None:
-            return super().operand(
-                shape, **asked | {"reach": self._reach(dtype, asked), "gains": (1,)}
-            )
+            asked.update(reach=self._reach(dtype, asked), gains=(1,))
+            return super().operand(shape, **asked)
         if not isinstance(given, Given):
             number = self.filled(shape, given, dtype, like)
             given = Given(number, self._values[number], self._values[number])
@@ -118,11 +117,10 @@ class NodeBuilder(GraphBuilder):
 
     def weighted(
         self, op: DotProduct, x: Tensor, weights: Shape, *, bias: bool, **asked: Any
-    ) -> Tensor:  # type: ignore[override]
+    ) -> Tensor:
         if (shared := self._shared) is None:
-            return super().weighted(
-                op, x, weights, bias=bias, **asked | {"reach": _REACH, "whole": True}
-            )
+            asked.update(reach=_REACH, whole=True)
+            return super().weighted(op, x, weights, bias=bias, **asked)
         stored, self._shared = asked.get("stored"), None
         dtype = stored.dtype if stored else x.dtype.weights
         is_alike = shared.data is not None and shared.shape == weights and shared.dtype is dtype

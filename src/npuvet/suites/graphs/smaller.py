@@ -5,10 +5,10 @@ A node keeps its label through all of this, and so its data.
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -170,11 +170,8 @@ class _Edit:
     def plainer_structures(self) -> Iterator[GraphSpec]:
         graph = self._graph
         for run in range(len(graph.free[0]) if graph.free else 0):
-            sizes = dict(zip(self._assembly.free, (x[run] for x in graph.free), strict=True))
-            nodes = [
-                dataclasses.replace(x, shape=tuple(sizes.get(n, n) for n in x.shape))
-                for x in graph.nodes
-            ]  # type: ignore[arg-type]
+            sizes: dict[int | str, int] = {name: x[run] for name, x in self._assembly.free.items()}
+            nodes = [replace(x, shape=tuple(sizes.get(n, n) for n in x.shape)) for x in graph.nodes]
             yield self._with(nodes, graph.outputs)
         used = {*map(label_of, (*graph.read, *graph.outputs))}
         for node in (x for x in graph.ops if x.label not in used):
@@ -187,7 +184,7 @@ class _Edit:
             before, after = graph.nodes[:at], graph.nodes[at + 1 :]
             if node.op == CONSTANT:
                 yield self._with(
-                    [*before, dataclasses.replace(node.but(value=None), op=INPUT), *after],
+                    [*before, replace(node.but(value=None), op=INPUT), *after],
                     graph.outputs,
                 )
             # An operand gets an input of its own.
@@ -200,7 +197,7 @@ class _Edit:
                         if operand in node.read
                         else self._scalar(label, node)
                     )
-                    nodes = [*before, own, dataclasses.replace(node, operands=operands), *after]
+                    nodes = [*before, own, replace(node, operands=operands), *after]
                     yield self._with(nodes, graph.outputs)
 
     def plainer_words(self) -> Iterator[GraphSpec]:
@@ -211,13 +208,13 @@ class _Edit:
             nodes = [x.but(type=new) if x.words.get("type") is old else x for x in graph.nodes]
             nodes = [x if new.is_quantized else x.but(per_channel=None, plain=None) for x in nodes]
             recipe = Recipe(dtype=dtype, opset=graph.recipe.opset, seed=graph.recipe.seed)
-            yield dataclasses.replace(graph, recipe=recipe, nodes=tuple(nodes))
+            yield replace(graph, recipe=recipe, nodes=tuple(nodes))
         for dtype in sorted(types, key=str):  # which an input that was cut from a result may have
             recipe = Recipe(dtype=dtype, opset=graph.recipe.opset, seed=graph.recipe.seed)
             nodes = [x.but(type=None) if x.words.get("type") is dtype else x for x in graph.nodes]
-            yield dataclasses.replace(graph, recipe=recipe, nodes=tuple(nodes))
-        for key in ("opset", "seed"):
-            yield dataclasses.replace(graph, recipe=dataclasses.replace(graph.recipe, **{key: 0}))
+            yield replace(graph, recipe=recipe, nodes=tuple(nodes))
+        yield replace(graph, recipe=replace(graph.recipe, opset=0))
+        yield replace(graph, recipe=replace(graph.recipe, seed=0))
         for node in graph.nodes:
             usual = [
                 key
@@ -268,9 +265,7 @@ class _Edit:
                 if isinstance(value, tuple)
                 else number
             )
-            nodes[node.label] = (
-                node.but(**{key: value}) if key else dataclasses.replace(node, shape=value)
-            )
+            nodes[node.label] = node.but(**{key: value}) if key else replace(node, shape=value)
         yield self._changed(nodes)
         reshapes = [nodes.get(x.label, x) for x in self._graph.ops if x.op == "reshape"]
         for at in (0, -1) if reshapes else ():
@@ -283,7 +278,7 @@ class _Edit:
 
     def _changed(self, nodes: Mapping[str, NodeSpec]) -> GraphSpec:
         graph = self._graph
-        return dataclasses.replace(graph, nodes=tuple(nodes.get(x.label, x) for x in graph.nodes))
+        return replace(graph, nodes=tuple(nodes.get(x.label, x) for x in graph.nodes))
 
     def _with(
         self, nodes: Sequence[NodeSpec], outputs: Sequence[str], *, is_pruned: bool = False
@@ -336,6 +331,6 @@ def _without_axis(node: NodeSpec, back: int) -> NodeSpec:
         return (*shape[:-back], *shape[len(shape) - back + 1 :]) if len(shape) >= back else shape
 
     if not node.is_op:
-        return dataclasses.replace(node, shape=cut(node.shape))
+        return replace(node, shape=cut(node.shape))
     keys = (key for key in named(OPS[node.op], Role.OPERAND) if key in node.words)
     return node.but(**{key: cut(node.words[key]) for key in keys})
