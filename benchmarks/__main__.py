@@ -11,8 +11,8 @@ from pathlib import Path
 
 NAMES = (
     *("startup", "quick", "load", "vart", "opencl", "boards"),
-    *("polygraphy", "shrink", "models", "exact_share", "power", "teflon", "release", "tests"),
-    *("fuzz_power",),
+    *("polygraphy", "shrink", "models", "exact_share", "power", "fuzz_power", "nnsmith"),
+    *("teflon", "release", "tests"),
 )
 
 

@@ -1,24 +1,24 @@
-"""Runs NNSmith's own loop on ONNX Runtime, in its environment: FOLDER SECONDS SEED."""
+"""Runs NNSmith's own loop on ONNX Runtime. It is for NNSmith's Python: FOLDER SECONDS."""
 
 import functools
 import json
 import sys
+import time
 from pathlib import Path
 
-import hydra
-import onnx
-import torch
 
-# NNSmith is older than these two changes in the libraries.
-torch.onnx.export = functools.partial(torch.onnx.export, dynamo=False)
-onnx._serialize = lambda model: model.SerializeToString()
-
-
-def main(folder, seconds, seed):
+def run(folder, seconds):
+    import hydra
+    import onnx
+    import torch
     from nnsmith.cli.fuzz import FuzzingLoop
 
-    settings = ["model.type=onnx", "backend.type=onnxruntime", "mgen.max_nodes=10"]
-    settings += [f"fuzz.root={folder}/found", f"fuzz.time={seconds}s", f"fuzz.seed={seed}"]
+    # NNSmith is older than these two changes in the libraries.
+    torch.onnx.export = functools.partial(torch.onnx.export, dynamo=False)
+    onnx._serialize = lambda model: model.SerializeToString()
+
+    settings = ["model.type=onnx", "backend.type=onnxruntime", "mgen.max_nodes=10", "fuzz.seed=1"]
+    settings += [f"fuzz.root={folder}/found", f"fuzz.time={seconds}s"]
     with hydra.initialize_config_module("nnsmith.config", version_base=None):
         loop = FuzzingLoop(hydra.compose("main", settings))
     reports = []
@@ -28,10 +28,12 @@ def main(folder, seconds, seed):
         return True  # so that no time goes to saving it
 
     loop.filters.append(keep)
+    started = time.process_time()
     loop.run()
-    record = {"graphs": loop.status.n_testcases, "reports": reports}
+    cpu = time.process_time() - started
+    record = {"graphs": loop.status.n_testcases, "reports": reports, "cpu": cpu}
     Path(folder, "record.json").write_text(json.dumps(record))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    run(*sys.argv[1:])

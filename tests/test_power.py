@@ -15,7 +15,7 @@ from npuvet.judge.verdict import FAILURES, Verdict
 from npuvet.ops.space import Data
 from npuvet.precision import Arithmetic, Precision
 from npuvet.runner.config import RunConfig
-from npuvet.runner.trial import CaseTrial
+from npuvet.runner.trial import trial_of as new_trial
 from npuvet.suites.catalog import find_case, suite_cases
 from npuvet.tensor import DType
 from tests.programs import device
@@ -51,7 +51,7 @@ def trial_of():
     """Each case is built, and its reference computed, once for all devices."""
     as_tflite = RunConfig(arithmetic=Arithmetic(saturates=True))
     with threadpool_limits(1):
-        yield functools.cache(lambda case: CaseTrial(case, as_tflite))
+        yield functools.cache(lambda case: new_trial(case, as_tflite))
 
 
 @pytest.fixture(scope="module")

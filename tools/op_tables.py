@@ -17,6 +17,7 @@ from npuvet.formats.tflite import writer as tflite
 from npuvet.ops import SPECS
 from npuvet.ops.spec import SingleOpSpec
 from npuvet.suites import design, words
+from npuvet.suites.catalog import suite_cases
 
 DOCS = Path(__file__).parents[1] / "docs"
 GENERATED = re.compile(r"<!-- generated: (\w+) -->.*?<!-- end -->", re.DOTALL)
@@ -118,7 +119,7 @@ def _allowances(head, method, label, of_floats):
 def _counts():
     return (
         f"There are {len(OPS)} ops and {len(SPECS) - len(OPS)} blocks. "
-        f"`quick` has {len(design.quick(0)):,} cases, and `full` has {len(design.full(0)):,}."
+        f"`quick` has {len(suite_cases('quick')):,} cases, and `full` has {len(design.full(0)):,}."
     )
 
 

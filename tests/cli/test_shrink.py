@@ -14,12 +14,13 @@ from npuvet.runner.runner import Runner
 from npuvet.runner.shrinker import Failure
 from npuvet.runner.trial import CaseTrial
 from npuvet.suites import smaller
-from npuvet.suites.catalog import find_case, suite_cases
+from npuvet.suites.catalog import find_case
 from tests import networks
 from tests.programs import dense, device, npuvet
+from tests.suites.listed import quick
 
 LARGE = "conv2d/int8/input=2x19x23x12/kernel=4x7/padding=same/activation=relu6/filters=43/zero=max"
-QUICK = suite_cases("quick")
+QUICK = quick()
 
 
 def shrunk(*arguments):

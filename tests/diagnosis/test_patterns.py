@@ -6,8 +6,9 @@ import pytest
 from npuvet.judge import compare
 from npuvet.judge.diagnosis import explain
 from npuvet.precision import Arithmetic
-from npuvet.suites.catalog import find_case, suite_cases
+from npuvet.suites.catalog import find_case
 from npuvet.tensor import DType
+from tests.suites.listed import quick
 
 CONV = "conv2d/{}/input=3x12x12x4/kernel=3x3/filters=20/padding=same"
 NOISE = np.random.default_rng(0).integers(-100, 100, (3, 12, 12, 20))
@@ -99,9 +100,7 @@ def test_a_few_values_name_no_cause_though_one_fits():
 
 @pytest.mark.full
 def test_garbage_from_any_op_gets_a_description_and_no_cause():
-    small = [
-        case for case in suite_cases("quick") if case.spec.work < 3000 and case.recipe.runs < 9
-    ]
+    small = [case for case in quick() if case.spec.work < 3000 and case.recipe.runs < 9]
     # Garbage makes every flag true, which other ops do too.
     small = [case for case in small if case.recipe.dtype is not DType.BOOL]
     cases = {(case.op, case.recipe.dtype): case.id for case in small}

@@ -24,6 +24,7 @@ _ONE_TEST = (
 # An option that is given twice has its last value.
 CUT_SHORT = {
     "ops": "--shard 1/999 --shrink 0",
+    "fuzz": "--count 8 --ops add,relu --types float32",
     "kernel": "--shard 1/999",
     "soak": "--duration 0.1s",
     "bench": "--duration 0.05s --warmup 0 --threads 1",
@@ -82,7 +83,7 @@ def _status(words, stack):
     program, *arguments = words
     if program == "npuvet":
         name = " ".join(arguments[: 1 + (arguments[0] == "compat")])
-        one_job = "--jobs 1" * (name in ("ops", "kernel") and "--cluster" not in arguments)
+        one_job = "--jobs 1" * (name in ("ops", "fuzz", "kernel") and "--cluster" not in arguments)
         return npuvet(*arguments, *shlex.split(f"{CUT_SHORT.get(name, '')} {one_job}"))
     if words[:2] == ["dask", "worker"]:  # it serves until the block ends
         quiet = ["--host", "127.0.0.1", "--no-dashboard", "--no-nanny"]

@@ -13,6 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 FORMATS = ["onnx"]
+FREE_AXES = True
 
 
 class Program:

@@ -142,6 +142,13 @@ def test_ops_that_are_refused_only_together_are_named():
     assert list(map(ops_of, run.refused_together)) == [["logistic", "tanh"]]
 
 
+def test_a_plug_in_gets_free_axes_only_if_it_asks_for_them():
+    case = "graph/float32/a=input:nx4/b=tanh:a/out=b/free=2x5"
+    for name, verdict in ((picky("Neg"), Verdict.SKIP), (FAULTY, Verdict.PASS)):
+        with npuvet.open_runner(name) as runner:
+            assert runner.run(case).verdict is verdict
+
+
 def test_a_target_that_takes_nothing_is_an_error():
     done = programs.npuvet("fuzz", "-t", picky("Relu"), "--ops", "relu", "--types", "float32")
     assert (done.returncode, "nothing was tested" in done.stderr) == (2, True)

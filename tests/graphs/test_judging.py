@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import npuvet
-from npuvet import Selection, Verdict, formats
+from npuvet import Reason, Selection, Verdict, formats
 from npuvet.reference.answer import NOISY_RUNS, ReferenceOptions
 from npuvet.reference.graph_comparator import GraphComparator
 from npuvet.reference.graph_pass import GraphPass
@@ -92,6 +92,22 @@ def test_a_sound_runtime_passes_the_graphs_of_quick(sound):
 def test_a_rare_but_sound_result_passes(case):
     with npuvet.open_runner(UNOPTIMIZED) as runner:
         assert runner.run(f"graph/{case}").verdict is Verdict.PASS
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "float16/ak=input:14:power=4/al=exp:ak/am=sum:al:axes=-1/an=div:al+am/out=an/seed=420",
+        "float32/e=input:2x2x2x3/f=acos:e/g=resize:f:sizes=2x1:mode=linear/out=g",
+        # Here it is ONNX Runtime's sound rounding that takes a value past 1.
+        "float32/a=input:2x2x2x3/b=instance_norm:a/c=tensor_scatter:b:update=2x2x2x3:axis=1/d=erf:c"
+        "/e=mean_variance_norm:d:axes=0/f=acos:e/g=resize:f:sizes=2x1:mode=linear/out=f+g"
+        "/opset=24/seed=9779",
+    ],
+)
+def test_a_graph_in_which_an_op_reads_an_overflow_or_a_nan_is_not_judged(case):
+    with npuvet.open_runner(UNOPTIMIZED) as runner:
+        assert runner.run(f"graph/{case}").reason is Reason.OUT_OF_RANGE
 
 
 def test_every_planted_fault_has_a_graph():

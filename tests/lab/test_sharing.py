@@ -138,9 +138,7 @@ def test_a_soak_does_not_pass_a_board_that_is_lost_under_load(boards, tmp_path):
 @pytest.mark.full
 def test_random_graphs_are_shared_out_and_a_wrong_board_is_pointed_out(boards):
     (boards[1].home / "wrong").touch()
-    graphs = npuvet.Graphs(
-        ops=["add", "tanh"], types=["float32"], size=(2, 4), pattern="^(?!.*free=)"
-    )
+    graphs = npuvet.Graphs(ops=["add", "tanh"], types=["float32"], size=(2, 4))
     run = npuvet.fuzz_graphs(graphs, count=40, shrink=1, **there(boards[:2]))
     assert {(x.board, x.verdict, x.passes_on) for x in run.results} == {
         ("ssh://a", Verdict.PASS, ""),

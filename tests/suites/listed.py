@@ -1,4 +1,4 @@
-"""The quick suite, listed once for all tests and only when one needs it."""
+"""The quick suite's ops and blocks, listed once for all tests and only when one needs it."""
 
 import functools
 

@@ -106,6 +106,7 @@ class Target(abc.ABC):
     formats: ClassVar[tuple[str, ...]]  # the first, unless the option `format` says otherwise
     via_float: ClassVar[bool] = False  # whether it may compute quantized ops in floats
     resizes: ClassVar[bool] = True  # whether inputs may have other shapes than the file gives
+    free_axes: ClassVar[bool] = True  # whether generated graphs may ask that of it
     batches: ClassVar[bool] = False  # whether a session's `batch` may be above 1
     threads: ClassVar[bool] = False  # whether sessions in one process can run at the same time
     needs_ports: ClassVar[bool] = False  # whether a message with the outputs precedes a model

@@ -144,7 +144,7 @@ def _generator(graphs: Graphs, config: RunConfig) -> Generator:
         ops={op.lower() for op in graphs.ops},
         types={BY_NAME[name.lower()] for name in graphs.types},
         size=graphs.size,
-        resizes=config.resizes,
+        free_axes=config.free_axes,
     )
     if not scope.wanted:
         raise NpuvetError(f"{config.format} has none of those ops in those types.")

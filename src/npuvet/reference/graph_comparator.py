@@ -23,7 +23,7 @@ from npuvet.precision import OutOfRangeError
 from npuvet.reference.answer import ReferenceOptions
 from npuvet.reference.graph_pass import GraphPass
 from npuvet.suites.built_case import BuiltCase
-from npuvet.tensor import Array, Tensor
+from npuvet.tensor import Array, Tensor, computable
 
 # Runs a graph on the device with the case's inputs. It gives no outputs if the device cannot.
 Rerun = Callable[[Graph], Outputs]
@@ -152,6 +152,10 @@ class GraphComparator(Comparator):
             )
 
         for node in graph.nodes:
+            if not all(
+                np.isfinite(computable(actual[x])).all() for x in node.inputs if x in actual
+            ):
+                raise OutOfRangeError  # a sound rounding has left an op's domain, or overflowed
             for state in (given, unrounded):
                 found = reference.of_node(node, [state[x] for x in node.inputs], arithmetic)
                 if all(map(is_right, node.outputs, found)):

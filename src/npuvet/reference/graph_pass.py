@@ -19,6 +19,7 @@ from npuvet.ops import noise, reference
 from npuvet.ops.conversion import Dequantize
 from npuvet.ops.integer_products import IntegerProduct
 from npuvet.ops.passthrough import Passthrough
+from npuvet.precision import OutOfRangeError
 from npuvet.reference.answer import ReferenceOptions
 from npuvet.tensor import Array, Tensor, computable
 
@@ -41,6 +42,11 @@ class GraphPass:
                     self.exact[x] = exact = np.asarray(x.unrounded(np.asarray(real)))
                     self.held[x] = x.holding(noise.stored(exact, x.dtype.numpy))
         self._makers = {x: node for node in graph.nodes for x in node.outputs}
+        # Devices differ in what an op makes of an overflow before it, or of a NaN.
+        read = {x for node in graph.nodes for x in node.inputs}
+        for x in (x for x in read & self._makers.keys() if not x.is_scaled):
+            if x.dtype.format and not np.abs(self.exact[x]).max() <= x.dtype.format.largest:
+                raise OutOfRangeError
 
     def bounds(self, result: Tensor) -> Bounds:
         """What its op alone may give, on operands that have been rounded to nearest."""

@@ -35,7 +35,7 @@ class RunConfig:
     spec: Spec | None = None
     """The user's kernels, which then run the cases."""
     hybrid: bool = False
-    resizes: bool = True
+    free_axes: bool = True
     """Whether the target can run one model at several shapes."""
 
     @classmethod
@@ -58,16 +58,15 @@ class RunConfig:
         arithmetic = replace(
             self.arithmetic, via_float=target.via_float, saturates=target.format.saturates
         )
-        return replace(
-            self, format=target.format, arithmetic=arithmetic, resizes=target.kind.resizes
-        )
+        free_axes = target.kind.resizes and target.kind.free_axes
+        return replace(self, format=target.format, arithmetic=arithmetic, free_axes=free_axes)
 
     def reference_options(self, noisy_runs: int = NOISY_RUNS) -> ReferenceOptions:
         return ReferenceOptions(self.arithmetic, self.tolerance, noisy_runs, hybrid=self.hybrid)
 
     def exclusion(self, case: Case) -> str | None:
         """Why a case cannot be tried, if that is known before it is built."""
-        if isinstance(case, GraphCase) and case.graph.free and not self.resizes:
+        if isinstance(case, GraphCase) and case.graph.free and not self.free_axes:
             return "the target runs a model at one shape only"
         if case.impossible:
             return case.impossible

@@ -64,7 +64,7 @@ class Scope:
     types: Collection[DType] = ()
     """With none of these two, any will do."""
     size: tuple[int, int] = (FEWEST_OPS, MOST_OPS)
-    resizes: bool = True
+    free_axes: bool = True
     """Whether the target can run one model at several shapes."""
 
     @property
@@ -148,7 +148,7 @@ class Generator:
             scales=Scales.POW2 if is_pow2 else Scales.FREE,
             seed=self._seed(),
         )
-        is_free = self.scope.resizes and self._happens(0.15, "free axes")
+        is_free = self.scope.free_axes and self._happens(0.15, "free axes")
         is_large = draw.fraction() < 0.06
         free = draw.shuffled(_FREE_SIZES)[: draw.choice((1, 1, 2)) * is_free]
         growth = self._growth(recipe, free, most_values=_LARGE_VALUES if is_large else _VALUES)
