@@ -15,7 +15,7 @@ from npuvet.judge.verdict import FAILURES, Verdict
 from npuvet.ops.space import Data
 from npuvet.precision import Arithmetic, Precision
 from npuvet.runner.config import RunConfig
-from npuvet.runner.trial import trial_of as new_trial
+from npuvet.runner.trial import CaseTrial, trial_of as new_trial
 from npuvet.suites.catalog import find_case, suite_cases
 from npuvet.tensor import DType
 from tests.programs import device

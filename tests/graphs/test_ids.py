@@ -8,7 +8,8 @@ import npuvet
 from npuvet import NpuvetError, Selection, formats
 from npuvet.suites.catalog import find_case
 from npuvet.suites.graphs import smaller
-from npuvet.suites.graphs.generator import Generator, Scope
+from npuvet.suites.graphs.generator import Generator
+from npuvet.suites.graphs.scope import Scope
 from tests.graphs.drawn import drawn
 
 TWO = "graph/int8/a=input:1x4x4x3/b=conv2d:a:kernel=3x3:padding=same:filters=3/c=add:b+a/out=c"

@@ -26,7 +26,8 @@ from npuvet.runner.trial import named
 from npuvet.store.recorder import RunRecorder, read_expectations, require_folder
 from npuvet.suites.case import Case
 from npuvet.suites.graphs.case import GraphCase
-from npuvet.suites.graphs.generator import FEWEST_OPS, MOST_OPS, Generator, Scope
+from npuvet.suites.graphs.generator import Generator
+from npuvet.suites.graphs.scope import FEWEST_OPS, MOST_OPS, Scope
 from npuvet.suites.graphs.spec import GRAPH, OPS
 from npuvet.tensor import BY_NAME
 

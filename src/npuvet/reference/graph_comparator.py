@@ -152,9 +152,8 @@ class GraphComparator(Comparator):
             )
 
         for node in graph.nodes:
-            if not all(
-                np.isfinite(computable(actual[x])).all() for x in node.inputs if x in actual
-            ):
+            read = (computable(actual[x]) for x in node.inputs if x in actual)
+            if not all(np.isfinite(values).all() for values in read):
                 raise OutOfRangeError  # a sound rounding has left an op's domain, or overflowed
             for state in (given, unrounded):
                 found = reference.of_node(node, [state[x] for x in node.inputs], arithmetic)

@@ -15,6 +15,7 @@ from npuvet.suites.graphs.spec import GRAPH, label_of
 from npuvet.tensor import Tensor
 
 _BOX, _GAP = (184, 42), (18, 26)  # widths and heights, in pixels
+_STEP = _BOX[0] + _GAP[0], _BOX[1] + _GAP[1]
 
 
 @dataclass(frozen=True)
@@ -63,19 +64,13 @@ def drawing(case_id: str) -> Drawing | None:
     for node in nodes:
         rows[node.label] = 1 + max((rows[label_of(x)] for x in node.read), default=-1)
     for node in (x for x in nodes if not x.is_op):  # just above its first reader
-        rows[node.label] = min(
-            (rows[x.label] - 1 for x in nodes if node.label in x.read), default=0
-        )
-    filled, boxes, outputs = (
-        Counter[int](),
-        dict[str, Box](),
-        set(map(label_of, case.graph.outputs)),
-    )
+        readers = (rows[x.label] for x in nodes if node.label in x.read)
+        rows[node.label] = min(readers, default=1) - 1
+    filled, boxes = Counter[int](), dict[str, Box]()
+    outputs = set(map(label_of, case.graph.outputs))
     for label, piece in case.assembly.pieces.items():
-        x, y = (
-            n * (box + gap) + gap // 2
-            for n, box, gap in zip((filled[rows[label]], rows[label]), _BOX, _GAP, strict=True)
-        )
+        x = filled[rows[label]] * _STEP[0] + _GAP[0] // 2
+        y = rows[label] * _STEP[1] + _GAP[1] // 2
         filled[rows[label]] += 1
         kind = "output" if label in outputs else "op" if piece.node.is_op else "source"
         form, text = _form(piece.results[0], case.assembly), _line(piece, case.assembly)
@@ -85,10 +80,7 @@ def drawing(case_id: str) -> Drawing | None:
         for node in nodes
         for x in dict.fromkeys(node.read)
     ]
-    width, height = (
-        n * (box + gap)
-        for n, box, gap in zip((max(filled.values()), max(filled) + 1), _BOX, _GAP, strict=True)
-    )
+    width, height = max(filled.values()) * _STEP[0], (max(filled) + 1) * _STEP[1]
     return Drawing(width + 2 * _GAP[0], height, list(boxes.values()), arrows, graph_lines(case_id))
 
 
@@ -104,14 +96,11 @@ def coverage_lines(run: Fuzz) -> Iterator[str]:
 
 def _arrow(start: Box, end: Box) -> str:
     """One that skips a row goes round the right of the boxes between."""
-    (width, height), is_next = _BOX, end.y - start.y <= _BOX[1] + _GAP[1]
+    (width, height), is_next = _BOX, end.y - start.y <= _STEP[1]
     if is_next:
         return f"M{start.x + width // 2} {start.y + height}L{end.x + width // 2} {end.y}"
-    side, top, bottom = (
-        max(start.x, end.x) + width + 2 * _GAP[0],
-        start.y + height // 2,
-        end.y + height // 2,
-    )
+    side = max(start.x, end.x) + width + 2 * _GAP[0]
+    top, bottom = start.y + height // 2, end.y + height // 2
     return f"M{start.x + width} {top}C{side} {top} {side} {bottom} {end.x + width} {bottom}"
 
 

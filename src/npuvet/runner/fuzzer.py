@@ -29,7 +29,7 @@ Pool = Callable[[Iterator[Case]], Iterator[list[Result]]]
 _SHORTEST, _LONGEST = 32, 512
 _PROBES = 2  # for each graph of a round, until every op has been tried alone
 _MISSES = 2000  # graphs in a row that a pattern may turn down
-_LONGEST_KNOWN = 8  # parts of an id that may be a smallest graph
+_LONGEST_KNOWN = 32  # parts of an id that may be a smallest graph
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,11 +68,8 @@ class Fuzzer:
         again but not run."""
         self._earlier, size = {result.case: result for result in earlier}, _SHORTEST
         for case, verdicts in baseline.items():
-            if (
-                Verdict.PASS not in verdicts
-                and case.count("/") <= 2 * _LONGEST_KNOWN
-                and (found := outline_of(case))
-            ):
+            may_be_smallest = Verdict.PASS not in verdicts and case.count("/") <= _LONGEST_KNOWN
+            if may_be_smallest and (found := outline_of(case)):
                 self._expected.update((verdict, found.signature) for verdict in verdicts)
         self._start_clock()
         while self._has_room():
@@ -95,9 +92,8 @@ class Fuzzer:
         untried = self._support.untried
         wanted = [untried.popleft() for _ in range(min(count, len(untried)))]
         in_time = itertools.takewhile(lambda _: self._has_room(), wanted)
-        yield from self._round(
-            filter(None, itertools.starmap(self._generator.probe, in_time)), is_probing=True
-        )
+        probes = filter(None, itertools.starmap(self._generator.probe, in_time))
+        yield from self._round(probes, is_probing=True)
         for each in wanted:
             self._support.try_again(*each)
 
@@ -106,19 +102,19 @@ class Fuzzer:
         while made < size and misses < _MISSES and self._has_room(made):
             if (drawn := self._generator.graph()) is None:
                 return
-            is_wanted = (
-                self._pattern.search(drawn.case.id) and hash(drawn.case.id) not in self._seen
-            )
-            made, misses = (made + 1, 0) if is_wanted else (made, misses + 1)
-            if is_wanted:
-                self._seen.add(hash(drawn.case.id))
+            if self._pattern.search(case := drawn.case.id) and hash(case) not in self._seen:
+                made, misses = made + 1, 0
+                self._seen.add(hash(case))
                 yield drawn
+            else:
+                misses += 1
 
     def _round(self, stream: Iterable[Drawn], *, is_probing: bool) -> Iterator[list[Result]]:
         """A probe has a result only if it fails. What must be shrunk is held back until it is."""
         drawn: dict[str, Drawn] = {}
         results: dict[str, Result] = {}
         held: dict[str, Result] = {}
+        is_held = _is_news if is_probing else _is_reducible
 
         def cases() -> Iterator[Case]:
             for each in stream:
@@ -132,9 +128,7 @@ class Fuzzer:
         try:
             for batch in self._pool(cases()):
                 results.update((x.case, x) for x in batch)
-                held.update(
-                    (x.case, x) for x in batch if (_is_news(x) if is_probing else _is_reducible(x))
-                )
+                held.update((x.case, x) for x in filter(is_held, batch))
                 yield [x for x in batch if not is_probing and x.case not in held]
             for case, each in drawn.items():
                 if self._count >= self._budget.count:

@@ -20,6 +20,7 @@ from npuvet.store.json_files import read_results, reading, versioned
 from npuvet.store.records import read_as, read_track
 
 _LOADS = {kind.command: kind for kind in (Soak, Bench)}
+_COMMANDS = (Run.command, fuzz.Fuzz.command, Check.command, *_LOADS)
 # A track without one of these would be read as one with no mismatch, no fallback or no runs.
 _FIGURES = ("kinds", "fallen_back", "workers", "compared_runs", "runs_per_second", "latency")
 _NOT_OF_EVERY_RUN = ("cases", "paths", "coverage")
@@ -112,12 +113,7 @@ def _manifest(folder: Path) -> Manifest:
             raise NpuvetError(f"{folder} is not a run: it has no {MANIFEST}. {advice}")
         record = versioned(path)
         command = record.get("command")
-        if isinstance(command, str) and command not in (
-            Run.command,
-            fuzz.Fuzz.command,
-            Check.command,
-            *_LOADS,
-        ):
+        if isinstance(command, str) and command not in _COMMANDS:
             raise NpuvetError(
                 f"{folder} is from `npuvet {command[:40]}`, which has no report. {advice}"
             )

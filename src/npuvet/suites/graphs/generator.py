@@ -4,88 +4,33 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from npuvet.formats.format import Format
-from npuvet.formats.model import InexpressibleError
-from npuvet.graph import Graph, Spelling
-from npuvet.ops.spec import OpSpec
 from npuvet.suites.draw import Draw
 from npuvet.suites.graphs import attributes, coverage, free_axes
-from npuvet.suites.graphs.assembly import Assembly, Piece
+from npuvet.suites.graphs.admission import Admission
+from npuvet.suites.graphs.assembly import Assembly
 from npuvet.suites.graphs.blocks import Blocks
 from npuvet.suites.graphs.case import GraphCase
 from npuvet.suites.graphs.growth import Growth
 from npuvet.suites.graphs.node_builder import is_readable
 from npuvet.suites.graphs.outline import Outline
+from npuvet.suites.graphs.scope import THEMES, TYPE_WEIGHTS, Scope
 from npuvet.suites.graphs.spec import INPUT, OPS, Sizes, label_of
 from npuvet.suites.graphs.support import Support
 from npuvet.suites.recipe import Recipe, Scales
 from npuvet.suites.shared_plan import OPSETS
 from npuvet.tensor import QUANTIZED, DType, Tensor
 
-FEWEST_OPS, MOST_OPS = 2, 60
-
-# A graph keeps mostly to one of these, so that ops which a pass rewrites together do meet.
-_LAYERS = """conv2d conv2d depthwise_conv2d fully_connected batch_matmul add add mul sub relu relu6
-    logistic tanh hard_swish softmax max_pool2d average_pool2d mean pad concatenation split reshape
-    transpose slice transposed_conv2d resize_nearest resize_bilinear batch_norm layer_norm gelu
-    leaky_relu prelu quantize dequantize gemm"""
-_MOVES = """transpose transpose transpose reshape reshape slice slice strided_slice squeeze
-    unsqueeze flatten expand tile pad split concatenation gather reverse unpack pack identity
-    depth_to_space space_to_depth mean sum reduce_max softmax add relu"""
-_CLAMPS_AND_CASTS = """cast cast cast clip clip relu relu6 relu1 maximum minimum quantize dequantize
-    abs neg floor round add mul"""
-_BROADCASTS = """add add sub mul mul div maximum minimum squared_difference where less greater equal
-    logical_not logical_and pow neg sqrt exp reciprocal mean sum reduce_max expand"""
-_THEMES = [
-    tuple(x.split()) for x in (_LAYERS, _LAYERS, _MOVES, _MOVES, _CLAMPS_AND_CASTS, _BROADCASTS)
-]
-_COMMON = dict.fromkeys(op for theme in _THEMES for op in theme)
-_TYPE_WEIGHTS = {DType.FLOAT32: 16, DType.INT8: 8, DType.UINT8: 4, DType.FLOAT16: 3, DType.INT32: 2}
 _FREE_SIZES = ((2, 5, 1, 2), (1, 3, 2, 1), (3, 2, 6, 3), (4, 7, 3, 4), (1, 4, 1, 2), (5, 3, 9, 5))
 _VALUES, _LARGE_VALUES = 3000, 40_000  # in one tensor
 _LENGTHS = (0.1,) * 12 + (0.3,) * 3 + (1,)  # most are short, as a fault seldom needs many ops
 _RANKS = (4, 4, 4, 4, 4, 3, 3, 3, 2, 2, 1, 5)
 _TWINS, _HUBS = 0.05, 0.03  # the chance of each at every step
 _TRIES = 12  # for one more op
-_REMEMBERED = 50_000  # forms of ops
 _DRAWS = 200  # for one graph
-
-
-@dataclass(frozen=True, kw_only=True)
-class Scope:
-    """What graphs may be made of."""
-
-    format: Format
-    ops: Collection[str] = ()
-    types: Collection[DType] = ()
-    """With none of these two, any will do."""
-    size: tuple[int, int] = (FEWEST_OPS, MOST_OPS)
-    free_axes: bool = True
-    """Whether the target can run one model at several shapes."""
-
-    @property
-    def wanted(self) -> list[tuple[str, DType]]:
-        """Each op in each type, and first those that most networks have."""
-
-        def weight(op: str, dtype: DType) -> int:
-            return _TYPE_WEIGHTS.get(dtype, 1) * (1 + 3 * (op in _COMMON))
-
-        every = [
-            (op, dtype)
-            for op, kind in OPS.items()
-            if (not self.ops or op in self.ops) and not self._lacks(kind)
-            for dtype in kind.types
-            if not self.types or dtype in self.types
-        ]
-        return sorted(every, key=lambda each: -weight(*each))
-
-    def _lacks(self, kind: type[OpSpec]) -> bool:
-        op = getattr(kind, "kind", None)
-        return bool(op and self.format.lack(op))
 
 
 @dataclass(frozen=True)
@@ -101,7 +46,7 @@ class Generator:
         self.scope, self.support = scope, Support(scope.wanted)
         self._draw, self._met = Draw(f"graphs {name}"), Counter[coverage.Path]()
         self._blocks = Blocks(self._draw)
-        self._opsets: dict[tuple[object, ...], int] = {}
+        self._admission = Admission(scope, self.support, self._met)
 
     def probe(self, op: str, dtype: DType, tries: int) -> Drawn | None:
         """The op alone, and at first in its plainest form. None if it has no model."""
@@ -110,9 +55,8 @@ class Generator:
             growth = self._growth(Recipe(dtype=dtype, seed=self._seed()), is_probe=True)
             plain = not tries and attempt < _TRIES // 2
             if ranks and attempt < _TRIES and OPS[op].quantizes and op != "quantize":
-                x = growth.source(
-                    INPUT, attributes.shape(self._draw, ranks[0]), positive=attempt % 3 == 2
-                )
+                shape = attributes.shape(self._draw, ranks[0])
+                x = growth.source(INPUT, shape, positive=attempt % 3 == 2)
                 is_added = growth.add_op(op, x, dtype, plain=plain)
             else:
                 is_added = growth.add_alone(op, dtype, plain=plain)
@@ -126,7 +70,7 @@ class Generator:
         types = [
             x
             for x, ops in self.support.ops.items()
-            for _ in range(_TYPE_WEIGHTS.get(x, 1) * (1 + len(ops) // 16))
+            for _ in range(TYPE_WEIGHTS.get(x, 1) * (1 + len(ops) // 16))
         ]
         for _ in range(_DRAWS if types else 0):
             share = draw.choice(_LENGTHS) * draw.fraction()
@@ -152,7 +96,7 @@ class Generator:
         is_large = draw.fraction() < 0.06
         free = draw.shuffled(_FREE_SIZES)[: draw.choice((1, 1, 2)) * is_free]
         growth = self._growth(recipe, free, most_values=_LARGE_VALUES if is_large else _VALUES)
-        theme = draw.choice([*_THEMES, (), (), (), (), ()])
+        theme = draw.choice([*THEMES, (), (), (), (), ()])
         blocks = draw.choice((0, 0.1, 0.3, 0.7))
 
         def start() -> None:
@@ -207,9 +151,8 @@ class Generator:
             op = min((draw.choice(options) for _ in range(2 if theme else 6)), key=met)
             dtype = x.dtype
             if op == "quantize" and not x.is_scaled:
-                dtype = draw.choice(
-                    [each for each in QUANTIZED if support.takes(op, each)] or QUANTIZED
-                )
+                taken = [each for each in QUANTIZED if support.takes(op, each)]
+                dtype = draw.choice(taken or QUANTIZED)
             elif op == "where" and dtype is DType.BOOL:
                 dtype = growth.assembly.recipe.dtype
             if support.takes(op, dtype) and any(
@@ -220,10 +163,9 @@ class Generator:
 
     def _with_outputs(self, growth: Growth) -> Drawn:
         draw, loose = self._draw, [x.name for x in growth.loose]
-        results = [
-            x.name for piece in growth.assembly.pieces.values() if piece.spec for x in piece.results
-        ]
-        read = {x for piece in growth.assembly.pieces.values() for x in piece.node.read}
+        pieces = growth.assembly.pieces.values()
+        results = [x.name for piece in pieces if piece.spec for x in piece.results]
+        read = {x for piece in pieces for x in piece.node.read}
         loose += [x for x in results if x not in read and x not in loose]  # made of constants alone
         used = {label_of(x) for x in read}
         # Some of a split's parts go unused, and now and then a whole op.
@@ -253,60 +195,8 @@ class Generator:
     ) -> Growth:
         # One draw for a whole graph, since what is turned down is tried again and again.
         luck = None if is_probe else self._draw.fraction()
-        admits = functools.partial(self._admits, luck=luck)
+        admits = functools.partial(self._admission.admits, luck=luck)
         return Growth(Assembly(recipe, free), self._draw, admits, most_values)
-
-    def _admits(
-        self, piece: Piece, assembly: Assembly, outline: Outline, *, luck: float | None
-    ) -> bool:
-        """It keeps an op whose chance is above the graph's `luck`. A probe needs none."""
-        scope, support, op = self.scope, self.support, piece.node.op
-        types = {x.dtype for x in piece.results if not (x.is_whole and op in scope.ops)}
-        if scope.types and not types <= set(scope.types):
-            return False
-        if len(piece.nodes) > 1 and (luck is None or not support.takes("quantize", piece.dtype)):
-            return False
-        if luck is not None and not support.takes(op, piece.dtype):
-            return False
-        pieces, before = [*assembly.pieces.values(), piece], assembly.recipe.opset
-        try:
-            opset = self._opset_for(piece, before)
-            if opset != before:  # which the other ops must then have too
-                opset = scope.format.opset_for(_graph(pieces, opset))
-        except InexpressibleError:
-            return False
-        if luck is not None:
-            outline = replace(outline, traits=frozenset([f"opset={opset}"] if opset else ()))
-            others = outline.vertices.values() if opset != before else ()
-            chances = [support.chance_in(x, outline) for x in others]
-            if luck >= min([support.chance(piece.node.label, outline), *chances]):
-                # Or it would stay the one that has met the others least.
-                needs = outline.vertices[piece.node.label].needs
-                self._met.update(coverage.paths_to(op, needs, outline.vertices))
-                return False
-            may_transpose = support.takes("transpose", piece.dtype)
-            if not may_transpose and scope.format.adds_transposes(_graph(pieces)):
-                return False
-        if opset != before:  # so that an op which is refused in that opset can be found alone
-            assembly.recipe = replace(assembly.recipe, opset=opset)
-        return True
-
-    def _opset_for(self, piece: Piece, least: int) -> int:
-        """Raises InexpressibleError. For most ops the sizes have no part in that."""
-        node = piece.nodes[-1]
-        forms = (
-            (x.dtype, x.is_scaled, x.quantization.block, len(x.shape), x.data is None)
-            for x in (*node.inputs, *node.outputs)
-        )
-        key = (node.op, least, len({x.shape for x in node.inputs}), *forms)
-        if key in self._opsets:
-            return self._opsets[key]
-        opset = self.scope.format.opset_for(_graph([piece], least))
-        if not piece.spec or not (
-            piece.spec.slides or piece.spec.weighted or len(self._opsets) > _REMEMBERED
-        ):
-            self._opsets[key] = opset
-        return opset
 
     def _happens(self, chance: float, trait: str) -> bool:
         return self._draw.fraction() < chance * self.support.chance_of(trait)
@@ -340,14 +230,3 @@ def _freed(shape: tuple[int, ...], count: int, draw: Draw) -> Sizes:
     for axis, name in zip(axes, "nm"[:count], strict=False):
         sizes[axis] = name
     return tuple(sizes)
-
-
-def _graph(pieces: Sequence[Piece], opset: int = 0) -> Graph:
-    """With all that they read as inputs, and all of their results as outputs."""
-    nodes = tuple(node for piece in pieces for node in piece.nodes)
-    made = dict.fromkeys(x for node in nodes for x in node.outputs)
-    read = dict.fromkeys(
-        x for node in nodes for x in node.inputs if x.data is None and x not in made
-    )
-    outputs = tuple(x for piece in pieces if piece.nodes for x in piece.results)
-    return Graph(tuple(read), outputs, nodes, Spelling(opset))

@@ -33,27 +33,21 @@ from npuvet.tensor import DType, Tensor
 Filter = Callable[[Piece, Assembly, Outline], bool]
 
 _NUMBERS = ("0", "1", "1", "-1", "2", "0.5", "3", "-2.5")
+_MOST_RESULTS = 6  # of one op
 _JOINS = ("concatenation", "pack")
 _WITH_A_SECOND_OF_ITS_SHAPE = (
-    "swiglu",
-    "geglu",
-    "skip_layer_norm",
-    "skip_rms_norm",
-    "scaled_dot_product_attention",
-    "multi_head_attention",
+    *("swiglu", "geglu", "skip_layer_norm", "skip_rms_norm"),
+    *("scaled_dot_product_attention", "multi_head_attention"),
 )
+_FOLDED = ("neg", "abs", "tanh", "relu", "mul", "add", "reverse", "softmax", "exp")
 
 
 class Growth:
     """Each method that adds something tells whether it could."""
 
     def __init__(self, assembly: Assembly, draw: Draw, admits: Filter, most_values: int) -> None:
-        self.assembly, self._draw, self._admits, self._most_values = (
-            assembly,
-            draw,
-            admits,
-            most_values,
-        )
+        self.assembly, self._draw = assembly, draw
+        self._admits, self._most_values = admits, most_values
         self.vertices: dict[str, Vertex] = {}
         self.live: list[Tensor] = []
         """The inputs, and the results that follow from one."""
@@ -82,9 +76,8 @@ class Growth:
             words["type"] = like.dtype
         if like and like.is_whole and like.dtype.is_quantized:
             words["plain"] = True
-        piece = self.assembly.piece(
-            NodeSpec(next(labels(self.assembly.pieces)), op, (), words, shape)
-        )
+        label = next(labels(self.assembly.pieces))
+        piece = self.assembly.piece(NodeSpec(label, op, (), words, shape))
         self.assembly.add(piece)
         self.live += piece.results if op == INPUT else ()
         return piece.results[0]
@@ -140,10 +133,8 @@ class Growth:
             piece = assembly.piece(NodeSpec(label, op, tuple(operands), words))
         except ValueError:
             return False
-        if (
-            max(x.size for runs in piece.values.values() for x in runs) > self._most_values
-            or len(piece.results) > 6
-        ):
+        largest = max(x.size for runs in piece.values.values() for x in runs)
+        if largest > self._most_values or len(piece.results) > _MOST_RESULTS:
             return False
         vertices = {**self.vertices, label: Vertex.of(piece, assembly)}
         if not (is_lively(piece, assembly) and self._admits(piece, assembly, Outline(vertices))):
@@ -164,14 +155,12 @@ class Growth:
         """Takes from the words those that the operands now tell."""
         kind, draw = OPS[op], self._draw
         if op in _JOINS:
-            return draw.shuffled(
-                [x.name, *(self._part(x, op, words["axis"]) for _ in range(draw.choice((1, 1, 2))))]
-            )
+            others = [self._part(x, op, words["axis"]) for _ in range(draw.choice((1, 1, 2)))]
+            return draw.shuffled([x.name, *others])
         if issubclass(kind, VariadicSpec):
             words.update(count=draw.choice((2, 3, 4)), twice=False, broadcast=False)
-            return draw.shuffled(
-                [x.name, *(self._second(x).name for _ in range(words["count"] - 1))]
-            )
+            others = [self._second(x).name for _ in range(words["count"] - 1)]
+            return draw.shuffled([x.name, *others])
         if op == "where":
             flags = [y for y in self.live if y.dtype is DType.BOOL and y.shape == x.shape]
             operands = [draw.choice(flags).name if flags else DRAWN, x.name]
@@ -205,34 +194,21 @@ class Growth:
             return None
         tensors = [y for y in (*self.live, *self._constants) if _is_alike(x, y)]
         if is_elementwise:
-            fitting = [
-                y
-                for y in tensors
-                if all(
-                    a == b or 1 in (a, b)
-                    for a, b in zip(x.shape[::-1], y.shape[::-1], strict=False)
-                )
-            ]
+            fitting = [y for y in tensors if _broadcasts(x, y)]
         else:
             at = -1 if words.get("transpose_b") else -2
             fitting = [y for y in tensors if len(y.shape) > 1 and y.shape[at] == words["b"][at]]
-        return (
-            self._pick(fitting, x).name if len(fitting) > 1 or (fitting and chance < 0.35) else None
-        )
+        is_picked = len(fitting) > 1 or (fitting and chance < 0.35)
+        return self._pick(fitting, x).name if is_picked else None
 
     def _folded(self, shape: Sizes, like: Tensor) -> Tensor:
         """A constant, or what an op or two make of one."""
         result = self.source(CONSTANT, shape, like)
         for _ in range(self._draw.choice((0, 1, 1, 2))):
-            op = self._draw.choice(
-                ("neg", "abs", "tanh", "relu", "mul", "add", "reverse", "softmax", "exp")
-            )
-            with contextlib.suppress(ValueError):
-                operands = [result.name, *[self._draw.choice(_NUMBERS)] * (op in ("mul", "add"))]
-                if result.shape and self._add(
-                    op, operands, {"axes": (0,)} if op == "reverse" else {}
-                ):
-                    result = self.assembly.tensors[next(reversed(self.vertices))]
+            op = self._draw.choice(_FOLDED)
+            operands = [result.name, *[self._draw.choice(_NUMBERS)] * (op in ("mul", "add"))]
+            if result.shape and self._add(op, operands, {"axes": (0,)} if op == "reverse" else {}):
+                result = self.assembly.tensors[next(reversed(self.vertices))]
         return result
 
     @property
@@ -265,11 +241,8 @@ class Growth:
         chance = self._draw.fraction()
         if chance < 0.1 and not self.assembly.free_axes(x):
             return self._folded(x.shape, x).name
-        return (
-            self._pick(fitting, x)
-            if op != "pack" and len(fitting) > 1 and chance < 0.7
-            else self._second(x)
-        ).name
+        is_picked = op != "pack" and len(fitting) > 1 and chance < 0.7
+        return (self._pick(fitting, x) if is_picked else self._second(x)).name
 
     def _pick(self, tensors: Sequence[Tensor], x: Tensor) -> Tensor:
         """Best of all is one that nothing reads yet, which joins two branches."""
@@ -282,22 +255,19 @@ class Growth:
 
     def _sharing(self, op: str, x: Tensor, words: Choices) -> Choices:
         """Now and then, those of an earlier op of its kind, with whose weights it would fit."""
+        operand = named(OPS[op], Role.OPERAND)[:1]
         for label, piece in self.assembly.pieces.items() if OPS[op].weighted else ():
             first = piece.nodes[-1].inputs[0] if piece.node.op == op else None
-            if (
-                first
-                and first.shape[-1:] == x.shape[-1:]
-                and _is_alike(first, x)
-                and self._draw.fraction() < 0.5
-            ):
-                own = {
-                    key: value
-                    for key, value in piece.node.words.items()
-                    if key not in named(OPS[op], Role.OPERAND)[:1]
-                }
+            fits = first and first.shape[-1:] == x.shape[-1:] and _is_alike(first, x)
+            if fits and self._draw.fraction() < 0.5:
+                own = {key: y for key, y in piece.node.words.items() if key not in operand}
                 return own | {"shares": label}
         return words
 
 
 def _is_alike(x: Tensor, y: Tensor) -> bool:
     return x.dtype is y.dtype and x.is_scaled == y.is_scaled
+
+
+def _broadcasts(x: Tensor, y: Tensor) -> bool:
+    return all(a == b or 1 in (a, b) for a, b in zip(x.shape[::-1], y.shape[::-1], strict=False))

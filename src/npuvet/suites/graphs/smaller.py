@@ -118,9 +118,8 @@ class _Edit:
         nodes, names = [], {}
         for node in graph.nodes:
             if node.is_op and node.label not in kept:
-                for name in (
-                    x.name for x in self._assembly.pieces[node.label].results if x.name in read
-                ):
+                results = (x.name for x in self._assembly.pieces[node.label].results)
+                for name in filter(read.__contains__, results):
                     names[name] = name if name == node.label else next(fresh)
                     nodes.append(self._source(names[name], name))
             else:
@@ -300,20 +299,18 @@ class _Edit:
         """An input or a constant that is like this tensor."""
         assembly = self._assembly
         x = assembly.tensors[name]
-        values = x.real(assembly.values[x][0]) if len(x.quantization.scales) == 1 else np.ones(1)
+        values = x.real(assembly.values[x][0]) if x.quantization.is_per_tensor else np.ones(1)
         largest, free = float(np.abs(values).max()), assembly.free_axes(x)
+        is_usual = largest == 0 or 1 < largest <= 8
         own = {
             "type": None if x.dtype is self._graph.recipe.dtype else x.dtype,
             "plain": x.is_whole and x.dtype.is_quantized,
             "positive": bool(values.min() > 0) and x.dtype is not DType.BOOL,
-            "power": min(max(math.frexp(largest)[1], 0), 12)
-            if 0 < largest <= 1 or largest > 8
-            else 2,
+            "power": 2 if is_usual else min(max(math.frexp(largest)[1], 0), 12),
         }
         shape = tuple(free.get(axis) or size for axis, size in enumerate(x.shape))
-        return NodeSpec(label, CONSTANT if x in assembly.constants else INPUT, (), {}, shape).but(
-            **own
-        )
+        kind = CONSTANT if x in assembly.constants else INPUT
+        return NodeSpec(label, kind, (), {}, shape).but(**own)
 
     def _scalar(self, label: str, node: NodeSpec) -> NodeSpec:
         dtype = self._assembly.pieces[node.label].dtype

@@ -64,11 +64,8 @@ class Support:
         self._patterns[last.op].append(pattern)
 
     def count_patterns(self, outline: Outline) -> None:
-        for pattern in (
-            x
-            for op in {x.op for x in outline.vertices.values()}
-            for x in self._patterns.get(op, ())
-        ):
+        ops = {x.op for x in outline.vertices.values()}
+        for pattern in (x for op in ops for x in self._patterns.get(op, ())):
             pattern.met += any(pattern.outline.places_in(outline))
 
     def is_new(self, label: str, outline: Outline) -> bool:
@@ -99,9 +96,8 @@ class Support:
     def _chance(self, keys: Iterable[Key]) -> float:
         # A trait that all ops share is blamed more often by mere chance.
         blamed = self._blamed.keys() & keys
-        return 0.5 ** max(
-            (self._blamed[x] * (4 if x[0] else 1) for x in blamed - self._taken), default=0
-        )
+        times = (self._blamed[x] * (4 if x[0] else 1) for x in blamed - self._taken)
+        return 0.5 ** max(times, default=0)
 
 
 def _keys(vertex: Vertex, outline: Outline) -> list[Key]:
