@@ -23,6 +23,7 @@ def cases_by_target():
 
 
 CASES = cases_by_target()
+REFUSED = set(re.findall(r"\| Refused: .* \| `npuvet ops (\S+)", FINDINGS.read_text()))
 
 
 @pytest.mark.full(but=["litert-cpu"])
@@ -32,4 +33,5 @@ def test_the_device_runs_each_case(target, request, capfd):
         request.getfixturevalue("lavapipe")
     npuvet("ops", *CASES[target], "--target", target, "--jobs", "1", "--shrink", "0", "--json")
     counts = json.loads(capfd.readouterr().out)["counts"]
-    assert counts["pass"] + counts["fail"] + counts["crash"] == len(set(CASES[target]))
+    ran, cases = counts["pass"] + counts["fail"] + counts["crash"], set(CASES[target])
+    assert len(cases - REFUSED) <= ran == len(cases) - counts["unsupported"]

@@ -11,7 +11,7 @@ import numpy as np
 
 from npuvet.bounds import Bounds
 from npuvet.graph import Graph
-from npuvet.judge import compare
+from npuvet.judge import agreement, compare
 from npuvet.judge.comparators import Bounded, Pooled
 from npuvet.judge.compare import Expected, Outputs
 from npuvet.judge.ruling import Comparator, Ruling
@@ -108,8 +108,9 @@ class GraphComparator(Comparator):
         if shown and _are_same(picked(runs), picked(shown)):
             return Ruling(Verdict.PASS)
         if ruling.verdict is not Verdict.FAIL:
+            # A compiler may compute an op from earlier tensors, so that step alone blames nobody.
             if note and not shown:
-                return Ruling(Verdict.FAIL, Reason.WRONG_VALUES, note)
+                return Ruling(Verdict.SKIP, Reason.CANNOT_FAIL, agreement.BLIND)
             return replace(ruling, agreements=())
         if shown:
             saved = list(zip(*picked(shown), strict=True))

@@ -23,6 +23,7 @@ from npuvet.precision import OutOfRangeError
 from npuvet.reference.answer import ReferenceOptions
 from npuvet.tensor import Array, Tensor, computable
 
+_WITHIN_A_STEP = 0.45
 _UNROUNDED = 4  # one noisy run in so many, when there are many, passes on what it need not round
 
 
@@ -112,10 +113,7 @@ class GraphPass:
             runs = operands.get(first, np.stack([self.held[first].values] * count))
             operands[first] = noise.perturbed(runs, share * np.abs(runs), runs.dtype, seeds)
         if node.op.jumps:
-            # The few runs must find each value that a sound device could take past a jump.
-            for x in (x for x in operands if x.dtype.is_float):
-                plain = self.held[x].real()
-                operands[x] = plain + VALUE_LIMIT * (x.real(operands[x]) - plain)
+            operands = {x: self._nearer_a_jump(x, operands[x], n) for n, x in enumerate(operands)}
         if not operands and not any(map(np.any, sizes)):
             return {}
 
@@ -132,6 +130,17 @@ class GraphPass:
                 found[x] = computable(found[x]).astype(np.float64)
                 found[x][::_UNROUNDED] = runs[::_UNROUNDED]
         return found
+
+    def _nearer_a_jump(self, x: Tensor, runs: Array, number: int) -> Array:
+        """The few runs must find each value that a sound device could take past a jump."""
+        if x.is_whole:
+            return runs
+        if x.dtype.is_float:
+            plain = self.held[x].real()
+            return np.asarray(plain + VALUE_LIMIT * (x.real(runs) - plain))
+        # A compiler may round an inner tensor to other steps, so its ties can go either way.
+        signs = (-1.0) ** (number + np.arange(len(runs))).reshape(-1, *[1] * len(x.shape))
+        return np.asarray(runs + _WITHIN_A_STEP * signs)
 
     def _results(self, node: Node, operands: Mapping[Tensor, Array], count: int) -> list[Array]:
         """For each output its runs, not yet rounded."""

@@ -14,7 +14,8 @@ from npuvet.suites.graphs.spec import OPS, GraphSpec, label_of
 
 # Shrinking puts these in place of other ops, so in a smallest graph they may stand for any.
 PLAINEST = ("relu", "add", "max_pool2d")
-READ_OUTPUT = "an output that is read"
+READ_OUTPUT, SEVERAL_OUTPUTS = "an output that is read", "several outputs"
+ON_CONSTANTS = "an op on constants"
 
 _TOLD_BY_OPERANDS = ("type", "operands", "constant_b", "twice", "balance", "reach")
 
@@ -29,6 +30,7 @@ class Vertex:
     """What a device may refuse it for, beside those."""
     needs: frozenset[str]
     """The labels of the ops, inputs and constants that it reads."""
+    is_constant: bool
 
     @classmethod
     def of(cls, piece: Piece, assembly: Assembly) -> Vertex:
@@ -54,7 +56,8 @@ class Vertex:
         traits.update(name for name, holds in flags.items() if holds)
 
         sizes = frozenset(_sizes(piece))
-        return cls(node.op, piece.dtype.value, frozenset(traits), sizes, frozenset(node.needs))
+        needs = frozenset(node.needs)
+        return cls(node.op, piece.dtype.value, frozenset(traits), sizes, needs, piece.is_constant)
 
 
 def _sizes(piece: Piece) -> Iterator[str]:
@@ -104,7 +107,8 @@ class Outline:
             for x in graph.nodes
             if x.label not in used
         }
-        traits.update(["several outputs"] * (len(graph.outputs) > 1))
+        traits.update([SEVERAL_OUTPUTS] * (len(graph.outputs) > 1))
+        traits.update(ON_CONSTANTS for x in vertices.values() if x.is_constant)
         traits.update(words.spell(replace(graph.recipe, seed=0), omit="dtype"))
         marked = {
             label: replace(x, traits=x.traits | {READ_OUTPUT}) if label in shown else x

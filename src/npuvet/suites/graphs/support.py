@@ -7,14 +7,21 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from npuvet.suites.graphs.outline import PLAINEST, READ_OUTPUT, Outline, Vertex
+from npuvet.suites.graphs.outline import (
+    ON_CONSTANTS,
+    PLAINEST,
+    READ_OUTPUT,
+    SEVERAL_OUTPUTS,
+    Outline,
+    Vertex,
+)
 from npuvet.tensor import DType
 
 Key = tuple[str, str, str]  # an op, a type and a trait. No op stands for any, as does no type.
 
 _PROBES = 3  # of an op in a type, each in another form, before it counts as refused
 _OFTEN = 0.2  # the share of the graphs with a known pattern that fail, at which it is avoided
-_STILL_DRAWN = 0.1  # of those patterns, since each may have other faults too
+_STILL_DRAWN = 0.1  # of those patterns at first, since each may have other faults too
 
 
 @dataclass
@@ -28,6 +35,10 @@ class Pattern:
     @property
     def is_frequent(self) -> bool:
         return self.failed >= _OFTEN * self.met
+
+    @property
+    def chance(self) -> float:
+        return _STILL_DRAWN / (1 + self.failed / 4)
 
 
 class Support:
@@ -77,8 +88,9 @@ class Support:
         for pattern in self._patterns.get(vertex.op, ()):
             is_avoided = pattern.is_frequent and not pattern.outline.traits
             if is_avoided and any(pattern.outline.places_in(outline, last=label)):
-                return _STILL_DRAWN
-        return self.chance_in(vertex, outline)
+                return pattern.chance
+        folded = self.chance_of(ON_CONSTANTS) if vertex.is_constant else 1
+        return min(folded, self.chance_in(vertex, outline))
 
     def chance_in(self, vertex: Vertex, outline: Outline) -> float:
         """The same, as far as refusals tell."""
@@ -86,11 +98,11 @@ class Support:
 
     def chance_of(self, trait: str) -> float:
         """The same for a trait of a whole graph."""
-        for pattern in self._patterns.get(PLAINEST[0], ()):
+        for pattern in (x for op in PLAINEST for x in self._patterns.get(op, ())):
             outline = pattern.outline
             is_any = all(x.op in PLAINEST for x in outline.vertices.values())
-            if is_any and outline.traits == {trait} and pattern.is_frequent:
-                return _STILL_DRAWN
+            if is_any and outline.traits - {SEVERAL_OUTPUTS} == {trait} and pattern.is_frequent:
+                return pattern.chance
         return self._chance([("", "", trait)])
 
     def _chance(self, keys: Iterable[Key]) -> float:
