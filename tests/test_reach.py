@@ -22,6 +22,7 @@ MODEL, WRONG = "case/model.tflite", "given/device.py:wrong=MUL"
 # For each command: its arguments, among the stored samples, and words that it must print.
 COMMANDS = {
     "ops": (dense(4), "PASSED: 1 pass"),
+    "fuzz": ("--count 3 --ops add,relu --types int8 --jobs 1", "PASSED: 3 pass"),
     "case": (f"{dense(4)} --out new", "new/model.tflite"),
     "shrink": (f"mul/int8/a=scalar/b=2 -t {WRONG}", "mul/int8/a=scalar/b=1"),
     "inspect": (MODEL, "MUL"),

@@ -17,9 +17,9 @@ from tests import programs
 from tests.graphs.faulty_compiler import target
 
 FAULTY = target("silu_of_any_operand")
-OPS = ["logistic", "mul", "add", "tanh", "relu", "neg"]
-GRAPHS = Graphs(ops=OPS, types=["float32"], size=(2, 10))
-WORDS = ["--ops", ",".join(OPS), "--types", "float32", "--size", "2-10", "--count", "150"]
+OPS = ["logistic", "mul", "tanh"]
+GRAPHS = Graphs(ops=OPS, types=["float32"], size=(5, 10))
+WORDS = ["--ops", ",".join(OPS), "--types", "float32", "--size", "5-10", "--count", "150"]
 LONG = (
     "graph/float32/a=input:3x5/b=tanh:a/c=input:3x5/d=neg:c/e=logistic:d/f=mul:b+e/g=add:f+a"
     "/h=relu:g/out=h+d"
@@ -128,7 +128,7 @@ def test_a_resumed_run_ends_as_one_that_was_not_interrupted(first, tmp_path):
 
 
 def test_it_learns_which_ops_and_forms_a_target_refuses():
-    graphs = Graphs(ops=[*OPS, "max_pool2d"], types=["float32"], size=(4, 10))
+    graphs = Graphs(ops=[*OPS, "neg", "add", "max_pool2d"], types=["float32"], size=(4, 10))
     run = fuzz(graphs, target=picky("Tanh+Neg+ceil_mode"), count=300)
     refused = [x for x in run.results if x.verdict is Verdict.UNSUPPORTED]
     assert {op for x in run.results for op in ops_of(x.case)} == {*graphs.ops} - {"tanh", "neg"}

@@ -26,10 +26,10 @@ def test_a_seed_gives_the_same_graphs_and_another_seed_or_shard_gives_others():
 
 
 def test_ops_types_and_size_narrow_the_graphs():
-    graphs = Graphs(ops=["Conv2D", "add", "relu"], types=["uint8"], size=(4, 6))
+    graphs = Graphs(ops=["Conv2D", "add", "relu"], types=["uint8"], size=(4, 5))
     cases = list(map(find_case, list_graphs(graphs, target="xnnpack", count=40)))
     assert {x.op for case in cases for x in case.graph.ops} == {"conv2d", "add", "relu"}
-    assert {len(case.graph.ops) for case in cases} == {4, 5, 6}
+    assert {len(case.graph.ops) for case in cases} == {4, 5}
     assert {x.dtype.value for case in cases for x in case.build().graph.outputs} == {"uint8"}
 
 

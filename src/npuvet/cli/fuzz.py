@@ -21,10 +21,10 @@ def fuzz(
     duration: case_options.Duration = None,
     seed: Annotated[int, option(metavar="N", help="Draw other graphs.")] = 0,
     ops: Annotated[
-        list[str] | None, option(metavar="OP,...", help="Only these ops, such as conv2d,add,relu.")
+        list[str] | None, option(metavar="LIST", help="Only these ops, such as conv2d,add,relu.")
     ] = None,
     types: Annotated[
-        list[str] | None, option(metavar="TYPE,...", help="Only these types, such as int8,uint8.")
+        list[str] | None, option(metavar="LIST", help="Only these types, such as int8,uint8.")
     ] = None,
     size: Annotated[str, option(metavar="N-M", help="How many ops a graph has.")] = "2-60",
     pattern: case_options.Pattern = None,
