@@ -110,8 +110,9 @@ def test_a_graph_in_which_an_op_reads_an_overflow_or_a_nan_is_not_judged(case):
         assert runner.run(f"graph/{case}").reason is Reason.OUT_OF_RANGE
 
 
-def test_every_planted_fault_has_a_graph():
-    assert SHOWN_BY.keys() == every_fault().keys()
+def test_every_planted_fault_but_one_has_a_graph():
+    """In ONNX, no graph flattens a convolution's result without a transpose between."""
+    assert every_fault().keys() - SHOWN_BY.keys() == {"flatten_reads_channels_last"}
 
 
 @pytest.mark.full(but=["pad_into_max_pool", "inner_buffer_does_not_grow"])
