@@ -202,7 +202,7 @@ def test_every_op_with_a_fitted_scale_spans_its_output_range(quick):
     """Not in every case: a range holds zero, and a long sum of offset data stays far from it."""
     spans = defaultdict(list)
     for case, trial in quick.items():
-        if case.recipe.data is not Data.LOOSE:
+        if case.spec and case.recipe.data is not Data.LOOSE:
             for span in fitted_spans(trial):
                 spans[case.op, case.recipe.dtype.value].append(span)
     assert {op for op, _ in spans} > TAKEN

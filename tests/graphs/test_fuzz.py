@@ -149,6 +149,12 @@ def test_a_plug_in_gets_free_axes_only_if_it_asks_for_them():
             assert runner.run(case).verdict is verdict
 
 
+def test_a_delegate_that_keeps_to_one_shape_is_not_blamed(delegate):
+    with npuvet.open_runner(delegate()) as runner:
+        result = runner.run("graph/float32/a=input:n/b=input:n/c=add:a+b/out=c/free=5x3")
+    assert (result.verdict, "no second shape" in result.diagnosis) == (Verdict.UNSUPPORTED, True)
+
+
 def test_a_target_that_takes_nothing_is_an_error():
     done = programs.npuvet("fuzz", "-t", picky("Relu"), "--ops", "relu", "--types", "float32")
     assert (done.returncode, "nothing was tested" in done.stderr) == (2, True)

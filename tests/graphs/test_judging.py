@@ -110,6 +110,12 @@ def test_a_graph_in_which_an_op_reads_an_overflow_or_a_nan_is_not_judged(case):
         assert runner.run(f"graph/{case}").reason is Reason.OUT_OF_RANGE
 
 
+def test_a_tie_that_the_optimizer_rounds_to_other_steps_is_no_failure():
+    with npuvet.open_runner("onnxruntime") as runner:
+        result = runner.run("graph/uint8/a=input:13/b=l2_norm:a/f=relu:b/g=greater_equal:b+f/out=g")
+    assert not result.unexpected
+
+
 def test_every_planted_fault_but_one_has_a_graph():
     """In ONNX, no graph flattens a convolution's result without a transpose between."""
     assert every_fault().keys() - SHOWN_BY.keys() == {"flatten_reads_channels_last"}

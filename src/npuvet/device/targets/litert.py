@@ -153,6 +153,8 @@ class Delegate(_LiteRT):
 
 
 class _Session(Session):
+    _has_run = False
+
     def __init__(self, interpreter: Any, delegated: bool) -> None:
         self._interpreter = interpreter
         self._delegated = delegated
@@ -203,7 +205,7 @@ class _Session(Session):
             self._resize([array.shape for array in inputs])
             return self.run(inputs)
         interpreter.invoke()
-        outputs = []
+        self._has_run, outputs = True, []
         for index in self._outputs:
             outputs.append(interpreter.get_tensor(index))
         return outputs
@@ -211,7 +213,13 @@ class _Session(Session):
     def _resize(self, shapes: list[tuple[int, ...]]) -> None:
         for index, shape in zip(self._inputs, shapes):
             self._interpreter.resize_tensor_input(index, shape)
-        self._interpreter.allocate_tensors()
+        try:
+            self._interpreter.allocate_tensors()
+        except RuntimeError as error:
+            if not self._has_run:
+                raise
+            # Many delegates keep to one shape, and say so here.
+            raise RefusedError(f"it takes no second shape: {error}") from None
         self._shapes = shapes
         self.poison(self._run)
 
