@@ -110,10 +110,23 @@ def test_a_graph_in_which_an_op_reads_an_overflow_or_a_nan_is_not_judged(case):
         assert runner.run(f"graph/{case}").reason is Reason.OUT_OF_RANGE
 
 
-def test_a_tie_that_the_optimizer_rounds_to_other_steps_is_no_failure():
-    with npuvet.open_runner("onnxruntime") as runner:
-        result = runner.run("graph/uint8/a=input:13/b=l2_norm:a/f=relu:b/g=greater_equal:b+f/out=g")
-    assert not result.unexpected
+@pytest.mark.parametrize(
+    ("optimizing", "case"),
+    [
+        # It rounds two tensors that tie to other steps.
+        ("onnxruntime", "uint8/a=input:13/b=l2_norm:a/f=relu:b/g=greater_equal:b+f/out=g"),
+        # It computes the GELU from its input, even where the ops within are outputs.
+        (
+            "openvino",
+            "bfloat16/h=input:2x1/j=input:3/k=mul:h+j/l=div:k+1.4142135624/m=erf:l/n=add:m+1"
+            "/o=mul:k+n/p=mul:o+0.5/t=top_k:p:k=2/out=t.1",
+        ),
+    ],
+    ids=["tie", "fused"],
+)
+def test_a_sound_rewrite_is_no_failure(optimizing, case):
+    with npuvet.open_runner(optimizing) as runner:
+        assert not runner.run(f"graph/{case}").unexpected
 
 
 def test_every_planted_fault_but_one_has_a_graph():
