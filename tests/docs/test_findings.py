@@ -1,6 +1,5 @@
 """The commands of the findings run. Whether each still fails hangs on the CPU and the versions."""
 
-import json
 import re
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import pytest
 
 from tests.docs.pages import blocks
 from tests.docs.shell import expanded, npuvet
+from tests.programs import journal
 
 FINDINGS = Path(__file__).parents[2] / "docs/findings.md"
 
@@ -23,15 +23,17 @@ def cases_by_target():
 
 
 CASES = cases_by_target()
+RAN = ("pass", "fail", "crash")
 REFUSED = set(re.findall(r"\| Refused: .* \| `npuvet ops (\S+)", FINDINGS.read_text()))
 
 
 @pytest.mark.full(but=["litert-cpu"])
 @pytest.mark.parametrize("target", CASES)
-def test_the_device_runs_each_case(target, request, capfd):
+def test_the_device_runs_each_case(target, request):
     if target == "litert-gpu":
         request.getfixturevalue("lavapipe")
-    npuvet("ops", *CASES[target], "--target", target, "--jobs", "1", "--shrink", "0", "--json")
-    counts = json.loads(capfd.readouterr().out)["counts"]
-    ran, cases = counts["pass"] + counts["fail"] + counts["crash"], set(CASES[target])
-    assert len(cases - REFUSED) <= ran == len(cases) - counts["unsupported"]
+    npuvet("ops", *CASES[target], "-t", target, "--jobs", "1", "--shrink", "0", "--out", "run")
+    results = journal(Path("run"))
+    not_run = {x["case"]: x["verdict"] for x in results if x["verdict"] not in RAN}
+    assert len(results) == len(set(CASES[target]))
+    assert not_run == dict.fromkeys(REFUSED & not_run.keys(), "unsupported")
