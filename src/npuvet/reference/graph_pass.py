@@ -23,6 +23,8 @@ from npuvet.precision import OutOfRangeError
 from npuvet.reference.answer import ReferenceOptions
 from npuvet.tensor import Array, Tensor, computable
 
+# Another rounding moves a value by up to half a step. Just under that parts two operands that tie,
+# and never takes two that are a step apart past each other.
 _WITHIN_A_STEP = 0.45
 _UNROUNDED = 4  # one noisy run in so many, when there are many, passes on what it need not round
 

@@ -205,7 +205,8 @@ class _Session(Session):
             self._resize([array.shape for array in inputs])
             return self.run(inputs)
         interpreter.invoke()
-        self._has_run, outputs = True, []
+        self._has_run = True
+        outputs = []
         for index in self._outputs:
             outputs.append(interpreter.get_tensor(index))
         return outputs

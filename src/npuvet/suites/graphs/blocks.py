@@ -181,14 +181,12 @@ def twin(node: NodeSpec, draw: Draw) -> NodeSpec:
 
 
 def _difference(old: NodeSpec, new: NodeSpec) -> tuple[object, ...]:
-    """What kind of change it is, whatever its numbers are."""
-
-    def kinds(node: NodeSpec) -> tuple[object, ...]:
-        return [x if not is_number(x) else "" for x in node.operands], node.op
-
-    keys = sorted(key for key in new.words if new.words[key] != old.words.get(key))
-    ones = [size == 1 for size in new.shape]
-    return () if new == old else (repr((kinds(new), keys, ones)),)
+    """What kind of change it is, whatever its numbers are. It is empty if there is none."""
+    if new == old:
+        return ()
+    operands = tuple("" if is_number(x) else x for x in new.operands)
+    keys = frozenset(key for key in new.words if new.words[key] != old.words.get(key))
+    return new.op, operands, keys, tuple(size == 1 for size in new.shape)
 
 
 def _redrawn(node: NodeSpec, draw: Draw) -> NodeSpec:
