@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
@@ -74,6 +74,13 @@ def write_whole(path: Path, content: bytes, mode: str = "wb", cure: str = "") ->
         raise NpuvetError(f"{path} already exists.{cure}") from None
     except OSError as error:
         raise NpuvetError(f"cannot write {path}: {error.strerror}.{cure}") from None
+
+
+def write_tree(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Each name is a path from the folder. Raises OSError."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
 
 
 def unwritable(folder: Path, error: OSError, cure: str = "") -> NpuvetError:

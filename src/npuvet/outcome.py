@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from npuvet.device.compiler import PlacedOp
 from npuvet.tensor import Array
 
 
@@ -17,6 +18,10 @@ class Reason(str, enum.Enum):
     MISCONDUCT = "misconduct"  # npuvet's guards saw it touch memory that was not its own
     CRASH = "crash"
     TIMEOUT = "timeout"
+    COMPILER_ERROR = "compiler-error"  # an internal one, and no refusal
+    COMPILER_CRASH = "compiler-crash"
+    COMPILER_TIMEOUT = "compiler-timeout"
+    PACKED_ONLY = "packed-only"  # its cases pass alone, and not in one model
     INCONSISTENT = "inconsistent"  # it took the model for one worker, and not so for another
     BOARD_DOWN = "board-down"
     LEAK = "leak"
@@ -32,6 +37,7 @@ class Reason(str, enum.Enum):
     OUT_OF_RANGE = "out-of-range"  # of the precision
     CANNOT_FAIL = "cannot-fail"
     UNCHECKED = "unchecked"  # a check that the user asked for was not made
+    COMPILED_ONLY = "compiled-only"  # the target takes it, and has no way to run it
     CUT_OFF = "cut-off"
 
     def __str__(self) -> str:
@@ -44,7 +50,23 @@ class Ending(enum.Enum):
     ERROR = "error"
     CRASH = "crash"
     TIMEOUT = "timeout"
+    COMPILED = "compiled"  # by a target that runs nothing
     CUT_OFF = "cut-off"  # before it ran under load, or by a lost link
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compilation:
+    """What a compiler made of a model."""
+
+    ending: Ending
+    message: str = ""
+    content: bytes = b""
+    ops: Sequence[PlacedOp] = ()
+    estimates: Mapping[str, float] = field(default_factory=dict)
+    seconds: float = 0
+    log: str = ""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """What it left in its folder, its whole log included."""
 
 
 @dataclass
@@ -55,6 +77,8 @@ class Outcome:
     """Why it ended so, where that says more than the ending."""
     on_device: Sequence[str] = ()
     fallen_back: Sequence[str] = ()
+    excused: Sequence[str] = ()
+    """Conversions at the model's edges that ran on the CPU, and count as no fallback."""
     runs: list[Sequence[Array]] = field(default_factory=list)
     """The outputs of each run that was made."""
     log: str = ""
@@ -67,13 +91,23 @@ class Outcome:
     """What the device itself measured of a run."""
     unchecked: str = ""
     """Why the target left out a check of its own that the user asked for."""
+    compilation: Compilation | None = None
+
+    @property
+    def in_compiler(self) -> bool:
+        """Whether it ended there, so that no device has seen the model."""
+        if self.compilation is None:
+            return False
+        return self.compilation.ending is not Ending.DONE or self.ending is Ending.COMPILED
 
     @property
     def fallback(self) -> str:
         """What it left to the CPU, in words."""
         counted = Counter(self.fallen_back).items()
         kinds = ", ".join(f"{count} {kind}" if count > 1 else kind for kind, count in counted)
-        return f"{kinds} fell back to the CPU" if kinds else ""
+        ops = self.compilation.ops if self.compilation else ()
+        why = "".join(f": {op.reason}" for op in [op for op in ops if op.reason][:1])
+        return f"{kinds} fell back to the CPU{why}" if kinds else ""
 
     def falls_short(self, no_fallback: bool) -> bool:
         """Whether the device ran too little of the model for a pass."""

@@ -1,10 +1,12 @@
 """The subcommands of `npuvet`."""
 
 import importlib
+import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from npuvet.cli.groups import expanded
 from npuvet.version import __version__
@@ -12,9 +14,18 @@ from npuvet.version import __version__
 # Each is a module with a function of the same name.
 COMMANDS = (
     *("ops", "fuzz", "case", "shrink", "inspect", "run", "check", "split", "soak", "bench"),
-    *("kernel", "report", "targets", "conform", "simulator"),
+    *("kernel", "report", "targets", "conform", "simulator", "emulator"),
 )
 FRONT_ENDS = ("teflon", "dpu_mt", "nbg_runner", "stm32")
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        if sum(each.name == "target" and not each.multiple for each in given) > 1:
+            warning = "only the last --target counts here. `npuvet bench` compares several."
+            print(f"npuvet: warning: {warning}", file=sys.stderr)
+        return super().parse_args(ctx, args)
 
 
 def application(wanted: str = "") -> typer.Typer:
@@ -28,7 +39,7 @@ def application(wanted: str = "") -> typer.Typer:
     )
     app.callback()(_npuvet)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
-        app.command()(_command("npuvet.cli", name))
+        app.command(cls=_Command)(_command("npuvet.cli", name))
     if wanted not in COMMANDS:
         app.add_typer(_compat(), name="compat")
     return app
@@ -42,7 +53,7 @@ def _compat() -> typer.Typer:
     compat = typer.Typer(no_args_is_help=True, help=_compat.__doc__)
     for name in FRONT_ENDS:
         settings = {"ignore_unknown_options": name == "teflon"}  # it reads gtest's flags itself
-        compat.command(context_settings=settings)(_command("npuvet.cli.compat", name))
+        compat.command(cls=_Command, context_settings=settings)(_command("npuvet.cli.compat", name))
     return compat
 
 

@@ -13,7 +13,7 @@ from npuvet.cli.options import option
 from npuvet.errors import NpuvetError
 from npuvet.reports.text import printable
 
-_NOT_SHARED = ("target", "out", "suite")  # the spec is the suite
+_NOT_SHARED = ("pack", "target", "out", "suite")  # the spec is the suite
 
 
 def kernel(
@@ -50,7 +50,7 @@ def kernel(
         else:
             print(printable(f"Wrote {written}. Fill in each TODO, and give it to `npuvet kernel`."))
         return
-    ops(target=_with_spec(target, spec, oclgrind), suite=None, out=out, **others)
+    ops(target=_with_spec(target, spec, oclgrind), suite=None, pack=None, out=out, **others)
 
 
 def _take_the_options_of_ops() -> None:
@@ -65,11 +65,10 @@ _take_the_options_of_ops()
 
 def _with_spec(target: str, spec: Path, oclgrind: bool) -> str:
     from npuvet.link.spec import TargetSpec
-    from npuvet.runner.config import COMMA
 
     device = TargetSpec.parse(target)
     if device.name != "opencl":
         raise NpuvetError("a kernel runs on the target opencl, as in opencl:platform=1,device=gpu.")
     settings = {"oclgrind": "yes"} if oclgrind else {}
-    settings = {**settings, **dict(device.options), "spec": str(spec).replace(",", COMMA)}
+    settings = {**settings, **dict(device.options), "spec": str(spec)}
     return str(TargetSpec(device.name, tuple(settings.items())))

@@ -29,6 +29,10 @@ def ops(
     list_only: case_options.ListOnly = False,
     criteria: options.Criteria,
     jobs: case_options.Jobs = None,
+    pack: Annotated[
+        int | None,
+        option(metavar="N", help="Cases in one model: 32 if the target compiles, and else 1."),
+    ] = None,
     fail_fast: options.FailFast = False,
     shrink: case_options.Shrink = "10s",
     where: options.Boards,
@@ -71,6 +75,7 @@ def ops(
         **where.keywords,
         cluster=cluster,
         jobs=jobs,
+        pack=pack,
         duration=None if duration is None else options.seconds(duration),
         fail_fast=fail_fast,
         shrink=options.seconds(shrink),
@@ -84,5 +89,9 @@ def ops(
 
 
 def _untested(run: "npuvet.Run") -> str:
+    from npuvet.outcome import Reason
+
+    if any(result.reason is Reason.COMPILED_ONLY for result in run.results):
+        return "no value was judged, since the target only compiles."
     reason = f" For one: {run.results[0].diagnosis}." if run.results else ""
     return f"nothing was tested, since the target ran no case itself.{reason}"

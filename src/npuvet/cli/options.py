@@ -60,6 +60,18 @@ class Where:
     recover: Annotated[
         str | None, option(metavar="COMMAND", help="Run this to power-cycle a hung board, {host}.")
     ] = None
+    emulate: Annotated[
+        str | None, option(metavar="CORE", help="Run the target under QEMU, as in cortex-a53.")
+    ] = None
+    compiler_python: Annotated[
+        str | None, option(metavar="PATH", help="The Python that holds the target's compiler.")
+    ] = None
+    compile_timeout: Annotated[
+        float | None, option(metavar="SECONDS", help="The limit for one compilation: 10 timeouts.")
+    ] = None
+    compile_cache_size: Annotated[
+        float, typer.Option(metavar="MB", help="The limit for kept compilations. 0 keeps none.")
+    ] = 2048
 
     @property
     def lab(self) -> "npuvet.Lab":
@@ -67,7 +79,15 @@ class Where:
             if "=" not in setting:
                 raise NpuvetError(f"{setting[:80]!r} has no value. Write --env NAME=VALUE.")
         variables = dict(setting.split("=", 1) for setting in self.env or ())
-        return npuvet.Lab(on=self.on or (), env=variables, recover=self.recover)
+        return npuvet.Lab(
+            on=self.on or (),
+            env=variables,
+            recover=self.recover,
+            emulate=self.emulate,
+            compiler_python=self.compiler_python,
+            compile_timeout=self.compile_timeout,
+            compile_cache_megabytes=self.compile_cache_size,
+        )
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -80,6 +100,9 @@ class Where:
         settings = {
             "--target": (target, None),
             "--python": (self.python, None),
+            "--emulate": (self.emulate, None),
+            "--compiler-python": (self.compiler_python, None),
+            "--compile-timeout": (self.compile_timeout, None),
             "--precision": (criteria.precision, PRECISION),
             "--tolerance": (criteria.tolerance, 0),
             "--timeout": (self.timeout, TIMEOUT),
@@ -141,6 +164,12 @@ Allowance = Annotated[
 ]
 Boards = Annotated[Where, OptionGroup(Where)]
 BoardsWithoutRecovery = Annotated[Where, OptionGroup(Where, without=["recover"])]
+
+
+def is_new_mesa(age: str) -> bool:
+    if age.lower() not in ("old", "new"):
+        raise NpuvetError("--mesa is old or new.")
+    return age.lower() == "new"
 
 
 def print_json(record: object) -> None:

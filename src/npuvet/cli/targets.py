@@ -8,9 +8,11 @@ from npuvet.cli import options
 from npuvet.cli.groups import OptionGroup
 from npuvet.reports.text import printable
 
+_UNUSED = ("timeout", "recover", "compile_timeout", "compile_cache_size")
+
 
 def targets(
-    where: Annotated[options.Where, OptionGroup(options.Where, without=["timeout", "recover"])],
+    where: Annotated[options.Where, OptionGroup(options.Where, without=_UNUSED)],
     as_json: options.Json = False,
 ) -> None:
     """List the targets: which can run here, and how to get the rest.

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import functools
+import importlib
 import os
 import platform
 import threading
 import time
-import traceback
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 import numpy as np
@@ -22,14 +21,14 @@ from .target import (
     SpecMistakeError,
     Target,
     UnavailableError,
+    lacks_room,
 )
 from .targets import built_in
 
 if TYPE_CHECKING:
+    from .compiler import Compiler
     from .load.server import LoadServer
     from .load.worker import Worker
-
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 def serve(requests: int, replies: int, end_log: Callable[[], int] | None) -> None:
@@ -37,13 +36,14 @@ def serve(requests: int, replies: int, end_log: Callable[[], int] | None) -> Non
 
 
 class _Agent:
-    """Answers `open`, `trial`, `close` and the load server's requests, under the key `event`."""
+    """Answers `open`, `trial`, `compile`, `close` and the load server's requests."""
 
     def __init__(self, requests: int, replies: int, end_log: Callable[[], int] | None) -> None:
         self._end_log = end_log
         self._requests = os.fdopen(requests, "rb")
         self._replies = os.fdopen(replies, "wb")
         self._target: Target | None = None
+        self._compiler: Compiler | None = None
         self._server: LoadServer | None = None
         self._request_lock = threading.Lock()
 
@@ -58,6 +58,8 @@ class _Agent:
                     self._open(**request)
                 elif action == "trial":
                     self._start_trial(arrays, **request)
+                elif action == "compile":
+                    self._compile(**request)
                 else:
                     self._answer(getattr(self._load_server(), action), arrays, request)
         if self._server:
@@ -77,12 +79,23 @@ class _Agent:
         fields = method(arrays, **request)
         self._reply("done", arrays[given:], **fields)
 
-    def _open(self, target: str, options: dict[str, str] | None, source: str | None) -> None:
+    def _open(
+        self,
+        target: str,
+        options: dict[str, str] | None,
+        source: str | None,
+        compiling: dict[str, Any] | None = None,
+    ) -> None:
         """With no options, only look for the runtime. A plug-in comes as its `source`."""
         try:
             kind = built_in(target) if source is None else _plugin(target, source)
+            if compiling is not None:
+                self._open_compiler(kind, options, **compiling)
+                return
             versions = kind.versions()
-            if options is not None:
+            if options is None:
+                kind.look_for_device()
+            else:
                 self._target = kind(options)
                 versions.update(self._target.driver())
         except UnavailableError as error:
@@ -90,6 +103,27 @@ class _Agent:
             return
         versions.update(python=platform.python_version(), numpy=np.__version__)
         self._reply("opened", versions=versions, hardware=_hardware(), boot=_boot())
+
+    def _open_compiler(
+        self, target: type[Target], options: dict[str, str] | None, module: str, **processor: str
+    ) -> None:
+        """A `module` holds a compiler that needs all of npuvet, and this Python then has that."""
+        from .compiler import Processor
+
+        kind = importlib.import_module(module).COMPILERS[target.name] if module else target.compiler
+        assert kind is not None
+        versions = kind.versions()
+        build: dict[str, str] = {}
+        if options is not None:
+            self._compiler = compiler = kind(options, Processor(**processor))
+            build = compiler.build()
+        self._reply("opened", versions={**versions, **build}, is_known_build=bool(build))
+
+    def _compile(self, folder: str) -> None:
+        from .compiling import compile_in
+
+        assert self._compiler is not None
+        self._reply(**compile_in(folder, self._compiler))
 
     def _start_trial(
         self, arrays: list[Any], runs: int, worker: int | None, regardless: bool, anew: bool
@@ -153,7 +187,7 @@ class _Agent:
         except SpecMistakeError as error:
             ending, message = "mistake", str(error)
         except Exception as error:
-            ending = "no room" if _lacks_room(error) else "error"
+            ending = "no room" if lacks_room(error) else "error"
             message = str(error) or type(error).__name__
         if session:
             session.close()
@@ -178,14 +212,6 @@ class _Agent:
     def _send(self, pieces: Sequence[Any]) -> None:
         self._replies.writelines(pieces)
         self._replies.flush()
-
-
-def _lacks_room(error: Exception) -> bool:
-    """Whether npuvet could not write its own file. A driver may say the same of its memory."""
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    writer = frame.f_globals.get("__name__", "")
-    is_ours = writer == "tempfile" or writer.startswith(f"{__package__}.")
-    return is_ours and isinstance(error, OSError) and error.errno in _NO_ROOM
 
 
 def _plugin(name: str, source: str) -> type[Target]:

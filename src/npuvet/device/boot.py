@@ -48,7 +48,7 @@ class _SourceImporter:
         exec(compile(source, name, "exec"), module.__dict__)
 
 
-def main(sources: dict[str, str], is_remote: bool) -> None:
+def main(sources: dict[str, str], is_remote: bool, package: str = PACKAGE) -> None:
     # `python -c` looks for modules in the current folder first, where users keep all sorts.
     sys.path[:] = [entry for entry in sys.path if entry]
     sys.meta_path.insert(0, _SourceImporter(sources))
@@ -75,7 +75,7 @@ def main(sources: dict[str, str], is_remote: bool) -> None:
     os.setpgid(0, 0)
     log = os.dup(2)  # which a driver cannot close or redirect
     end_log = functools.partial(os.write, log, FULL_STOP) if is_remote else None
-    importlib.import_module(f"{PACKAGE}.agent").serve(requests, replies, end_log)
+    importlib.import_module(f"{package}.agent").serve(requests, replies, end_log)
 
 
 def _supervise(child: int, requests: int, scratch: str | None, is_remote: bool) -> None:

@@ -4,6 +4,7 @@ import shlex
 import sys
 
 _ONNX, _OPENCL = "onnx>=1.16", "pyopencl>=2024.1"
+_TOSA = ["tosa-converter-for-tflite>=2026.2", "tosa-tools>=2026.11"]
 EXTRAS = {
     "cluster": ["distributed>=2024.8"],
     "images": ["pillow>=10"],
@@ -15,6 +16,16 @@ EXTRAS = {
     "openvino": [_ONNX, "openvino>=2025"],
     "tflite-micro": ["tflite-micro>=0.dev2025"],
     "xmodel": ["protobuf>=4.25"],
+    "iree": [_ONNX, "iree-base-compiler>=3.14", "iree-base-runtime>=3.14"],
+    "tosa": _TOSA,
+    "tosa-vulkan": [
+        *_TOSA,
+        "ai-ml-emulation-layer-for-vulkan>=0.11",
+        "ai-ml-sdk-model-converter>=0.11",
+        "ai-ml-sdk-scenario-runner>=0.11",
+    ],
+    "tvm": [_ONNX, "apache-tvm>=0.27"],
+    "vela": ["ethos-u-vela>=5.2"],
 }
 
 

@@ -5,17 +5,50 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import linecache
+import subprocess
 import sys
 import traceback
 from types import ModuleType
-from typing import Any, ClassVar, Iterator, Sequence
+from typing import Any, ClassVar, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from . import foreign
+from .compiler import Compiled, Compiler, CrashedError, Processor, Workspace
 from .target import UNKNOWN_PLACEMENT, Placement, RefusedError, Session, Target, UnavailableError
 
 _MODULE = "npuvet_plugin"
+
+
+class PluggedCompiler(Compiler):
+    module: ClassVar[Any]
+
+    def __init__(self, options: dict[str, str], processor: Processor) -> None:
+        self._options = options
+
+    def build(self) -> dict[str, str]:
+        with _starting(self.module.compile.__code__.co_filename):
+            told: Any = getattr(self.module, "compiler_versions", dict)()
+            return {str(key): str(value) for key, value in told.items()}
+
+    def compile(self, model: bytes, work: Workspace) -> Compiled:
+        try:
+            made = self.module.compile(model, {"folder": work.folder, **self._options})
+        except NotImplementedError as error:
+            raise RefusedError(str(error) or "it is not implemented") from None
+        except subprocess.CalledProcessError as error:
+            for said in filter(None, (error.stdout, error.stderr)):
+                print(said.decode(errors="replace") if isinstance(said, bytes) else said)
+            program = str(error.cmd if isinstance(error.cmd, str) else error.cmd[0])
+            if error.returncode < 0:
+                raise CrashedError.of(program, error.returncode) from None
+            raise RuntimeError(f"{program} exited with status {error.returncode}") from None
+        except RuntimeError:
+            traceback.print_exc()
+            raise
+        if not isinstance(made, (bytes, bytearray, memoryview)):
+            raise UnavailableError(f"compile must return bytes, not {type(made).__name__}")
+        return Compiled(bytes(made))
 
 
 class Plugged(Target):
@@ -32,12 +65,17 @@ class Plugged(Target):
             getattr(self.module, "start", dict)(dict(options))
 
     @classmethod
+    def fixes_sizes(cls, options: Mapping[str, str]) -> bool:
+        return cls.compiles(options) and not cls.free_axes
+
+    @classmethod
     def versions(cls) -> dict[str, str]:
         with _starting(cls.name):
             return {str(k): str(v) for k, v in getattr(cls.module, "versions", dict)().items()}
 
     def driver(self) -> dict[str, str]:
-        placement = {} if hasattr(self.module.Model, "placement") else UNKNOWN_PLACEMENT
+        model = getattr(self.module, "Model", None)
+        placement = {} if hasattr(model, "placement") else UNKNOWN_PLACEMENT
         return {"plugin_sha256": self.digest, **placement}
 
     def load(self, model: bytes) -> Session:
@@ -50,10 +88,12 @@ def loaded(name: str, source: str) -> type[Target]:
     linecache.cache[name] = (len(source), None, source.splitlines(True), name)  # for tracebacks
     with _starting(name):
         exec(compile(source, name, "exec", dont_inherit=True), module.__dict__)
-    if not hasattr(getattr(module, "Model", None), "run"):
+    only_compiles = hasattr(module, "compile") and not hasattr(module, "Model")
+    if not only_compiles and not hasattr(getattr(module, "Model", None), "run"):
         raise UnavailableError("it needs a class Model, with a method run(self, inputs)")
     digest = hashlib.sha256(source.encode()).hexdigest()
-    known = {"name": name, "module": module, "digest": digest}
+    compiler = type("PluginCompiler", (PluggedCompiler,), {"module": module})
+    known = {"name": name, "module": module, "digest": digest, "compiler": compiler}
     return type("Plugin", (Plugged,), {**known, "threads": getattr(module, "THREADS", False)})
 
 

@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import abc
+import errno
 import importlib
+import traceback
 from dataclasses import dataclass
-from typing import Any, ClassVar, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Mapping, Sequence
 
 from .extras import how_to_add
 
+if TYPE_CHECKING:
+    from .compiler import Compiler
+
 _POISONS = (0x25, 0x6B)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 UNKNOWN_PLACEMENT = {"placement": "unknown"}
 """For the `driver` of a target that cannot tell whether the CPU ran a model."""
+UNCACHED = {"compiler": "of no known version"}
+"""Among the versions of a target whose compiled models cannot be kept for later runs."""
+ON_A_CPU = {"device_kind": "cpu"}
+"""For the `driver` of a target that is mostly an accelerator, and here is or may be the CPU."""
 
 
 class UnavailableError(Exception):
@@ -38,6 +48,21 @@ def require(module: str, extra: str = "") -> Any:
     except ImportError as error:
         cure = f". {how_to_add(extra)}" if extra else ""
         raise UnavailableError(f"{module} does not import ({error}){cure}") from None
+
+
+def lacks_room(error: Exception) -> bool:
+    """Whether npuvet could not write its own file. A driver may say the same of its memory."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    writer = frame.f_globals.get("__name__", "")
+    is_ours = writer == "tempfile" or writer.startswith(f"{__package__}.")
+    return is_ours and isinstance(error, OSError) and error.errno in _NO_ROOM
+
+
+def threads_of(options: Mapping[str, str]) -> int:
+    threads = options.get("threads", "1")
+    if not threads.isdecimal() or not 1 <= int(threads) <= 1024:
+        raise UnavailableError(f"threads={threads} is not a whole number from 1 to 1024")
+    return int(threads)
 
 
 def poison(dtype: Any, run: int) -> float:
@@ -68,6 +93,8 @@ class Placement:
 
     on_device: Sequence[str]
     fallen_back: Sequence[str]
+    excused: Sequence[str] = ()
+    """Conversions at the model's edges that the CPU runs, and that count as no fallback."""
 
 
 class Session(abc.ABC):
@@ -102,14 +129,16 @@ class Target(abc.ABC):
 
     name: ClassVar[str]
     summary: ClassVar[str]
-    script: ClassVar[str]  # the file in scripts/ that loads a model for a reproducer
+    script: ClassVar[str]  # the file in scripts/ that loads a model for a reproducer, if uncompiled
     formats: ClassVar[tuple[str, ...]]  # the first, unless the option `format` says otherwise
     via_float: ClassVar[bool] = False  # whether it may compute quantized ops in floats
     resizes: ClassVar[bool] = True  # whether inputs may have other shapes than the file gives
     free_axes: ClassVar[bool] = True  # whether generated graphs may ask that of it
     batches: ClassVar[bool] = False  # whether a session's `batch` may be above 1
     threads: ClassVar[bool] = False  # whether sessions in one process can run at the same time
-    needs_ports: ClassVar[bool] = False  # whether a message with the outputs precedes a model
+    needs_ports: ClassVar[bool] = False  # whether its inputs and outputs precede a model
+    runs: ClassVar[bool] = True  # or else it only compiles
+    compiler: ClassVar[type[Compiler] | None] = None
     required: ClassVar[tuple[str, ...]] = ()
     optional: ClassVar[tuple[str, ...] | None] = ()  # None where any other key is passed on
 
@@ -117,12 +146,31 @@ class Target(abc.ABC):
         """Start, or raise UnavailableError."""
 
     @classmethod
+    def compiles(cls, options: Mapping[str, str]) -> bool:
+        """Whether it loads what a compiler makes of a model, and not the model itself."""
+        return cls.compiler is not None
+
+    @classmethod
+    def formats_with(cls, options: Mapping[str, str]) -> tuple[str, ...]:
+        return cls.formats
+
+    @classmethod
+    def fixes_sizes(cls, options: Mapping[str, str]) -> bool:
+        """Whether a model's free axes must have their sizes written into it."""
+        return not cls.resizes
+
+    @classmethod
     def versions(cls) -> dict[str, str]:
         """The runtime's packages and their versions. Raises UnavailableError if it is missing."""
         return {}
 
+    @classmethod  # noqa: B027
+    def look_for_device(cls) -> None:
+        """For the list of targets. Raises UnavailableError if its usual device is missing."""
+
     def driver(self) -> dict[str, str]:
-        """What tells this driver from another build of it. The key `simulator` marks one."""
+        """What tells this driver from another build of it. The key `simulator` marks one, and
+        `precision` names the arithmetic that it has for float32."""
         return {}
 
     @classmethod

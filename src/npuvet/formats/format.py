@@ -1,14 +1,16 @@
 """All that the rest of npuvet knows of a model format."""
 
 import importlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
 
 from npuvet.device.extras import how_to_add
 from npuvet.errors import NpuvetError
-from npuvet.formats.model import Model
+from npuvet.formats.model import InexpressibleError, Model, member_prefix
 from npuvet.graph import Graph, Op
 from npuvet.precision import Precision
+from npuvet.tensor import Array, Shape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,28 @@ class Format:
         """
         model: Model = self.module("writer").write(graph, *[precision] * self.is_kernels)
         return model
+
+    def pack(self, members: Sequence[tuple[Graph, Model]]) -> Model:
+        """One model of several independent ones. Raises InexpressibleError."""
+        if self.is_compiled or any(model.is_stateful for _, model in members):
+            raise InexpressibleError("only TFLite and ONNX models with no state can be packed")
+        models, packing = [model for _, model in members], self.module("packing")
+        if len(set(map(packing.family, models))) > 1:
+            raise InexpressibleError("its cases are of different opsets")
+        constants, moved_inputs, moved_outputs = dict[str, Array](), list[int](), list[int]()
+        inputs = outputs = 0
+        for number, (graph, model) in enumerate(members):
+            constants |= {member_prefix(number) + name: x for name, x in model.constants.items()}
+            moved_inputs += (inputs + place for place in model.moved_inputs)
+            moved_outputs += (outputs + place for place in model.moved_outputs)
+            inputs, outputs = inputs + len(graph.inputs), outputs + len(graph.outputs)
+        content = packing.packed(models, [len(graph.inputs) for graph, _ in members])
+        return Model(content, constants, False, moved_inputs, moved_outputs)
+
+    def with_sizes(self, content: bytes, shapes: Sequence[Shape]) -> bytes:
+        """A model whose inputs have just these shapes, and no free axes."""
+        sized: bytes = self.module("sizes").written(content, shapes)
+        return sized
 
     def opset_for(self, graph: Graph) -> int:
         """The one that it would be written in, or 0 if that is the usual one, or there are none.

@@ -2,10 +2,13 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
 from npuvet.tensor import Array
+
+_Item = TypeVar("_Item")
 
 
 class InexpressibleError(Exception):
@@ -39,3 +42,15 @@ class Model:
 
 def channels_first(array: Array) -> Array:
     return np.ascontiguousarray(np.moveaxis(array, -1, 1)) if array.ndim > 2 else array
+
+
+def member_prefix(number: int) -> str:
+    """Of every name that belongs to this member of a pack."""
+    return f"case{number}_"
+
+
+def members_inputs(inputs: Sequence[Sequence[_Item]], counts: Sequence[int]) -> list[_Item]:
+    """In a pack's order: the first so many of each member, and then the constants of each."""
+    pairs = list(zip(inputs, counts, strict=True))
+    own = [item for items, count in pairs for item in items[:count]]
+    return own + [item for items, count in pairs for item in items[count:]]

@@ -36,30 +36,51 @@ def inspect_model(
     site = sole_site(python, lab)
     model = Opener(target, reference, site, timeout).open(Path(path))
     given = chosen_shapes(model, shapes or {})
+    if isinstance(model, Network) and any(given):
+        model = model.sized([s or x.shape or () for s, x in zip(given, model.inputs, strict=True)])
     if isinstance(model, Compiled):
         inspection = _of_compiled(os.fspath(path), model)
     else:
         inspection = _of_network(os.fspath(path), model, given)
     if target is None:
         return inspection
-    return replace(inspection, delegation=_delegation(model, target, site, timeout))
+    return replace(inspection, delegation=_delegation(model, target, site, timeout, any(given)))
 
 
-def _delegation(model: ModelFile, target: str, site: Site, timeout: float) -> Delegation:
+def _delegation(
+    model: ModelFile, target: str, site: Site, timeout: float, has_shapes: bool
+) -> Delegation:
     from npuvet.link.device import Device  # the link takes as long to import as NumPy
     from npuvet.link.matching import connection_for, sole_part
 
     part = sole_part(model, target)
     connection = connection_for(part, target, site, timeout)
+    content, operations = part.content, {}
+    if isinstance(part, Network):
+        operations = {operation.index: operation for operation in part.operations}
+        is_sized = has_shapes or connection.target.fixes_sizes
+        if is_sized and any(edge.free for edge in part.inputs):
+            content = part.format.with_sizes(content, [edge.shape or () for edge in part.inputs])
     with contextlib.closing(Device(connection)) as device:
-        device.submit(part.content, [])
+        device.submit(content, [])
         outcome = device.collect()
+    found = outcome.compilation
+    # By the file's own names, which a compiler has changed.
+    ops = [
+        replace(op, op=own.kind, name=own.name) if (own := operations.get(op.index)) else op
+        for op in sorted(found.ops if found else (), key=lambda op: op.index)
+    ]
+    taken, left = ([op.op for op in ops if op.on_device is side] for side in (True, False))
+    is_done = outcome.ending in (Ending.DONE, Ending.COMPILED)
     return Delegation(
         target=str(connection.target),
-        delegated=dict(Counter(outcome.on_device).most_common()),
-        fallen_back=dict(Counter(outcome.fallen_back).most_common()),
-        ending=outcome.ending.value,
-        message="" if outcome.ending is Ending.DONE else outcome.message,
+        delegated=dict(Counter(taken if ops else outcome.on_device).most_common()),
+        fallen_back=dict(Counter(left if ops else outcome.fallen_back).most_common()),
+        ending=Ending.DONE.value if is_done else outcome.ending.value,
+        message="" if is_done else "while compiling: " * outcome.in_compiler + outcome.message,
+        ops=ops,
+        estimates=found.estimates if found else {},
+        compile_seconds=found.seconds if found else None,
     )
 
 
@@ -81,10 +102,6 @@ def _of_compiled(path: str, model: Compiled) -> Inspection:
 
 
 def _of_network(path: str, network: Network, given: Sequence[Shape | None]) -> Inspection:
-    if any(given):
-        network = network.sized(
-            [s or x.shape or () for s, x in zip(given, network.inputs, strict=True)]
-        )
     is_open = network.format.has_open_sizes and any(
         edge.free and not shape for edge, shape in zip(network.inputs, given, strict=True)
     )

@@ -33,7 +33,23 @@ class Opener:
 
         if self.target:
             return TargetSpec.parse(self.target).format.is_source_code
-        return any(folder.glob("*.c"))
+        if any(folder.glob("*.c")):
+            return True
+        # Generators keep their C in folders of its own, and perhaps its source beside them.
+        return any(folder.rglob("*.c")) and not any(_of_suffixes(folder, x) for x in self.suffixes)
+
+    @property
+    def suffixes(self) -> list[Sequence[str]]:
+        """Those of the models in a folder. Compiled models lie beside their sources, so only the
+        first kind that it holds is taken."""
+        from npuvet.link.spec import TargetSpec
+
+        plain = [suffix for each in CUTTABLE for suffix in each.suffixes]
+        compiled = [x for each in FORMATS.values() if each.is_compiled for x in each.suffixes]
+        if self.target:
+            own = TargetSpec.parse(self.target).format
+            return [own.suffixes if own.is_compiled and own.suffixes else plain]
+        return [compiled] if self.reference else [plain, compiled]
 
     def open(self, path: Path) -> ModelFile:
         if self.is_model(path) if path.is_dir() else reading.is_library(path):
@@ -51,7 +67,8 @@ class Opener:
 
         spec = TargetSpec.for_model(self.target, c.FORMAT)
         if not spec.format.is_source_code:
-            raise NpuvetError(f"{spec.name} cannot run C. Give --target c or cortex-m.")
+            more = ", with no compile=" * spec.compiles
+            raise NpuvetError(f"{spec.name} cannot run C. Give --target c or cortex-m{more}.")
         if not path.is_dir() and not reading.is_library(path):
             raise NpuvetError(f"{path} is neither a folder of C sources nor a shared library.")
         reading.require_size(path)
@@ -80,18 +97,13 @@ def find_models(paths: Sequence[StrPath], opener: Opener) -> dict[str, Path]:
 
 
 def _models_in(folder: Path, opener: Opener) -> list[Path]:
-    """Compiled models lie beside their sources, so only one of the two kinds is taken."""
-    from npuvet.link.spec import TargetSpec
-
-    plain = [suffix for each in CUTTABLE for suffix in each.suffixes]
-    compiled = [suffix for each in FORMATS.values() if each.is_compiled for suffix in each.suffixes]
-    kinds: list[Sequence[str]] = [compiled] if opener.reference else [plain, compiled]
-    if opener.target:
-        own = TargetSpec.parse(opener.target).format
-        kinds = [own.suffixes if own.is_compiled and own.suffixes else plain]
-    shown = [x for x in folder.rglob("*") if all(p[0] != "." for p in x.relative_to(folder).parts)]
-    for suffixes in kinds:
-        if files := sorted(x for x in shown if x.suffix.lower() in suffixes):
+    for suffixes in opener.suffixes:
+        if files := _of_suffixes(folder, suffixes):
             return files
-    wanted = " or ".join(suffix for suffixes in kinds for suffix in suffixes)
+    wanted = " or ".join(suffix for suffixes in opener.suffixes for suffix in suffixes)
     raise NpuvetError(f"{folder} holds no file that ends in {wanted}.")
+
+
+def _of_suffixes(folder: Path, suffixes: Sequence[str]) -> list[Path]:
+    found = (x for x in folder.rglob("*") if x.suffix.lower() in suffixes)
+    return sorted(x for x in found if all(part[0] != "." for part in x.relative_to(folder).parts))

@@ -23,7 +23,10 @@ from npuvet.link.lab import Lab, sites
 from npuvet.link.spec import TargetSpec
 from npuvet.runner.cache import DEFAULT_MEGABYTES, Cache
 from npuvet.runner.config import RunConfig
+from npuvet.runner.packer import USUAL_PACK
+from npuvet.runner.scheduler import Extent
 from npuvet.store.recorder import RunRecorder, digest, read_expectations, require_folder
+from npuvet.suites.pack import MOST_PACKED
 
 
 def run_ops(
@@ -37,6 +40,7 @@ def run_ops(
     timeout: float = Connection.timeout,
     jobs: int | None = None,
     duration: float | None = None,
+    pack: int | None = None,
     fail_fast: bool = False,
     shrink: float = SHRINK_SECONDS,
     cache: StrPath | None = None,
@@ -49,7 +53,8 @@ def run_ops(
 
     With a `duration`, in seconds, fresh cases are drawn until it is over. `progress` gets each
     result, the number so far and, if it is known, the total. Afterwards up to `shrink` seconds go
-    to finding each group's smallest case.
+    to finding each group's smallest case. Up to `pack` cases go into one model: by default 32 for a
+    target with a compiler, and otherwise 1.
     """
     started = time.monotonic()
     selection, criteria = selection or Selection(), criteria or Criteria()
@@ -62,6 +67,7 @@ def run_ops(
         raise NpuvetError("a time budget draws from a suite, and so takes no case ids.")
     store = None if cache is None else Cache(Path(cache), cache_megabytes)
     config = RunConfig.for_cases(connection.target, criteria, store)
+    config = replace(config, pack=_pack_size(spec, pack))
 
     with contextlib.ExitStack() as stack:
         if store:
@@ -91,9 +97,14 @@ def run_ops(
             return replace(ended, groups=found, rounding=rounding.common(ended.results))
 
         done = {result.case for result in earlier}
+        extent = (
+            Extent(deadline=started + (duration or 0))
+            if total is None
+            else Extent(total - len(done))
+        )
         return recorder.follow(
             recorder.blank(Run, [spec], environment.versions, stale_baseline=stale),
-            pool.results(case for case in stream if case.id not in done),
+            pool.results((case for case in stream if case.id not in done), extent),
             hardware=environment.hardware,
             baseline=cases.among(expectations.baseline),
             total=total,
@@ -101,6 +112,17 @@ def run_ops(
             progress=progress,
             conclude=conclude,
         )
+
+
+def _pack_size(target: TargetSpec, wanted: int | None) -> int:
+    can_pack = target.kind.runs and not target.format.is_compiled
+    if wanted is None:
+        return USUAL_PACK if can_pack and target.compiles else 1
+    if not 1 <= wanted <= MOST_PACKED:
+        raise NpuvetError(f"a pack has from 1 to {MOST_PACKED} cases.")
+    if wanted > 1 and not can_pack:
+        raise NpuvetError(f"{target.name} takes its cases one at a time. Leave out --pack.")
+    return wanted
 
 
 def _settings(connection: Connection, selection: Selection, cases: Cases) -> dict[str, Any]:

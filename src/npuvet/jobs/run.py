@@ -15,7 +15,7 @@ from npuvet.jobs.models import Opener
 from npuvet.link.device import Connection, Device
 from npuvet.link.execution import execute
 from npuvet.link.lab import Lab, sole_site
-from npuvet.link.matching import connection_for, require_shapes, sole_part
+from npuvet.link.matching import connection_for, content_for, sole_part
 from npuvet.outcome import Ending
 from npuvet.reference.inputs import loading
 from npuvet.reference.inputs.options import Inputs, require_plain
@@ -48,22 +48,24 @@ def run_model(
     connection = connection_for(network, target, site, timeout)
     spec, loaded = connection.target, loading.load(network, inputs)
     samples = [each.arrays for each in loaded]
-    require_shapes(spec, network, samples)
+    spec.require_runs()
+    content = content_for(spec, network, samples, is_asked=bool(inputs.shapes))
     with contextlib.closing(Device(connection)) as device:
         environment = device.start()
         outcome = execute(
             device,
-            network.content,
+            content,
             samples,
             stateful=network.is_stateful,
             output_bytes=sum(edge.bytes for edge in network.outputs),
             regardless=True,
         )
     said = quoted_lines(outcome.log.splitlines()[-6:])
+    stage = "while compiling: " * outcome.in_compiler
     if outcome.ending is Ending.REFUSED:
-        raise NpuvetError(f"{spec.name} refused the model {outcome.message}{said}")
+        raise NpuvetError(f"{spec.name} refused the model {stage}{outcome.message}{said}")
     if outcome.ending is not Ending.DONE:
-        raise DeviceError(f"{outcome.ending.value} on {spec.name}: {outcome.message}{said}")
+        raise DeviceError(f"{outcome.ending.value} on {spec.name}: {stage}{outcome.message}{said}")
 
     names = unique_names(network.outputs, "output")
 

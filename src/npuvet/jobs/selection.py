@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -66,13 +67,13 @@ class Cases:
 
     def until(self, deadline: float) -> Iterator[Case]:
         """The chosen cases and then those of each later seed, until this monotonic time."""
-        yield self.chosen[0]
-        cases = self.chosen[1:]
+        first, *cases = _widest_first(self.chosen)
+        yield first
         for seed in itertools.count(self._selection.seed + 1):
             yield from itertools.takewhile(lambda _: time.monotonic() < deadline, cases)
             if time.monotonic() >= deadline:
                 return
-            cases = self._narrowed(self._drawn(seed))
+            cases = _widest_first(self._narrowed(self._drawn(seed)))
 
     def among(self, baseline: Baseline) -> Baseline:
         """The baseline's entries for the chosen cases."""
@@ -107,6 +108,16 @@ class Cases:
         part, parts = self._selection.shard
         matching = filter(self._matches, cases) if self._selection.pattern else cases
         return list(matching)[part - 1 :: parts]
+
+
+def _widest_first(cases: Sequence[Case]) -> list[Case]:
+    """Each op once before any comes again, and the same for the types of each."""
+
+    def by_turns(items: Sequence[Case], kind: Callable[[Case], object]) -> list[Case]:
+        counters = defaultdict[object, Iterator[int]](itertools.count)
+        return sorted(items, key=lambda case: next(counters[kind(case)]))
+
+    return by_turns(by_turns(cases, lambda x: (x.op, x.recipe.dtype)), lambda x: x.op)
 
 
 def searched(pattern: str | None) -> re.Pattern[str]:

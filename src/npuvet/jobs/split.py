@@ -16,12 +16,19 @@ from npuvet.reference.runtimes import ReferenceRuntimes
 
 
 def split_model(
-    path: StrPath, out: StrPath, *, shapes: Mapping[str, Sequence[int]] | None = None
+    path: StrPath,
+    out: StrPath,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    new_mesa: bool = False,
 ) -> list[Path]:
-    """Write the one-op models that `check` runs, named for their index, and return the files."""
+    """Write the one-op models that `check` runs, named for their index, and return the files.
+
+    For `new_mesa` the names have four digits, and the whole model lies beside them.
+    """
     network, folder, files = reading.read(Path(path)), Path(out), []
     require_plain(network)
-    digits = max(len(str(len(network.operations) - 1)), 3)
+    digits = max(len(str(len(network.operations) - 1)), 4 if new_mesa else 3)
     require_empty(folder)
     with drafted(folder) as draft, contextlib.closing(ReferenceRuntimes()) as runtimes:
         # One run tells the shapes that the file does not.
@@ -36,4 +43,7 @@ def split_model(
                 part = model.plan.part([step], step.outputs, {})
             files.append(folder / f"{step.operation.index:0{digits}}.{network.format}")
             (draft / files[-1].name).write_bytes(part.content)
+        if new_mesa:
+            files.append(folder / f"whole.{network.format}")
+            (draft / files[-1].name).write_bytes(network.content)
     return files

@@ -17,7 +17,6 @@ from npuvet.ops.spec import MOST_PRODUCTS
 from npuvet.outcome import Reason
 from npuvet.suites.catalog import find_case
 from npuvet.suites.features import features
-from npuvet.suites.graphs.case import GraphCase
 from npuvet.tensor import Array
 
 _NOTHING = Explanation(is_partial=True)
@@ -39,10 +38,9 @@ class Facts:
 @functools.lru_cache(maxsize=1 << 14)
 def _facts(case_id: str) -> Facts:
     case = find_case(case_id)
-    if isinstance(case, GraphCase):
+    if case.spec is None:  # a graph or a pack
         size = MOST_PRODUCTS + len(case.id)  # any single op is a plainer example
         return Facts({"op": case.op, "type": case.recipe.dtype.value}, size, True)
-    assert case.spec is not None
     return Facts(features(case.op, case.spec, case.recipe), case.spec.work, case.is_block)
 
 

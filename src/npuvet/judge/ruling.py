@@ -2,11 +2,12 @@
 
 import abc
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from npuvet.judge.compare import Outputs
-from npuvet.judge.verdict import Agreement, Mismatch, Result, Verdict
+from npuvet.judge.verdict import FAILURES, Agreement, Mismatch, Result, Verdict
 from npuvet.outcome import Ending, Outcome, Reason
 
 _ENDINGS = {
@@ -14,6 +15,7 @@ _ENDINGS = {
     Ending.ERROR: (Verdict.FAIL, Reason.ERROR),
     Ending.CRASH: (Verdict.CRASH, Reason.CRASH),
     Ending.TIMEOUT: (Verdict.TIMEOUT, Reason.TIMEOUT),
+    Ending.COMPILED: (Verdict.SKIP, Reason.COMPILED_ONLY),
     Ending.CUT_OFF: (Verdict.SKIP, Reason.CUT_OFF),
 }
 _OPENINGS = {
@@ -21,6 +23,9 @@ _OPENINGS = {
     Reason.ERROR: "the device reported an error ",
     Reason.TIMEOUT: "the device gave ",
     Reason.SPEC_MISTAKE: "the spec cannot be run: ",
+    Reason.COMPILER_ERROR: "the compiler had an internal error: ",
+    Reason.COMPILER_CRASH: "the compiler crashed: ",
+    Reason.COMPILER_TIMEOUT: "the compiler hung: ",
 }
 
 
@@ -37,7 +42,12 @@ class Ruling:
     def result(self, outcome: Outcome, started: float, **fields: Any) -> Result:
         """Of a trial that began at this monotonic time."""
         log = "" if self.verdict is Verdict.PASS else outcome.log
-        return Result(**vars(self), seconds=round(time.monotonic() - started, 4), log=log, **fields)
+        seconds, files = round(time.monotonic() - started, 4), files_kept(self.verdict, outcome)
+        return Result(**vars(self), seconds=seconds, log=log, files=files, **fields)
+
+
+def files_kept(verdict: Verdict, outcome: Outcome) -> Mapping[str, bytes]:
+    return outcome.compilation.files if outcome.compilation and verdict in FAILURES else {}
 
 
 class Comparator(abc.ABC):
@@ -71,6 +81,9 @@ class Comparator(abc.ABC):
 def decide(outcome: Outcome, comparator: Comparator, *, no_fallback: bool) -> Ruling:
     """A pass needs right values, from a device that ran some of the model, or with `no_fallback`
     all of it. A device that ran only a part still answers for a wrong result."""
+    if outcome.ending is Ending.COMPILED and outcome.falls_short(no_fallback):
+        said = outcome.fallback or "the compiler left nothing of it for the device"
+        return Ruling(Verdict.UNSUPPORTED, Reason.FALLBACK, said)
     is_down = outcome.ending in (Ending.CRASH, Ending.TIMEOUT) and comparator.rejects_inputs
     if (is_down or outcome.ending is Ending.ERROR) and comparator.doubts_inputs:
         return comparator.rule(())
@@ -100,4 +113,6 @@ def unfinished(outcome: Outcome) -> Ruling:
     """The part of `decide` for an outcome that gave no outputs to compare."""
     verdict, reason = _ENDINGS[outcome.ending]
     reason = outcome.reason or reason
+    if reason is Reason.REFUSED and outcome.in_compiler:
+        return Ruling(verdict, reason, f"the compiler refused it: {outcome.message}")
     return Ruling(verdict, reason, _OPENINGS.get(reason, "") + outcome.message)

@@ -178,6 +178,12 @@ class Result:
     """What befell the link or the board meanwhile."""
     counters: Mapping[str, float] = field(default_factory=dict, hash=False)
     """What the device measured of the last run, such as `device_ms` and `gflops`."""
+    packed: int = 0
+    """For a pass, the number of cases in the model that it ran in, unless it ran alone."""
+    files: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)
+    """For a failure, the compiler's log and files, until a run has written or dropped them."""
+    compiler_files: str = ""
+    """The folder that they were written to, from the run's."""
 
 
 Names = Mapping[str, Any]

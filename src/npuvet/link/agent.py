@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from npuvet.device import wire
 from npuvet.errors import NpuvetError, StartError, quoted_lines
-from npuvet.link import simulator
+from npuvet.link import emulator, simulator
 from npuvet.link.process import AgentDiedError, AgentProcess
 from npuvet.link.site import TIMEOUT, Site
 from npuvet.link.spec import TargetSpec
@@ -63,12 +63,22 @@ class LinkLostError(NpuvetError):
 
 
 class Agent:
-    def __init__(self, connection: Connection, *, only_probe: bool = False) -> None:
-        """Raises NpuvetError if the target cannot start."""
+    def __init__(
+        self,
+        connection: Connection,
+        *,
+        only_probe: bool = False,
+        compiling: Mapping[str, str] | None = None,
+    ) -> None:
+        """With `compiling` it holds the target's compiler, and not its runtime.
+
+        Raises NpuvetError if the target cannot start.
+        """
         from npuvet.link import replies  # slow to import, and many processes start no agent
 
         self._connection, self._read = connection, replies.read
         target, site = connection.target, connection.site
+        self._name = f"the compiler of {target.name}" if compiling else target.name
         timeout = max(connection.timeout, _LEAST_START_SECONDS)
         variables = simulator.variables(target, is_remote=bool(site.board))
         process = self._process = AgentProcess(site, timeout, variables)
@@ -76,17 +86,20 @@ class Agent:
             "target": target.name,
             "options": None if only_probe else dict(target.options),
             "source": target.plugin and target.plugin.source,
+            **({"compiling": compiling} if compiling else {}),
         }
         stage = f"{site.interpreter} (an agent needs Python 3.8 or later, with NumPy)"
         try:
             process.receive(timeout)
-            stage = "its runtime"
+            stage = "its compiler" if compiling else "its runtime"
             process.send({"do": "open", **request}, (), timeout)
             reply = replies.read(replies.Opened, process.receive(timeout)[0])
             if reply.event == "opened":
                 process.take_log()
+                if site.emulate:
+                    reply.versions["simulator"] = emulator.described(site.emulate)
                 self.environment = Environment(reply.versions, reply.hardware)
-                self.boot = reply.boot
+                self.boot, self.is_known_build = reply.boot, reply.is_known_build
                 return
             problem = reply.message
         except wire.GarbledError as error:
@@ -156,7 +169,7 @@ class Agent:
         said = quoted_lines(lines[-10:])
         if not self._process.is_link_lost:
             where = f" on {board}" * bool(board)
-            name = self._connection.target.name
+            name = self._name
             return StartError(f"{name} cannot start{where}: {problem[:2000]}.", said)
         is_refusal = bool(_LOGIN_REFUSED.search(log))
         cure = " npuvet answers no prompt: see that ssh logs in without one." * is_refusal

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,8 +14,11 @@ from npuvet.device import wire
 from npuvet.errors import NpuvetError
 from npuvet.link import ports, revival
 from npuvet.link.agent import Agent, AgentLostError, Connection, Environment, LinkLostError
-from npuvet.outcome import Ending, Outcome, Reason
+from npuvet.outcome import Compilation, Ending, Outcome, Reason
 from npuvet.tensor import Array
+
+if TYPE_CHECKING:
+    from npuvet.link.compile_stage import CompileStage
 
 __all__ = ["Connection", "Device", "Environment", "LinkLostError"]
 
@@ -25,13 +28,20 @@ _AWAKE_SECONDS = 2  # a board that has been idle for longer may have gone down b
 _SLACK_BYTES = 1 << 26
 # Errors that npuvet's own code found in an agent, and that no device reported.
 _FINDINGS = {"misconduct": Reason.MISCONDUCT, "mistake": Reason.SPEC_MISTAKE}
+_IN_COMPILER = {
+    Ending.ERROR: Reason.COMPILER_ERROR,
+    Ending.CRASH: Reason.COMPILER_CRASH,
+    Ending.TIMEOUT: Reason.COMPILER_TIMEOUT,
+}
 
 
 class Device:
     """Starts an agent when one is needed, and so again after a crash, a hang or a lost link."""
 
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
+    def __init__(self, connection: Connection, compiler: CompileStage | None = None) -> None:
+        """Several devices may share a `compiler`."""
+        self.connection, self.compiler = connection, compiler
+        self._compilation: Compilation | None = None  # of what was submitted last
         self.agent: Agent | None = None
         self.meanwhile: Callable[[], None] | None = None
         """Work for the host, which it does before it waits for each outcome."""
@@ -43,9 +53,16 @@ class Device:
         self._most_bytes = 0
         self._heard, self._is_awake = -math.inf, False
 
+    @property
+    def environment(self) -> Environment:
+        """Of a device that has started."""
+        assert self.agent is not None
+        own, compiler = self.agent.environment, self.compiler
+        return replace(own, versions={**compiler.versions, **own.versions}) if compiler else own
+
     def start(self, *, only_probe: bool = False) -> Environment:
         """Raises NpuvetError if the target cannot start."""
-        self.close()
+        self._end_agent()
         try:
             self._take(Agent(self.connection, only_probe=only_probe))
         except LinkLostError as error:
@@ -55,12 +72,26 @@ class Device:
                 self._take(revival.first_contact(self.connection))
             else:
                 self.reconnect()
-        assert self.agent is not None
-        return self.agent.environment
+        if self.connection.target.compiles and not self.compiler:
+            from npuvet.link.compile_stage import CompileStage  # which most targets do not need
+
+            try:
+                self.compiler = CompileStage(
+                    self.connection, self.environment, only_probe=only_probe
+                )
+            except BaseException:
+                self._end_agent()
+                raise
+        return self.environment
+
+    def compile_ahead(self, model: bytes) -> None:
+        """For a model that will be submitted soon, so that compiling overlaps running."""
+        if self.compiler:
+            self.compiler.ahead(model)
 
     def reconnect(self) -> bool:
         """Tells whether the board had gone down, and not just the link. Raises NpuvetError."""
-        self.close()
+        self._end_agent()
         before, (agent, is_recovered) = self._boot, revival.reconnected(self.connection)
         self._take(agent)
         has_rebooted = before not in (None, agent.boot)
@@ -72,7 +103,7 @@ class Device:
 
     def recover(self) -> str:
         """For a dead device. Returns what went wrong with the command. Raises NpuvetError."""
-        self.close()
+        self._end_agent()
         agent, complaint = revival.recovered(self.connection)
         self._take(agent)
         self.incidents.append("the device was dead, and --recover was run")
@@ -97,7 +128,10 @@ class Device:
         if self.agent is None:
             self.start()
         assert self.agent is not None
-        content = ports.packed(model, self.connection.target)
+        self._compilation = found = self.compiler.compiled(model) if self.compiler else None
+        if found and self._ends_in_compiler(found):
+            return
+        content = ports.sent(model, found.content if found else model, self.connection.target)
         self._arrays = [np.frombuffer(content, np.uint8), *(x for inputs in runs for x in inputs)]
         self._trial = {"runs": len(runs), "regardless": regardless, "anew": anew, "worker": worker}
         most = wire.MOST_BYTES if output_bytes is None else 8 * output_bytes + _SLACK_BYTES
@@ -109,6 +143,16 @@ class Device:
         """Wait for the end of what was submitted. If the link drops, that is submitted again."""
         if self.meanwhile:
             self.meanwhile()
+        found, self._compilation = self._compilation, None
+        if found is None:
+            return self._collect()
+        outcome = _unrun(found) if self._ends_in_compiler(found) else self._collect()
+        return replace(outcome, compilation=found, log=found.log + outcome.log)
+
+    def _ends_in_compiler(self, found: Compilation) -> bool:
+        return found.ending is not Ending.DONE or not self.connection.target.kind.runs
+
+    def _collect(self) -> Outcome:
         downs = 0
         for _ in range(_MOST_DROPS):
             try:
@@ -129,7 +173,7 @@ class Device:
             assert self.agent is not None
             self._is_awake = True
             self.agent.ask("trial", self._arrays, **self._trial)
-        self.close()
+        self._end_agent()
         board = self.connection.site.board
         raise LinkLostError(f"the link to {board} dropped {_MOST_DROPS} times in a row.")
 
@@ -137,6 +181,11 @@ class Device:
         return self.agent.take_log() if self.agent else ""
 
     def close(self) -> None:
+        self._end_agent()
+        if self.compiler:
+            self.compiler.close()
+
+    def _end_agent(self) -> None:
         agent, self.agent = self.agent, None
         if agent:
             agent.close()
@@ -156,7 +205,7 @@ class Device:
                 loaded = agent.read(replies.Loaded, reply, stage)
                 outcome.on_device, outcome.fallen_back = loaded.on_device, loaded.fallen_back
                 runs = self._trial["runs"] if loaded.on_device or self._trial["regardless"] else 0
-                outcome.batch = loaded.batch
+                outcome.batch, outcome.excused = loaded.batch, loaded.excused
                 beats = math.ceil(runs / outcome.batch)
                 for run in range(beats + 1):
                     stage = f"in run {run + 1}" if run < beats else "while closing the model"
@@ -184,3 +233,19 @@ class Device:
             outcome.counters, outcome.unchecked = ended.counters, said
             outcome.runs = wire.grouped(arrays, runs)
         return outcome
+
+
+def _unrun(found: Compilation) -> Outcome:
+    """Of a model that no device gets."""
+    if found.ending is not Ending.DONE:
+        return Outcome(found.ending, found.message, _IN_COMPILER.get(found.ending))
+    taken, left = ([x.op for x in found.ops if x.on_device is side] for side in (True, False))
+    cycles = found.estimates.get("cycles")
+    said = "it compiles" + (f", to about {cycles:,.0f} cycles" if cycles else "")
+    return Outcome(
+        Ending.COMPILED,
+        f"{said}, and this target cannot run it",
+        on_device=taken if found.ops else ["the model"],
+        fallen_back=left,
+        counters=found.estimates,
+    )

@@ -80,7 +80,9 @@ class LoadClient:
 
     def start(self, connection: Connection) -> Environment:
         """Starts the agent that the next worker of this target gets. Raises NpuvetError."""
-        device = Device(connection)
+        # All workers then load the very same compiled model.
+        others = (x.compiler for x in self._devices if x.connection == connection)
+        device = Device(connection, next(others, None))
         environment = device.start()
         self._devices.append(device)
         return environment
@@ -108,6 +110,8 @@ class LoadClient:
         with self._watching(device):
             device.submit(model, runs, regardless=True, anew=anew, worker=number)
             outcome = device.collect()
+        if device.compiler:  # whose process would only take memory from the load
+            device.compiler.close()
         if outcome.ending is Ending.DONE:
             self._workers[number] = _Worker(device, runs=math.ceil(len(runs) / outcome.batch))
         elif not device.agent:
@@ -263,6 +267,7 @@ class LoadClient:
             del self._workers[worker]
         self._devices.remove(device)
         device.agent = None
+        device.close()
         return lost
 
     def _by_agent(self, workers: Collection[int]) -> dict[Device, list[int]]:

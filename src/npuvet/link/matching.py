@@ -47,11 +47,19 @@ def choice_error(specs: Sequence[TargetSpec]) -> NpuvetError:
     return NpuvetError(f"the model has {len(specs)} parts for the device. Choose one:{listed}")
 
 
-def require_shapes(spec: TargetSpec, network: Ports, samples: Sequence[Sequence[Array]]) -> None:
-    for sample in () if spec.kind.resizes else samples:
-        for edge, array in zip(network.inputs, sample, strict=True):
-            if array.shape != edge.shape:
+def content_for(
+    spec: TargetSpec, model: Ports, samples: Sequence[Sequence[Array]], *, is_asked: bool
+) -> bytes:
+    """The whole model for these inputs. Most NPUs take no free axes, so their sizes are written
+    into it if the target needs that, or the user has asked for them with `--shape`."""
+    shapes = {tuple(array.shape for array in sample) for sample in samples}
+    has_free = not model.format.is_compiled and any(edge.free for edge in model.inputs)
+    is_sized = has_free and len(shapes) == 1 and (is_asked or spec.fixes_sizes)
+    if not spec.kind.resizes and not (is_sized and model.format.has_open_sizes):
+        for edge, shape in (pair for x in shapes for pair in zip(model.inputs, x, strict=True)):
+            if shape != edge.shape:
                 raise NpuvetError(
                     f"{spec.name} cannot resize a model: {edge.name} must be "
-                    f"{list(edge.shape or ())}, and not {list(array.shape)}."
+                    f"{list(edge.shape or ())}, and not {list(shape)}."
                 )
+    return model.format.with_sizes(model.content, *shapes) if is_sized else model.content

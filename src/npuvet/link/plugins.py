@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from npuvet.device.plugin import Plugged
+from npuvet.device.plugin import Plugged, PluggedCompiler
 from npuvet.device.target import Target
 from npuvet.errors import NpuvetError
 from npuvet.formats import FORMATS
@@ -77,13 +77,25 @@ def _kind(plugin: Plugin) -> type[Target]:
         raise NpuvetError(
             f'{plugin.name} needs a line such as FORMATS = ["onnx"], from {", ".join(_FORMATS)}.'
         )
-    attributes = {
+    attributes: dict[str, object] = {
         "name": plugin.name,
         "summary": (ast.get_docstring(tree) or "a plug-in").partition("\n")[0],
         "formats": tuple(formats),
         **{key.lower(): bool(_declared(plugin, tree, key)) for key in _SWITCHES},
     }
+    if _has_compile_stage(tree):
+        names = {x.id for x in ast.walk(tree) if isinstance(x, ast.Name)}
+        names |= {getattr(x, "asname", None) or getattr(x, "name", "") for x in ast.walk(tree)}
+        attributes |= {"compiler": PluggedCompiler, "runs": bool(names & {"Model", "*"})}
     return type("Plugin", (Plugged,), attributes)
+
+
+def _has_compile_stage(tree: ast.Module) -> bool:
+    """A function `compile` that the file calls itself is merely a part of its `Model`."""
+    defined = any(isinstance(x, ast.FunctionDef) and x.name == "compile" for x in tree.body)
+    return defined and not any(
+        isinstance(x, ast.Name) and x.id == "compile" for x in ast.walk(tree)
+    )
 
 
 def _declared(plugin: Plugin, tree: ast.Module, name: str) -> object:

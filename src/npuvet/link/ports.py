@@ -1,28 +1,28 @@
-"""Tells a model's outputs to a target that cannot read the model."""
+"""Tells a model's inputs and outputs to a target that cannot read the model."""
 
 from __future__ import annotations
 
 import contextlib
 from pathlib import Path
 
-from npuvet.device import wire
+from npuvet.device.ports import Port, joined
 from npuvet.formats.format import Format
 from npuvet.formats.network import MalformedError
 from npuvet.link.spec import TargetSpec
 
-Port = tuple[str, tuple[int, ...] | None]
+
+def sent(model: bytes, content: bytes, target: TargetSpec) -> bytes:
+    """What the target's `load` gets. `content` is the model, or what a compiler made of it."""
+    return joined(*of(model, target.format), content) if target.kind.needs_ports else content
 
 
-def packed(model: bytes, target: TargetSpec) -> bytes:
-    """What the target's `load` gets."""
-    if not target.kind.needs_ports:
-        return model
-    return b"".join([*wire.encode({"outputs": outputs(model, target.format)}), model])
-
-
-def outputs(model: bytes, format: Format) -> list[Port]:
-    """Each one's type and shape. A shape that depends on the inputs is None."""
+def of(model: bytes, format: Format) -> tuple[list[Port], list[Port]]:
+    """Its inputs and its outputs."""
     with contextlib.suppress(MalformedError):
-        edges = format.module("reader").read(model, Path()).outputs
-        return [(x.type, None if x.free and format.has_open_sizes else x.shape) for x in edges]
-    return []
+        network = format.module("reader").read(model, Path())
+        inputs, outputs = (
+            [Port(x.type, None if x.free and format.has_open_sizes else x.shape) for x in edges]
+            for edges in (network.inputs, network.outputs)
+        )
+        return inputs, outputs
+    return [], []

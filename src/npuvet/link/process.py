@@ -48,12 +48,18 @@ def _program(is_remote: bool) -> bytes:
     return f"{sources.pop(f'{boot.PACKAGE}.boot')}\nmain({sources!r}, {is_remote})\n".encode()
 
 
+def _installed_program() -> bytes:
+    """For an agent in this very Python, which may then import all of npuvet."""
+    paths, call = list(map(os.path.abspath, sys.path)), f"main({{}}, False, {device.__name__!r})"
+    return f"sys.path[:] = {paths!r}\nfrom {boot.__name__} import main\n{call}\n".encode()
+
+
 class AgentProcess:
     """Each wait raises TimeoutError at its deadline, and AgentDiedError if the process is gone."""
 
     def __init__(self, site: Site, timeout: float, variables: Mapping[str, str]) -> None:
         self._is_remote = bool(site.board)
-        program = _program(self._is_remote)
+        program = _installed_program() if site.has_npuvet else _program(self._is_remote)
         # With -u, C's stdout is unbuffered too, so a driver's last words survive its crash.
         arguments = ["-u", "-c", f"import sys; exec(sys.stdin.buffer.read({len(program)}))"]
         command, environment = site.command(arguments, variables)

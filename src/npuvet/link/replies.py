@@ -7,6 +7,7 @@ from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
+from npuvet.device.compiler import PlacedOp
 from npuvet.device.wire import GarbledError
 
 Reply = TypeVar("Reply", bound=msgspec.Struct)
@@ -24,12 +25,23 @@ class Opened(msgspec.Struct):
     hardware: dict[str, str] = {}
     boot: str = ""
     """Changes when the machine starts again."""
+    is_known_build: bool = False
+    """Of a compiler, whether its versions change whenever it does."""
+
+
+class Compiled(msgspec.Struct):
+    event: Literal["done", "refused", "error", "crash", "unavailable", "no room"]
+    message: str = ""
+    ops: list[PlacedOp] = []
+    estimates: dict[str, Finite] = {}
+    seconds: Finite = 0
 
 
 class Loaded(msgspec.Struct):
     on_device: list[str]
     fallen_back: list[str]
     batch: Annotated[int, msgspec.Meta(ge=1, le=1 << 16)]
+    excused: list[str] = []
 
 
 class Ended(msgspec.Struct):

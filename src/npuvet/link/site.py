@@ -15,9 +15,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from npuvet.errors import NpuvetError
+from npuvet.link import emulator
 
 PATIENCE = 10.0
 TIMEOUT = 60.0
+COMPILE_CACHE_MEGABYTES = 2048.0
 _RECOVER_SECONDS = 300
 
 # ssh puts the user and the host into a ProxyCommand's shell, so they hold only plain characters.
@@ -50,6 +52,15 @@ class Address:
 
 
 @dataclass(frozen=True)
+class Compiling:
+    """How the compile stage runs, which is always on this machine."""
+
+    python: str | None = None
+    timeout: float | None = None
+    cache_megabytes: float = COMPILE_CACHE_MEGABYTES
+
+
+@dataclass(frozen=True)
 class Site:
     python: str | None = None
     board: str = ""
@@ -60,9 +71,23 @@ class Site:
     """For how many seconds a lost link is tried again."""
     turn_file: str = field(default="", compare=False)
     """What is locked during a recovery, if several processes use the board."""
+    emulate: str = ""
+    """The Arm core as which QEMU runs its Python, if it does."""
+    compiling: Compiling = Compiling()
+    has_npuvet: bool = False
+    """Whether the agent imports npuvet itself, in place of the part that is sent to it."""
+
+    @property
+    def of_compiler(self) -> Site:
+        """A Python and variables that are meant for another machine do not serve it."""
+        if self.board or self.emulate:
+            return Site(self.compiling.python)
+        return Site(self.compiling.python or self.python, variables=self.variables)
 
     @property
     def interpreter(self) -> str:
+        if self.emulate:
+            return self.python or str(emulator.python())
         if not self.board:
             return self.python or sys.executable
         path = Address.parse(self.board).python or self.python or "python3"
@@ -72,13 +97,20 @@ class Site:
     @property
     def settings(self) -> dict[str, object]:
         """What a resumed run must share with its start. Its boards may change."""
-        return {"python": self.python, "env": dict(self.variables)}
+        return {
+            "python": self.python,
+            "env": dict(self.variables),
+            "emulate": self.emulate or None,
+            "compiler_python": self.compiling.python,
+        }
 
     def command(
         self, arguments: Sequence[str], variables: Mapping[str, str]
     ) -> tuple[list[str], dict[str, str]]:
         """The words and the environment that run its Python. The user's variables prevail."""
         words, variables = [self.interpreter, *arguments], {**variables, **dict(self.variables)}
+        if self.emulate:
+            words = [*emulator.command(self.emulate), *words]
         if not self.board:
             return words, {**os.environ, **variables}
         if variables:

@@ -26,9 +26,7 @@ class TargetSpec:
         bare = cls.named(name.strip())
         name, kind = bare.name, bare.kind
         options: dict[str, str] = {}
-        # A command's own words may hold commas.
-        between = f",(?= *(?:{'|'.join(_keys(kind))}) *=)" if name == "command" else ","
-        for item in filter(str.strip, re.split(between, rest)):
+        for item in filter(str.strip, re.split(_between(kind, rest), rest)):
             key, equals, value = (part.strip() for part in item.partition("="))
             if not key or not equals:
                 problem = f"{item!r} is not key=value"
@@ -37,15 +35,15 @@ class TargetSpec:
             elif kind.optional is not None and key not in _keys(kind):
                 problem = f"{name} has no option {key!r}"
             else:
-                options[key] = value
+                options[key] = value.replace("\\,", ",")
                 continue
             raise NpuvetError(f"{problem}. Write the target as {usage(kind)}")
         for key in kind.required:
             if not options.get(key):
                 raise NpuvetError(f"{name} needs {key}=. Write the target as {usage(kind)}")
         spec = replace(bare, options=tuple(options.items()))
-        if spec._format_name not in kind.formats:
-            raise NpuvetError(f"{name} takes format={' or '.join(kind.formats)}.")
+        if spec._format_name not in spec.formats:
+            raise NpuvetError(f"{name} takes format={' or '.join(spec.formats)}.")
         return spec
 
     @classmethod
@@ -73,13 +71,37 @@ class TargetSpec:
         return FORMATS[self._format_name]
 
     @property
+    def formats(self) -> tuple[str, ...]:
+        return self.kind.formats_with(dict(self.options))
+
+    @property
+    def compiles(self) -> bool:
+        return self.kind.compiles(dict(self.options))
+
+    @property
+    def fixes_sizes(self) -> bool:
+        return self.kind.fixes_sizes(dict(self.options))
+
+    def require_runs(self) -> None:
+        if not self.kind.runs:
+            raise NpuvetError(
+                f"{self.name} only compiles, and cannot run a model. "
+                f"`npuvet inspect MODEL -t {self.name}` shows what it makes of one."
+            )
+
+    @property
     def _format_name(self) -> str:
-        first, *others = self.kind.formats
+        first, *others = self.formats
         return dict(self.options).get("format", first) if others else first
 
     @classmethod
     def for_cases(cls, text: str | None) -> TargetSpec:
         spec = cls.parse(text or DEFAULT.target)
+        if spec.format.is_source_code:
+            raise NpuvetError(
+                f"{spec.name} runs generated cases only with a generator of C. Name one in "
+                f"--target, as in '{spec.name}:compile=tool {{model}} -o {{folder}}/model.c'"
+            )
         if not spec.format.suite:
             raise NpuvetError(
                 f"{spec.name} runs only models that its vendor's tools have compiled, and no "
@@ -91,7 +113,7 @@ class TargetSpec:
     def for_model(cls, text: str | None, format: Format) -> TargetSpec:
         """The target for a model file: the one named, or else the format's own."""
         spec = cls.parse(text or format.target)
-        is_open = format.name in spec.kind.formats and "format" not in dict(spec.options)
+        is_open = format.name in spec.formats and "format" not in dict(spec.options)
         if spec.format != format and is_open:
             return replace(spec, options=(*spec.options, ("format", format.name)))
         return spec
@@ -106,11 +128,24 @@ class TargetSpec:
         return self.format.via_float or self.kind.via_float
 
     def __str__(self) -> str:
-        return ":".join(filter(None, (self.name, ",".join(map("=".join, self.options)))))
+        between = _between(self.kind, ",".join(map("=".join, self.options)))
+        items = (f"{key}=" + re.sub(between, r"\\,", value) for key, value in self.options)
+        return ":".join(filter(None, (self.name, ",".join(items))))
 
 
 def names() -> list[str]:
     return list(dict.fromkeys([*targets.NAMES, *plugins.installed()]))
+
+
+def _between(kind: type[Target], text: str) -> str:
+    """The pattern of a comma that ends an option: one before `key=`, with no backslash before it.
+
+    A program's words may hold that too, so beside those only the target's own keys count.
+    """
+    key = r"[^,=\"'{}\[\]:]+" if kind.optional is None else r"\w[\w.-]*"
+    if kind.optional is not None and re.search("(?:^|,) *(?:run|compile) *=", text):
+        key = "|".join(_keys(kind))
+    return rf"(?<!\\),(?=[ ,]*(?:(?:{key}) *=|$))"
 
 
 def _keys(kind: type[Target]) -> tuple[str, ...]:

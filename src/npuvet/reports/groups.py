@@ -43,8 +43,7 @@ def group_lines(
         yield f"to accept: take {where} as the baseline, once nothing else is unexpected"
     if group.shrunk and group.shrunk != example.case:
         yield f"smallest: {shlex.join(['npuvet', 'ops', group.shrunk, *options])}"
-    if group.reproducer and out:
-        yield f"reproducer: {out / group.reproducer}"
+    yield from _folder_lines(group, example, out)
 
 
 def _graph_group_lines(
@@ -56,8 +55,14 @@ def _graph_group_lines(
     yield from (group.diagnosis or example.diagnosis).splitlines()
     yield from filter(None, [only_there(example), *_log_lines(example)])
     yield f"repeat: {shlex.join(['npuvet', 'ops', group.shrunk or example.case, *options])}"
+    yield from _folder_lines(group, example, out)
+
+
+def _folder_lines(group: Group, example: Result, out: Path | None) -> Iterator[str]:
     if group.reproducer and out:
         yield f"reproducer: {out / group.reproducer}"
+    if example.compiler_files and out:
+        yield f"the compiler's log and files: {out / example.compiler_files}"
 
 
 def _log_lines(example: Result) -> list[str]:

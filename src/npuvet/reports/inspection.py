@@ -6,8 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from npuvet.device.compiler import PlacedOp
 from npuvet.formats import FORMATS
 from npuvet.tensor import Shape
+
+_ESTIMATES = (
+    ("cycles", "{:,.0f} cycles"),
+    ("estimated_ms", "{:.3g} ms"),
+    ("sram_bytes", "{:,.0f} bytes of SRAM"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +51,11 @@ class Delegation:
     ending: str
     """Of loading it: done, refused, error, crash or timeout."""
     message: str
+    ops: Sequence[PlacedOp] = ()
+    """Each op's own place, where a compiler tells it."""
+    estimates: Mapping[str, float] = field(default_factory=dict)
+    """The compiler's, such as `cycles`."""
+    compile_seconds: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +120,22 @@ def lines(inspection: Inspection) -> Iterator[str]:
         else:
             yield f"delegated   {_counted(delegation.delegated)}"
             yield f"falls back  {_counted(delegation.fallen_back)}"
+            yield from _compiled(delegation)
+
+
+def _compiled(delegation: Delegation) -> Iterator[str]:
+    if delegation.compile_seconds is not None:
+        yield f"compiled    in {delegation.compile_seconds:.2f} s"
+    if told := [
+        form.format(delegation.estimates[key])
+        for key, form in _ESTIMATES
+        if key in delegation.estimates
+    ]:
+        yield f"estimate    {', '.join(told)}, for what the device runs"
+    width = max((len(op.op) for op in delegation.ops), default=0)
+    for op in delegation.ops:
+        place = f"device {op.cycles:>12,} cycles" if op.on_device else f"CPU    {op.reason}"
+        yield f"  op {op.index:<4} {op.op:<{width}}  {place}".rstrip()
 
 
 def _signature(signature: SignatureInfo) -> Iterator[str]:

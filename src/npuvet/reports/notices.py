@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from npuvet.device.target import UNKNOWN_PLACEMENT
+from npuvet.device.target import ON_A_CPU, UNCACHED, UNKNOWN_PLACEMENT
 from npuvet.judge.check import Check
 from npuvet.judge.load import Load
 from npuvet.judge.run import Board, Run
@@ -15,6 +15,7 @@ from npuvet.judge.verdict import Result
 def notices(run: Run) -> Iterator[str]:
     if UNKNOWN_PLACEMENT.items() <= run.versions.items():
         yield "Placement is unknown: this target cannot tell whether a CPU ran any of it."
+    yield from _device_notices(run)
     counts = Counter(result.board for result in run.results)
     alone = Counter(result.board for result in run.results if result.passes_on)
     started = [board for board in run.boards if board.versions]
@@ -31,6 +32,19 @@ def notices(run: Run) -> Iterator[str]:
         if said:
             yield f"{board.name}: {'; '.join(said)}"
     yield from (f"Meanwhile {incident}." for incident in _incidents(run, ""))
+
+
+def _device_notices(run: Run) -> Iterator[str]:
+    versions = run.versions
+    if ON_A_CPU.items() <= versions.items():
+        device = versions.get("device")
+        yield f"The provider's device is {device}, so a CPU may have run all of it, and no NPU."
+    if (own := versions.get("precision", run.precision)) != run.precision == "fp32":
+        yield f"This device computes floats in {own}, and was held to fp32. Give --precision {own}."
+    if UNCACHED.items() <= versions.items():
+        yield "No compiled model is kept for later runs, since the compiler tells no version."
+    if packed := sum(bool(result.packed) for result in run.results):
+        yield f"{packed:,} of the passes shared a model with other cases. --pack 1 runs each alone."
 
 
 def on_board(result: Result) -> list[str]:

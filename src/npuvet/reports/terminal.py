@@ -95,7 +95,8 @@ class TerminalReport:
                 self._say(f"{op}/{dtype}: {note}")
         elif 0 < len(matrix.ops) <= _ROWS and len(matrix.types) <= _COLUMNS:
             self._console.print(_table(matrix, _counts))
-            self._say("Each cell is passed/failed/unsupported.", "dim")
+            word = "compiled" if matrix.only_compiles else "passed"
+            self._say(f"Each cell is {word}/failed/unsupported.", "dim")
         elif matrix.ops:
             for line in summary_lines(matrix):
                 self._say(line)
@@ -196,7 +197,11 @@ def _table(matrix: Matrix, content: Callable[[Cell], str]) -> Table:
 
 
 def _counts(cell: Cell) -> str:
-    return f"{len(cell.right)}/{len(cell.wrong)}/{len(cell.refused)}" if cell.word else ""
+    return (
+        f"{len(cell.right) + len(cell.compiled)}/{len(cell.wrong)}/{len(cell.refused)}"
+        if cell.word
+        else ""
+    )
 
 
 def _kernel_lines(run: Run) -> Iterator[str]:

@@ -21,7 +21,7 @@ from npuvet.link.device import Connection, Environment, LinkLostError
 from npuvet.runner import cluster_tasks
 from npuvet.runner.cluster_tasks import BatchResults, TaskConfig
 from npuvet.runner.config import RunConfig
-from npuvet.runner.scheduler import Boards, Scheduler
+from npuvet.runner.scheduler import Boards, Extent, Scheduler
 from npuvet.runner.trial import named
 from npuvet.suites.case import Case
 from npuvet.version import __version__
@@ -77,11 +77,16 @@ class Cluster:
                         self.boards.losses[done.worker] = done.loss
         return self.boards.first_environment()
 
-    def results(self, cases: Iterator[Case]) -> Iterator[list[Result]]:
+    def results(
+        self, cases: Iterator[Case], extent: Extent | None = None
+    ) -> Iterator[list[Result]]:
         scheduler, size = Scheduler(self.boards, cases, named, self._expectations), 1
+        pack, rate = self._config.config.pack if self._config else 1, 0.0
         with self._reaching():
             while True:
                 threads = max(sum(self._usable().values()), 1)
+                if pack > 1:
+                    size = (extent or Extent()).batch(pack, _AHEAD * threads, rate / _AHEAD)
                 while len(self._batches) < _AHEAD * threads and (batch := scheduler.take("", size)):
                     self._submit(batch)
                 if not self._batches:
@@ -91,10 +96,11 @@ class Cluster:
                         raise done.loss
                     results = done.results
                     if seconds := sum(result.seconds for result in results):
-                        paced = int(len(results) * _BATCH_SECONDS / seconds)
-                        size = max(min(paced, 2 * size, _LARGEST_BATCH), 1)
+                        rate = len(results) / seconds
+                        size = max(min(int(rate * _BATCH_SECONDS), 2 * size, _LARGEST_BATCH), 1)
                     if done.loss:
-                        left = batch[len(results) :]
+                        ended = {result.case for result in results}
+                        left = [case for case in batch if case.id not in ended]
                         loss = self.boards.losses.get(done.worker)
                         at_hand = None if loss else next(iter(left), None)
                         results += scheduler.lose(done.worker, loss or done.loss, left, at_hand)

@@ -19,11 +19,12 @@ from npuvet.runner.cache import Cache
 from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.case import Case
 from npuvet.suites.graphs.case import GraphCase
+from npuvet.suites.pack import PackCase
 
 if TYPE_CHECKING:
     from npuvet.compilers.kernel.spec import Spec
 
-COMMA = "%2C"  # in the path of a spec, since a target's option cannot hold one
+_OLD_COMMA = "%2C"  # as the path of a spec has it in the runs of the first release
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class RunConfig:
     hybrid: bool = False
     free_axes: bool = True
     """Whether the target can run one model at several shapes."""
+    pack: int = 1
+    """The most cases that go into one model."""
 
     @classmethod
     def of(cls, criteria: Criteria, cache: Cache | None = None) -> RunConfig:
@@ -58,7 +61,7 @@ class RunConfig:
         arithmetic = replace(
             self.arithmetic, via_float=target.via_float, saturates=target.format.saturates
         )
-        free_axes = target.kind.resizes and target.kind.free_axes
+        free_axes = target.kind.free_axes and not target.fixes_sizes
         return replace(self, format=target.format, arithmetic=arithmetic, free_axes=free_axes)
 
     def reference_options(self, noisy_runs: int = NOISY_RUNS) -> ReferenceOptions:
@@ -70,6 +73,9 @@ class RunConfig:
             return "the target runs a model at one shape only"
         if case.impossible:
             return case.impossible
+        if isinstance(case, PackCase):
+            lack = "kernels cannot be packed" if self.format.is_compiled else None
+            return next(filter(None, map(self.exclusion, case.members)), lack)
         if self.spec:
             return self.spec.exclusion(case)
         return self.format.lack(case.spec.kind) if isinstance(case.spec, SingleOpSpec) else None
@@ -79,6 +85,8 @@ class RunConfig:
 
     def model(self, case: Case, graph: Graph) -> Model:
         """Raises InexpressibleError if the target has no way to be given it."""
+        if isinstance(case, PackCase):
+            return self.format.pack([(x.graph, self.format.write(x.graph)) for x in case.parts])
         if self.spec:
             return self.spec.model(case, graph, self.arithmetic.precision)
         return self.format.write(graph, self.arithmetic.precision)
@@ -90,4 +98,4 @@ def spec_of(target: TargetSpec) -> Spec | None:
         return None
     from npuvet.compilers.kernel.spec import Spec  # which most runs need not spend time on
 
-    return Spec(Path(path.replace(COMMA, ",")))
+    return Spec(Path(path.replace(_OLD_COMMA, ",")))

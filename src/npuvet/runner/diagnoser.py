@@ -9,7 +9,7 @@ from npuvet.judge import rounding
 from npuvet.judge.diagnosis import explain
 from npuvet.judge.verdict import Explanation, Result, Verdict
 from npuvet.ops.space import Data
-from npuvet.runner.trial import CaseTrial, GraphTrial
+from npuvet.runner.trial import CaseTrial
 
 _SEARCHED = 12  # failures of each op and type on which every fault is tried, and then one in four
 _SURE = 3  # times that only one fault has fitted, before it is tried ahead of the others
@@ -23,7 +23,7 @@ class Diagnoser:
         self._seen = Counter[tuple[object, ...]]()
 
     def annotated(self, trial: CaseTrial, result: Result) -> Result:
-        if isinstance(trial, GraphTrial):  # its smallest graph will tell more
+        if trial.case.spec is None:  # a graph or a pack, whose smallest form will tell more
             return result
         if result.verdict is Verdict.PASS:
             return self._with_rounding(trial, result)

@@ -49,7 +49,7 @@ class HealthCheck:
         except NpuvetError:  # its agent would not start again
             self._require_alive([self._canary or trial], trial)
             result = self._try(trial)
-        if trial.outcome.runs or result.verdict is Verdict.SKIP:
+        if trial.outcome.runs or trial.outcome.in_compiler or result.verdict is Verdict.SKIP:
             return result
         is_broken, was_dead = trial.outcome.ending in _BROKEN, False
         self._broken_tries += is_broken
@@ -110,6 +110,6 @@ class HealthCheck:
             if trial.outcome.runs:
                 return None
             # A device may well refuse a case that it has never run.
-            if self._canary or trial.outcome.ending in _BROKEN:
+            if self._canary or (trial.outcome.ending in _BROKEN and not trial.outcome.in_compiler):
                 symptom = result.diagnosis
         return symptom

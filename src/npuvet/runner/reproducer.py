@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import itertools
 import json
-import shutil
 from importlib import resources
 from pathlib import Path
 
 from npuvet import device
 from npuvet.device.opencl.plan import Plan
-from npuvet.files import drafted
+from npuvet.files import drafted, write_tree
 from npuvet.formats import tensor_files
 from npuvet.link import ports
 from npuvet.runner.case_files import case_files
@@ -20,6 +19,8 @@ from npuvet.version import __version__
 
 FORMAT = 1
 MANIFEST = "reproducer.json"
+
+_FOR_KERNELS = ("__init__.py", "extras.py", "foreign.py", "target.py", "wire.py", "opencl/*.py")
 
 
 def write(folder: Path, failure: Failure, runner: Runner) -> None:
@@ -34,13 +35,15 @@ def write(folder: Path, failure: Failure, runner: Runner) -> None:
         "log": failure.result.log,
         "target": target.name,
         "options": dict(target.options),
+        "runs": target.kind.runs,
         "versions": {"npuvet": __version__, **environment.versions},
         "hardware": environment.hardware,
     }
     if target.kind.needs_ports:
-        manifest["outputs"] = ports.outputs(trial.model.content, target.format)
+        manifest["inputs"], manifest["outputs"] = ports.of(trial.model.content, target.format)
+    script = "compiled" if target.compiles else target.kind.script
     scripts = resources.files("npuvet.device") / "scripts"
-    parts = [(scripts / f"{name}.txt").read_text("utf-8") for name in ("main", target.kind.script)]
+    parts = [(scripts / f"{name}.txt").read_text("utf-8") for name in ("main", script)]
     names = [tensor.name for tensor in trial.built.graph.outputs]
     with drafted(folder) as draft:
         for name, content in case_files(trial.case, config).items():
@@ -53,16 +56,19 @@ def write(folder: Path, failure: Failure, runner: Runner) -> None:
         if target.plugin:
             (draft / "target.py").write_text(target.plugin.source, "utf-8")
         if config.format.is_kernels:
-            _add_launcher(draft, trial.model.content)
+            (draft / "kernel.cl").write_text(Plan.decode(trial.model.content).source, "utf-8")
+            _add_runner(draft, *_FOR_KERNELS)
+        if compilation := trial.outcome.compilation:
+            write_tree(draft / "compiler", compilation.files)
+            if compilation.content:
+                (draft / "compiled.bin").write_bytes(compilation.content)
+            _add_runner(draft, "**/*.py")
         (draft / "reproduce.py").write_text(parts[0].replace("# LOAD\n", parts[1]), "utf-8")
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
 
 
-def _add_launcher(folder: Path, model: bytes) -> None:
-    """OpenCL has no runtime that loads a model, so npuvet's own code for that goes along."""
-    (folder / "kernel.cl").write_text(Plan.decode(model).source, "utf-8")
-    root, copy = Path(device.__file__).parent, folder / "runner"
-    (copy / "opencl").mkdir(parents=True, exist_ok=True)
-    for name in ("__init__.py", "extras.py", "foreign.py", "target.py", "wire.py", "opencl/*.py"):
-        for path in root.glob(name):
-            shutil.copyfile(path, copy / path.relative_to(root))
+def _add_runner(folder: Path, *patterns: str) -> None:
+    """Where no one call of a runtime loads a model, npuvet's own code for that goes along."""
+    root = Path(device.__file__).parent
+    paths = (path for pattern in patterns for path in root.glob(pattern))
+    write_tree(folder / "runner", {str(x.relative_to(root)): x.read_bytes() for x in paths})

@@ -13,6 +13,7 @@ from npuvet.outcome import Reason
 from npuvet.runner.config import RunConfig
 from npuvet.runner.diagnoser import Diagnoser
 from npuvet.runner.health_check import HealthCheck
+from npuvet.runner.packer import Packer
 from npuvet.runner.trial import CaseTrial, Trial, named, trial_of
 from npuvet.suites.case import Case
 from npuvet.suites.catalog import find_case
@@ -35,7 +36,8 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
         self.device, self.target, self.config = device, device.connection.target, config
         self.expectations = expectations or Expectations()
         self._health, self._diagnoser = HealthCheck(device, config, canary), Diagnoser()
-        self.environment = device.agent.environment if device.agent else device.start()
+        self.environment = device.environment if device.agent else device.start()
+        self._packer = Packer(self) if self.target.compiles or config.pack > 1 else None
 
     def run(self, case: str) -> Result:
         """The result that `npuvet ops` gives the case of this id.
@@ -45,10 +47,11 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
         return next(self.run_all([find_case(case)]))
 
     def run_all(self, cases: Sequence[Case]) -> Iterator[Result]:
-        """Each case's result, in order and as soon as the device has given it."""
+        """Each case's result, as soon as the device has given it. A `Packer` says in what order."""
         waiting = deque(cases)
         while waiting:
-            yield from map(self.conclude, self.prepare(waiting))
+            group = self.prepare(waiting)
+            yield from self._packer.results(group) if self._packer else map(self.conclude, group)
 
     def prepare(self, waiting: deque[Case]) -> list[CaseTrial | Result]:
         """Take some cases and prepare their trials, or the results of those that are skipped.
@@ -58,7 +61,7 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
         """
         group: list[CaseTrial | Result] = []
         small, values = [], 0
-        while waiting and values < _GROUP_VALUES:
+        while waiting and values < _GROUP_VALUES * min(self.config.pack, 4):
             case = waiting.popleft()
             if excluded := self.config.exclusion(case):
                 group.append(skipped(named(case), Reason.NO_MODEL, excluded))
@@ -84,7 +87,10 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
             return prepared
         result = self.settle(prepared)
         prepared.require_sound_spec()
-        return self._diagnoser.annotated(prepared, result)
+        return self.explained(prepared, result)
+
+    def explained(self, trial: CaseTrial, result: Result) -> Result:
+        return self._diagnoser.annotated(trial, result)
 
     def settle(self, trial: Trial) -> Result:
         """Holds it to the baseline, and tries it again if the first result is a surprise."""

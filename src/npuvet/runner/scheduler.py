@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import math
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from npuvet.errors import DeviceLostError, NpuvetError
@@ -19,6 +21,8 @@ from npuvet.store.recorder import AnyRun
 
 Piece = TypeVar("Piece")
 Loss = DeviceLostError | NpuvetError
+
+_PACKS = 8  # in a batch
 
 
 class Boards:
@@ -75,6 +79,23 @@ class Boards:
     def _why(self, name: str) -> str:
         loss = self.losses.get(name, "")
         return loss.finding if isinstance(loss, DeviceLostError) else str(loss)
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How much there is to do, by which batches for packing are sized."""
+
+    cases: int | None = None
+    deadline: float = math.inf
+
+    def batch(self, pack: int, workers: int, rate: float) -> int:
+        """Enough for full packs of each opset, within a worker's share of the cases and the time.
+
+        Before its `rate` is known, a case counts as a second.
+        """
+        share = math.inf if self.cases is None else math.ceil(self.cases / workers)
+        left = self.deadline - time.monotonic()
+        return int(max(min(_PACKS * pack, share, rate * left / 3 if rate else left / 2), 1))
 
 
 class Scheduler(Generic[Piece]):

@@ -19,6 +19,7 @@ from npuvet.suites import smaller
 from npuvet.suites.case import Case, OpCase
 from npuvet.suites.graphs import smaller as smaller_graphs
 from npuvet.suites.graphs.case import GraphCase
+from npuvet.suites.pack import PackCase
 from npuvet.suites.resembling import resembling
 
 _REDRAWS = 2  # of each candidate, once none fails on its own data
@@ -39,7 +40,8 @@ class Failure:
     def fully_explained(self) -> Failure:
         """With every known fault tried on it, as `ops` would."""
         is_due = self.explanation.is_partial if self.explanation else self.plain.mismatch
-        if not is_due or self.trial.built.graph.free:  # whose runs cannot be set side by side
+        # With free axes its runs cannot be set side by side, and a pack has no one op to blame.
+        if not is_due or self.trial.built.graph.free or isinstance(self.trial.case, PackCase):
             return self
         return replace(self, explanation=explain.explain(self.trial.evidence()))
 
@@ -66,7 +68,7 @@ class Shrinker:
             return None
         if like and (result.verdict, symptom(result)) != (like.verdict, symptom(like)):
             return None
-        if not result.mismatch or isinstance(case, GraphCase):
+        if not result.mismatch or case.spec is None:
             return Failure(trial, result)
         wanted = like and like.explanation
         found = explain.explain(trial.evidence(), wanted.fits or None if wanted else None)
@@ -95,6 +97,11 @@ class Shrinker:
             if (found := self.first(smaller_graphs.candidates(graph), like)) is None:
                 break
             yield (best := found)
+        while isinstance(pack := best.trial.case, PackCase) and len(pack.members) > 2:
+            fewer = (PackCase([x for x in pack.members if x is not y]) for y in pack.members)
+            if (found := self.first(fewer, like)) is None:
+                break
+            yield (best := found)
         while isinstance(case := best.trial.case, OpCase):
             # Each id has data of its own, on which a fault may happen not to show.
             redrawn = (
@@ -111,7 +118,7 @@ class Shrinker:
     def _spelled_out(self, start: Failure) -> Failure:
         """A Mesa test's id has no words to change, and a block's fault may be that of one op."""
         case, graph = start.trial.case, start.trial.built.graph
-        if isinstance(case, GraphCase) or (isinstance(case, OpCase) and not case.is_block):
+        if case.spec is None or (isinstance(case, OpCase) and not case.is_block):
             return start
         like = start.result
         parts = (

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Protocol
 
@@ -14,8 +16,8 @@ from npuvet.judge import compare
 from npuvet.judge.comparators import Bounded
 from npuvet.judge.diagnosis.evidence import Evidence
 from npuvet.judge.diagnosis.explain import gather
-from npuvet.judge.ruling import Comparator, decide
-from npuvet.judge.verdict import Mismatch, Names, Result, skipped
+from npuvet.judge.ruling import Comparator, Ruling, decide
+from npuvet.judge.verdict import Mismatch, Names, Result, Verdict, skipped
 from npuvet.link.device import Device
 from npuvet.outcome import Outcome, Reason
 from npuvet.precision import OutOfRangeError
@@ -24,6 +26,7 @@ from npuvet.runner.config import RunConfig
 from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.case import Case
 from npuvet.suites.graphs.case import GraphCase
+from npuvet.suites.pack import PackCase
 from npuvet.tensor import as_declared
 
 
@@ -66,7 +69,15 @@ class CaseTrial:
             return skipped(named(self.case), Reason.NO_MODEL, str(error))
         self._submit(device, model, self.built.graph)
         comparator = self._comparator(device)  # while the device works
-        self.outcome = _collected(device, model, self.built.graph)
+        return self._ruled(_collected(device, model, self.built.graph), comparator, started)
+
+    def ruled_on(self, outcome: Outcome, device: Device, seconds: float) -> Result:
+        """For its share of a pack's outcome, and of that pack's time."""
+        started = time.monotonic() - self._preparing_seconds - seconds
+        return self._ruled(outcome, self._comparator(device), started)
+
+    def _ruled(self, outcome: Outcome, comparator: Comparator, started: float) -> Result:
+        self.outcome = outcome
         ruling = decide(self.outcome, comparator, no_fallback=True)
         self.mismatch = ruling.mismatch
         counters = {name: float(f"{value:.4g}") for name, value in self.outcome.counters.items()}
@@ -155,6 +166,40 @@ class GraphTrial(CaseTrial):
             return ()
         self._submit(device, model, graph)
         return _collected(device, model, graph).runs
+
+
+class PackTrial(CaseTrial):
+    """Cases that are prepared already, as one model. Its own verdict is only on how it ended."""
+
+    def __init__(self, members: Sequence[CaseTrial], config: RunConfig) -> None:
+        super().__init__(PackCase([x.case for x in members], [x.built for x in members]), config)
+        self.members, self.name = members, f"a pack that begins with {members[0].name}"
+
+    @cached_property
+    def model(self) -> Model:
+        return self._config.format.pack([(x.built.graph, x.model) for x in self.members])
+
+    def _comparator(self, device: Device) -> Comparator:
+        return _Counted(len(self.built.graph.outputs))
+
+    def shares(self) -> Iterator[Outcome]:
+        """Of an outcome with all of its outputs. What was measured of it is no one member's."""
+        start = 0
+        for member in self.members:
+            own = slice(start, start := start + len(member.built.graph.outputs))
+            runs = [run[own] for run in self.outcome.runs[: len(member.built.runs)]]
+            yield replace(self.outcome, runs=runs, counters={}, compilation=None)
+
+
+@dataclass
+class _Counted(Comparator):
+    outputs: int
+
+    def rule(self, runs: compare.Outputs) -> Ruling:
+        if wrong := {len(run) for run in runs} - {self.outputs}:
+            said = f"it gave {min(wrong)} outputs, and the model has {self.outputs}"
+            return Ruling(Verdict.FAIL, Reason.WRONG_FORM, said)
+        return Ruling(Verdict.PASS)
 
 
 def trial_of(case: Case, config: RunConfig) -> CaseTrial:

@@ -5,6 +5,7 @@ import gc
 import os
 import pickle
 import sys
+import tempfile
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -19,11 +20,13 @@ from npuvet.runner.runner import Runner
 from npuvet.runner.trial import CaseTrial
 from npuvet.suites.case import Case
 
+_SCRATCH = contextlib.ExitStack()
+
 
 def main() -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     link = Link(int(sys.argv[1]))
-    with computing(), contextlib.suppress(EOFError, ConnectionError):
+    with _SCRATCH, computing(), contextlib.suppress(EOFError, ConnectionError):
         try:
             _serve(link)
         except (NpuvetError, DeviceLostError) as error:
@@ -34,11 +37,15 @@ def main() -> None:
 
 def _serve(link: Any) -> None:
     with contextlib.closing(Device(link.recv())) as device:
+        if device.connection.target.compiles:  # so that even a worker that is cut off clears up
+            tempfile.tempdir = _SCRATCH.enter_context(
+                tempfile.TemporaryDirectory(prefix="npuvet-", ignore_cleanup_errors=True)
+            )
         device.start()  # while the main process lists the cases
         runner = Runner(device, *link.recv())
         link.send(runner.environment)
         gc.freeze()  # or each collection would walk all of NumPy and the schema again
-        if device.connection.site.board:
+        if device.connection.site.board and not device.compiler and runner.config.pack == 1:
             prefetcher = Prefetcher(link, runner)
             device.meanwhile = prefetcher.prepare
             for prepared in prefetcher:
@@ -83,4 +90,5 @@ class Prefetcher:
 def _exit_with_parent() -> None:
     """Leaving closes the agent's link, which ends the agent."""
     os.read(0, 1)
+    _SCRATCH.close()
     os._exit(1)

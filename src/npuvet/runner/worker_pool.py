@@ -27,7 +27,7 @@ from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection, Environment, LinkLostError
 from npuvet.runner import shrink_groups
 from npuvet.runner.config import RunConfig
-from npuvet.runner.scheduler import Boards, Loss, Scheduler
+from npuvet.runner.scheduler import Boards, Extent, Loss, Scheduler
 from npuvet.runner.trial import named
 from npuvet.suites.case import Case
 
@@ -67,11 +67,9 @@ class _Worker:
         with contextlib.suppress(ConnectionError):  # `receive` will tell why
             self.link.send(message)
 
-    def feed(self, scheduler: Scheduler[Case], seconds: float) -> None:
-        """Send another batch if it is on its last, sized to its pace over these seconds."""
-        paced = int(self.finished * _BATCH_SECONDS / max(seconds, _BATCH_SECONDS))
-        size = min(max(paced, 1), _LARGEST_BATCH)
-        if len(self.pending) < max(size, _AHEAD) and (batch := scheduler.take(self.board, size)):
+    def feed(self, scheduler: Scheduler[Case], size: int, least: int) -> None:
+        """Send another batch if it has fewer cases in hand than the `least`."""
+        if len(self.pending) < least and (batch := scheduler.take(self.board, size)):
             self.pending += batch
             self.send(batch)
 
@@ -115,14 +113,26 @@ class WorkerPool:
         self._started = True
         return self.boards.first_environment()
 
-    def results(self, cases: Iterator[Case]) -> Iterator[list[Result]]:
+    def results(
+        self, cases: Iterator[Case], extent: Extent | None = None
+    ) -> Iterator[list[Result]]:
         """The results as they come, in batches of those that are ready together."""
         started = time.monotonic()
         scheduler = Scheduler(self.boards, cases, named, self._expectations)
+
+        def feed(worker: _Worker) -> None:
+            rate = worker.finished / max(time.monotonic() - started, _BATCH_SECONDS)
+            if (pack := self._config.pack) > 1:
+                size = (extent or Extent()).batch(pack, len(self._workers), rate)
+                worker.feed(scheduler, size, 1)
+            else:
+                size = min(max(int(rate * _BATCH_SECONDS), 1), _LARGEST_BATCH)
+                worker.feed(scheduler, size, max(size, _AHEAD))
+
         for worker in self._workers:
             worker.finished = 0
         for worker in self._workers * _AHEAD:
-            worker.feed(scheduler, 0)
+            feed(worker)
         workers = {worker.link.fileno(): worker for worker in self._workers}
         links = select.poll()
         for descriptor in workers:
@@ -139,7 +149,7 @@ class WorkerPool:
                         if worker in self._workers:
                             batch += self._receive(worker, scheduler, links)
                     for worker in self._workers:
-                        worker.feed(scheduler, time.monotonic() - started)
+                        feed(worker)
                 self.boards.require_one()
             except (Exception, KeyboardInterrupt):
                 yield batch
@@ -171,8 +181,12 @@ class WorkerPool:
             result = worker.receive()
         except (DeviceLostError, LinkLostError) as loss:
             return self._lose(worker, loss, scheduler, links)
+        case = next((case for case in worker.pending if case.id == result.case), None)
+        if case is None:  # a pack that the worker made
+            return [result]
         worker.finished += 1
-        return scheduler.finish(worker.board, worker.pending.popleft(), [result])
+        worker.pending.remove(case)
+        return scheduler.finish(worker.board, case, [result])
 
     def _lose(
         self, worker: _Worker, loss: Loss, scheduler: Scheduler[Case], links: select.poll

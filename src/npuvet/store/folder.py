@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from npuvet.errors import NpuvetError
-from npuvet.files import content_of, unwritable
+from npuvet.files import content_of, unwritable, write_tree
 from npuvet.judge.expectations import Baseline
 from npuvet.judge.load import Bench, Load, Soak
 from npuvet.judge.run import Run
@@ -24,6 +27,7 @@ from npuvet.store.records import result_record, summary_record, track_record
 MANIFEST, JOURNAL, SUMMARY, TRACKS = "run.json", "results.jsonl", "summary.json", "tracks.json"
 
 _SUMMARIES = (SUMMARY, "results.csv", "failures.csv", "junit.xml", "support.md")
+_MOST_COMPILER_BYTES = 1 << 30  # of the files of all failed cases together
 
 
 class RunFolder:
@@ -35,7 +39,7 @@ class RunFolder:
         `resume` is None for a job that has no such thing.
         """
         self._path, self._can_resume = path, resume is not None
-        self._journalled = 0
+        self._journalled = self._compiler_bytes = 0
         self._settings = json.loads(json.dumps(settings))
         with self._writing():
             path.mkdir(parents=True, exist_ok=True)
@@ -69,6 +73,17 @@ class RunFolder:
         with self._writing():
             _write_through(self._path / JOURNAL, "ab", _lines(results))
         self._journalled += len(results)
+
+    def keep_files(self, result: Result) -> Result:
+        """Writes what the compiler left of a failed case. The result then says where."""
+        self._compiler_bytes += sum(map(len, result.files.values()))
+        if self._compiler_bytes > _MOST_COMPILER_BYTES:
+            return result
+        mark = hashlib.sha256(result.case.encode(errors="replace")).hexdigest()[:10]
+        folder = f"compiler/{re.sub('[^A-Za-z0-9_]', '_', result.op)[:40]}-{mark}"
+        with self._writing():
+            write_tree(self._path / folder, result.files)
+        return replace(result, compiler_files=folder)
 
     def snapshot(self, run: Load) -> None:
         """All that a soak or a bench has so far, which is what a power cut leaves of it."""

@@ -123,6 +123,7 @@ class RunRecorder(contextlib.AbstractContextManager["RunRecorder"]):
             try:
                 tell(0)
                 for batch in filter(None, batches):
+                    batch = list(map(self.without_files, batch))
                     results.extend(batch)
                     if folder:
                         folder.append(batch)
@@ -148,6 +149,12 @@ class RunRecorder(contextlib.AbstractContextManager["RunRecorder"]):
             with contextlib.suppress(NpuvetError):  # the first trouble is the one to tell
                 ended(stopped=_reason(error))
             raise
+
+    def without_files(self, result: Result) -> Result:
+        """A compiler's files go to the run's folder, if it has one, and never stay in memory."""
+        if not result.files:
+            return result
+        return replace(self._folder.keep_files(result) if self._folder else result, files={})
 
     def snapshot(self, run: Load) -> None:
         if self._folder:

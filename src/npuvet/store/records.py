@@ -29,7 +29,7 @@ _SUMMARY = ("seconds", "stopped", "device_lost", "cut_off", "stale_baseline", "r
 
 def result_record(result: Result) -> dict[str, Any]:
     """Fields that hold nothing are left out."""
-    record = {key: value for key, value in vars(result).items() if value}
+    record = {key: value for key, value in vars(result).items() if value and key != "files"}
     for key in ("op_index", "strain", "rounding"):
         if getattr(result, key) is not None:
             record[key] = getattr(result, key)

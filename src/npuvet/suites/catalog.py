@@ -10,6 +10,7 @@ from npuvet.suites import design, opencl, teflon
 from npuvet.suites.case import Case, OpCase
 from npuvet.suites.graphs.case import GraphCase
 from npuvet.suites.graphs.spec import GRAPH
+from npuvet.suites.pack import PACK, PackCase
 
 
 def _quick(seed: int) -> Sequence[Case]:
@@ -35,7 +36,9 @@ def suite_cases(name: str, seed: int = 0) -> Sequence[Case]:
 def is_like_an_id(text: str) -> bool:
     """And not like a file's path."""
     head, slash, _ = text.strip().lower().partition("/")
-    return bool(slash) and (head in (*SPECS, FunctionSpec.name, GRAPH) or head.endswith(".op"))
+    return bool(slash) and (
+        head in (*SPECS, FunctionSpec.name, GRAPH, PACK) or head.endswith(".op")
+    )
 
 
 def find_case(case_id: str) -> Case:
@@ -44,8 +47,16 @@ def find_case(case_id: str) -> Case:
         head = text.partition("/")[0].lower()
         if head == GRAPH:
             return GraphCase.parse(text)
+        if head == PACK:
+            return PackCase.parse(text, _member)
         return teflon.find(text) if "." in head else OpCase.parse(text)
     except ValueError as error:
         raise NpuvetError(
             f"{case_id[:300]!r} is not a case id: {error}. `npuvet ops --list` prints ids."
         ) from None
+
+
+def _member(case_id: str) -> Case:
+    if case_id.lower().startswith(f"{PACK}/"):
+        raise ValueError("a pack cannot hold another pack")
+    return find_case(case_id)

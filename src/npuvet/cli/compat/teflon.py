@@ -16,7 +16,7 @@ from npuvet.cli.groups import OptionGroup
 from npuvet.errors import NpuvetError
 from npuvet.reports.text import printable
 
-_MESA_TOLERANCE = 8
+_TOLERANCES = {"old": 8, "new": 6}
 # Far past gtest-runner's own limit, so that it is the one to call a hang a Timeout.
 _TIMEOUT = 600.0
 # What a script may pass to any GoogleTest program, and that changes no result.
@@ -26,6 +26,7 @@ _GENERATE = "generate_model INPUT KERNEL IN OUT STRIDE SAME SIGNED DEPTHWISE SEE
 
 
 def teflon(
+    context: typer.Context,
     *,
     words: Annotated[
         list[str] | None,
@@ -39,7 +40,11 @@ def teflon(
     target: Annotated[
         str | None, options.target_option("What to test, if not TEFLON_TEST_DELEGATE.")
     ] = None,
-    tolerance: options.Tolerance = _MESA_TOLERANCE,
+    tolerance: options.Tolerance = _TOLERANCES["old"],
+    mesa: Annotated[
+        str,
+        typer.Option(metavar="AGE", help="old, or new: present Mesa's names, and tolerance 6."),
+    ] = "old",
     where: Annotated[options.Where, OptionGroup(options.Where, timeout=_TIMEOUT)],
 ) -> None:
     """Stand in for Mesa's test_teflon.
@@ -62,6 +67,10 @@ def teflon(
     from npuvet.link.lab import sole_site
     from npuvet.link.spec import TargetSpec
 
+    is_new = options.is_new_mesa(mesa)
+    source = context.get_parameter_source("tolerance")
+    if is_new and source and source.name == "DEFAULT":
+        tolerance = _TOLERANCES["new"]
     words = [word for word in words or () if not word.startswith(_COSMETIC)]
     if words[:1] == ["run_model"]:
         if len(words) != 2:
@@ -72,8 +81,9 @@ def teflon(
         job.generate_model(*_model_arguments(words))
         return
     else:
-        models = job.models(os.environ.get("TEFLON_TEST_DATA"))
-        chosen = list(filter(gtest.name_filter(names), [*job.test_names(), *models]))
+        models = job.models(os.environ.get("TEFLON_TEST_DATA"), is_new=is_new)
+        every = [*(() if is_new else job.test_names()), *models]
+        chosen = list(filter(gtest.name_filter(names), every))
     if list_tests:
         sys.stdout.writelines(f"{line}\n" for line in gtest.listing(chosen))
         return

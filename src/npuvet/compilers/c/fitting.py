@@ -11,6 +11,10 @@ from npuvet.formats.c.network import Footprint
 _STACK_STEP = 64
 
 
+class TooLargeError(NpuvetError):
+    """The network does not fit its chip."""
+
+
 def footprint(
     machine: Machine, chip: Chip, heap: int | None = None, stack: int | None = None
 ) -> Footprint:
@@ -46,7 +50,7 @@ def require_fit(used: Footprint, bundle: Bundle | None = None) -> None:
     ]
     if problems:
         larger = " machine=mps2-an386 has 4 MiB of each." * (not used.machine.startswith("mps2"))
-        raise NpuvetError(
+        raise TooLargeError(
             f"the network does not fit {used.machine}: {'; '.join(problems)}.{larger}"
         )
 

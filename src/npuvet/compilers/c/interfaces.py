@@ -18,6 +18,10 @@ _LEAST_STRUCT_BYTES = 60  # of TVM's STM32 struct, with pointers of 32 bits
 _USUAL_ENTRY = "entry"  # onnx2c's
 
 
+class MismatchError(NpuvetError):
+    """The source's inputs and outputs are not what the network's entry takes."""
+
+
 class Interface(enum.Enum):
     TVM_STM32 = "TVM STM32"
     TVM_AOT = "TVM AOT"
@@ -120,7 +124,7 @@ def _of_source(entry: Entry, source: Ports | None) -> Description:
         )
     for edge in (*source.inputs, *source.outputs):
         if edge.shape is None or edge.dtype is None:
-            raise NpuvetError(f"the source does not fix the type and shape of {edge.name}.")
+            raise MismatchError(f"the source does not fix the type and shape of {edge.name}.")
     return Description(
         inputs=[replace(edge, free={}) for edge in source.inputs],
         outputs=[replace(edge, free={}) for edge in source.outputs],
@@ -152,7 +156,7 @@ def _constant_inputs(entry: Entry, prototype: Prototype, told: Description) -> l
     edges, parameters = [*told.inputs, *told.outputs], prototype.parameters
     cure = f"Give --reference {CNetwork.sources}, and generate the C for fixed sizes."
     if len(parameters) != len(edges):
-        raise NpuvetError(
+        raise MismatchError(
             f"{entry.symbol} has {len(parameters)} parameters, and the source has "
             f"{len(edges)} inputs and outputs. {cure}"
         )
@@ -160,7 +164,7 @@ def _constant_inputs(entry: Entry, prototype: Prototype, told: Description) -> l
         is_misplaced = each.is_constant and edge in told.outputs
         is_other = each.type not in ("", edge.type) or each.size not in (None, edge.size)
         if each.is_number or is_other or is_misplaced:
-            raise NpuvetError(
+            raise MismatchError(
                 f"{entry.symbol} takes `{each.text}` where the source has "
                 f"{edge.name}, {edge.describe()}. {cure}"
             )
@@ -174,7 +178,9 @@ def _row(entry: Entry, code: Code, side: str, edges: Sequence[Edge]) -> str:
     fields = next(filter(None, (declarations.fields(text, struct) for text in texts)), None)
     names = [re.sub(r"\W", "_", edge.name, flags=re.ASCII) for edge in edges]
     if fields and len(fields) != len(edges):
-        raise NpuvetError(f"{struct} has {len(fields)} fields, and the source {len(edges)} {side}.")
+        raise MismatchError(
+            f"{struct} has {len(fields)} fields, and the source {len(edges)} {side}."
+        )
     order = map(names.index, fields) if fields and set(fields) == set(names) else range(len(edges))
     macro = "IN" if side == "inputs" else "OUT"
     return f"ROW({', '.join(f'{macro}({n})' for n in order)})"

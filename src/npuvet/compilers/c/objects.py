@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import hashlib
 import os
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import platformdirs
 
+from npuvet.cache_folder import CacheFolder
 from npuvet.compilers.c.toolchain import Toolchain
 
-_SUFFIX = ".npuvet-object"  # nothing else in the folder is ever touched
 _LIMIT = 512 << 20
 _READING = ("@", "-fprofile-use", "-fplugin")  # flags that name a file which shapes the object
 
@@ -41,13 +40,13 @@ def compile_to(
         return hashlib.sha256(how + lines).hexdigest()
 
     before = key()
-    if before and (content := _read(before)):
+    cache = _cache(os.environ.get("NPUVET_C_CACHE") or platformdirs.user_cache_path("npuvet") / "c")
+    if before and (content := cache.read(before)):
         made.write_bytes(content)
         return made
     toolchain.call(task, *flags, "-c", source, "-o", made)
     if before and before == key():  # and nobody was saving the file meanwhile
-        with contextlib.suppress(OSError):
-            _write(before, made.read_bytes())
+        cache.write(before, made.read_bytes())
     return made
 
 
@@ -56,34 +55,6 @@ def _unmarked(text: bytes) -> bytes:
     return b"\n".join(line for line in text.split(b"\n") if not line.startswith(b"# "))
 
 
-def _folder() -> Path:
-    return Path(os.environ.get("NPUVET_C_CACHE") or platformdirs.user_cache_path("npuvet") / "c")
-
-
-def _seal(key: str, content: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + content).digest()
-
-
-def _read(key: str) -> bytes | None:
-    path = _folder() / f"{key}{_SUFFIX}"
-    with contextlib.suppress(OSError):
-        whole = path.read_bytes()
-        if whole[:32] == _seal(key, whole[32:]):
-            os.utime(path)
-            return whole[32:]
-    return None
-
-
-def _write(key: str, content: bytes) -> None:
-    """An entry appears by renaming, so parallel runs need no lock. The least recently used go."""
-    folder = _folder()
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=folder, suffix=_SUFFIX, delete=False) as draft:
-        draft.write(_seal(key, content) + content)
-    os.replace(draft.name, folder / f"{key}{_SUFFIX}")
-    entries = {path: path.stat() for path in folder.glob(f"*{_SUFFIX}")}
-    kept = 0
-    for path in sorted(entries, key=lambda path: -entries[path].st_mtime):
-        kept += entries[path].st_size
-        if kept > _LIMIT:
-            path.unlink()
+@functools.cache
+def _cache(folder: str | Path) -> CacheFolder:
+    return CacheFolder(Path(folder), ".npuvet-object", _LIMIT)

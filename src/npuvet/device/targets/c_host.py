@@ -7,16 +7,14 @@ from typing import Sequence
 from ..c import endings
 from ..c.bundle import Bundle
 from ..c.session import Network
-from ..target import Cause, Session, Target
+from ..c.target import GENERATOR_OPTIONS, CTarget
+from ..target import Cause, Session
 
 
-class CHost(Target):
+class CHost(CTarget):
     name = "c"
     summary = "a network in C, built with this machine's compiler"
-    formats = ("c",)
-    resizes = False
-    threads = True
-    optional = ("entry", "name", "cc", "cflags", "skip", "sanitize")  # for the host, which builds
+    optional = ("entry", "name", "cc", "cflags", "skip", "sanitize", *GENERATOR_OPTIONS)
 
     @classmethod
     def cause(cls, log: str) -> Cause | None:

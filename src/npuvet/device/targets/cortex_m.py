@@ -10,7 +10,8 @@ from ..c import endings
 from ..c.bundle import Bundle, Chip
 from ..c.program import Request
 from ..c.session import Network
-from ..target import Cause, RefusedError, Session, Target, UnavailableError
+from ..c.target import GENERATOR_OPTIONS, CTarget
+from ..target import Cause, RefusedError, Session, UnavailableError
 
 _QEMU = "qemu-system-arm"
 ICOUNT_SHIFT = 7
@@ -18,14 +19,20 @@ ICOUNT_SHIFT = 7
 _KNOWN_LOOP = 20_482  # instructions, in the start-up code
 
 
-class CortexM(Target):
+class CortexM(CTarget):
     name = "cortex-m"
     summary = "a network in C, built with arm-none-eabi-gcc and run under QEMU"
-    formats = ("c",)
-    resizes = False
-    threads = True
-    # They are all for the host, which builds.
-    optional = ("entry", "name", "cc", "cflags", "skip", "machine", "flash", "ram")
+    optional = (
+        "entry",
+        "name",
+        "cc",
+        "cflags",
+        "skip",
+        "machine",
+        "flash",
+        "ram",
+        *GENERATOR_OPTIONS,
+    )
 
     @classmethod
     def versions(cls) -> dict[str, str]:

@@ -11,7 +11,16 @@ from typing import Any, ClassVar, NamedTuple, Sequence
 
 import numpy as np
 
-from ..target import Placement, RefusedError, Session, Target, UnavailableError, poison, require
+from ..target import (
+    Placement,
+    RefusedError,
+    Session,
+    Target,
+    UnavailableError,
+    poison,
+    require,
+    threads_of,
+)
 
 _PACKAGES = ("ai_edge_litert", "tflite_runtime")
 
@@ -44,10 +53,7 @@ class _LiteRT(Target):
 
     def __init__(self, options: dict[str, str]) -> None:
         self._runtime = _runtime()
-        threads = options.get("threads", "1")
-        if not threads.isdecimal() or not 1 <= int(threads) <= 1024:
-            raise UnavailableError(f"threads={threads} is not a whole number from 1 to 1024")
-        self._threads = int(threads)
+        self._threads = threads_of(options)
 
     @classmethod
     def versions(cls) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""LiteRT's GPU accelerator, through its compiled-model interface."""
+"""LiteRT's GPU and NPU accelerators, through its compiled-model interface."""
 
 from __future__ import annotations
 
@@ -15,14 +15,20 @@ from ..target import Placement, RefusedError, Session, Target, UnavailableError,
 _API = "ai_edge_litert.compiled_model"
 _SCHEMA = "ai_edge_litert.schema_py_generated"
 _SIGNATURES = 18  # where a model's table of fields has `signature_defs`
+_MISSING = {
+    "GPU": "On Linux, install the Vulkan loader and your GPU's Vulkan driver: libvulkan1 and "
+    "mesa-vulkan-drivers on Debian, which also hold lavapipe, a GPU in software",
+    "NPU": "Install its vendor's SDK, and name the folders of its compiler plug-in and its "
+    "dispatch library with plugins= and dispatch=",
+}
 
 
 class LiteRTGpu(Target):
     name = "litert-gpu"
-    summary = "LiteRT's GPU accelerator; precision=reduced lets it use fp16"
+    summary = "LiteRT's GPU, or with accelerator=npu its NPU; precision=reduced lets a GPU use fp16"
     script = "litert_gpu"
     formats = ("tflite",)
-    optional = ("precision",)
+    optional = ("precision", "accelerator", "plugins", "dispatch")
     via_float = True
     resizes = False
 
@@ -31,36 +37,47 @@ class LiteRTGpu(Target):
         if precision not in ("full", "reduced"):
             raise UnavailableError(f"precision={precision} is neither full nor reduced")
         self._full = precision == "full"
-        self._environment = _environment()
+        self._kind = options.get("accelerator", "gpu").upper()
+        if self._kind not in _MISSING:
+            raise UnavailableError("it takes accelerator=gpu or accelerator=npu")
+        folders = (os.path.expanduser(options.get(key, "")) for key in ("plugins", "dispatch"))
+        self._environment = _environment(self._kind, *folders)
 
     @classmethod
     def versions(cls) -> dict[str, str]:
-        _environment()
+        require(_API)
         return {"ai_edge_litert": require("ai_edge_litert").__version__}
+
+    @classmethod
+    def look_for_device(cls) -> None:
+        _environment("GPU", "", "")
 
     def driver(self) -> dict[str, str]:
         """LiteRT does not name its adapter, so this is only what the user chose, if anything."""
+        if self._kind == "NPU":
+            return {"device": "NPU"}
         chosen = os.environ.get("VK_DRIVER_FILES") or os.environ.get("VK_ICD_FILENAMES")
-        return {"vulkan_driver": os.path.basename(chosen)} if chosen else {}
+        facts = {"vulkan_driver": os.path.basename(chosen)} if chosen else {}
+        return facts if self._full else {**facts, "precision": "fp16"}
 
     def load(self, model: bytes) -> Session:
         model = _without_signatures(model)
-        # The GPU goes alone. Beside the CPU, XNNPACK would take what it leaves, and LiteRT would
-        # still call the model fully accelerated.
+        # The accelerator goes alone. Beside the CPU, XNNPACK would take what it leaves, and LiteRT
+        # would still call the model fully accelerated.
         try:
-            compiled = _compile(model, self._environment, ["GPU"], self._full)
+            compiled = _compile(model, self._environment, [self._kind], self._full)
         except RuntimeError as error:
             reason = str(error)
         else:
-            return _Session(compiled, model, on_gpu=True)
+            return _Session(compiled, model, is_whole=True)
         with contextlib.suppress(RuntimeError):
-            compiled = _compile(model, self._environment, ["GPU", "CPU"], self._full)
-            return _Session(compiled, model, on_gpu=False)
+            compiled = _compile(model, self._environment, [self._kind, "CPU"], self._full)
+            return _Session(compiled, model, is_whole=False)
         try:
             _compile(model, self._environment, ["CPU"], self._full).close()
         except RuntimeError as error:
             raise RefusedError(str(error)) from None
-        raise RuntimeError(f"the GPU claimed the model and failed to load it: {reason}")
+        raise RuntimeError(f"the {self._kind} claimed the model and failed to load it: {reason}")
 
 
 def _without_signatures(model: bytes) -> bytes:
@@ -86,25 +103,31 @@ def _compile(model: bytes, environment: Any, accelerators: Sequence[str], full: 
 
 
 @functools.lru_cache(maxsize=None)
-def _environment() -> Any:
-    """LiteRT's environment, with a GPU in it. LiteRT looks for one only when it has a model."""
-    environment, model = require(_API)._create_default_environment(), _one_relu()
-    try:
-        _compile(model, environment, ["GPU"], full=True).close()
-    except RuntimeError:
-        raise UnavailableError(
-            "LiteRT found no GPU that it can use. On Linux, install the Vulkan loader and your "
-            "GPU's Vulkan driver: libvulkan1 and mesa-vulkan-drivers on Debian, which also hold "
-            "lavapipe, a GPU in software"
-        ) from None
-    return environment
+def _environment(kind: str, plugins: str, dispatch: str) -> Any:
+    """LiteRT's environment, with that accelerator. It looks for one only when it has a model."""
+    api = require(_API)
+    if plugins or dispatch:
+        runtime = os.path.dirname(api.__file__)
+        environment = api.Environment.create(
+            runtime_path=runtime, compiler_plugin_path=plugins, dispatch_library_path=dispatch
+        )
+    else:
+        environment = api._create_default_environment()
+    for is_quantized in (False, True):  # an NPU may have no floats
+        with contextlib.suppress(RuntimeError):
+            _compile(_one_relu(is_quantized), environment, [kind], full=True).close()
+            return environment
+    raise UnavailableError(f"LiteRT found no {kind} that it can use. {_MISSING[kind]}")
 
 
-def _one_relu() -> bytes:
+def _one_relu(is_quantized: bool) -> bytes:
     schema = require(_SCHEMA)
-    relu = schema.BuiltinOperator.RELU
+    relu, own = schema.BuiltinOperator.RELU, {}
+    if is_quantized:
+        scales = schema.QuantizationParametersT(scale=[1.0], zeroPoint=[0])
+        own = {"type": schema.TensorType.INT8, "quantization": scales}
     graph = schema.SubGraphT(
-        tensors=[schema.TensorT(name=name, shape=[1, 1, 1, 4]) for name in "xy"],
+        tensors=[schema.TensorT(name=name, shape=[1, 1, 1, 4], **own) for name in "xy"],
         inputs=[0],
         outputs=[1],
         operators=[schema.OperatorT(inputs=[0], outputs=[1])],
@@ -121,16 +144,16 @@ def _one_relu() -> bytes:
 
 
 class _Session(Session):
-    def __init__(self, compiled: Any, model: bytes, *, on_gpu: bool) -> None:
+    def __init__(self, compiled: Any, model: bytes, *, is_whole: bool) -> None:
         self._compiled, self._model = compiled, model  # it reads the model in place
         self._inputs = compiled.create_input_buffers(0)
         self._outputs = compiled.create_output_buffers(0)
-        self._on_gpu = on_gpu
+        self._is_whole = is_whole
         details = (buffer.get_tensor_details() for buffer in self._outputs)
         self._forms = [(each["shape"], np.dtype(each["dtype"])) for each in details]
 
     def placement(self) -> Placement:
-        if self._on_gpu:
+        if self._is_whole:
             return Placement(["the model"], [])
         graph = require(_SCHEMA).Model.GetRootAs(self._model).Subgraphs(0)
         if graph.OperatorsLength() == 1:

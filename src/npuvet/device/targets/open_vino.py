@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import tempfile
-from typing import Any, Sequence
+from typing import Any, Mapping, Sequence
 
 from .. import foreign
 from ..target import Placement, RefusedError, Session, Target, UnavailableError, poison, require
 
 # OpenVINO gives the values of these types as arrays of another of the same size.
 _FOREIGN = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
+_REDUCED = {"f16": "fp16", "bf16": "bf16"}
 
 
 def _runtime() -> Any:
@@ -50,11 +52,19 @@ class OpenVino(Target):
             raise UnavailableError(str(error).strip().splitlines()[-1]) from None
 
     @classmethod
+    def fixes_sizes(cls, options: Mapping[str, str]) -> bool:
+        return options.get("device", "").upper().startswith("NPU")
+
+    @classmethod
     def versions(cls) -> dict[str, str]:
         return {"openvino": _runtime().__version__}
 
     def driver(self) -> dict[str, str]:
-        return {"device": self._core.get_property(self._device, "FULL_DEVICE_NAME")}
+        facts = {"device": self._core.get_property(self._device, "FULL_DEVICE_NAME")}
+        with contextlib.suppress(RuntimeError):  # not every device has the property
+            hint = self._core.get_property(self._device, "INFERENCE_PRECISION_HINT").get_type_name()
+            facts.update({"precision": _REDUCED[hint]} if hint in _REDUCED else {})
+        return facts
 
     def load(self, model: bytes) -> Session:
         try:

@@ -30,12 +30,12 @@ def edges(
         found[value.name] = copy.deepcopy(value)
         if value.type.HasField("tensor_type") and (sizes or _has_rank(value)):
             shape = sizes[number] if sizes else _least_shape(value)
-            _set_shape(found[value.name], shape)
+            set_shape(found[value.name], shape)
     small = {}
     for name, tensor in constants.items():
         found[name] = messages.ValueInfoProto(name=name)
         found[name].type.tensor_type.elem_type = tensor.data_type
-        _set_shape(found[name], tensor.dims)
+        set_shape(found[name], tensor.dims)
         if math.prod(tensor.dims) <= _SMALL and not tensors.is_external(tensor):
             small[name] = tensors.to_array(tensor, Path())
     for node in ordered:
@@ -95,7 +95,7 @@ def declared(edge: Edge, form: Form | None) -> Any:
     if code := types.CODES.get(form.dtype.name if form else edge.type):
         value.type.tensor_type.elem_type = code
         if form and form.shape is not None:
-            _set_shape(value, form.shape)
+            set_shape(value, form.shape)
     return value
 
 
@@ -137,6 +137,6 @@ def _least_shape(value: Any) -> Shape:
     return tuple(1 if _is_free(dim) else dim.dim_value for dim in _dims(value))
 
 
-def _set_shape(value: Any, sizes: Sequence[int | None]) -> None:
+def set_shape(value: Any, sizes: Sequence[int | None]) -> None:
     dims = [messages.TensorShapeProto.Dimension(dim_value=size) for size in sizes]
     value.type.tensor_type.shape.CopyFrom(messages.TensorShapeProto(dim=dims))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from npuvet.formats import packing, weight_files
+from npuvet.formats import four_bits, weight_files
 from npuvet.formats.network import Edge, MalformedError
 from npuvet.formats.onnx.library import messages
 from npuvet.formats.onnx.types import BY_CODE, CODES, NAMES, TYPES
@@ -65,7 +65,7 @@ def to_array(tensor: Any, folder: Path) -> Array | None:
         numbers = np.array(getattr(tensor, TYPES[dtype].field))
         is_bits = dtype.is_float and dtype.bits < 32
         values = numbers.astype(f"u{dtype.bits // 8}" if is_bits else held).view(held)
-    return (packing.unpacked(values, dtype, count) if is_packed else values).reshape(
+    return (four_bits.unpacked(values, dtype, count) if is_packed else values).reshape(
         tuple(tensor.dims)
     )
 
@@ -98,7 +98,7 @@ def from_array(name: str, values: Array) -> Any:
         name=name,
         data_type=CODES[values.dtype.name],
         dims=values.shape,
-        raw_data=packing.stored_bytes(values),
+        raw_data=four_bits.stored_bytes(values),
     )
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from npuvet.formats.four_bits import unpacked
 from npuvet.formats.network import (
     Cut,
     Edge,
@@ -22,7 +23,6 @@ from npuvet.formats.network import (
     require_count,
     require_order,
 )
-from npuvet.formats.packing import unpacked
 from npuvet.formats.tflite import FORMAT, cutting, outside, signatures, subgraphs
 from npuvet.formats.tflite.subgraphs import listed
 from npuvet.formats.tflite.traits import traits

@@ -16,8 +16,8 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from npuvet.formats.four_bits import stored_bytes
 from npuvet.formats.model import Model
-from npuvet.formats.packing import stored_bytes
 from npuvet.formats.tflite.ops import export
 from npuvet.formats.tflite.ops.row import Operator, Variable, require_expressible
 from npuvet.formats.tflite.types import CODES

@@ -22,7 +22,6 @@ from npuvet.judge.expectations import Criteria
 from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection
 from npuvet.link.lab import Lab, sites
-from npuvet.link.matching import require_shapes
 from npuvet.reference import preparation
 from npuvet.reference.computing import computing
 from npuvet.reference.inputs.options import Inputs
@@ -113,8 +112,13 @@ def check_models(
                 yield from compiled.results(name, model, vectors, runner, done, expect)
             else:
                 prepared = preparation.prepare(name, model, inputs, board.runtimes)
-                require_shapes(runner.target, model, prepared.samples)
-                scope = Scope(ids=entry.ids, is_partial=is_partial, expect=expect, seed=inputs.seed)
+                scope = Scope(
+                    ids=entry.ids,
+                    is_partial=is_partial,
+                    expect=expect,
+                    seed=inputs.seed,
+                    has_shapes=bool(inputs.shapes),
+                )
                 yield from ModelCheck(
                     prepared, runner, board.runtimes, done, scope, folder if is_first else None
                 ).results()

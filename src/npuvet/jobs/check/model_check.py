@@ -17,6 +17,7 @@ from npuvet.jobs.check.windows import WindowSearch
 from npuvet.judge.check import EXPECT, NO_REFERENCE, is_failure, op_id, op_names, whole_names
 from npuvet.judge.verdict import UNTESTED, Result, Verdict, skipped
 from npuvet.link.execution import execute
+from npuvet.link.matching import content_for
 from npuvet.ops import noise
 from npuvet.outcome import Reason
 from npuvet.reference.answer import NOISY_RUNS, Answer
@@ -43,6 +44,8 @@ class Scope:
     """Whether the user picked some of its ops, so that the whole is not run."""
     expect: Sequence[StrPath] = ()
     seed: int = 0
+    has_shapes: bool = False
+    """Whether the user gave sizes to its free axes."""
 
 
 class ModelCheck:
@@ -60,7 +63,9 @@ class ModelCheck:
         self._folder = out and culprit_folder(out, prepared.name)
         self._final, self._ids = dict(earlier), set(scope.ids)
         self._suspects: Sequence[str] | None = None
-        self.whole = WholeCheck(self._prepared, self._draws, runner, runtimes)
+        network, samples = self._prepared.network, self._prepared.samples
+        content = content_for(runner.target, network, samples, is_asked=scope.has_shapes)
+        self.whole = WholeCheck(self._prepared, content, self._draws, runner, runtimes)
         plan = self._prepared.plan
         self._coverage = Coverage(plan)
         constants = ReferencePass(plan, [], runner.config.reference_options(0), runtimes)

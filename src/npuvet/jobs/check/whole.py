@@ -36,6 +36,7 @@ class WholeCheck:
     def __init__(
         self,
         prepared: PreparedModel,
+        content: bytes,
         draws: Draws | None,
         runner: Runner,
         runtimes: ReferenceRuntimes,
@@ -45,7 +46,7 @@ class WholeCheck:
         network, options = prepared.network, runner.config.reference_options()
         self.trial = WholeTrial(
             name=f"{prepared.name}/{WHOLE}",
-            content=network.content,
+            content=content,
             samples=prepared.samples,
             stateful=network.is_stateful,
             outputs=network.outputs,

@@ -42,17 +42,23 @@ def test_names() -> list[str]:
     return [case.id for case in teflon.by_name().values()]
 
 
-def models(data: str | None) -> dict[str, Path]:
-    """The tests of the files `models/DIR/STEM.tflite` in Mesa's folder of test data, by name."""
+def models(data: str | None, *, is_new: bool = False) -> dict[str, Path]:
+    """The tests of the files `models/DIR/STEM.tflite` in Mesa's folder of test data, by name.
+
+    Present Mesa finds them at any depth, and has no other tests.
+    """
+    if not data and is_new:
+        raise NpuvetError("set TEFLON_TEST_DATA: with --mesa new, its models are the only tests.")
     if not data:
         return {}
     folder = Path(data, "models")
     if not folder.is_dir():
         raise NpuvetError(f"TEFLON_TEST_DATA is {data}, which has no folder named models.")
     found: dict[str, Path] = {}
-    for path in sorted(folder.glob("*/*.tflite")):
+    for path in sorted(folder.glob("**/*.tflite" if is_new else "*/*.tflite")):
         # GoogleTest's names have only these characters, and a dot would make a line a suite.
-        name = "Models.Op/" + re.sub("[^A-Za-z0-9]", "_", f"{path.parent.name}_{path.stem}")
+        suite, test = (re.sub("[^A-Za-z0-9]", "_", x) for x in (path.parent.name, path.stem))
+        name = f"teflon/{suite}.{test}" if is_new else f"Models.Op/{suite}_{test}"
         if found.setdefault(name, path) != path:
             raise NpuvetError(
                 f"{found[name]} and {path} would both be the test {name}. Rename one."

@@ -92,8 +92,10 @@ class LoadDriver(contextlib.ExitStack):
         empty = self._recorder.blank(kind, targets, versions)
         environments = {group.board: group.environment for group in groups if group.board}
 
-        def now(run: AnyLoad) -> AnyLoad:
+        def now(run: AnyLoad, *, is_final: bool = False) -> AnyLoad:
             tracks, seconds = job.tracks(), time.monotonic() - self._recorder.started
+            if is_final:
+                tracks = [replace(x, result=self._recorder.without_files(x.result)) for x in tracks]
             results, stopped = [track.result for track in tracks], run.stopped or job.stopped
             boards = [
                 Board(name=name, **vars(environment), lost=job.losses.get(name, ""))
@@ -119,5 +121,9 @@ class LoadDriver(contextlib.ExitStack):
 
         hardware = groups[0].environment.hardware
         return self._recorder.follow(
-            empty, results(), hardware=hardware, baseline={}, conclude=lambda run, _: now(run)
+            empty,
+            results(),
+            hardware=hardware,
+            baseline={},
+            conclude=lambda run, _: now(run, is_final=True),
         )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from npuvet.jobs.load.worker_group import WorkerGroup
 from npuvet.judge.compare import Outputs
 from npuvet.judge.load import Track
-from npuvet.judge.ruling import Comparator, Ruling, decide
+from npuvet.judge.ruling import Comparator, Ruling, decide, files_kept
 from npuvet.judge.verdict import FAILURES, Result, Verdict
 from npuvet.outcome import Ending, Outcome, Reason
 
@@ -71,6 +71,7 @@ def track_of(group: WorkerGroup, command: str) -> Track:
     result = replace(
         result, verdict=verdict, reason=ruling.reason, diagnosis=diagnosis, unexpected=unexpected
     )
+    result = replace(result, files=files_kept(verdict, group.first if first_run else outcome))
     return replace(track, result=result)
 
 

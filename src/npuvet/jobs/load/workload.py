@@ -7,7 +7,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from npuvet.device import batches
@@ -21,7 +21,7 @@ from npuvet.judge.check import part_name
 from npuvet.judge.comparators import Absent
 from npuvet.judge.expectations import Criteria
 from npuvet.link.device import Connection, Device
-from npuvet.link.matching import choice_error, connection_for, parts_of, require_shapes
+from npuvet.link.matching import choice_error, connection_for, content_for, parts_of
 from npuvet.link.site import Site
 from npuvet.link.spec import TargetSpec
 from npuvet.outcome import Ending, Outcome
@@ -58,6 +58,8 @@ class Workload:
     name: str
     connection: Connection
     content: bytes
+    original: bytes = b""
+    """The model before any sizes were written into it, by which a baseline knows it."""
     vectors: Vectors
     dtype: str
     input_names: Sequence[str]
@@ -77,7 +79,9 @@ class Workload:
     @cached_property
     def digest(self) -> str:
         shapes = sorted({tuple(x.shape for x in sample) for sample in self.vectors.samples})
-        return hashlib.sha256(self.content + repr(shapes).encode()).hexdigest()[:16]
+        return hashlib.sha256((self.original or self.content) + repr(shapes).encode()).hexdigest()[
+            :16
+        ]
 
 
 def candidates(words: Sequence[StrPath], opener: Opener) -> list[Candidate]:
@@ -142,6 +146,7 @@ class WorkloadBuilder:
 
     def prepare(self, candidate: Candidate, runs: int) -> Workload:
         model, spec = candidate.model, candidate.connection.target
+        spec.require_runs()
         config = RunConfig.for_cases(spec, self.criteria)
         if not isinstance(model, ModelFile):
             return self._of_case(candidate, model, config, self.inputs.count or runs)
@@ -155,15 +160,16 @@ class WorkloadBuilder:
         key = candidate.name, config, batch, runtime  # the targets of a bench share a reference
         vectors = self.vectors.get(key) or self._vectors(model, inputs, config, runtime)
         self.vectors[key] = vectors
-        if vectors.stand_in and _loaded(candidate.connection, model).ending is Ending.DONE:
+        content = partial(content_for, spec, is_asked=bool(inputs.shapes))
+        if vectors.stand_in and _loads(candidate.connection, content(model, vectors.samples)):
             model = vectors.stand_in
         elif vectors.stand_in:  # the model as it is will show what keeps it from loading
             vectors = Vectors(samples_for(model, inputs), self._unjudged)
-        require_shapes(spec, model, vectors.samples)
         return Workload(
             name=candidate.name,
             connection=candidate.connection,
-            content=model.content,
+            content=content(model, vectors.samples),
+            original=model.content,
             vectors=vectors,
             dtype=model.outputs[0].type or "unknown",
             input_names=unique_names(model.inputs, "input"),
@@ -211,10 +217,14 @@ class WorkloadBuilder:
 
 
 def _batch(connection: Connection, model: ModelFile) -> int:
-    return _loaded(connection, model).batch if connection.target.kind.batches else 1
+    return _loaded(connection, model.content).batch if connection.target.kind.batches else 1
 
 
-def _loaded(connection: Connection, model: ModelFile) -> Outcome:
+def _loads(connection: Connection, content: bytes) -> bool:
+    return _loaded(connection, content).ending is Ending.DONE
+
+
+def _loaded(connection: Connection, content: bytes) -> Outcome:
     with contextlib.closing(Device(connection)) as device:
-        device.submit(model.content, [])
+        device.submit(content, [])
         return device.collect()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from npuvet.formats.four_bits import unpacked
 from npuvet.formats.importing import Call, FileOp, counted, require
 from npuvet.formats.onnx.ops.row import (
     MICROSOFT,
@@ -15,7 +16,6 @@ from npuvet.formats.onnx.ops.row import (
     require_expressible,
     require_only,
 )
-from npuvet.formats.packing import unpacked
 from npuvet.graph import Node
 from npuvet.ops import gathering, scattering
 from npuvet.ops.regrouping import ReverseSequence

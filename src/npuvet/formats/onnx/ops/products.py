@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from npuvet.formats.four_bits import packed, unpacked
 from npuvet.formats.importing import Call, FileOp, require, transposed
 from npuvet.formats.onnx.ops.elementwise import with_activation
 from npuvet.formats.onnx.ops.row import (
@@ -15,7 +16,6 @@ from npuvet.formats.onnx.ops.row import (
     require_expressible,
     require_only,
 )
-from npuvet.formats.packing import packed, unpacked
 from npuvet.graph import Node
 from npuvet.ops.batch_matmul import BatchMatMul
 from npuvet.ops.fully_connected import FullyConnected
