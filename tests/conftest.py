@@ -1,8 +1,10 @@
 """Fixtures for all tests: the test delegate, a board's Python, a browser, and no skips in CI."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -43,17 +45,49 @@ def delegate(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def board_python():
-    python = os.environ.get("NPUVET_BOARD_PYTHON")
-    if not python:
-        pytest.skip("NPUVET_BOARD_PYTHON names no Python with tflite-runtime; .ci/run makes one")
+    return _named("NPUVET_BOARD_PYTHON", "Python with tflite-runtime")
+
+
+def _named(variable, what):
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} names no {what}; .ci/run makes one")
+    return os.environ[variable]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_cache(tmp_path_factory):
+    """Or the tests would fill the user's own, and take results from it."""
+    os.environ["NPUVET_COMPILE_CACHE"] = str(tmp_path_factory.mktemp("compiled"))
+
+
+@pytest.fixture(scope="session")
+def tool_chain():
+    """The Python that has the compiler of a target."""
+
+    def python(name):
+        if name == "tosa":
+            return _named("NPUVET_TOSA_PYTHON", "Python with the extra tosa-vulkan")
+        module = {"vela": "ethosu"}.get(name, name)
+        if name in ("tvm", "iree", "vela") and not importlib.util.find_spec(module):
+            pytest.skip(f"the extra {name} is missing; .ci/run installs it")
+        return sys.executable
+
     return python
+
+
+@pytest.fixture(scope="session")
+def provider_python():
+    return _named("NPUVET_PROVIDER_PYTHON", "Python with onnxruntime-openvino")
+
+
+@pytest.fixture(scope="session")
+def emulator():
+    return _named("NPUVET_EMULATOR", "folder of `npuvet emulator iree-base-runtime`")
 
 
 @pytest.fixture
 def lavapipe(monkeypatch):
-    folder = os.environ.get("NPUVET_VULKAN")
-    if not folder:
-        pytest.skip("NPUVET_VULKAN names no conda folder with lavapipe; .ci/run makes one")
+    folder = _named("NPUVET_VULKAN", "conda folder with lavapipe")
     (driver,) = Path(folder, "share/vulkan/icd.d").glob("lvp_icd*.json")
     monkeypatch.setenv("VK_ICD_FILENAMES", str(driver))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(Path(folder, "lib")), prepend=os.pathsep)

@@ -41,7 +41,8 @@ def test_the_packages_that_errors_name_are_those_of_the_extras():
                 yield f"{each.name}{each.specifier}"
 
     assert {extra: list(packages(extra)) for extra in EXTRAS} == EXTRAS
-    assert {package for listed in EXTRAS.values() for package in listed} == set(packages("all"))
+    small = EXTRAS.keys() - {"iree", "tosa", "tosa-vulkan", "tvm", "vela"}
+    assert {package for extra in small for package in EXTRAS[extra]} == set(packages("all"))
 
 
 def test_a_missing_runtime_names_the_command_for_this_python():

@@ -10,7 +10,7 @@ import typer
 
 import npuvet
 from npuvet.cli.app import application
-from npuvet.device.targets import NAMES
+from npuvet.device.targets import NAMES, built_in
 from tests.c import folders
 from tests.c.conftest import cortex_m  # noqa: F401
 from tests.opencl.conftest import opencl  # noqa: F401
@@ -36,6 +36,7 @@ COMMANDS = {
     "targets": ("--python no-such-python", "xnnpack"),
     "conform": ("litert-ref", "PASS inputs come in order"),
     "simulator": ("given/simulator.whl", "The simulator is in"),
+    "emulator": ("", "The emulator is in"),
     "compat teflon": ("-t xnnpack --gtest_filter=AddQuant.Op/1", "[       OK ]"),
     "compat dpu-mt": ("given/model.xmodel k_0 1", "FPS="),
     "compat nbg-runner": ("model.nb", "Run Time:"),
@@ -65,6 +66,8 @@ def test_a_command_runs_in_a_new_interpreter(command, request):
     (arguments, words), variables = COMMANDS[command], {"SLEEP_MS": "50"}
     if command == "simulator":
         variables["NPUVET_SIMULATOR"] = "unpacked"
+    elif command == "emulator":
+        request.getfixturevalue("emulator")
     elif command == "compat dpu-mt":
         request.getfixturevalue("dpu")()
     elif command == "compat nbg-runner":
@@ -91,10 +94,13 @@ def test_a_target_passes_a_model(name, request):
         reference = npuvet.Reference("onnx_case/model.onnx")
         run = npuvet.check_models(["given/network"], reference=reference, target=name)
     else:
-        selection = npuvet.Selection(ids=[dense(4, "float32")])
-        run = npuvet.run_ops(selection, target=with_options(name, fixture))
+        selection = npuvet.Selection(ids=[dense(4, "int8" if name == "vela" else "float32")])
+        run = npuvet.run_ops(
+            selection, target=with_options(name, fixture), python=fixture("tool_chain")(name)
+        )
     assert run.target.partition(":")[0] == name
-    assert {result.verdict for result in run.results} == {npuvet.Verdict.PASS}, run.results
+    best = npuvet.Verdict.PASS if built_in(name).runs else npuvet.Verdict.SKIP
+    assert {result.verdict for result in run.results} == {best}, run.results
 
 
 def with_options(name, fixture):

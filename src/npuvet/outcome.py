@@ -91,6 +91,8 @@ class Outcome:
     """What the device itself measured of a run."""
     unchecked: str = ""
     """Why the target left out a check of its own that the user asked for."""
+    is_undefined: bool = False
+    """Whether its error is that an operation has no defined result."""
     compilation: Compilation | None = None
 
     @property

@@ -5,11 +5,13 @@ import sys
 
 import pytest
 
+import npuvet
 from npuvet import NpuvetError
 from npuvet.compilers.c import machines, objects
 from npuvet.compilers.c.toolchain import Toolchain
 from npuvet.jobs.models import Opener
 from npuvet.link.site import Site
+from tests.c import folders
 from tests.c.folders import WEIGHTS, network, opened, write_weights
 
 
@@ -126,3 +128,11 @@ def test_a_folder_is_c_by_its_target_or_its_own_files(tmp_path):
     cases = [(None, folder), (None, tmp_path), ("cortex-m", tmp_path), ("xnnpack", folder)]
     told = [Opener(target, None, Site(), 1).is_model(path) for target, path in cases]
     assert told == [True, False, True, False]
+
+
+def test_a_folder_with_its_c_further_down_needs_no_target(source, tmp_path):
+    (tmp_path / "net").mkdir()
+    folders.network(tmp_path, "function").rename(tmp_path / "net/src")
+    (tmp_path / "net/source.onnx").write_bytes(source.model.content)
+    check = npuvet.check_models([tmp_path / "net"], reference=source)
+    assert (check.target, check.ok) == ("c", True)

@@ -1,11 +1,13 @@
 """`compat teflon` under each rule of gtest-runner's protocol, and by hand."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
+from tests import networks, programs
 from tests.programs import npuvet
 
 IMPOSSIBLE = (
@@ -151,3 +153,27 @@ def test_bad_usage(tmp_path, arguments, message):
     done = teflon(*arguments, cwd=tmp_path, env={"TEFLON_TEST_DELEGATE": ""})
     assert done.returncode == 2
     assert message in done.stderr
+
+
+def test_present_mesa_has_other_names_and_a_tolerance_of_6(tmp_path, delegate, monkeypatch):
+    model = networks.classifier(tmp_path, "int8", "tflite")
+    folder = tmp_path / "data/models/vision/net_v1.0"
+    assert programs.npuvet("split", model, "--out", folder, "--mesa", "new").returncode == 0
+    assert (folder / "whole.tflite").read_bytes() == model.read_bytes()
+    monkeypatch.setenv("TEFLON_TEST_DATA", str(tmp_path / "data"))
+    listed = programs.npuvet("compat", "teflon", "--mesa", "new", "--gtest_list_tests").stdout
+    first, second, *_, last = listed.splitlines()
+    assert (first, second, last) == ("teflon/net_v1_0.", "  0000", "  whole")
+
+    def passes(*words):
+        plugin = Path(__file__).parents[2] / "examples/my_target.py"
+        text = plugin.read_text().replace(
+            'get_tensor(x["index"])', 'get_tensor(x["index"]) // 8 * 8'
+        )
+        (tmp_path / "coarse.py").write_text(text)
+        words = [*words, "-t", tmp_path / "coarse.py", "--gtest_filter=teflon/net_v1_0.0000"]
+        done = programs.npuvet("compat", "teflon", "--mesa", "NEW", *words)
+        assert "] teflon/net_v1_0.0000 (" in done.stdout
+        return done.returncode == 0
+
+    assert [passes(), passes("--tolerance", "8")] == [False, True]

@@ -92,13 +92,16 @@ def test_a_provider_that_takes_no_node_gives_unsupported():
     assert verdicts("onnxruntime:provider=azure") == {Verdict.UNSUPPORTED}
 
 
+EDGES = ["DequantizeLinear", "QuantizeLinear"]
+
+
 @pytest.mark.parametrize(
     ("on_npu", "on_cpu", "placement"),
     [
-        (["Conv"], ["DequantizeLinear", "QuantizeLinear"], Placement(["Conv"], [])),
-        (["DequantizeLinear", "QuantizeLinear"], ["Conv"], Placement([], ["Conv"])),
-        (["Conv"], ["Relu"], Placement(["Conv"], ["Relu"])),
-        ([], ["QuantizeLinear"], Placement([], ["QuantizeLinear"])),
+        (["Conv"], EDGES, Placement(["Conv"], [], EDGES)),
+        (["DequantizeLinear", "QuantizeLinear"], ["Conv"], Placement([], ["Conv"], [])),
+        (["Conv"], ["Relu"], Placement(["Conv"], ["Relu"], [])),
+        ([], ["QuantizeLinear"], Placement([], ["QuantizeLinear"], [])),
     ],
 )
 def test_conversions_count_in_placement_only_if_they_are_all_there_is(on_npu, on_cpu, placement):

@@ -18,12 +18,17 @@ from tests.programs import dense
 # generated case.
 @pytest.mark.full(but=["delegate", "onnxruntime"])
 @pytest.mark.parametrize(
-    "name", [x for x in NAMES if not FORMATS[built_in(x).formats[0]].is_compiled and x != "command"]
+    "name",
+    [
+        x
+        for x in NAMES
+        if not FORMATS[built_in(x).formats[0]].is_compiled and x != "command" and built_in(x).runs
+    ],
 )
-def test_target_conforms(name, delegate, request):
+def test_target_conforms(name, delegate, tool_chain, request):
     if name == "litert-gpu":
         request.getfixturevalue("lavapipe")
-    found = npuvet.conform(delegate() if name == "delegate" else name)
+    found = npuvet.conform(delegate() if name == "delegate" else name, python=tool_chain(name))
     untried = {x for x, result in found.items() if result.verdict is not Verdict.PASS}
     assert len(found) == 7
     assert untried <= {"inputs come in order", "outputs come in order"}

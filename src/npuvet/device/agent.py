@@ -21,6 +21,7 @@ from .target import (
     SpecMistakeError,
     Target,
     UnavailableError,
+    UndefinedError,
     lacks_room,
 )
 from .targets import built_in
@@ -184,6 +185,8 @@ class _Agent:
             ending, message = "refused", str(error)
         except MisconductError as error:
             ending, message = "misconduct", str(error)
+        except UndefinedError as error:
+            ending, message = "undefined", str(error)
         except SpecMistakeError as error:
             ending, message = "mistake", str(error)
         except Exception as error:

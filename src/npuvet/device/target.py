@@ -37,6 +37,10 @@ class MisconductError(Exception):
     """npuvet itself saw the code under test touch memory that was not its own to touch."""
 
 
+class UndefinedError(Exception):
+    """The device stopped at an operation that has no defined result, such as an overflow."""
+
+
 class SpecMistakeError(Exception):
     """The user's own description of the model is at fault, whatever the device."""
 

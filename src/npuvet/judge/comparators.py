@@ -63,6 +63,11 @@ class Bounded(ReferenceComparator):
         return Ruling(Verdict.PASS)
 
     @property
+    def leaves_undefined(self) -> bool:
+        every = (bounds for outputs in self.expected for bounds in outputs)
+        return any(not bounds.tensor.is_scaled and bounds.is_open.any() for bounds in every)
+
+    @property
     def _is_constant(self) -> bool:
         """Whether all inputs have one answer, and that is a number."""
         runs = map(self.exact, range(len(self.expected)))

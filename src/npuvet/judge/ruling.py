@@ -68,6 +68,11 @@ class Comparator(abc.ABC):
         return False
 
     @property
+    def leaves_undefined(self) -> bool:
+        """Whether some value has no defined result, at which a device may as well stop."""
+        return False
+
+    @property
     def dispute(self) -> str:
         """Why a device that differs from the reference, or gives an error, may yet be right."""
         return ""
@@ -87,6 +92,11 @@ def decide(outcome: Outcome, comparator: Comparator, *, no_fallback: bool) -> Ru
     is_down = outcome.ending in (Ending.CRASH, Ending.TIMEOUT) and comparator.rejects_inputs
     if (is_down or outcome.ending is Ending.ERROR) and comparator.doubts_inputs:
         return comparator.rule(())
+    if outcome.is_undefined and comparator.leaves_undefined:
+        said = (
+            f"some of its values have no defined result, and the device stopped {outcome.message}"
+        )
+        return Ruling(Verdict.SKIP, Reason.NO_REFERENCE, said)
     if outcome.ending is Ending.ERROR and comparator.dispute:
         return Ruling(Verdict.SKIP, Reason.DISPUTED, unfinished(outcome).diagnosis)
     if outcome.ending is not Ending.DONE:

@@ -224,7 +224,9 @@ class Device:
                 "Make room, or name another folder with --env TMPDIR=DIR."
             )
         outcome.reason = _FINDINGS.get(ended.event)
-        outcome.ending = Ending.ERROR if outcome.reason else Ending(ended.event)
+        outcome.is_undefined = ended.event == "undefined"
+        is_error = outcome.reason or outcome.is_undefined
+        outcome.ending = Ending.ERROR if is_error else Ending(ended.event)
         outcome.log = agent.take_log(after_trial=True)
         said = " ".join(ended.message[:4000].split())
         outcome.message = said if outcome.reason is Reason.SPEC_MISTAKE else f"{stage}: {said}"

@@ -45,7 +45,7 @@ class Loaded(msgspec.Struct):
 
 
 class Ended(msgspec.Struct):
-    event: Literal["done", "refused", "error", "misconduct", "mistake", "no room"]
+    event: Literal["done", "refused", "error", "misconduct", "mistake", "undefined", "no room"]
     message: str
     """The error. When it is done, why a check was left out, if one was."""
     seconds: list[Finite]

@@ -110,9 +110,11 @@ class Matrix:
 
 
 def _reason(result: Result) -> str:
-    """The compiler's own, without the sizes of this one case."""
+    """The compiler's own, without the names and sizes of this one case."""
     said = result.diagnosis.partition("\n")[0]
-    return re.sub(r"\b[0-9]+\b", "N", said.partition(": ")[2] or said)[:200]
+    said = re.sub(r" \(\S+\)", "", said.partition(": ")[2] or said)
+    first, stop, rule = said.partition(". ")
+    return (re.sub(r"\b[0-9]+\b", "N", first) + stop + rule)[:200]
 
 
 def summary_lines(matrix: Matrix) -> Iterator[str]:

@@ -92,7 +92,7 @@ class Packer:
         if self._surprises >= _MOST_SURPRISES:
             return False
         known = (key for key in _kinds(trial) if self._passes[key] or self._others[key])
-        return all(2 * self._others[key] <= self._passes[key] for key in list(known)[:1])
+        return all(self._others[key] <= max(self._passes[key], 1) for key in list(known)[:1])
 
     def _unit(self, members: Trials) -> CaseTrial:
         return PackTrial(members, self._runner.config) if len(members) > 1 else members[0]
@@ -165,6 +165,8 @@ class Packer:
         That is a mere hint: however they are parted, each case gets a verdict of its own.
         """
         members, outcome = pack.members, pack.outcome
+        if outcome.ending is Ending.TIMEOUT:  # each step of a search would take that long again
+            return self._alone(members)
         said = outcome.message + outcome.log * (outcome.ending is not Ending.DONE)
         numbers = {int(number) for number in _MEMBER.findall(said)}
         named = [x for number, x in enumerate(members) if number in numbers]
@@ -199,7 +201,7 @@ class Packer:
         trial = trial_of(PackTrial(members, runner.config).case, runner.config)
         again = runner.attempt(trial)
         failed = again if again.verdict in FAILURES else replace(seen, case=trial.name, op=PACK)
-        said = f"it is wrong only when packed: each of its cases passes alone\n{failed.diagnosis}"
+        said = f"it failed only when packed: each of its cases passes alone\n{failed.diagnosis}"
         failed = replace(failed, reason=Reason.PACKED_ONLY, diagnosis=said, mismatch=None)
         self._faults.append(runner.expectations.settle(failed, None if repeats else again))
 

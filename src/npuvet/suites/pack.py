@@ -12,14 +12,14 @@ from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.case import Case
 from npuvet.suites.recipe import Recipe
 
-PACK = "pack"
+PACK = "packed"  # since `pack` is an op
 MOST_PACKED = 256
 
 _BETWEEN = "//"
 
 
 class PackCase:
-    """Its id is `pack/dtype/` with the first case's type, and then each id, with `//` between."""
+    """Its id is `packed/dtype/` with the first case's type, and then each id, with `//` between."""
 
     op = PACK
     spec = None

@@ -218,8 +218,9 @@ class _Session(Session):
         return outputs
 
     def _resize(self, shapes: list[tuple[int, ...]]) -> None:
-        for index, shape in zip(self._inputs, shapes):
-            self._interpreter.resize_tensor_input(index, shape)
+        for index, before, shape in zip(self._inputs, self._shapes, shapes):
+            if shape != before:  # on aarch64, LiteRT crashes when it is told to resize a scalar
+                self._interpreter.resize_tensor_input(index, shape)
         try:
             self._interpreter.allocate_tensors()
         except RuntimeError as error:

@@ -11,11 +11,21 @@ import tempfile
 from importlib import metadata
 from typing import Any, Mapping, Sequence
 
-from .. import foreign, ports
+from .. import foreign, ports, printing
 from ..compiler import Compiled, Compiler, Processor, Workspace, fingerprint
-from ..target import Placement, RefusedError, Session, Target, UnavailableError, require
+from ..target import (
+    Placement,
+    RefusedError,
+    Session,
+    Target,
+    UnavailableError,
+    UndefinedError,
+    require,
+)
 
 _LAYERS = "VK_LAYER_ML_Graph_Emulation:VK_LAYER_ML_Tensor_Emulation"
+_MOST_SAID = 2000  # bytes of one run's messages, since it has one for each element
+_LACKING = re.compile(r"could not allocate op (.*?\))(?:Subgraph|\n|$)")
 _VULKAN_FORMATS = {
     "bool": "R8_BOOL_ARM",
     **{f"float{bits}": f"R{bits}_SFLOAT" for bits in (16, 32)},
@@ -33,7 +43,10 @@ def converted(model: bytes, work: Workspace) -> str:
     try:
         library.tflite_flatbuffer_to_tosa_mlir(source, work.path("model.mlirbc"))
     except RuntimeError as error:
-        raise work.failure(str(error)) from None
+        failure = work.failure(str(error))
+        # An error about one of TFLite's own ops is its reader's no to the model.
+        is_unread = re.match("(unregistered operation )?'tfl\\.", str(failure))
+        raise (RefusedError(str(failure)) if is_unread else failure) from None
     if b"tfl\0" in work.read("model.mlirbc"):  # it leaves an op that it cannot convert as it is
         form, names = library.TosaConverterOutputFormat.Text, library.TosaConverterDebugInfo.Enable
         library.tflite_flatbuffer_to_tosa_mlir(source, work.path("left.mlir"), form, names)
@@ -175,9 +188,21 @@ class _ReferenceSession(Session):
         return Placement(["the model"], [])
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        outputs, status = self._runtime.run(self._graph, list(map(_signless, inputs)))
-        if status.name != "TOSA_VALID":
-            raise RuntimeError(f"the reference model ended with {status.name}")
+        with tempfile.TemporaryFile() as log:  # it gives its reasons only in print
+            try:
+                with printing.sent_to(log):
+                    outputs, status = self._runtime.run(self._graph, list(map(_signless, inputs)))
+                problem = status.name
+            except (RuntimeError, ValueError) as error:
+                problem = str(error)
+            log.seek(0)
+            said = log.read(_MOST_SAID).decode(errors="replace")
+        print(said, end="")
+        if lacking := _LACKING.search(said):
+            raise RefusedError(f"TOSA has no {' '.join(lacking[1].split())}")
+        if problem != "TOSA_VALID":
+            kind = UndefinedError if problem == "TOSA_UNPREDICTABLE" else RuntimeError
+            raise kind(f"the reference model ended with {problem}")
         return ports.as_declared(self._outputs, outputs)
 
     def close(self) -> None:

@@ -64,12 +64,14 @@ def _placed(work: Workspace) -> Iterator[PlacedOp]:
     for layer in layers:
         cycles[layer["source_id"]] += int(layer["op_cycles"])
     targets = _rows(work.read("model_per-layer.csv").decode(errors="replace"))
-    on_cpu = {row["Name"] for row in targets if row["Target"] != "NPU"}
-    left = {x["source_id"]: x["name"] for x in layers if x["name"] in on_cpu}
+    on_cpu = {(row["NNG Operator"], row["Name"]) for row in targets if row["Target"] != "NPU"}
+    left = {x["source_id"]: x["name"] for x in layers if (x["operator"], x["name"]) in on_cpu}
     reasons = {name: ". ".join(filter(None, why)) for name, *why in _WARNING.findall(work.said())}
     for row in tables.get("source", []):
         if (index := int(row["ext_key"])) >= 0:
-            number, reason = row["id"], reasons.get(left.get(row["id"], ""), "")
+            number, name = row["id"], left.get(row["id"])
+            # Before a fused activation, it gives the result a name of its own.
+            reason = "" if name is None else reasons.get(name) or reasons.get(f"{name}_act", "")
             yield PlacedOp(index, row["operator"], number not in left, "", cycles[number], reason)
 
 
