@@ -30,7 +30,8 @@ class Model:
         import iree.runtime  # in here, since only the device needs it
 
         self.module = iree.runtime.load_vm_flatbuffer(compiled, driver="local-sync")
+        self.name = next(x for x in self.module.vm_module.function_names if "$" not in x)
 
     def run(self, inputs):
-        outputs = self.module[self.module.vm_module.function_names[0]](*inputs)
+        outputs = self.module[self.name](*inputs)
         return [x.to_host() for x in (outputs if isinstance(outputs, tuple) else [outputs])]

@@ -79,7 +79,7 @@ def _seal(key: str, content: bytes) -> bytes:
 
 
 @functools.cache
-def source_digest(package: str = "") -> bytes:
+def source_digest() -> bytes:
     """Of npuvet's own source, which changes even between two builds of one version."""
-    sources = sorted((Path(__file__).parent / package).rglob("*.py"))
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).digest()

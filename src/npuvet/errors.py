@@ -31,6 +31,10 @@ class StartError(_Advised, NpuvetError):
     """A target cannot start."""
 
 
+class CompileStageError(NpuvetError):
+    """A target's compiler cannot go on, which says nothing of its device or of the model."""
+
+
 def quoted_lines(lines: Iterable[str]) -> str:
     """What a runtime or a compiler printed, to end a message with."""
     return "".join(f"\n  | {line[:300]}" for line in lines)

@@ -9,7 +9,7 @@ SDK = Path(__file__).with_name("sdk.py")
 
 
 def sdk(**options):
-    pairs = (f"{key}={value}" for key, value in {"log": "log.txt", **options}.items())
+    pairs = (f"{key}={value}" for key, value in {"log": "log", **options}.items())
     return f"{SDK}:{','.join(pairs)}"
 
 

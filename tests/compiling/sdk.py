@@ -1,7 +1,7 @@
 """A plug-in with a compile stage, around LiteRT's reference kernels.
 
 Each option that ends in `_at` picks the dense layers of so many units, with `+` between numbers.
-`log` names a file that gets a line for each compilation and each load.
+The file `LOG.txt`, for the option `log`, gets a line for each compilation and each load.
 """
 
 import os
@@ -34,7 +34,7 @@ def picked(options, key, units):
 
 def note(options, *words):
     if "log" in options:
-        with open(options["log"], "a") as file:
+        with open(options["log"] + ".txt", "a") as file:
             print(*words, file=file)
 
 
@@ -91,7 +91,7 @@ class Model:
             self.runtime.set_tensor(port["index"], inputs[number])
         self.runtime.invoke()
         if wanted := options.get("await"):  # until that line is in the log
-            while len(units) == 1 and wanted not in open(options["log"]).read():  # noqa: SIM115
+            while len(units) == 1 and wanted not in open(options["log"] + ".txt").read():  # noqa: SIM115
                 time.sleep(0.01)
         wrong = picked(options, "wrong_at", units)
         wrong |= picked(options, "wrong_alone_at", units if len(units) == 1 else ())

@@ -71,7 +71,9 @@ def test_results_are_kept_by_content_options_and_version(monkeypatch):
     assert compiled([3, 4, 5]) == [3, 4, 5]
     assert compiled([3, 4, 5, 6]) == [5, 6]  # an error may be the licence server's
     assert compiled([3], version="2") == [3]
-    assert compiled([3], level="fast") == [3]
+    for settings in ("fast", "small"):
+        Path("settings.ini").write_text(settings)
+        assert compiled([3], config="settings.ini") == [3]
     assert compiled([3], lab=Lab(compile_cache_megabytes=0)) == [3]
     for entry in Path("cache").iterdir():
         entry.write_bytes(entry.read_bytes()[:-1])
@@ -97,7 +99,7 @@ def test_the_cache_keeps_to_its_limit(monkeypatch):
 def test_it_compiles_on_the_host_and_runs_over_ssh_on_python_38(boards, board_python):
     lab = Lab(on=[boards[0].address])
     done = run(
-        range(3, 9), sdk(log=Path("log.txt").absolute(), wrong_at=5), python=board_python, lab=lab
+        range(3, 9), sdk(log=Path("log").absolute(), wrong_at=5), python=board_python, lab=lab
     )
     assert done.versions["python"].startswith("3.8.")
     assert [x.case for x in done.unexpected] == [dense(5)]
@@ -157,6 +159,12 @@ def test_a_file_with_no_model_only_compiles():
         npuvet.soak_models([dense(3)], target="only.py")
 
 
+def test_a_mistake_in_the_file_is_not_taken_for_a_dead_device():
+    Path("own.py").write_text(SDK.read_text().replace("zlib.compress(content)", "None"))
+    done = programs.npuvet("ops", dense(3), "-t", "own.py")
+    assert (done.returncode, "compile must return bytes" in done.stderr) == (2, True)
+
+
 def test_a_function_named_compile_that_the_file_calls_itself_is_no_stage():
     text = (EXAMPLES / "my_target.py").read_text().replace("=content", "=compile(content, {})[1:]")
     Path("own.py").write_text(
@@ -214,11 +222,13 @@ def test_a_program_compiles_for_command(mode, reason, command):
 
 
 @pytest.mark.full
-def test_a_program_may_fill_a_folder_and_is_known_by_its_version_and_its_bytes(command):
-    target = command("{folder}/net.bin", "{folder}/net.bin") + ",version=cat version.txt"
+def test_a_program_may_fill_a_folder_and_is_known_by_its_version_and_its_bytes(
+    command, monkeypatch
+):
+    target = command("{folder}/net.bin", "{folder}/net.bin") + ",version=printenv SDK_VERSION"
     calls = []
     for version, more in (("1", ""), ("1", ""), ("2", ""), ("2", "# changed")):
-        Path("version.txt").write_text(version)
+        monkeypatch.setenv("SDK_VERSION", version)
         if more:
             Path("cc.sh").write_text(COMPILER + more)
         assert run([3], target).ok

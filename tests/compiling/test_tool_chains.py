@@ -56,7 +56,7 @@ def test_each_command_runs(name, tool_chain):
     [
         ("tvm", "swiglu/float32/input=3x4", "atan/float16/input=4"),
         ("iree", "swiglu/float32/input=3x4", "pad/float32/input=6x6/before=0x0/after=0x-1"),
-        ("tosa", "scatter_nd/float32/input=6x2/indices=4x2/zeros=yes", "unpack/uint8/input=3x2"),
+        ("tosa", "fill/float32/input=33", "unpack/uint8/input=3x2"),
     ],
 )
 def test_a_refusal_is_told_from_an_internal_error(name, refused, broken, tool_chain):

@@ -70,7 +70,7 @@ def test_a_real_plug_in_provider_is_reached(lavapipe, monkeypatch, tmp_path):
         assert (run.ok, run.versions["provider"]) == (True, "WebGpuExecutionProvider")
     with pytest.raises(NpuvetError, match="finds no npu here"):
         npuvet.open_runner("onnxruntime:provider=webgpu,device=npu")
-    case, out = "cos/float32/input=64/data=wide", tmp_path / "reproducer"
+    case, out = "asin/float32/input=64", tmp_path / "reproducer"
     npuvet.shrink_case(case, target="onnxruntime:provider=webgpu", duration=0.01, out=out)
     again = subprocess.run([sys.executable, out / "reproduce.py"], capture_output=True, text=True)
     assert (again.returncode, "values are wrong" in again.stdout) == (1, True), again

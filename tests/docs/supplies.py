@@ -157,6 +157,22 @@ def _runs(names, _):
         saved_runs.save(HERE / name, [saved_runs.result("add/int8/a=4/b=4")])
 
 
+@_supplies(r"(?:-t|--target) (iree|tvm|vela)|my_compiler")
+def _compilers(names, fixture):
+    for name in names:
+        fixture("tool_chain")(name or "iree")
+
+
+@_supplies(r"tosa-env")
+def _tosa(_, fixture):
+    Path("tosa-env").symlink_to(Path(fixture("tool_chain")("tosa")).parents[1])
+
+
+@_supplies(r"--emulate|npuvet emulator")
+def _emulator(_, fixture):
+    fixture("emulator")
+
+
 @_supplies(r"examples/")
 def _examples(*_):
     shutil.copytree(ROOT / "examples", "examples")

@@ -79,6 +79,8 @@ def run_ops(
         expectations, stale = read_expectations(criteria, cases.canonical)
         total = None if duration else len(cases.chosen)
         stream = cases.until(started + duration) if duration else iter(cases.chosen)
+        if config.pack > 1 and config.format.has_opsets and not duration:  # a pack has one opset
+            stream = iter(sorted(stream, key=lambda case: case.recipe.opset))
         settings = _settings(connection, selection, cases) if out is not None else {}
         criteria = replace(criteria, precision=config.arithmetic.precision.value)  # a spec's
         recorder = RunRecorder(

@@ -159,8 +159,8 @@ class Agent:
             self._process.await_log()
         return self._process.take_log()
 
-    def close(self) -> None:
-        self._process.stop(_CLOSE_SECONDS)
+    def close(self, *, at_once: bool = False) -> None:
+        self._process.stop(0 if at_once else _CLOSE_SECONDS)
 
     def _unstarted(self, problem: str, log: str) -> NpuvetError:
         lines, board = log.strip().splitlines(), self._connection.site.board

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -18,7 +19,7 @@ from npuvet.cache_folder import CacheFolder, source_digest
 from npuvet.device.compiler import LOG
 from npuvet.device.compiling import RESULT, SOURCE
 from npuvet.device.target import UNCACHED
-from npuvet.errors import NpuvetError, StartError
+from npuvet.errors import CompileStageError, NpuvetError
 from npuvet.link import replies
 from npuvet.link.agent import Agent, AgentLostError, Connection, Environment
 from npuvet.outcome import Compilation, Ending
@@ -50,12 +51,12 @@ class CompileStage:
             "machine": runtime.hardware.get("machine", ""),
             "core": "" if own.board else own.emulate.partition(",")[0] or "host",
         }
-        self._agent: Agent | None = None
         self._pending: dict[str, Path] = {}
         self._recent = OrderedDict[str, Compilation]()
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
-        agent = self._started()
+        agent = self._new_agent()
+        self._agent: Agent | None = agent
         self.versions, self._disk = agent.environment.versions, None
         if limit := int(own.compiling.cache_megabytes * 2**20):
             if agent.is_known_build:
@@ -65,14 +66,14 @@ class CompileStage:
         # For `host`, the code is for this very processor, and a home folder may serve others.
         how = (str(target), target.plugin and target.plugin.source, site.variables, self.versions)
         where = (self._compiling, runtime.hardware.get("processor"))
-        self._salt = repr((how, where)).encode() + source_digest("" if is_c else "device")
+        self._salt = repr((how, where, _named_files(str(target)))).encode() + source_digest()
 
     def ahead(self, model: bytes) -> None:
         """Has it compiled while the caller does other work."""
         self._request(self._key(model), model)
 
     def compiled(self, model: bytes) -> Compilation:
-        """Raises NpuvetError where the compiler is not to blame, as for a full disk."""
+        """Raises CompileStageError where the compiler is not to blame, as for a full disk."""
         self._request(key := self._key(model), model)
         while key in self._pending:
             self._receive()
@@ -85,7 +86,7 @@ class CompileStage:
         """Ends its agent, and drops what that has not finished. The next model starts another."""
         agent, self._agent = self._agent, None
         if agent:
-            agent.lose(Ending.CUT_OFF, "") if self._pending else agent.close()
+            agent.close(at_once=bool(self._pending))
         self._pending.clear()
         if self._folder:
             self._folder.cleanup()
@@ -98,10 +99,15 @@ class CompileStage:
         digest.update(model)
         return digest.hexdigest()
 
+    def _new_agent(self) -> Agent:
+        return Agent(self._connection, only_probe=self._only_probe, compiling=self._compiling)
+
     def _started(self) -> Agent:
         if self._agent is None:
-            how = {"only_probe": self._only_probe, "compiling": self._compiling}
-            self._agent = Agent(self._connection, **how)  # type: ignore[arg-type]
+            try:
+                self._agent = self._new_agent()
+            except NpuvetError as error:
+                raise CompileStageError(str(error)) from None
             for folder in self._pending.values():
                 self._agent.ask("compile", folder=str(folder))
         return self._agent
@@ -146,12 +152,13 @@ class CompileStage:
 
     def _read(self, reply: replies.Compiled, folder: Path) -> Compilation:
         said = " ".join(reply.message[:4000].replace(f"{folder}/", "").split())
-        if reply.event == "no room":
-            raise _no_room(said[:200])
-        if reply.event == "unavailable":
-            raise StartError(
-                f"the compiler of {self._connection.target.name} cannot go on: {said}."
-            )
+        said = said.encode(errors="replace").decode()
+        if reply.event in ("no room", "unavailable"):
+            self.close()
+            if reply.event == "no room":
+                raise _no_room(said[:200])
+            name = self._connection.target.name
+            raise CompileStageError(f"the compiler of {name} cannot go on: {said}.")
         return Compilation(
             ending=Ending(reply.event),
             message=said,
@@ -175,12 +182,19 @@ def cache_folder() -> Path:
     return Path(named) if named else platformdirs.user_cache_path("npuvet") / "compiled"
 
 
+def _named_files(options: str) -> list[tuple[int, int]]:
+    """An option may name a file of settings, whose change must not meet earlier results."""
+    paths = filter(os.path.isfile, map(os.path.expanduser, re.split(r"[\s,='\"]", options)))
+    return [(status.st_size, status.st_mtime_ns) for status in map(os.stat, paths)]
+
+
 def _files(folder: Path) -> dict[str, bytes]:
     found = (x for x in folder.rglob("*") if x.name not in (SOURCE, RESULT) and x.is_file())
     files, room = {}, _MOST_FILE_BYTES
     for size, path in sorted((path.stat().st_size, path) for path in found):
         if size <= room:
-            files[path.relative_to(folder).as_posix()], room = path.read_bytes(), room - size
+            name = os.fsencode(path.relative_to(folder)).decode(errors="replace")
+            files[name], room = path.read_bytes(), room - size
         elif path == folder / LOG:
             with path.open("rb") as file:
                 file.seek(max(size - _LOG_BYTES, 0))
@@ -192,8 +206,8 @@ def _size(found: Compilation) -> int:
     return len(found.content) + sum(map(len, found.files.values()))
 
 
-def _no_room(cause: str) -> NpuvetError:
-    return NpuvetError(
+def _no_room(cause: str) -> CompileStageError:
+    return CompileStageError(
         f"cannot write a temporary file for the compiler: {cause}. "
         "Make room, or name another folder in TMPDIR."
     )

@@ -55,7 +55,12 @@ def content_for(
     shapes = {tuple(array.shape for array in sample) for sample in samples}
     has_free = not model.format.is_compiled and any(edge.free for edge in model.inputs)
     is_sized = has_free and len(shapes) == 1 and (is_asked or spec.fixes_sizes)
-    if not spec.kind.resizes and not (is_sized and model.format.has_open_sizes):
+    if spec.fixes_sizes and has_free and len(shapes) > 1:
+        raise NpuvetError(
+            f"{spec.name} cannot resize a model, and these inputs have {len(shapes)} shapes. "
+            "Give those of one shape at a time."
+        )
+    if spec.fixes_sizes and not (is_sized and model.format.has_open_sizes):
         for edge, shape in (pair for x in shapes for pair in zip(model.inputs, x, strict=True)):
             if shape != edge.shape:
                 raise NpuvetError(

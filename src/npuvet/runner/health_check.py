@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Sequence
 
-from npuvet.errors import DeviceLostError, NpuvetError
+from npuvet.errors import CompileStageError, DeviceLostError, NpuvetError
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.link.device import Device, LinkLostError
 from npuvet.outcome import Ending
@@ -44,7 +44,7 @@ class HealthCheck:
             return trial.attempt(self._device)
         try:
             result = self._try(trial)
-        except LinkLostError:
+        except (LinkLostError, CompileStageError):
             raise
         except NpuvetError:  # its agent would not start again
             self._require_alive([self._canary or trial], trial)
@@ -103,7 +103,7 @@ class HealthCheck:
         for trial in canaries:
             try:
                 result = self._try(trial)
-            except LinkLostError:
+            except (LinkLostError, CompileStageError):
                 raise
             except NpuvetError as error:
                 return str(error)

@@ -126,7 +126,9 @@ class WorkerPool:
                 size = (extent or Extent()).batch(pack, len(self._workers), rate)
                 worker.feed(scheduler, size, 1)
             else:
-                size = min(max(int(rate * _BATCH_SECONDS), 1), _LARGEST_BATCH)
+                # Compiling overlaps running only within a batch.
+                least = _AHEAD if self._connections[0].target.compiles else 1
+                size = min(max(int(rate * _BATCH_SECONDS), least), _LARGEST_BATCH)
                 worker.feed(scheduler, size, max(size, _AHEAD))
 
         for worker in self._workers:

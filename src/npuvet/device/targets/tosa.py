@@ -29,7 +29,8 @@ _LACKING = re.compile(r"could not allocate op (.*?\))(?:Subgraph|\n|$)")
 _VULKAN_FORMATS = {
     "bool": "R8_BOOL_ARM",
     **{f"float{bits}": f"R{bits}_SFLOAT" for bits in (16, 32)},
-    **{f"{u}int{bits}": f"R{bits}_SINT" for u in ("", "u") for bits in (8, 16, 32, 64)},
+    **{f"int{bits}": f"R{bits}_SINT" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"R{bits}_UINT" for bits in (8, 16, 32)},
 }
 
 
@@ -93,15 +94,14 @@ class TosaCompiler(Compiler):
         return fingerprint(native, *self._packages)
 
     def compile(self, model: bytes, work: Workspace) -> Compiled:
-        signless, result = work.path("model.mlir"), "model.vgf" if self._to_vulkan else "model.tosa"
+        signless, serialized = work.path("model.mlir"), work.path("model.tosa")
         opt, translate = (os.path.join(self._tools, x) for x in ("tosa-opt", "tosa-translate"))
         source = converted(model, work)
         work.call(opt, source, "--tosa-convert-integer-type-to-signless", "-o", signless)
+        work.call(translate, "--serialize", signless, "-o", serialized)
         if self._to_vulkan:
-            work.call(self._to_vulkan, "--input", signless, "--output", work.path(result))
-        else:
-            work.call(translate, "--serialize", signless, "-o", work.path(result))
-        return Compiled(work.read(result))
+            work.call(self._to_vulkan, "--input", serialized, "--output", work.path("model.vgf"))
+        return Compiled(work.read("model.vgf" if self._to_vulkan else "model.tosa"))
 
 
 class Tosa(Target):
@@ -160,7 +160,7 @@ def _scenario(runtime: Any, graph: bytes, inputs: Sequence[Any], outputs: Sequen
             raise RefusedError(f"the ML SDK takes no tensor of {port.type}")
         tensor = {
             "uid": str(number),
-            "dims": list(port.shape) or [1],
+            "dims": list(port.shape),
             "format": f"VK_FORMAT_{_VULKAN_FORMATS[port.type]}",
             "shader_access": "readonly" if number < len(inputs) else "writeonly",
         }
@@ -219,8 +219,7 @@ class _VulkanSession(Session):
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         scenario = self._scenario
         for number, array in enumerate(inputs):
-            values = _signless(array).reshape(array.shape or (1,))
-            scenario.upload(scenario.get_tensor_id(str(number)), values)
+            scenario.upload(scenario.get_tensor_id(str(number)), array)
         scenario.run()
         numbers = range(len(inputs), len(inputs) + len(self._outputs))
         arrays = [scenario.download(scenario.get_tensor_id(str(n))).copy() for n in numbers]

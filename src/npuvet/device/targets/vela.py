@@ -38,8 +38,7 @@ class VelaCompiler(Compiler):
         return {"vela": require("ethosu.vela", "vela").__version__}
 
     def build(self) -> dict[str, str]:
-        files = [flag.rpartition("=")[2] for flag in self._flags if flag.endswith(".ini")]
-        return fingerprint(require("ethosu"), *files)
+        return fingerprint(require("ethosu"))
 
     def compile(self, model: bytes, work: Workspace) -> Compiled:
         words = [work.write("model.tflite", model), "--output-dir", work.folder, *self._flags]
