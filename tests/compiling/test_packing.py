@@ -59,7 +59,7 @@ def test_each_verdict_is_the_one_that_the_case_gets_alone(trouble):
 
 def test_a_compiler_that_names_its_trouble_is_spared_the_search():
     run(UNITS, sdk(refuse_at=20, names=1))
-    assert list(map(len, logged("compile"))) == [32, 1, 31, 1]
+    assert list(map(len, logged("compile"))) == [32, 1, 31]
 
 
 def test_a_hang_in_a_pack_is_that_of_its_one_case():

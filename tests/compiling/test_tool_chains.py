@@ -100,6 +100,10 @@ def test_tosa_is_blamed_for_an_undefined_operation_only_if_the_case_has_none(too
     assert verdicts(ids, "tosa", python=tool_chain("tosa"))[0] == ["skip", "fail", "unsupported"]
 
 
+def test_tvm_has_the_functions_that_its_compiled_code_calls(tool_chain):
+    assert verdicts(["top_k/float32/input=2x9/axis=1/k=2"], "tvm", python=tool_chain("tvm"))[0] == ["pass"]
+
+
 def test_a_scalar_input_is_not_resized(emulator):
     ids = ["graph/float32/a=input:n/f=sub:a:b=scalar/out=f/free=5x3x9x5"]
     assert verdicts(ids, "litert-cpu", lab=Lab(emulate="cortex-a53"))[0] == ["pass"]

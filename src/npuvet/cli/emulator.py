@@ -15,7 +15,7 @@ def emulator(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Set up an aarch64 Python under QEMU, to test Arm kernels with no board.
+    """Set up QEMU and an aarch64 Python, to test Arm kernels.
 
     It needs micromamba, mamba or conda, and downloads about 1 GB from conda-forge and PyPI into
     your data folder, or into $NPUVET_EMULATOR. LiteRT is always installed. Afterwards, any command

@@ -19,7 +19,8 @@ LOG, COMMANDS = "compiler.log", "commands.txt"
 # Open compilers have no status or exception for "no", so their words must tell it from a defect.
 _REFUSAL = re.compile(
     r"not (?:yet |currently )?(?:supported|implemented)|un(?:supported|implemented)"
-    r"|only support|n[o']t (?:yet |currently )?support|(?:failed to|could not) legalize",
+    r"|only support|n[o']t (?:yet |currently )?support|(?:failed to|could not) legalize"
+    r"|requires the input [\w ]+ to have|should be one of|only applies to",
     re.IGNORECASE,
 )
 

@@ -218,13 +218,11 @@ def _kinds(trial: CaseTrial) -> list[object]:
 def _fewest(members: Trials, kept: Trials, fails: Callable[[Trials], bool]) -> Trials:
     """Leaves out ever shorter stretches of them, for as long as the rest fail."""
     length, tries = len(members) // 2, 0
-    while length and tries < _MOST_TRIES:
+    while length:
         others = [x for x in members if x not in kept]
         for start in range(0, len(others), length):
             part = [x for x in members if x not in others[start : start + length]]
             if (tries := tries + 1) <= _MOST_TRIES and fails(part):
-                members, length = part, min(length, len(part) // 2)
-                break
-        else:
-            length //= 2
+                members = part
+        length //= 2
     return members

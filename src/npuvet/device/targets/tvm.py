@@ -90,7 +90,6 @@ class Tvm(Target):
 
     @classmethod
     def versions(cls) -> dict[str, str]:
-        os.environ.setdefault("TVM_USE_RUNTIME_LIB", "1")  # as on a board, and it starts sooner
         return {"tvm_runtime": require("tvm", "tvm").__version__}
 
     def load(self, model: bytes) -> Session:
