@@ -101,7 +101,9 @@ def test_tosa_is_blamed_for_an_undefined_operation_only_if_the_case_has_none(too
 
 
 def test_tvm_has_the_functions_that_its_compiled_code_calls(tool_chain):
-    assert verdicts(["top_k/float32/input=2x9/axis=1/k=2"], "tvm", python=tool_chain("tvm"))[0] == ["pass"]
+    assert verdicts(["top_k/float32/input=2x9/axis=1/k=2"], "tvm", python=tool_chain("tvm"))[0] == [
+        "pass"
+    ]
 
 
 def test_a_scalar_input_is_not_resized(emulator):

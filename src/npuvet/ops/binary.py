@@ -93,6 +93,8 @@ class SquaredDifference(Formula, Binary):
 
 
 class Maximum(Binary, Passthrough):
+    compares = True
+
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
         return [np.asarray(functools.reduce(np.maximum, operands))]
 

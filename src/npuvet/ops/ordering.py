@@ -12,7 +12,7 @@ from npuvet.bounds import Bounds
 from npuvet.graph import Op
 from npuvet.ops.activation import Activation
 from npuvet.ops.fields import Axis
-from npuvet.ops.passthrough import centred_range, unchanged
+from npuvet.ops.passthrough import centred_range, tied, unchanged
 from npuvet.ops.reduction import TAILS, Reduction
 from npuvet.ops.space import BOTH, Data, Forms, Random, Space
 from npuvet.ops.spec import Builder, OneInputSpec, OpSpec, along_an_axis, require, require_axes
@@ -183,10 +183,12 @@ class TopK(Op):
             touched = np.moveaxis(is_open, axis, -1)
             touched[..., 1:] |= meets
             touched[..., :-1] |= meets
-        first = self._first(least)
-        values = unchanged(
-            outputs[0], first, first if least is most else self._first(most), Activation.NONE
-        )
+        first = last = self._first(least)
+        if least is not most:
+            last = self._first(most)
+            if outputs[0].dtype.is_float:
+                first, last = tied(first, last, [low, high], precision)
+        values = unchanged(outputs[0], first, last, Activation.NONE)
         return values, Bounds.whole(outputs[1], self._first(order), self._first(is_open))
 
     def _order(self, values: Array) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,6 +25,7 @@ class Passthrough(FusedOp):
 
     shares_quantization = True
     takes_integers = True
+    compares: ClassVar[bool] = False  # whether the values themselves decide which one it picks
 
     @abc.abstractmethod
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
@@ -58,6 +60,8 @@ class Passthrough(FusedOp):
         least = most = self.select(lows)
         if any(low is not high for low, high in zip(lows, highs, strict=True)):
             most = self.select(highs)
+            if self.compares and outputs[0].dtype.is_float:
+                least, most = ([x] for x in tied(least[0], most[0], [*lows, *highs], precision))
         return tuple(
             unchanged(*each, self.activation) for each in zip(outputs, least, most, strict=True)
         )
@@ -72,6 +76,23 @@ def centred_range(operand: Bounds, precision: Precision) -> tuple[Array, Array]:
     zero_point = operand.tensor.quantization.zero_point
     low = np.subtract(operand.low, zero_point, dtype=np.float64)
     return low, low if operand.is_known else operand.high - zero_point
+
+
+def tied(
+    low: Array, high: Array, candidates: Sequence[Array], precision: Precision
+) -> tuple[Array, Array]:
+    """The range of a float that comparisons have picked.
+
+    A processor that reads subnormals as zero finds them all equal, and still moves them unchanged.
+    So where the pick is that small, any subnormal among the candidates may stand in its place.
+    """
+    tiny = precision.storage.tiny
+    small = np.concatenate([x[np.abs(x) < tiny] for x in map(np.asarray, candidates)])
+    if not small.any():
+        return low, high
+    is_tied = (np.abs(low) < tiny) & (np.abs(high) < tiny)
+    least, most = np.minimum(low, small.min()), np.maximum(high, small.max())
+    return np.where(is_tied, least, low), np.where(is_tied, most, high)
 
 
 def unchanged(output: Tensor, low: Array, high: Array, activation: Activation) -> Bounds:

@@ -80,6 +80,8 @@ class Pool(FusedOp):
 
 
 class MaxPool(Pool, Passthrough):
+    compares = True
+
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
         (x,), paths = operands, self.slides(operands[0].shape)
         return [windows(x, paths, np.float64, -np.inf).max(axis=tap_axes(paths))]

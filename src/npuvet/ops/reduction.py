@@ -94,14 +94,14 @@ class Mean(Sum):
 
 
 class ReduceMax(Reduction, Passthrough):
-    clamps = True
+    clamps = compares = True
 
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
         return [np.asarray(operands[0].max(self.axes, keepdims=self.keep_dims))]
 
 
 class ReduceMin(Reduction, Passthrough):
-    clamps = True
+    clamps = compares = True
 
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
         return [np.asarray(operands[0].min(self.axes, keepdims=self.keep_dims))]
