@@ -93,6 +93,8 @@ class Model:
         if wanted := options.get("await"):  # until that line is in the log
             while len(units) == 1 and wanted not in open(options["log"] + ".txt").read():  # noqa: SIM115
                 time.sleep(0.01)
+        if len(units) == 1 and picked(options, "overrun_at", units):  # harmless in a larger model
+            os.kill(os.getpid(), signal.SIGSEGV)
         wrong = picked(options, "wrong_at", units)
         wrong |= picked(options, "wrong_alone_at", units if len(units) == 1 else ())
         pair = picked(options, "share_at", units)  # two layers that get one buffer

@@ -93,6 +93,11 @@ def test_a_compiler_that_is_wrong_only_on_one_op_alone_does_not_pass():
     assert done.counts[Verdict.FAIL] == 32
 
 
+def test_an_op_that_has_crashed_the_device_is_packed_no_more():
+    done = run(range(2, 18), sdk(overrun_at="2+15"), pack=4)
+    assert {x.case for x in done.unexpected} == {dense(2), dense(15)}
+
+
 def test_a_known_failure_that_now_passes_is_noticed():
     Path("fails.txt").write_text(f"{dense(9)},Fail\n")
     done = run(UNITS, sdk(), criteria=Criteria(baseline="fails.txt"))

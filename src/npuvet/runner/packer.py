@@ -35,6 +35,7 @@ class Packer:
         self._runner, self._size = runner, runner.config.pack
         self._passes, self._others = Counter[object](), Counter[object]()
         self._seen_alone: set[str] = set()
+        self._unsafe: set[str] = set()
         self._surprises = 0
         self._faults: list[Result] = []
 
@@ -89,7 +90,7 @@ class Packer:
 
     def _is_promising(self, trial: CaseTrial) -> bool:
         """By what became of the most similar cases. One that does not pass spoils its pack."""
-        if self._surprises >= _MOST_SURPRISES:
+        if self._surprises >= _MOST_SURPRISES or trial.case.op in self._unsafe:
             return False
         known = (key for key in _kinds(trial) if self._passes[key] or self._others[key])
         return all(self._others[key] <= max(self._passes[key], 1) for key in list(known)[:1])
@@ -110,6 +111,8 @@ class Packer:
         return finals
 
     def _noted(self, trial: CaseTrial, result: Result) -> Result:
+        if result.reason in (Reason.CRASH, Reason.MISCONDUCT):
+            self._unsafe.add(trial.case.op)  # in a pack's large buffers, a stray write can hide
         if result.verdict is not Verdict.SKIP:
             (self._passes if result.verdict is Verdict.PASS else self._others).update(_kinds(trial))
         return result
