@@ -50,7 +50,7 @@ class Ending(enum.Enum):
     ERROR = "error"
     CRASH = "crash"
     TIMEOUT = "timeout"
-    COMPILED = "compiled"  # by a target that runs nothing
+    COMPILED = "compiled-only"  # by a target that runs nothing
     CUT_OFF = "cut-off"  # before it ran under load, or by a lost link
 
 

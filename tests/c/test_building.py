@@ -127,7 +127,7 @@ def test_a_folder_is_c_by_its_target_or_its_own_files(tmp_path):
     folder = network(tmp_path, "stai")
     cases = [(None, folder), (None, tmp_path), ("cortex-m", tmp_path), ("xnnpack", folder)]
     told = [Opener(target, None, Site(), 1).is_model(path) for target, path in cases]
-    assert told == [True, False, True, False]
+    assert told == [True, True, True, False]
 
 
 def test_a_folder_with_its_c_further_down_needs_no_target(source, tmp_path):

@@ -10,6 +10,7 @@ from npuvet import Criteria, NpuvetError, Selection, Verdict
 from npuvet.jobs.selection import Cases
 from npuvet.ops import SPECS
 from npuvet.runner.config import RunConfig
+from npuvet.runner.scheduler import Extent
 from npuvet.suites.catalog import find_case
 from npuvet.suites.pack import PACK
 from tests import programs
@@ -155,9 +156,9 @@ def test_a_time_budget_begins_with_one_case_of_each_op_and_then_takes_another_ty
     assert len({re.match(r"\w+/\w+", name)[0] for name in convolutions}) == 2
 
 
-@pytest.mark.full
-def test_cases_are_packed_within_a_time_budget_too():
-    selection = Selection(pattern="^fully_connected/int8/")
-    done = npuvet.run_ops(selection, target=sdk(), duration=6, jobs=1)
-    assert done.ok
-    assert max(map(len, logged("compile"))) > 1
+def test_a_batch_holds_full_packs_unless_the_cases_or_the_time_run_short(monkeypatch):
+    monkeypatch.setattr("time.monotonic", lambda: 100.0)
+    assert Extent(deadline=700).batch(pack=32, workers=2, rate=0) > 32
+    assert Extent(deadline=130).batch(pack=32, workers=2, rate=1) == 10
+    assert Extent(deadline=90).batch(pack=32, workers=2, rate=1) == 1
+    assert Extent(cases=9).batch(pack=32, workers=2, rate=0) == 5

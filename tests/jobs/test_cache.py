@@ -41,7 +41,7 @@ def test_only_the_same_content_and_precision_hit(tmp_path, case_id):
 
 def test_another_version_misses(tmp_path, monkeypatch):
     was_computed(Cache(tmp_path), dense(5))
-    monkeypatch.setattr("npuvet.runner.cache._reference_version", lambda: b"next")
+    monkeypatch.setattr("npuvet.runner.cache.source_digest", lambda: b"next")
     assert was_computed(Cache(tmp_path), dense(5))
 
 

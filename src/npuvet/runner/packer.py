@@ -123,12 +123,14 @@ class Packer:
             finals = self._by_values(pack, result)
             self._size = min(self._size + (len(members) >= self._size), self._runner.config.pack)
         else:
+            known = len(self._faults)
             finals = self._apart(pack)
-            is_sound = len(_sound(finals)) == len(members)
+            # A smaller pack among its parts may have shown the fault already.
+            is_sound = len(_sound(finals)) == len(members) and len(self._faults) == known
             if is_sound and result.verdict in (Verdict.FAIL, Verdict.CRASH):
                 self._report(members, (), result)
             elif is_sound:  # it may well be too large to be taken, or to be ready in time
-                self._size = max(self._size // 2, 2)
+                self._size = max(min(self._size, len(members) - 1), self._size // 2, 2)
                 self._surprises += len(members) == self._size == 2
         first = finals[members[0]]
         finals[members[0]] = replace(first, incidents=(*result.incidents, *first.incidents))

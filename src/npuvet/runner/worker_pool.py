@@ -120,7 +120,7 @@ class WorkerPool:
         started = time.monotonic()
         scheduler = Scheduler(self.boards, cases, named, self._expectations)
 
-        def feed(worker: _Worker) -> None:
+        def top_up(worker: _Worker) -> None:
             rate = worker.finished / max(time.monotonic() - started, _BATCH_SECONDS)
             if (pack := self._config.pack) > 1:
                 size = (extent or Extent()).batch(pack, len(self._workers), rate)
@@ -134,7 +134,7 @@ class WorkerPool:
         for worker in self._workers:
             worker.finished = 0
         for worker in self._workers * _AHEAD:
-            feed(worker)
+            top_up(worker)
         workers = {worker.link.fileno(): worker for worker in self._workers}
         links = select.poll()
         for descriptor in workers:
@@ -151,7 +151,7 @@ class WorkerPool:
                         if worker in self._workers:
                             batch += self._receive(worker, scheduler, links)
                     for worker in self._workers:
-                        feed(worker)
+                        top_up(worker)
                 self.boards.require_one()
             except (Exception, KeyboardInterrupt):
                 yield batch
