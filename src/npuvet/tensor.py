@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, SupportsIndex
 
@@ -225,7 +225,8 @@ class Quantization:
 
         def spread(table: Array) -> Array:
             if self.block:
-                return table.take(np.arange(shape[self.axis]) // self.block, self.axis)
+                whole = table.repeat(min(self.block, shape[self.axis]), self.axis)
+                return whole[(*[slice(None)] * self.axis, slice(shape[self.axis]))]
             return table.reshape(-1, *[1] * (len(shape) - self.axis - 1))
 
         scales, zeros = self.tables(shape)
@@ -278,6 +279,16 @@ class Tensor:
     def holding(self, data: Array) -> Tensor:
         """This tensor with other values, whose shape it takes."""
         return Tensor(self.name, data.shape, self.dtype, self.quantization, data)
+
+    def part(self, where: slice, axis: int) -> Tensor:
+        """A stretch of a constant along an axis, by which any scales that it has are laid out."""
+        own, (start, stop, _) = self.quantization, where.indices(self.shape[axis])
+        if (each := len(own.scales) // self.shape[axis]) and len(own.scales) > 1:
+            kept = slice(start * each, stop * each)
+            own = replace(own, scales=own.scales[kept], zero_points=own.zero_points[kept])
+            own = replace(own, zero_point=own.zero_points[0]) if own.zero_points else own
+        values = self.values[(*[slice(None)] * axis, where)]
+        return Tensor(self.name, values.shape, self.dtype, own, values)
 
     def real(self, stored: Array | None = None) -> Array:
         """The real numbers that `stored`, or else its own values, stand for."""

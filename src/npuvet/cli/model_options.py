@@ -22,6 +22,16 @@ Shapes = Annotated[
 ]
 
 
+def _pairs(words: Sequence[str] | None, flag: str, form: str) -> dict[str, str]:
+    pairs = {}
+    for word in words or ():
+        left, equals, right = (part.strip() for part in word.partition("="))
+        if not equals or left in pairs:
+            raise NpuvetError(f"{flag} takes {form}, once for each, and not {word!r}.")
+        pairs[left] = right
+    return pairs
+
+
 def _reference(
     source: Annotated[
         Path | None,
@@ -37,12 +47,7 @@ def _reference(
         int | None, option(metavar="N", help="The width to which a float source was quantized.")
     ] = None,
 ) -> "npuvet.Reference | None":
-    pairs = {}
-    for word in matches or ():
-        compiled, equals, own = (part.strip() for part in word.partition("="))
-        if not equals or compiled in pairs:
-            raise NpuvetError(f"--match takes COMPILED=SOURCE, once for each, and not {word!r}.")
-        pairs[compiled] = own
+    pairs = _pairs(matches, "--match", "COMPILED=SOURCE")
     if source is None and (pairs or bits is not None):
         raise NpuvetError("--match and --bits need a --reference.")
     return npuvet.Reference(source, matches=pairs, bits=bits) if source else None
@@ -70,6 +75,19 @@ def _inputs(
         str | None, option(metavar="N[,N...]", help="Subtract this from each value, or by channel.")
     ] = None,
     std: Annotated[str | None, option(metavar="N[,N...]", help="And then divide by this.")] = None,
+    steps: Annotated[
+        int | None, option(metavar="N", help="Feed a model its own state: a prefill, then N steps.")
+    ] = None,
+    carry: Annotated[
+        list[str] | None,
+        option(metavar="OUTPUT=INPUT", help="Pair state, where its names do not. May be repeated."),
+    ] = None,
+    prompt: Annotated[
+        str | None, option(metavar="TEXT", help="Start from this, by the model's tokenizer.json.")
+    ] = None,
+    context: Annotated[
+        int | None, option(metavar="N", help="Keep a growing cache at N positions, as NPUs do.")
+    ] = None,
 ) -> "npuvet.Inputs":
     return npuvet.Inputs(
         files=files or (),
@@ -78,6 +96,10 @@ def _inputs(
         std=_numbers(std),
         count=count,
         seed=seed,
+        steps=steps,
+        carry=_pairs(carry, "--carry", "OUTPUT=INPUT"),
+        prompt=prompt,
+        context=context,
     )
 
 

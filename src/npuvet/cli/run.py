@@ -38,10 +38,12 @@ def run(
     \b
     Example:
       npuvet run mobilenet.tflite --input cat.jpg --labels labels.txt
+      npuvet run gpt2/model.onnx --prompt "Once upon a time" --steps 64
     """
     from npuvet.files import require_empty
     from npuvet.reports import outputs, scores
     from npuvet.reports.load import counter
+    from npuvet.reports.steps import feeding_facts
 
     if top is not None and top < 1:
         raise NpuvetError("--top takes a number from 1 up.")
@@ -65,12 +67,19 @@ def run(
         print(printable(f"npuvet: {kinds} fell back to the CPU."), file=sys.stderr)
     if inference.left_out:
         print(printable(f"npuvet: not run: {', '.join(inference.left_out)}."), file=sys.stderr)
+    if inference.stepping and not as_json:
+        for heading, said in feeding_facts(inference.stepping):
+            print(printable(f"npuvet: {heading}: {said}", one_line=True), file=sys.stderr)
     if inference.counters and not as_json:
         said = ", ".join(" ".join(counter(*each)) for each in inference.counters.items())
         print(printable(f"npuvet: measured: {said}"), file=sys.stderr)
     if as_json:
         each = [{"input": name, "outputs": listed} for name, listed in records]
-        options.print_json({**vars(inference), "outputs": each, "files": list(map(str, written))})
+        options.print_json(
+            {**inference.record(), "outputs": each, "files": list(map(str, written))}
+        )
+    elif inference.tokens and not (top or names):
+        print(printable(inference.text or " ".join(map(str, inference.tokens))))
     else:
         lines = (line for name, listed in records for line in scores.lines(name, listed))
         sys.stdout.writelines(f"{printable(line, one_line=True)}\n" for line in lines)

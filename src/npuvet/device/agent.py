@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence
 import numpy as np
 
 from . import batches, wire
+from .model_files import ModelStore
 from .target import (
     MisconductError,
     RefusedError,
@@ -37,7 +38,7 @@ def serve(requests: int, replies: int, end_log: Callable[[], int] | None) -> Non
 
 
 class _Agent:
-    """Answers `open`, `trial`, `compile`, `close` and the load server's requests."""
+    """Answers `open`, `store`, `trial`, `compile`, `close` and the load server's requests."""
 
     def __init__(self, requests: int, replies: int, end_log: Callable[[], int] | None) -> None:
         self._end_log = end_log
@@ -47,6 +48,8 @@ class _Agent:
         self._compiler: Compiler | None = None
         self._server: LoadServer | None = None
         self._request_lock = threading.Lock()
+        self._store = ModelStore()
+        self._kept: Session | None = None
 
     def serve(self) -> None:
         self._reply("ready")
@@ -59,10 +62,14 @@ class _Agent:
                     self._open(**request)
                 elif action == "trial":
                     self._start_trial(arrays, **request)
+                elif action == "store":
+                    self._store.remove(request.pop("removed"))
+                    self._store.append(chunk=arrays[0], **request)
                 elif action == "compile":
                     self._compile(**request)
                 else:
                     self._answer(getattr(self._load_server(), action), arrays, request)
+        self._close_kept()
         if self._server:
             with self._request_lock:
                 self._server.close()
@@ -127,27 +134,54 @@ class _Agent:
         self._reply(**compile_in(folder, self._compiler))
 
     def _start_trial(
-        self, arrays: list[Any], runs: int, worker: int | None, regardless: bool, anew: bool
+        self,
+        arrays: list[Any],
+        models: list[Any],
+        carrying: dict[str, Any] | None,
+        runs: int,
+        worker: int | None,
+        **how: bool,
     ) -> None:
-        """A `worker` is started for it, and keeps the session."""
+        """A `worker` is started for it, and keeps the session. With no `models`, the session that
+        the last trial kept goes on."""
         assert self._target is not None
-        load = functools.partial(self._target.load, arrays.pop(0).tobytes())
-        trial = functools.partial(self._trial, load, wire.grouped(arrays, runs), regardless, anew)
+        load: Callable[[], Session] | None = None
+        if models:
+            self._close_kept()
+            loads = [self._loading(self._target, each, arrays) for each in models]
+            load = _carrying(loads, **carrying) if carrying else loads[0]
+        trial = functools.partial(self._trial, load, wire.grouped(arrays, runs))
         if worker is None:
-            trial(None)
+            trial(None, **how)
         else:
+            assert load is not None
             added = self._load_server().add_worker(worker, load, not self._target.threads)
-            added.thread.submit(trial, added).result()
+            added.thread.submit(trial, added, **how).result()
+
+    def _loading(self, target: Target, model: Any, arrays: list[Any]) -> Callable[[], Session]:
+        """A model is a path, the number and name of a stored file, or else the next array."""
+        if model is None:
+            return functools.partial(target.load, arrays.pop(0).tobytes())
+        return lambda: target.load_file(
+            model if isinstance(model, str) else self._store.path(*model)
+        )
+
+    def _close_kept(self) -> None:
+        session, self._kept = self._kept, None
+        if session:
+            session.close()
 
     def _trial(
         self,
-        load: Callable[[], Session],
+        load: Callable[[], Session] | None,
         samples: Sequence[Sequence[Any]],
+        worker: Worker | None,
+        *,
         regardless: bool,
         anew: bool,
-        worker: Worker | None,
+        keeps: bool,
     ) -> None:
-        """Load a model, run it on each set of inputs and close it.
+        """Load a model, run it on each set of inputs and close it, unless the agent `keeps` it.
 
         A model of which the device took nothing is run only `regardless`. With `anew`, it is
         loaded for each run.
@@ -161,17 +195,19 @@ class _Agent:
         counters: dict[str, float] = {}
         started, seconds, is_poisoned = time.perf_counter(), [], False
         try:
-            session = load()
+            session, self._kept = load() if load else self._kept, None
+            assert session is not None
             seconds.append(time.perf_counter() - started)
             placement, batch = session.placement(), session.batch
             self._reply("loaded", **vars(placement), batch=batch)
             samples = samples if placement.on_device or regardless else []
             answers: list[Any] = []
             for run, inputs in enumerate(batches.joined(samples, batch), 1):
-                if anew and answers:
+                if anew and answers and load:
                     session.close()
                     session = None
                     session = load()
+                session.expect(inputs)
                 is_poisoned, started = session.poison(run), time.perf_counter()
                 answers.append(session.run(inputs))
                 seconds.append(time.perf_counter() - started)
@@ -181,6 +217,8 @@ class _Agent:
             counters = session.counters() if answers else {}
             if worker:
                 worker.session, worker.runs, session = session, len(answers), None
+            elif keeps:
+                self._kept, session = session, None
         except RefusedError as error:
             ending, message = "refused", str(error)
         except MisconductError as error:
@@ -215,6 +253,14 @@ class _Agent:
     def _send(self, pieces: Sequence[Any]) -> None:
         self._replies.writelines(pieces)
         self._replies.flush()
+
+
+def _carrying(
+    loads: list[Callable[[], Session]], wiring: dict[str, Any], shows_state: bool
+) -> Callable[[], Session]:
+    from .carrying import Carrying, Wiring  # which most agents need not spend time on
+
+    return functools.partial(Carrying, Wiring.of(wiring), shows_state, loads)
 
 
 def _plugin(name: str, source: str) -> type[Target]:

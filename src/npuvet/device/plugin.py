@@ -82,6 +82,10 @@ class Plugged(Target):
         with _calling():
             return _Session(self.module.Model(model, dict(self._options)))
 
+    def load_file(self, path: str) -> Session:
+        with _calling():
+            return _Session(self.module.Model(path, dict(self._options)))
+
 
 def loaded(name: str, source: str) -> type[Target]:
     module = sys.modules[_MODULE] = ModuleType(_MODULE)

@@ -112,6 +112,13 @@ class Session(abc.ABC):
     @abc.abstractmethod
     def placement(self) -> Placement: ...
 
+    def expect(self, inputs: Sequence[Any]) -> None:  # noqa: B027
+        """Get ready for these inputs, in time that is not counted."""
+
+    def reset(self) -> bool:
+        """Clear the model's variables. Tells whether that can be done without a new load."""
+        return False
+
     def poison(self, run: int) -> bool:
         """Spoil the outputs before the run of this number. Tells whether the runtime allows it."""
         return False
@@ -141,6 +148,7 @@ class Target(abc.ABC):
     batches: ClassVar[bool] = False  # whether a session's `batch` may be above 1
     threads: ClassVar[bool] = False  # whether sessions in one process can run at the same time
     needs_ports: ClassVar[bool] = False  # whether its inputs and outputs precede a model
+    takes_files: ClassVar[bool] = False  # whether it has `load_file`
     runs: ClassVar[bool] = True  # or else it only compiles
     compiler: ClassVar[type[Compiler] | None] = None
     required: ClassVar[tuple[str, ...]] = ()
@@ -184,3 +192,7 @@ class Target(abc.ABC):
 
     @abc.abstractmethod
     def load(self, model: bytes) -> Session: ...
+
+    def load_file(self, path: str) -> Session:
+        """A large model, which may name files of weights beside it."""
+        raise NotImplementedError

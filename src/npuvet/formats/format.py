@@ -7,6 +7,7 @@ from types import ModuleType
 
 from npuvet.device.extras import how_to_add
 from npuvet.errors import NpuvetError
+from npuvet.formats.content import Content
 from npuvet.formats.model import InexpressibleError, Model, member_prefix
 from npuvet.graph import Graph, Op
 from npuvet.precision import Precision
@@ -29,6 +30,7 @@ class Format:
     via_float: bool = False  # whether it defines quantized ops by computing in floats
     saturates: bool = False  # whether its reference kernels clamp an infinity to the largest number
     has_open_sizes: bool = False  # whether a free axis has no size in the file
+    maps_weights: bool = False  # whether its reader takes a file's path, and not its bytes
     has_opsets: bool = False
     has_channels_first: bool = False  # whether its ops on images need another layout than the rest
     takes_plugins: bool = False
@@ -64,9 +66,9 @@ class Format:
         content = packing.packed(models, [len(graph.inputs) for graph, _ in members])
         return Model(content, constants, False, moved_inputs, moved_outputs)
 
-    def with_sizes(self, content: bytes, shapes: Sequence[Shape]) -> bytes:
+    def with_sizes(self, content: Content, shapes: Sequence[Shape]) -> Content:
         """A model whose inputs have just these shapes, and no free axes."""
-        sized: bytes = self.module("sizes").written(content, shapes)
+        sized: Content = self.module("sizes").written(content, shapes)
         return sized
 
     def opset_for(self, graph: Graph) -> int:

@@ -13,11 +13,12 @@ from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
+from npuvet.formats.content import Content
 from npuvet.formats.format import Format
 from npuvet.tensor import BY_NAME, UNQUANTIZED, Array, DType, Quantization, Shape, Tensor
 
-# Both formats stop at 2 GiB. The others are far past any model that runs on one accelerator.
-MOST_MODEL_BYTES = 2**31 - 1
+# These are far past any model that runs on one accelerator.
+MOST_WEIGHT_BYTES = 1 << 38
 MOST_PARTS = 500_000  # tensors, or ops
 MOST_TENSOR_VALUES = 1 << 30
 MOST_AXES = 32
@@ -193,7 +194,7 @@ class Ports:
 
     inputs: Sequence[Edge]
     outputs: Sequence[Edge]
-    _content: bytes  # as it was read
+    _content: Content  # as it was read
     is_stateful: bool = False
     """Whether one run leaves something behind for the next."""
     label: str = ""
@@ -202,9 +203,14 @@ class Ports:
     """The parts of its file that are not run, each in words, such as "signature decode"."""
 
     @property
-    def content(self) -> bytes:
+    def content(self) -> Content:
         """The whole model, for a runtime."""
         return self._content
+
+    @property
+    def names(self) -> tuple[Sequence[str], Sequence[str]]:
+        """By which a caller knows its inputs, and its outputs."""
+        return unique_names(self.inputs, "input"), unique_names(self.outputs, "output")
 
 
 class Network(Ports, abc.ABC):
@@ -222,12 +228,21 @@ class Network(Ports, abc.ABC):
         """A constant's values, unless they are packed in a way that NumPy has no type for."""
 
     @abc.abstractmethod
-    def cut(self, cut: Cut) -> bytes:
+    def cut(self, cut: Cut) -> Content:
         """The operations keep their own options, versions and weights."""
 
     def with_fixed_draws(self) -> Network:
         """With the same numbers on every run from the random ops inside its branches and loops."""
         return self
+
+    def with_flag(self, flag: Edge, value: bool) -> Network:
+        """With the ops of the branch that this input chooses, in place of the op that branches."""
+        return self
+
+    def with_variables(self) -> tuple[Network, Network]:
+        """Of one that `is_stateful`, a model that has its state as last inputs and last outputs,
+        and a model with no inputs that gives the first state. Raises MalformedError."""
+        raise NotImplementedError
 
     def only(self, cut: Cut) -> Network:
         """The cut as a model, whose ops keep their indices."""
@@ -284,6 +299,11 @@ def unique_names(edges: Sequence[Edge], role: str) -> list[str]:
 def require_count(count: int, what: str) -> None:
     if count > MOST_PARTS:
         raise MalformedError(f"it has {count:,} {what}, and the limit is {MOST_PARTS:,}")
+
+
+def require_weights(size: int) -> None:
+    if size > MOST_WEIGHT_BYTES:
+        raise MalformedError(f"it has {size:,} bytes of weights, and the limit is 256 GiB")
 
 
 def require_order(network: Network) -> None:

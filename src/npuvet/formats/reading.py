@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import stat
 from pathlib import Path
 
 from npuvet import formats
 from npuvet.errors import NpuvetError
 from npuvet.files import readable
 from npuvet.formats.compiled import ModelFile
+from npuvet.formats.content import MOST_MODEL_BYTES
 from npuvet.formats.format import Format
-from npuvet.formats.network import MOST_MODEL_BYTES, MalformedError, Network, require_order
+from npuvet.formats.network import MalformedError, Network, require_order
 
 _LFS_POINTER = b"version https://git-lfs"
 _HEAD = 64
@@ -28,7 +30,14 @@ def read_any(path: Path) -> ModelFile:
     """Raises NpuvetError, with the cause, for anything but a whole model."""
     try:
         with readable(path):
-            model: ModelFile = format_of(path).module("reader").read(path.read_bytes(), path.parent)
+            reader = (format := format_of(path)).module("reader")
+            if not format.maps_weights:
+                require_size(path)
+            model: ModelFile = (
+                reader.read_file(path)
+                if format.maps_weights
+                else reader.read(path.read_bytes(), path.parent)
+            )
             if isinstance(model, Network):
                 require_order(model)
     except MalformedError as error:
@@ -51,8 +60,7 @@ def require_size(path: Path) -> None:
 
 
 def format_of(path: Path) -> Format:
-    require_size(path)
-    if not path.is_file():
+    if not stat.S_ISREG(path.stat().st_mode):
         raise MalformedError(f"it is {'a folder' if path.is_dir() else 'not a regular file'}")
     with path.open("rb") as file:
         head = file.read(_HEAD)

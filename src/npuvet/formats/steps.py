@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from npuvet.formats import kinds
+from npuvet.formats.content import Content
 from npuvet.formats.network import Cut, Edge, Form, Group, Network, Operation
 from npuvet.tensor import Array
 
@@ -42,7 +43,7 @@ class Step:
 class Part:
     """Steps as a model of their own."""
 
-    content: bytes
+    content: Content
     inputs: Sequence[Edge]
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,16 @@ from npuvet.errors import DeviceError, NpuvetError, quoted_lines
 from npuvet.files import StrPath
 from npuvet.formats.network import Edge, unique_names
 from npuvet.jobs.models import Opener
-from npuvet.link.device import Connection, Device
+from npuvet.link.device import Connection, Device, Environment
 from npuvet.link.execution import execute
 from npuvet.link.lab import Lab, sole_site
 from npuvet.link.matching import connection_for, content_for, sole_part
-from npuvet.outcome import Ending
+from npuvet.outcome import Ending, Outcome
 from npuvet.reference.inputs import loading
 from npuvet.reference.inputs.options import Inputs, require_plain
+from npuvet.reference.sequence import text
+from npuvet.reference.sequence.feed import Feed
+from npuvet.reference.sequence.trajectory import require_room
 from npuvet.reference.source_file import Reference
 from npuvet.reports.outputs import Inference, Outputs
 from npuvet.tensor import Array
@@ -42,14 +46,18 @@ def run_model(
     """
     site = sole_site(python, lab)
     network = sole_part(Opener(target, reference, site, timeout).open(Path(path)), target)
-    require_plain(network)
-    if not inputs.files:
+    if not inputs.files and not inputs.steps:
         raise NpuvetError("give the model's inputs with --input. `npuvet inspect` lists them.")
     connection = connection_for(network, target, site, timeout)
-    spec, loaded = connection.target, loading.load(network, inputs)
+    connection.target.require_runs()
+    if inputs.steps:
+        return _step_by_step(
+            Path(path), Feed(Path(path), network, inputs, connection.target), connection, raw
+        )
+    require_plain(network)
+    loaded = loading.load(network, inputs)
     samples = [each.arrays for each in loaded]
-    spec.require_runs()
-    content = content_for(spec, network, samples, is_asked=bool(inputs.shapes))
+    content = content_for(connection.target, network, samples, is_asked=bool(inputs.shapes))
     with contextlib.closing(Device(connection)) as device:
         environment = device.start()
         outcome = execute(
@@ -60,28 +68,65 @@ def run_model(
             output_bytes=sum(edge.bytes for edge in network.outputs),
             regardless=True,
         )
-    said = quoted_lines(outcome.log.splitlines()[-6:])
-    stage = "while compiling: " * outcome.in_compiler
+    _require_done(outcome, connection)
+    edges = dict(zip(unique_names(network.outputs, "output"), network.outputs, strict=True))
+    pairs = zip(loaded, outcome.runs, strict=True)
+    outputs = [Outputs(x.name, _named(edges, run, raw)) for x, run in pairs]
+    return replace(_inference(connection, environment, outcome, outputs), left_out=network.left_out)
+
+
+def _step_by_step(path: Path, feed: Feed, connection: Connection, raw: bool) -> Inference:
+    """Each next token is the one that the device itself finds the likeliest."""
+    layout, sequence, outputs = feed.layout, feed.sequence(0), dict[int, Outputs]()
+    tokenizer = text.Tokenizer(path) if layout.has_tokens and text.is_at_hand(path) else None
+    every = {name: edge for own in layout.phases for name, edge in own.outputs.items()}
+    edges, carried = {name: every[name] for name in layout.shown}, feed.carried()
+    with contextlib.closing(Device(connection)) as device:
+        environment = device.start()
+        for call in sequence.calls:
+            arrays = sequence.arrays(call)
+            device.submit(None if call.start else carried, [arrays], regardless=True, keeps=True)
+            _require_done(outcome := device.collect(), connection, f"at step {call.step} ")
+            (shown,) = outcome.runs
+            require_room(sum(x.nbytes for x in shown) * (call.step == 1), layout.steps)
+            sequence.advance(call, shown, repeats=True)
+            given = {
+                x: y
+                for x, y in _named(edges, shown, raw).items()
+                if x in layout.phases[call.phase].outputs
+            }
+            outputs[call.step] = Outputs(f"step-{call.step}", given)
+    inference = _inference(connection, environment, outcome, list(outputs.values()))
+    tokens = sequence.tokens if layout.has_tokens and layout.decode.logits else []
+    said = tokenizer.text(tokens) if tokenizer and tokens else None
+    return replace(inference, stepping=feed.stepping, tokens=tokens, text=said)
+
+
+def _require_done(outcome: Outcome, connection: Connection, when: str = "") -> None:
+    name, said = connection.target.name, quoted_lines(outcome.log.splitlines()[-6:])
+    problem = f"{when}{'while compiling: ' * outcome.in_compiler}{outcome.message}{said}"
     if outcome.ending is Ending.REFUSED:
-        raise NpuvetError(f"{spec.name} refused the model {stage}{outcome.message}{said}")
+        raise NpuvetError(f"{name} refused the model {problem}")
     if outcome.ending is not Ending.DONE:
-        raise DeviceError(f"{outcome.ending.value} on {spec.name}: {stage}{outcome.message}{said}")
+        raise DeviceError(f"{outcome.ending.value} on {name}: {problem}")
 
-    names = unique_names(network.outputs, "output")
 
-    def named(arrays: Sequence[Array]) -> dict[str, Array]:
-        pairs = zip(network.outputs, arrays, strict=False)
-        return dict(zip(names, (x if raw else _real(edge, x) for edge, x in pairs), strict=False))
-
+def _inference(
+    connection: Connection, environment: Environment, outcome: Outcome, outputs: Sequence[Outputs]
+) -> Inference:
     return Inference(
-        target=str(spec),
+        target=str(connection.target),
         versions={"npuvet": __version__, **environment.versions},
         hardware=environment.hardware,
         fallen_back=outcome.fallen_back,
         counters=outcome.counters,
-        left_out=network.left_out,
-        outputs=[Outputs(x.name, named(run)) for x, run in zip(loaded, outcome.runs, strict=True)],
+        outputs=outputs,
     )
+
+
+def _named(edges: Mapping[str, Edge], arrays: Sequence[Array], raw: bool) -> dict[str, Array]:
+    pairs = zip(edges.items(), arrays, strict=False)
+    return {name: x if raw else _real(edge, x) for (name, edge), x in pairs}
 
 
 def _real(edge: Edge, stored: Array) -> Array:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from npuvet.files import StrPath, drafted, require_empty
-from npuvet.formats import reading
+from npuvet.formats import content, reading
 from npuvet.reference import preparation
 from npuvet.reference.answer import ReferenceOptions, cut_out
 from npuvet.reference.inputs.options import Inputs, require_plain
@@ -42,8 +42,8 @@ def split_model(
             else:
                 part = model.plan.part([step], step.outputs, {})
             files.append(folder / f"{step.operation.index:0{digits}}.{network.format}")
-            (draft / files[-1].name).write_bytes(part.content)
+            content.write(part.content, draft / files[-1].name)
         if new_mesa:
             files.append(folder / f"whole.{network.format}")
-            (draft / files[-1].name).write_bytes(network.content)
+            content.write(network.content, draft / files[-1].name)
     return files

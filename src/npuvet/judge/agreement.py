@@ -52,6 +52,14 @@ def describe(agreement: Agreement) -> str:
     )
 
 
+def divergence(actual: Array, wanted: Array) -> float | None:
+    """Kullback and Leibler's, in nats, of the softmax of one row of logits from another's."""
+    with np.errstate(all="ignore"):
+        own, right = (x - np.logaddexp.reduce(x) for x in (actual, wanted))
+        found = float(np.where(right == -np.inf, 0, np.exp(right) * (right - own)).sum())
+    return max(found, 0) if math.isfinite(found) else None
+
+
 def _root_mean_square(values: Array) -> float:
     return math.sqrt(float(values @ values) / max(values.size, 1))
 

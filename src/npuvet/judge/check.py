@@ -12,10 +12,11 @@ from typing import ClassVar
 from npuvet.formats.network import Ports
 from npuvet.formats.steps import Step
 from npuvet.judge.run import Run
+from npuvet.judge.steps import Stepping
 from npuvet.judge.verdict import FAILURES, UNTESTED, Names, Reach, Result, Verdict
 
 # What a result of a model is about, where it is not about one op.
-WHOLE, EXPECT = "whole", "expect"
+WHOLE, STEPS, EXPECT = WHOLES = "whole", "steps", "expect"
 NO_REFERENCE = "none"
 ONE_INPUT = "One input cannot show an output that is stale. Give two or more."
 
@@ -33,17 +34,17 @@ def is_wrong(result: Result) -> bool:
 class ModelResult:
     path: str
     results: Sequence[Result]
-    """One for each op, then one for the whole model and perhaps one for the saved outputs."""
+    """One for each op, then one for the whole model, and perhaps its steps or saved outputs."""
     culprit: str | None = None
     """The folder in which the first wrong op was saved."""
 
     @property
     def ops(self) -> list[Result]:
-        return [result for result in self.results if result.op not in (WHOLE, EXPECT)]
+        return [result for result in self.results if result.op not in WHOLES]
 
     @property
     def wholes(self) -> list[Result]:
-        return [result for result in self.results if result.op in (WHOLE, EXPECT)]
+        return [result for result in self.results if result.op in WHOLES]
 
     @property
     def fallen_back(self) -> list[Result]:
@@ -75,6 +76,15 @@ class ModelResult:
         return next((result.op_index for result in self.results if is_failure(result)), None)
 
     @property
+    def stepping(self) -> Stepping | None:
+        return next((result.stepping for result in self.wholes if result.stepping), None)
+
+    @property
+    def first_wrong_step(self) -> int | None:
+        """Of a model that was fed its own state. The prefill is step 0."""
+        return self.stepping.first_wrong_step if self.stepping else None
+
+    @property
     def verdict(self) -> Verdict:
         """A model passes only if the device took some of it, and could run it whole."""
         if news := [result.verdict for result in self.results if result.unexpected]:
@@ -87,6 +97,8 @@ class ModelResult:
             return Verdict.SKIP
         if self.wholes[0].verdict is Verdict.UNSUPPORTED:
             return Verdict.UNSUPPORTED
+        if untested := [x.verdict for x in self.wholes if x.op == STEPS and x.verdict in UNTESTED]:
+            return untested[0]
         if Verdict.PASS not in verdicts:
             return Verdict.UNSUPPORTED if Verdict.UNSUPPORTED in verdicts else Verdict.SKIP
         # An op that nothing could judge might be wrong, unless the saved outputs vouch for it.
@@ -107,7 +119,7 @@ class Check(Run):
     def models(self) -> list[ModelResult]:
         by_name: dict[str, list[Result]] = {name: [] for name in self.paths}
         for result in self.results:
-            parts = 1 if result.op in (WHOLE, EXPECT) else 2
+            parts = 1 if result.op in WHOLES else 2
             by_name[result.case.rsplit("/", parts)[0]].append(result)
         return [
             ModelResult(
@@ -125,7 +137,7 @@ class Check(Run):
 
 
 def _place(result: Result) -> tuple[int, int]:
-    return {WHOLE: (1, 0), EXPECT: (2, 0)}.get(result.op, (0, result.op_index or 0))
+    return (1, WHOLES.index(result.op)) if result.op in WHOLES else (0, result.op_index or 0)
 
 
 def quoted(text: str) -> str:
@@ -149,5 +161,5 @@ def op_names(name: str, step: Step) -> Names:
 
 
 def whole_names(case: str, dtype: str = "") -> Names:
-    """Of an id that ends in `/whole` or `/expect`."""
+    """Of an id that ends in `/whole`, `/steps` or `/expect`."""
     return {"case": case, "op": case.rpartition("/")[2], "dtype": dtype or "unknown"}

@@ -33,6 +33,11 @@ class Histogram:
         for place, count in bins:
             self._counts[place] += count
 
+    @property
+    def mean_ms(self) -> float:
+        total = sum(math.exp(place / BINS_PER_E) * count for place, count in self._counts.items())
+        return 1000 * total / self._counts.total()
+
     def latency(self) -> Latency | None:
         """Each percentile is the time of a run, to within 0.05%."""
         if not self._counts:

@@ -59,6 +59,8 @@ class BadRun:
     """The input whose answer it is."""
     saved: str | None = None
     """Its file, from the run's folder."""
+    step: int | None = None
+    """For a model that is fed its own state, that of this input."""
 
     def describe(self, slots: int) -> str:
         place = f"output {self.output}" + f", batch slot {self.slot}" * (slots > 1)
@@ -70,7 +72,8 @@ class BadRun:
         if self.values and self.kind is not Kind.FLIPPED:
             what += f" ({self.values:,} value{'s' * (self.values > 1)})"
         when = f"worker {self.worker}, run {self.run:,} at {self.seconds:.2f} s"
-        return f"{when}, input {self.input}, {place}: {what}"
+        step = "" if self.step is None else f" (step {self.step})"
+        return f"{when}, input {self.input}{step}, {place}: {what}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +98,11 @@ class Timing:
     counters: Mapping[str, float] = field(default_factory=dict)
     """What the device itself measured, such as `device_ms`: the median over the rounds."""
     baseline_p50_ms: float | None = None
+    first_step_ms: float | None = None
+    """For a model that is fed its own state, the median of its prefill."""
+    steps_per_second: float | None = None
+    step_ms: Sequence[tuple[int, float]] = ()
+    """For each step after the prefill, the positions before it, and its median."""
 
 
 @dataclass(frozen=True, kw_only=True)

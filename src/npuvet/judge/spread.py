@@ -109,6 +109,12 @@ class Spread:
         spread._inputs = [self._inputs[number] for number in numbers]
         return spread
 
+    def around(self, plain: Array) -> Spread:
+        """Of one input, the same spread about other values."""
+        spread = copy.copy(self)
+        spread._inputs = [replace(self._inputs[0], plain=plain)]
+        return spread
+
     def in_total(self) -> Spread:
         """One that does not hold single values to their own spreads."""
         spread = copy.copy(self)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from npuvet.judge.steps import Stepping
 from npuvet.outcome import Reason
 
 
@@ -178,6 +179,8 @@ class Result:
     """What befell the link or the board meanwhile."""
     counters: Mapping[str, float] = field(default_factory=dict, hash=False)
     """What the device measured of the last run, such as `device_ms` and `gflops`."""
+    stepping: Stepping | None = field(default=None, hash=False)
+    """For a model that was fed its own state, how that was done and what came of it."""
     packed: int = 0
     """For a pass, the number of cases in the model that it ran in, unless it ran alone."""
     files: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)

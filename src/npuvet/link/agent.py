@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from npuvet.device import wire
 from npuvet.errors import NpuvetError, StartError, quoted_lines
@@ -18,6 +22,7 @@ from npuvet.outcome import Ending
 from npuvet.tensor import Array
 
 if TYPE_CHECKING:
+    from npuvet.formats.content import ModelFiles
     from npuvet.link.replies import Reply
 
 # Importing a runtime on a slow board takes long, however quick the user expects a model to be.
@@ -77,6 +82,8 @@ class Agent:
         from npuvet.link import replies  # slow to import, and many processes start no agent
 
         self._connection, self._read = connection, replies.read
+        self._stored: dict[ModelFiles, int] = {}
+        self._numbers = itertools.count()
         target, site = connection.target, connection.site
         self._name = f"the compiler of {target.name}" if compiling else target.name
         timeout = max(connection.timeout, _LEAST_START_SECONDS)
@@ -114,9 +121,29 @@ class Agent:
         process.stop()
         raise self._unstarted(problem, process.take_log())
 
-    def ask(self, action: str, arrays: Sequence[Array] = (), **fields: Any) -> None:
+    def ask(self, action: str, arrays: Sequence[Array] = (), **fields: Any) -> bool:
+        """Tells whether the request was sent."""
         with contextlib.suppress(AgentDiedError, TimeoutError):  # `hear` will meet the same
             self._process.send({"do": action, **fields}, arrays, self._connection.timeout)
+            return True
+        return False
+
+    def place_of(self, model: ModelFiles, needed: Collection[object] | None) -> object:
+        """Where the agent finds it: at the user's own path, or among the files that it was sent.
+
+        To make room, it drops the others that are not `needed`, unless that is None.
+        """
+        if model.path and not self._connection.site.board:
+            return os.path.abspath(model.path)
+        if model not in self._stored:
+            others = [x for x in self._stored if needed is not None and x not in needed]
+            removed = list(map(self._stored.pop, others))
+            number = self._stored[model] = next(self._numbers)
+            for name, chunk in ((x, chunk) for x in model.files for chunk in model.chunks(x)):
+                arrays = [np.frombuffer(chunk, np.uint8)]
+                if not self.ask("store", arrays, number=number, name=name, removed=removed):
+                    break
+        return self._stored[model], model.name
 
     def hear(
         self, stage: str, wait: float = 0, most_bytes: int = 0

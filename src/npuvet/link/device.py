@@ -5,22 +5,24 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from npuvet.device import wire
 from npuvet.errors import NpuvetError
+from npuvet.formats.content import Content, ModelFiles, as_bytes, fits_in_bytes
 from npuvet.link import ports, revival
 from npuvet.link.agent import Agent, AgentLostError, Connection, Environment, LinkLostError
 from npuvet.outcome import Compilation, Ending, Outcome, Reason
 from npuvet.tensor import Array
 
 if TYPE_CHECKING:
+    from npuvet.device.carrying import Wiring
     from npuvet.link.compile_stage import CompileStage
 
-__all__ = ["Connection", "Device", "Environment", "LinkLostError"]
+__all__ = ["Carried", "Connection", "Device", "Environment", "LinkLostError", "Submitted"]
 
 
 _MOST_DROPS, _MOST_DOWNS = 4, 2  # in one trial
@@ -33,6 +35,19 @@ _IN_COMPILER = {
     Ending.CRASH: Reason.COMPILER_CRASH,
     Ending.TIMEOUT: Reason.COMPILER_TIMEOUT,
 }
+
+
+@dataclass(frozen=True)
+class Carried:
+    """A model that the agent feeds its own state. A run's arrays are as `State` takes them."""
+
+    models: Sequence[Content]
+    wiring: Wiring
+    shows_state: bool = False
+    """Whether a run gives all of the model's outputs, and not only those that are not state."""
+
+
+Submitted = Content | Carried
 
 
 class Device:
@@ -49,7 +64,9 @@ class Device:
         """What has befallen the link or the board, for the caller to take and report."""
         self._boot: str | None = None  # of the machine, once it has been reached
         self._trial: dict[str, Any] = {}
+        self._models: Sequence[Content] = ()
         self._arrays: Sequence[Array] = ()
+        self._refusal = ""
         self._most_bytes = 0
         self._heard, self._is_awake = -math.inf, False
 
@@ -111,39 +128,75 @@ class Device:
 
     def submit(
         self,
-        model: bytes,
+        model: Submitted | None,
         runs: Sequence[Sequence[Array]],
         *,
         regardless: bool = False,
         anew: bool = False,
+        keeps: bool = False,
         worker: int | None = None,
         output_bytes: int | None = None,
     ) -> None:
         """Set the device to work, so that the host can compute the reference meanwhile.
 
         With `regardless`, the model is run even if all of it falls back. With `anew`, it is loaded
-        for each run. A `worker` of that number is started for it, and keeps the model loaded. A
-        reply is refused if it is far larger than the `output_bytes` of all runs.
+        for each run. If the agent `keeps` it loaded, the next runs may come with no model. A
+        `worker` of that number is started for it, and keeps it too. A reply is refused if it is far
+        larger than the `output_bytes` of all runs.
         """
         if self.agent is None:
             self.start()
         assert self.agent is not None
-        self._compilation = found = self.compiler.compiled(model) if self.compiler else None
-        if found and self._ends_in_compiler(found):
+        models = model.models if isinstance(model, Carried) else [] if model is None else [model]
+        if (prepared := self._prepared(models)) is None:
             return
-        content = ports.sent(model, found.content if found else model, self.connection.target)
-        self._arrays = [np.frombuffer(content, np.uint8), *(x for inputs in runs for x in inputs)]
-        self._trial = {"runs": len(runs), "regardless": regardless, "anew": anew, "worker": worker}
+        self._models, self._arrays = prepared, [x for inputs in runs for x in inputs]
+        self._trial = {"runs": len(runs), "regardless": regardless, "anew": anew, "keeps": keeps}
+        self._trial |= {"worker": worker, "carrying": None}
+        if isinstance(model, Carried):
+            self._trial["carrying"] = {
+                "wiring": model.wiring.record(),
+                "shows_state": model.shows_state,
+            }
         most = wire.MOST_BYTES if output_bytes is None else 8 * output_bytes + _SLACK_BYTES
         self._most_bytes = min(most, wire.MOST_BYTES)
         self._is_awake = time.monotonic() - self._heard < _AWAKE_SECONDS
-        self.agent.ask("trial", self._arrays, **self._trial)
+        self._ask(self.agent)
+
+    def _prepared(self, models: Sequence[Content]) -> list[Content] | None:
+        """What the target loads of each, unless one gets no further than the host."""
+        target, prepared = self.connection.target, list[Content]()
+        for model in models:
+            if isinstance(model, ModelFiles) and target.kind.takes_files and not self.compiler:
+                prepared.append(model)
+                continue
+            if not fits_in_bytes(model):
+                self._refusal = f"for its size: {target.name} takes models of up to 2 GiB"
+                return None
+            model = as_bytes(model)
+            self._compilation = found = self.compiler.compiled(model) if self.compiler else None
+            if found and self._ends_in_compiler(found):
+                return None
+            prepared.append(ports.sent(model, found.content if found else model, target))
+        return prepared
+
+    def _ask(self, agent: Agent) -> None:
+        models = self._models
+        needed = (
+            models if self._trial["worker"] is None else None
+        )  # a worker may load its own again
+        places = [agent.place_of(x, needed) if isinstance(x, ModelFiles) else None for x in models]
+        held = [np.frombuffer(x, np.uint8) for x in models if isinstance(x, bytes)]
+        agent.ask("trial", [*held, *self._arrays], models=places, **self._trial)
 
     def collect(self) -> Outcome:
         """Wait for the end of what was submitted. If the link drops, that is submitted again."""
         if self.meanwhile:
             self.meanwhile()
         found, self._compilation = self._compilation, None
+        if refusal := self._refusal:
+            self._refusal = ""
+            return Outcome(Ending.REFUSED, refusal)
         if found is None:
             return self._collect()
         outcome = _unrun(found) if self._ends_in_compiler(found) else self._collect()
@@ -170,9 +223,11 @@ class Device:
                 return Outcome(
                     Ending.CRASH, "it took the whole board down, twice", Reason.BOARD_DOWN
                 )
+            if not self._models:
+                return Outcome(Ending.CUT_OFF, "the link dropped, and the model's state was lost")
             assert self.agent is not None
             self._is_awake = True
-            self.agent.ask("trial", self._arrays, **self._trial)
+            self._ask(self.agent)
         self._end_agent()
         board = self.connection.site.board
         raise LinkLostError(f"the link to {board} dropped {_MOST_DROPS} times in a row.")
@@ -216,7 +271,7 @@ class Device:
         except AgentLostError as lost:
             self.agent = None
             return replace(outcome, ending=lost.ending, message=str(lost), log=lost.log)
-        self._heard, self._arrays = time.monotonic(), ()
+        self._heard, self._models, self._arrays = time.monotonic(), (), ()
         if ended.event == "no room":
             where = f" on {board}" if (board := self.connection.site.board) else ""
             raise NpuvetError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from npuvet.formats.content import Content
 from npuvet.link.device import Device
 from npuvet.outcome import Ending, Outcome
 from npuvet.tensor import Array
@@ -13,7 +14,7 @@ _BYTES_AT_A_TIME = 1 << 28
 
 def execute(
     device: Device,
-    content: bytes,
+    content: Content,
     runs: Sequence[Sequence[Array]],
     *,
     stateful: bool,

@@ -13,9 +13,10 @@ import numpy as np
 
 from npuvet.device import wire
 from npuvet.device.load.answers import Leeway
+from npuvet.errors import NpuvetError
 from npuvet.link import replies
 from npuvet.link.agent import Agent, AgentLostError
-from npuvet.link.device import Connection, Device, Environment, LinkLostError
+from npuvet.link.device import Connection, Device, Environment, LinkLostError, Submitted
 from npuvet.link.replies import Found, State, Vitals
 from npuvet.outcome import Ending, Outcome
 from npuvet.tensor import Array
@@ -98,7 +99,7 @@ class LoadClient:
         return had_gone_down, device.incidents.pop()
 
     def start_worker(
-        self, connection: Connection, model: bytes, runs: Sequence[Arrays], *, anew: bool
+        self, connection: Connection, model: Submitted, runs: Sequence[Arrays], *, anew: bool
     ) -> tuple[int, Outcome]:
         """A new worker loads the model and runs these inputs, while no other is running."""
         taken = () if self.is_threaded(connection) else self._by_agent(self._workers)
@@ -130,20 +131,32 @@ class LoadClient:
         arrays = [x for outputs in answers for x in outputs]
         arrays += [*(each.low for each in every), *(each.high for each in every)]
         arrays += [np.asarray(each.room, np.float64) for each in every]
+        if sum(x.nbytes for x in arrays) > wire.MOST_BYTES:
+            raise NpuvetError("its outputs and their limits pass 2 GiB. Use fewer inputs or steps.")
         limits = [(each.most, each.is_index) for each in every]
         for device, own in self._by_agent(workers).items():
             how: dict[str, Any] = {"inputs": len(answers), "slots": slots, "limits": limits}
             self._request(device, "set_golden", arrays, workers=own, **how)
 
     def assign(
-        self, worker: int, cycle: Mapping[int, Arrays], own: Sequence[int], reload: int
+        self,
+        worker: int,
+        cycle: Mapping[int, Arrays],
+        own: Sequence[int],
+        reload: int,
+        *,
+        times_each: bool,
     ) -> None:
-        """`cycle` has its inputs by their numbers, and `own` are those that no other has."""
+        """`cycle` has its inputs by their numbers, and `own` are those that no other has.
+
+        With `times_each`, its polls tell the times of each input apart.
+        """
         device, self._workers[worker].cycle = self._workers[worker].device, set(cycle)
         if self._wants_lock and not self._lock_paths:
             self._lock_paths = self._request(device, "make_lock").paths
         arrays = [x for inputs in cycle.values() for x in inputs]
         how: dict[str, Any] = {"cycle": list(cycle), "own": own, "reload": reload}
+        how["times_each"] = times_each
         self._request(device, "assign", arrays, worker=worker, paths=self._lock_paths, **how)
 
     def go(self, quotas: Mapping[int, float], seconds: float, kept: int, past: float = 0) -> None:
@@ -214,6 +227,7 @@ class LoadClient:
             or any(x.runs > self._workers[x.number].last_run for x in states)
             or any(x.worker not in own for x in polled.mismatches)
             or any(x.input not in self._workers[x.worker].cycle for x in polled.mismatches)
+            or any(n not in self._workers[x.number].cycle for x in states for n, _, _ in x.each)
             or sum(x.arrays for x in polled.mismatches) != len(arrays)
         ):
             raise agent.garbled(wire.GarbledError("a poll did not fit its workers"), _STAGE)

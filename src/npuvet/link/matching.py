@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from npuvet.errors import NpuvetError
 from npuvet.formats.compiled import Compiled, ModelFile
+from npuvet.formats.content import Content
 from npuvet.formats.network import Ports
 from npuvet.link.device import Connection
 from npuvet.link.site import Site
@@ -49,7 +50,7 @@ def choice_error(specs: Sequence[TargetSpec]) -> NpuvetError:
 
 def content_for(
     spec: TargetSpec, model: Ports, samples: Sequence[Sequence[Array]], *, is_asked: bool
-) -> bytes:
+) -> Content:
     """The whole model for these inputs. Most NPUs take no free axes, so their sizes are written
     into it if the target needs that, or the user has asked for them with `--shape`."""
     shapes = {tuple(array.shape for array in sample) for sample in samples}

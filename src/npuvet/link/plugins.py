@@ -18,7 +18,7 @@ GROUP = "npuvet.targets"
 
 _MOST_BYTES = 1 << 20
 _FORMATS = tuple(name for name, each in FORMATS.items() if each.takes_plugins)
-_SWITCHES = ("THREADS", "VIA_FLOAT", "FREE_AXES")
+_SWITCHES = ("THREADS", "VIA_FLOAT", "FREE_AXES", "TAKES_FILES")
 
 
 @dataclass(frozen=True, repr=False)

@@ -71,6 +71,8 @@ class State(msgspec.Struct):
     kinds: Mapping[Kind, Count]
     bins: Sequence[tuple[Bin, Count]]
     counters: Mapping[str, Finite]
+    each: Sequence[tuple[Count, Bin, Count]] = ()
+    """Where it was asked for, the bins of each input apart."""
 
 
 class Found(msgspec.Struct):

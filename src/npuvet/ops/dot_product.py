@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -42,6 +42,7 @@ class DotProduct(FusedOp):
 
     hybrid: bool = False  # whether a kernel may quantize a float input to 8 bits by itself
     asymmetric: bool = False  # whether a TFLite file asks it to do so with a zero point
+    inputs_stacked: int = 1  # along the first axis, each of which such a kernel sees alone
 
     multiplies = True
     clamps = True
@@ -85,7 +86,15 @@ class DotProduct(FusedOp):
         biases = {each.bias for each in QUANTIZED}
         return fits and all(b.dtype in biases and not b.quantization.zero_point for b in bias)
 
+    def by_channels(self, inputs: Sequence[Tensor]) -> Iterator[tuple[slice, Sequence[Tensor]]]:
+        """Stretches of the output's channels, each with its operands. Working on those in turn
+        keeps large weights from being copied whole, which float64 would do many times over."""
+        yield slice(None), inputs
+
     def exact(self, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
+        return (joined([self._exact(part) for _, part in self.by_channels(inputs)]),)
+
+    def _exact(self, inputs: Sequence[Tensor]) -> Array:
         x, weights, *bias = inputs
         if not x.is_scaled:
             factors = (
@@ -93,11 +102,11 @@ class DotProduct(FusedOp):
                 weights.real() if weights.is_scaled else computable(weights.values),
             )
             total = self.contract(*factors, DOUBLE)
-            return (self.activation.apply(total + bias[0].real() if bias else total),)
+            return self.activation.apply(total + bias[0].real() if bias else total)
         total = self.accumulate(x, weights)
         for term in bias:
             total += term.values
-        return (self.activation.apply(total * _accumulator_scales(x, weights)),)
+        return self.activation.apply(total * _accumulator_scales(x, weights))
 
     def bounds(
         self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
@@ -108,10 +117,18 @@ class DotProduct(FusedOp):
         summed apart. A hybrid kernel adds that of quantizing its input.
         """
         (output,) = outputs
-        if output.dtype.is_float:
-            return (self._float_bounds(inputs, output, precision),)
-        if output.is_scaled:
-            return (self._integer_bounds(inputs, output),)
+        if not output.is_whole:
+            found = [
+                self._float_bounds(part, output, precision)
+                if output.dtype.is_float
+                else self._integer_bounds(part, output)
+                for part in self._parts(inputs)
+            ]
+            if len(found) == 1:
+                return (found[0],)
+            return (
+                Bounds(output, joined([x.low for x in found]), joined([x.high for x in found])),
+            )
         x, weights = (sure_values(each).astype(np.float64) for each in inputs)
         total, magnitude = (
             self.contract(*each, DOUBLE) for each in ((x, weights), (abs(x), abs(weights)))
@@ -120,6 +137,14 @@ class DotProduct(FusedOp):
             total < output.dtype.limits[0]
         )
         return (Bounds.whole(output, np.where(is_open, 0, total), is_open),)
+
+    def _parts(self, inputs: Sequence[Bounds]) -> Iterator[Sequence[Bounds]]:
+        x, *others = inputs
+        if not all(each.is_known and each.tensor.data is not None for each in others):
+            yield inputs
+            return
+        for where, part in self.by_channels([each.tensor for each in inputs]):
+            yield inputs if where == slice(None) else [x, *map(Bounds.known, part[1:])]
 
     def accumulate(self, x: Tensor, weights: Tensor) -> Array:
         """The sums before the bias and any scale: exact for integers, float64 for floats."""
@@ -200,7 +225,12 @@ class DotProduct(FusedOp):
         errors of the usual schemes are added: with or without a zero point, for each row, each
         item of the batch or the whole input.
         """
-        x, half_step = np.asarray(x, np.float64), float(np.abs(x).max()) / 127 / 2
+        x = np.asarray(x, np.float64)
+        half_step = np.abs(x).reshape(self.inputs_stacked, -1).max(1) / 127 / 2
+        if self.inputs_stacked > 1:
+            half_step = half_step.repeat(len(x) // len(half_step)).reshape(-1, *[1] * (x.ndim - 1))
+        else:
+            half_step = half_step[0]
         spread = half_step * np.sqrt(self.contract(x != 0, np.square(weights), DOUBLE))
         if likely:
             return np.asarray(spread)
@@ -212,6 +242,11 @@ class DotProduct(FusedOp):
                 usual = np.maximum(usual, np.abs(self.contract(moves, weights, DOUBLE)))
         worst = 2 * half_step * self.contract(x != 0, np.abs(weights), DOUBLE)
         return np.asarray(np.minimum(worst, usual + 4 * spread))
+
+
+def joined(parts: Sequence[Array]) -> Array:
+    """The results for all channels, from those of each stretch."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, -1)
 
 
 def _real_weights(

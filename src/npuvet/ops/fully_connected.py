@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from npuvet.graph import Node
@@ -24,8 +24,10 @@ from npuvet.ops.space import (
     sweep_two,
 )
 from npuvet.ops.spec import OpSpec, WeightedSpec, require
-from npuvet.ops.summation import Summation
-from npuvet.tensor import Array, DType, Shape
+from npuvet.ops.summation import Summation, tiles
+from npuvet.tensor import Array, DType, Shape, Tensor
+
+_MOST_WEIGHTS = 1 << 20  # that are worked on at once
 
 
 class FullyConnected(DotProduct):
@@ -42,6 +44,19 @@ class FullyConnected(DotProduct):
     def contract(self, x: Array, weights: Array, summation: Summation) -> Array:
         total = summation.product(x.reshape(-1, weights.shape[1]), weights)
         return total.reshape(self.shapes([x.shape, weights.shape])[0])
+
+    def by_channels(self, inputs: Sequence[Tensor]) -> Iterator[tuple[slice, Sequence[Tensor]]]:
+        x, weights, *bias = inputs
+        (units, depth), own = weights.shape, weights.quantization
+        is_by_row = len(own.scales) == 1 or own.axis == bool(own.block)
+        if units * depth <= _MOST_WEIGHTS or not is_by_row:
+            yield slice(None), inputs
+            return
+        for (where,) in tiles((units,), depth, _MOST_WEIGHTS):
+            terms = [
+                b.part(where, len(b.shape) - 1) if b.shape[-1:] == (units,) else b for b in bias
+            ]
+            yield where, [x, weights.part(where, 0), *terms]
 
     def sample(self, x: Array, weights: Shape) -> Array:
         return x.reshape(-1, weights[1])[:32]

@@ -32,6 +32,8 @@ from npuvet.tensor import FLOATS, INTEGERS, Array, DType, Quantization, Shape, T
 
 IndexShape = Annotated[Shape, Role.INDICES]
 
+_LARGE_TABLE = 1 << 20
+
 
 class Indexed(Op):
     wraps: bool = False  # whether an index below 0 counts from the end, which only ONNX has
@@ -49,6 +51,30 @@ class Gather(Indexed, Passthrough):
         x, indices = inputs
         axis = self.axis % len(x)
         return ((*x[:axis], *indices[self.batch_dims :], *x[axis + 1 :]),)
+
+    def exact(self, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
+        return super().exact(self._read(*inputs))
+
+    def bounds(
+        self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision
+    ) -> tuple[Bounds, ...]:
+        """Integers: 0.
+
+        Floats: none.
+        """
+        if all(x.is_known and x.tensor.data is not None for x in inputs):
+            inputs = list(map(Bounds.known, self._read(*(x.tensor for x in inputs))))
+        return super().bounds(inputs, outputs, precision)
+
+    def _read(self, table: Tensor, indices: Tensor) -> Sequence[Tensor]:
+        """A large table is cut down to the rows that are read, before it is turned to float64."""
+        if table.values.size <= _LARGE_TABLE or len(table.quantization.scales) > 1:
+            return table, indices
+        rows, places = np.unique(indices.values, return_inverse=True)
+        places = places.reshape(indices.shape).astype(indices.values.dtype)
+        return table.holding(table.values.take(rows.astype(int), self.axis)), indices.holding(
+            places
+        )
 
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
         (x, indices), axis = operands, self.axis % operands[0].ndim - self.batch_dims

@@ -13,14 +13,14 @@ import numpy as np
 from npuvet.bounds import Bounds
 from npuvet.graph import Node
 from npuvet.ops.add import Add
-from npuvet.ops.dot_product import DotProduct
+from npuvet.ops.dot_product import DotProduct, joined
 from npuvet.ops.integer_products import DynamicQuantize
 from npuvet.ops.reduction import GlobalAveragePool, Mean, Sum
 from npuvet.ops.rounding import TWO_ROUNDINGS
 from npuvet.ops.staged import Staged
 from npuvet.ops.summation import DOUBLE
 from npuvet.precision import Arithmetic, Precision
-from npuvet.tensor import Array, dtype_of, is_float
+from npuvet.tensor import Array, Tensor, dtype_of, is_float
 
 _BEFORE_ROUNDING = TWO_ROUNDINGS - 0.5
 _SHARED = 0.1  # of the noise is the same for a whole tensor, as a scheme's bias is
@@ -57,7 +57,8 @@ def amplitude(
     if isinstance(op, DotProduct):
         likely = _sum_error(node, exact, precision)
         if op.hybrid:
-            likely += op.quantizing_error(*(x.real() for x in node.inputs[:2]), likely=True)
+            factors = ([x.real() for x in part[:2]] for _, part in op.by_channels(node.inputs))
+            likely += joined([op.quantizing_error(*each, likely=True) for each in factors])
         return np.asarray(np.fmin(reach, likely))
     root = math.sqrt(op.terms([x.shape for x in node.inputs]))
     likely = reach / root
@@ -110,13 +111,25 @@ def _reach(bounds: Bounds, exact: Array) -> Array:
 def _sum_error(node: Node, result: Array, precision: Precision) -> Array:
     """Partial sums wander to about the root of n terms' size, or grow to the result's."""
     assert isinstance(node.op, DotProduct)
-    x, weights = (np.abs(operand.real()) for operand in node.inputs[:2])
-    magnitude = node.op.contract(x, weights, DOUBLE)
-    root = math.sqrt(node.op.terms([x.shape, weights.shape]))
+    op, parts = node.op, node.op.by_channels(node.inputs)
+    return joined(
+        [
+            _part_error(op, x, result[..., at] if result.ndim else result, precision)
+            for at, x in parts
+        ]
+    )
+
+
+def _part_error(
+    op: DotProduct, inputs: Sequence[Tensor], result: Array, precision: Precision
+) -> Array:
+    x, weights = (np.abs(operand.real()) for operand in inputs[:2])
+    magnitude = op.contract(x, weights, DOUBLE)
+    root = math.sqrt(op.terms([x.shape, weights.shape]))
     summing, factor = precision.accumulator.epsilon, precision.factor.epsilon
     # The errors of rounded factors add up in squares. A few large terms do not average out.
     is_narrower = factor > summing
-    terms = np.sqrt(node.op.contract(x**2, weights**2, DOUBLE)) if is_narrower else magnitude / root
+    terms = np.sqrt(op.contract(x**2, weights**2, DOUBLE)) if is_narrower else magnitude / root
     return np.asarray(
         magnitude * summing
         + terms * 2 * factor

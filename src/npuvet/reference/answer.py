@@ -40,6 +40,8 @@ class ReferenceOptions:
     """Whether bounds are wanted even so."""
     hybrid: bool = False
     """Whether any op that multiplies floats by integer weights may quantize those floats."""
+    stacks: bool = False
+    """Whether only values are wanted, so that a dense layer may take all inputs in one product."""
 
     def sharper(self, *, louder: bool) -> ReferenceOptions:
         """For a verdict that the first runs leave in doubt.

@@ -9,10 +9,12 @@ from functools import partial
 import numpy as np
 
 from npuvet.bounds import Bounds
+from npuvet.formats import kinds
 from npuvet.formats.importing import ImportedStep, UnimportableError, Values, require
 from npuvet.formats.network import Edge, Network
 from npuvet.formats.steps import Step
 from npuvet.ops import noise, reference
+from npuvet.ops.fully_connected import FullyConnected
 from npuvet.ops.recurrent import Recurrent
 from npuvet.precision import OutOfRangeError
 from npuvet.reference import out_of_range
@@ -45,12 +47,15 @@ def answer(
     """For `count` inputs. Raises UnimportableError."""
     calculation = _Calculation(network, step, constant, options)
     known: dict[tuple[int, ...], _Results] = {}  # inputs share what follows only from shapes
-    every = []
-    for number in range(count):
-        runs = [
+    each_input = [
+        [
             {x: each[run][number] for x, each in operands.items()}
             for run in range(options.noisy_runs + 1)
         ]
+        for number in range(count)
+    ]
+    every = calculation.stacked(each_input) if options.stacks else []
+    for runs in () if every else each_input:
         key = tuple(id(x) for run in runs for x in run.values())
         every.append(known.get(key) or known.setdefault(key, calculation.results(runs)))
     return Answer(
@@ -83,8 +88,35 @@ class _Calculation:
         self._arithmetic = replace(options.arithmetic, saturates=network.format.saturates)
         self._stacks = True
 
-    def results(self, runs: Sequence[Mapping[Edge, Array]]) -> _Results:
+    def stacked(self, each_input: Sequence[Sequence[Mapping[Edge, Array]]]) -> list[_Results]:
+        """For a dense layer, whose time goes to reading its weights. They have no bounds."""
+        step, count = self._step, len(each_input)
+        if count < 2 or len(step.inputs) != 1 or step.family not in kinds.DENSE:
+            return []
+        (edge,) = step.inputs
+        first = each_input[0][0][edge]
+        if any(run[edge].shape != first.shape for runs in each_input for run in runs):
+            return []
+        node, *others = self.of(each_input[0][0])[0].graph.nodes
+        is_by_row = first.ndim > 1 and node.outputs[0].shape[:-1] == first.shape[:-1]
+        has_rows = any(len(bias.shape) > 1 for bias in node.inputs[2:])
+        is_dense = isinstance(node.op, FullyConnected) and node.inputs[0].data is first
+        if others or has_rows or not (is_dense and is_by_row):
+            return []
+        runs = zip(*each_input, strict=True)
+        whole = self.results(
+            [{edge: np.concatenate([x[edge] for x in run])} for run in runs], count
+        )
+        exact, *stored = (np.split(x, count) for x in (*whole.exact, *whole.stored[0]))
+        return [_Results([exact[n]], [[run[n] for run in stored]]) for n in range(count)]
+
+    def results(self, runs: Sequence[Mapping[Edge, Array]], stacked: int = 1) -> _Results:
         step, (plain, values) = self._step, self.of(runs[0])
+        if stacked > 1:
+            (node,) = plain.graph.nodes
+            assert isinstance(node.op, FullyConnected)
+            node = replace(node, op=replace(node.op, inputs_stacked=stacked))
+            plain = replace(plain, graph=replace(plain.graph, nodes=(node,)))
         outputs = list(map(_as_stored, step.outputs, plain.graph.outputs))
         exact = list(map(plain.restore, values))
         require(all(t.dtype.is_float or _is_finite(x) for x, t in zip(exact, outputs, strict=True)))
@@ -99,7 +131,9 @@ class _Calculation:
             runs = [runs[0], *map(partial(_shaken, share), runs[1:], seeds)]
         gains = 1 + gain * (-1.0) ** np.arange(len(seeds))
         is_still = not any(map(np.any, sizes)) and all(
-            x is runs[0][edge] for run in runs for edge, x in run.items()
+            x is runs[0][edge] or step.family in kinds.READS_SHAPE
+            for run in runs
+            for edge, x in run.items()
         )
         for found, moved, part in () if is_still or not seeds else self.noisy(runs, plain, values):
             for each, value, size, output in zip(stored, moved, sizes, outputs, strict=True):

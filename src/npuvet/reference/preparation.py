@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from npuvet.errors import NpuvetError
+from npuvet.formats import content
 from npuvet.formats.network import Network, Ports
 from npuvet.formats.steps import Plan
 from npuvet.reference.answer import Answer, ReferenceOptions
@@ -22,7 +23,7 @@ _QUANTIZED_INPUTS, _FLOAT_INPUTS, _FEWEST_INPUTS = 16, 8, 4
 _MOST_FOR_FLAGS = 32  # inputs, so that flags take each combination of their values
 _WORK = 1 << 30  # multiply-accumulates, over all generated inputs, past which there are fewer
 # For a free axis: the first suits a sentence, and an image that is halved five times.
-_FREE_SIZES = (32, 64, 256, 512)
+FREE_SIZES = (32, 64, 256, 512)
 _MOST_WORK = 1 << 33  # of one input, for a size that npuvet chooses
 
 
@@ -54,7 +55,7 @@ def prepare(
     require_room(count, plan.network)
 
     def evaluate(candidates: Sequence[Sample]) -> list[list[Array]] | None:
-        forward = ReferencePass(plan, candidates, ReferenceOptions(), runtimes)
+        forward = ReferencePass(plan, candidates, ReferenceOptions(stacks=True), runtimes)
         outputs = plan.network.outputs
         is_lost = any(answer.step.outputs and not answer.results for answer in forward)
         if is_lost or not set(outputs) <= set(forward.values):
@@ -79,7 +80,7 @@ def _workable(
     network: Network, inputs: Inputs, runtimes: ReferenceRuntimes
 ) -> tuple[list[Shape], Plan]:
     """The least size for the free axes at which the model runs, and no tensor comes out empty."""
-    choices = list(dict.fromkeys(tuple(generated_shapes(network, inputs, n)) for n in _FREE_SIZES))
+    choices = list(dict.fromkeys(tuple(generated_shapes(network, inputs, n)) for n in FREE_SIZES))
     for shapes in map(list, choices if len(choices) > 1 else ()):
         plan = Plan(network.sized(shapes))
         if _work(plan) > _MOST_WORK:
@@ -98,9 +99,7 @@ def _is_amiss(answer: Answer) -> bool:
     return not answer.results or any(x.ndim > 2 and not x.size for x in results)
 
 
-def generated_shapes(
-    network: Ports, inputs: Inputs, free_size: int = _FREE_SIZES[0]
-) -> list[Shape]:
+def generated_shapes(network: Ports, inputs: Inputs, free_size: int = FREE_SIZES[0]) -> list[Shape]:
     """A free axis that the file gives no size is taken as a batch, or as a length."""
     chosen = chosen_shapes(network, inputs.shapes)
     for edge, shape in zip(network.inputs, chosen, strict=True):
@@ -114,7 +113,7 @@ def generated_shapes(
 
 def fingerprint(network: Ports, inputs: Inputs) -> str:
     """Of all that decides a model's results. It refuses inputs that the model cannot take."""
-    digest = hashlib.sha256(network.content)
+    digest = hashlib.sha256(content.digest(network.content).encode())
     if inputs.files:
         for array in (x for each in loading.load(network, inputs) for x in each.arrays):
             digest.update(repr(array.shape).encode() + array.tobytes())

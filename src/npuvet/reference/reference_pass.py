@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from npuvet.formats import kinds
+from npuvet.formats.content import Content
 from npuvet.formats.importing import UnimportableError, require
 from npuvet.formats.network import Edge
 from npuvet.formats.steps import Plan, Step
@@ -34,7 +35,7 @@ from npuvet.tensor import Array, is_float
 
 Sample = Sequence[Array]  # an array for each of a model's inputs
 # Runs a part of the model on the device under test. It gives no outputs if the device cannot.
-LastResort = Callable[[bytes, Sequence[Sample]], Sequence[Sequence[Array]]]
+LastResort = Callable[[Content, Sequence[Sample]], Sequence[Sequence[Array]]]
 
 _MEMORY = 1 << 29  # bytes for the activations of one batch
 _CONSTANTS = 32  # that stay unpacked: those of the steps in a window
@@ -102,6 +103,27 @@ class ReferencePass:
             noisy.append(noise.perturbed(np.stack([x] * len(seeds)), size, x.dtype, seeds))
         return [plain, *([x[run, ...] for x in noisy] for run in range(len(seeds)))]
 
+    def give(self, edge: Edge, runs: Runs) -> None:
+        """Before the first step, values for an input on which each run has already rounded."""
+        self.values[edge] = runs
+        self._rounded.add(edge)
+
+    def each_output(self, seen: Callable[[Answer], None]) -> Iterator[int]:
+        """The place of each output as soon as `values` has it, and for no longer than the caller
+        does. Raises NoReferenceError."""
+        outputs, producers = self._plan.network.outputs, self._plan.producers
+        self._kept = {edge for edge in outputs if edge not in producers}
+        for answer in self:
+            seen(answer)
+            if answer.unjudged:
+                operation = answer.step.operation
+                error = RejectedError if answer.is_invalid else NoReferenceError
+                raise error(f"at op {operation.index} ({operation.kind}), {answer.unjudged}")
+            yield from (n for n, edge in enumerate(outputs) if edge in answer.results)
+        if lost := self._kept.difference(self.values):
+            raise NoReferenceError(f"the file gives {lost.pop().name} no values")
+        yield from (n for n, edge in enumerate(outputs) if edge in self._kept)
+
     def over(
         self,
         steps: Sequence[Step],
@@ -167,6 +189,16 @@ class ReferencePass:
         is_exact, unsteady = edge not in self._rounded, self._unsteady.get(edge, ())
         for number, values in enumerate(plain):
             spread.add(values, [run[number] for run in noisy], is_exact, number not in unsteady)
+        return spread
+
+    def spread_on(
+        self, edge: Edge, number: int, part: Callable[[Array], Array] = np.asarray
+    ) -> Spread:
+        """On one input, of a part of the tensor."""
+        spread = blank_spread(self._plan, edge, self._options)
+        plain, *noisy = (part(run[number]) for run in self.values[edge])
+        is_steady = number not in self._unsteady.get(edge, ())
+        spread.add(plain, noisy, edge not in self._rounded, is_steady)
         return spread
 
     def gather(self, spreads: Sequence[Spread]) -> str:

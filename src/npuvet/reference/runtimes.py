@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from npuvet.errors import NpuvetError
+from npuvet.formats.content import Content
 from npuvet.link.device import Connection, Device
 from npuvet.link.execution import execute
 from npuvet.link.spec import TargetSpec
@@ -22,7 +23,11 @@ class ReferenceRuntimes:
         self._devices: dict[str, Device | None] = {}
 
     def run(
-        self, names: Sequence[str], content: bytes, runs: Sequence[Sequence[Array]], stateful: bool
+        self,
+        names: Sequence[str],
+        content: Content,
+        runs: Sequence[Sequence[Array]],
+        stateful: bool,
     ) -> tuple[list[Sequence[Array]], str]:
         """The outputs of each run, from the first of these runtimes that can give them, and its
         name. Raises NoReferenceError."""
@@ -39,6 +44,7 @@ class ReferenceRuntimes:
     def close(self) -> None:
         for device in filter(None, self._devices.values()):
             device.close()
+        self._devices.clear()
 
     def _device(self, name: str) -> Device | None:
         if name not in self._devices:

@@ -13,6 +13,7 @@ from npuvet.judge.verdict import UNTESTED, Agreement, Result, Verdict
 from npuvet.outcome import Reason
 from npuvet.reports.notices import on_board, only_there
 from npuvet.reports.reach import reach_facts
+from npuvet.reports.steps import error_facts, extent, feeding_facts
 
 _LOG_LINES = 6
 _LISTED = 12  # ops, or outputs
@@ -22,6 +23,12 @@ _NAMED = 3
 def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[str]:
     """What goes under a model's verdict. With `options` for it, that ends in a command."""
     ops = model.ops
+    for result in model.wholes:
+        if stepping := result.stepping:
+            yield f"{extent(stepping)}, then a second sequence: {result.verdict}"
+            yield from details(result)
+            facts = (*feeding_facts(stepping), *error_facts(stepping))
+            yield from (f"  {heading}: {said}" for heading, said in facts)
     news = [r for r in ops if is_wrong(r) or r.verdict is Verdict.UNEXPECTED_PASS]
     if news:
         first, *others = sorted(news, key=lambda result: not is_failure(result))
@@ -51,7 +58,7 @@ def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[s
         named = _ops(r for r in skipped if r.diagnosis == reason)
         yield f"  not judged: {named}: {_one_line(reason)[:400]}"
 
-    for result in model.wholes:
+    for result in (each for each in model.wholes if not each.stepping):
         held = f", held to {result.reference}" * (result.reference not in ("", NO_REFERENCE))
         yield f"{'whole model' if result.op == WHOLE else 'saved outputs'}{held}: {result.verdict}"
         yield from details(result)
@@ -62,12 +69,16 @@ def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[s
     yield from (f"{'warning' if ops else 'note'}: {each}" for each in model.warnings)
     if options is None:
         return
-    if model.culprit:
+    stepping = model.stepping if model.first_wrong_step is not None else None
+    if model.culprit and stepping and not stepping.is_wrong_alone:
+        yield f"That step is saved in {model.culprit}. It is wrong only after the steps before it."
+    elif model.culprit:
         folder = Path(model.culprit)
-        files = [*map(str, folder.glob("model.*")), "--input", str(folder / "inputs")]
+        own = (str(x) for x in folder.glob("model.*") if len(x.suffixes) == 1)
+        files = [*own, "--input", str(folder / "inputs")]
         board = on_board(next(filter(is_wrong, model.results), model.results[0]))
         yield f"repeat: {shlex.join(['npuvet', 'check', *files, *options, *board])}"
-    elif model.first_wrong_op is not None:
+    elif model.first_wrong_op is not None or stepping:
         yield "With --out DIR, the culprit is saved as a model of its own, with its inputs."
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 
 from npuvet.judge.latency import Latency
 from npuvet.judge.load import Bench, Load, Track
 from npuvet.judge.verdict import Verdict
 from npuvet.reports.reach import reach_facts
+from npuvet.reports.steps import extent, feeding_facts
 
 _WORKERS_SHOWN = 16
+_STRETCHES = 4
 
 
 def figure(value: float | None, unit: str = "") -> str:
@@ -63,6 +66,9 @@ def soak_facts(track: Track) -> Iterator[tuple[str, str]]:
         held = f"{last.memory_mb:,.0f} MB, {last.open_files:,} open files"
         hottest = max(filter(None, (x.temperature for x in track.timeline)), default=None)
         yield "at the end", held + (f"; at most {hottest:.0f} °C" if hottest else "")
+    if stepping := track.result.stepping:
+        yield "steps", f"{extent(stepping)}, then a second sequence, again and again"
+        yield from feeding_facts(stepping)
     yield "checked", checked(track)
     if track.result.reach and not track.mismatches:
         yield from reach_facts(track.result.reach)
@@ -118,6 +124,11 @@ def _cells(
 
     yield "load", figure(timing.load_ms, "ms")
     yield "first run", figure(timing.first_run_ms, "ms")
+    if timing.step_ms:
+        unit = "token" if track.result.stepping and track.result.stepping.prompt else "frame"
+        yield f"first {unit}", figure(timing.first_step_ms, "ms")
+        yield "steps a second", figure(timing.steps_per_second)
+        yield from _by_context(timing.step_ms)
     yield "p50", of(lambda x: x.p50_ms) + (f" ({flag(track)})" if flag(track) and latency else "")
     interval = timing.interval_ms
     yield (
@@ -139,3 +150,12 @@ def _cells(
         heading = f"{count} worker{'s' * (count != '1')}"
         yield heading, figure(timing.throughput.get(count), "runs/s")
     yield "peak memory", figure(timing.peak_memory_mb, "MB")
+
+
+def _by_context(step_ms: Sequence[tuple[int, float]]) -> Iterator[tuple[str, str]]:
+    """The median time of a step, in a few stretches of the sequence."""
+    length = -(-len(step_ms) // _STRETCHES)
+    for start in range(0, len(step_ms), length):
+        positions, times = zip(*step_ms[start : start + length], strict=True)
+        last = f" to {positions[-1]:,}" * (len(positions) > 1)
+        yield f"  at context {positions[0]:,}{last}", figure(statistics.median(times), "ms")

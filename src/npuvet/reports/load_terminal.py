@@ -16,6 +16,7 @@ from npuvet.judge.load import Bench, Load, Track
 from npuvet.reports.check import details
 from npuvet.reports.load import bench_rows, progress_line, soak_facts
 from npuvet.reports.progress import Heartbeat, can_redraw
+from npuvet.reports.steps import extent, feeding_facts
 from npuvet.reports.terminal import TerminalReport
 from npuvet.reports.text import hanging, printable
 
@@ -54,6 +55,9 @@ class LoadReport:
     def conclude(self, run: Load) -> None:
         if isinstance(run, Bench):
             self._console.print(Text(printable(run.tracks[0].model, one_line=True), "bold"))
+            if stepping := run.tracks[0].result.stepping:
+                for heading, said in (("steps", extent(stepping)), *feeding_facts(stepping)):
+                    self._console.print(Text(printable(f"{heading}: {said}", one_line=True)))
             self._console.print(_table(run))
         self.verdicts(run)
 

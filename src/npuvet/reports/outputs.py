@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from npuvet.files import drafted
 from npuvet.formats import tensor_files
+from npuvet.judge.steps import Stepping
 from npuvet.reports.text import printable
 from npuvet.tensor import Array
 
@@ -35,6 +36,16 @@ class Inference:
     """What the device itself measured of a run."""
     left_out: Sequence[str] = ()
     """The parts of the file that were not run, such as its other signatures."""
+    stepping: Stepping | None = None
+    """How a model was fed its own state. It then has outputs for each step."""
+    tokens: Sequence[int] = ()
+    """Of a language model, the prompt and then the likeliest token after each step."""
+    text: str | None = None
+    """The same, if the model has a tokenizer."""
+
+    def record(self) -> dict[str, object]:
+        """For JSON, but for the outputs."""
+        return {**vars(self), "stepping": self.stepping and asdict(self.stepping)}
 
 
 def write(inference: Inference, folder: Path, *, as_text: bool) -> list[Path]:
@@ -44,7 +55,7 @@ def write(inference: Inference, folder: Path, *, as_text: bool) -> list[Path]:
     if in_order != names or max(Counter(map(str.lower, names)).values()) > 1:
         names = [f"{number}-{name}" for number, name in enumerate(names, start=1)]
     paths = [folder / f"{name}.{'txt' if as_text else 'npz'}" for name in names]
-    manifest = {"format": FORMAT, "command": "run", **vars(inference)}
+    manifest = {"format": FORMAT, "command": "run", **inference.record()}
     manifest["outputs"] = [path.name for path in paths]
     with drafted(folder) as draft:
         for path, outputs in zip((draft / x.name for x in paths), inference.outputs, strict=True):

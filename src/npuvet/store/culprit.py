@@ -10,7 +10,7 @@ from pathlib import Path
 
 from npuvet.errors import NpuvetError
 from npuvet.files import content_of, drafted
-from npuvet.formats import CUTTABLE, tensor_files
+from npuvet.formats import CUTTABLE, content, tensor_files
 from npuvet.formats.format import Format
 from npuvet.formats.network import Edge, unique_names
 from npuvet.formats.steps import Part
@@ -49,7 +49,7 @@ def save(
         shutil.rmtree(folder / role, ignore_errors=True)
     try:
         with drafted(folder) as draft:
-            (draft / f"model.{format}").write_bytes(part.content)
+            content.write(part.content, draft / f"model.{format}")
             for role, every in runs.items():
                 is_input = role == "inputs"
                 names = unique_names(*((part.inputs, "input") if is_input else (outputs, "output")))

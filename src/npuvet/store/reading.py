@@ -11,7 +11,7 @@ from typing import Any
 
 from npuvet.errors import NpuvetError
 from npuvet.judge import fuzz
-from npuvet.judge.check import EXPECT, WHOLE, Check
+from npuvet.judge.check import WHOLES, Check
 from npuvet.judge.grouping import groups
 from npuvet.judge.load import Bench, Soak, Track
 from npuvet.judge.run import Board, Group, Manifest, Run, SavedRun
@@ -95,7 +95,7 @@ def _check(folder: Path, paths: Mapping[str, str], fields: Mapping[str, Any]) ->
 
     paths = dict(paths)
     for result in fields["results"]:
-        name = result.case.rsplit("/", 1 if result.op in (WHOLE, EXPECT) else 2)[0]
+        name = result.case.rsplit("/", 1 if result.op in WHOLES else 2)[0]
         paths.setdefault(name, name)
     saved = {name: str(culprit_folder(folder, name)) for name in paths}
     culprits = {name: path for name, path in saved.items() if os.path.isdir(path)}

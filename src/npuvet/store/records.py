@@ -39,6 +39,8 @@ def result_record(result: Result) -> dict[str, Any]:
         record["agreements"] = list(map(vars, result.agreements))
     if result.reach:
         record["reach"] = vars(result.reach)
+    if result.stepping:
+        record["stepping"] = asdict(result.stepping)
     if result.mismatch:
         # JSON has no NaN or infinity.
         record["mismatch"] = {
@@ -110,6 +112,7 @@ def check_record(check: Check) -> dict[str, Any]:
             "path": model.path,
             "verdict": model.verdict,
             "first_wrong_op": model.first_wrong_op,
+            "first_wrong_step": model.first_wrong_step,
             "fallen_back": [result.op_index for result in model.fallen_back],
             "warnings": model.warnings,
             "culprit": model.culprit,

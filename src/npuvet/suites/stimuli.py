@@ -15,7 +15,7 @@ from npuvet.suites.input_domains import domains, is_plain_data
 from npuvet.suites.input_values import RANGES, Input, Manner
 from npuvet.tensor import Array, Shape
 
-__all__ = ["Evaluate", "Sample", "combinations", "generate", "is_plain_data", "unlike"]
+__all__ = ["Evaluate", "Sample", "combinations", "frames", "generate", "is_plain_data", "unlike"]
 
 Sample = Sequence[Array]
 # The model's real outputs for each input, unless it cannot compute them.
@@ -53,6 +53,17 @@ def generate(
     scouted = source.samples(best, candidates[:_MOST_SCOUTED]) if most > 0 else []
     chosen = unlike(evaluate(scouted) or ()) if scouted else []
     return source.samples(best, list(dict.fromkeys([*chosen, *candidates]))[:count])
+
+
+def frames(network: Ports, shapes: Sequence[Shape], seed: int) -> Callable[[int, int], Array]:
+    """Gives valid values for the input at a place, other ones for each number."""
+    inputs = _inputs(network, shapes)
+
+    def frame(place: int, number: int) -> Array:
+        draw = Draw(f"{seed} frame {number} {place}")
+        return inputs[place].drawn(draw, _UNPROVEN, number, is_first=False)
+
+    return frame
 
 
 def combinations(network: Ports, shapes: Sequence[Shape]) -> int:

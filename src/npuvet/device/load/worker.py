@@ -32,6 +32,7 @@ class Assignment:
     reload: int
     """After how many runs the model is loaded anew. 0 is never."""
     lock: Lock | None
+    times_each: bool
 
 
 class Worker:
@@ -52,7 +53,7 @@ class Worker:
         self.runs = 0
         self.is_running = self.must_halt = False
         self.ended = 0.0
-        self._turns = 0
+        self._turns = self._told = 0
         self._since: float | None = None  # when it went into the runtime, while it is there
         self._stage, self._error = "in", ""
         self._kinds: Counter[str] = Counter()
@@ -92,6 +93,7 @@ class Worker:
                     del session
                     session = self._reloaded()
                 self._since = clock()
+                session.expect(inputs)
                 # Each input gets the other poison on each lap, so that neither can be its answer.
                 is_poisoned = session.poison(lap + place)
                 started = clock()
@@ -137,9 +139,8 @@ class Worker:
         is_running, since, runs = self.is_running, self._since, self.runs
         seconds = np.array(self._seconds[: len(self._seconds)], np.float64)
         del self._seconds[: len(seconds)]
-        bins, counts = np.unique(
-            np.rint(np.log(np.maximum(seconds, 1e-9)) * BINS_PER_E), return_counts=True
-        )
+        every = np.rint(np.log(np.maximum(seconds, 1e-9)) * BINS_PER_E).astype(int)
+        bins, counts = np.unique(every, return_counts=True)
         return {
             "is_running": is_running,
             "runs": runs,
@@ -147,6 +148,15 @@ class Worker:
             "stage": f"{self._stage} run {runs + 1:,}",
             "error": self._error,
             "kinds": dict(self._kinds),
-            "bins": list(zip(bins.astype(int).tolist(), counts.tolist())),
+            "bins": list(zip(bins.tolist(), counts.tolist())),
+            "each": self._by_input(every),
             "counters": self._counters,
         }
+
+    def _by_input(self, bins: Any) -> list[Any]:
+        turns, self._told = self._told + np.arange(len(bins)), self._told + len(bins)
+        if not (self.assignment and self.assignment.times_each and len(bins)):
+            return []
+        numbers = np.array([number for number, _ in self.assignment.cycle])
+        pairs = np.stack([numbers[turns % len(numbers)], bins], 1)
+        return list(np.column_stack(np.unique(pairs, axis=0, return_counts=True)).tolist())

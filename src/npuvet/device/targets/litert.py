@@ -45,7 +45,7 @@ def _runtime() -> Any:
 class _LiteRT(Target):
     script = "litert"
     formats = ("tflite",)
-    threads = True
+    threads = takes_files = True
     optional: ClassVar[tuple[str, ...] | None] = ("threads",)
 
     resolver: ClassVar[str]
@@ -60,7 +60,10 @@ class _LiteRT(Target):
         _runtime()
         return {_package(): str(require(_package()).__version__)}
 
-    def load(self, model: bytes) -> Session:
+    def load_file(self, path: str) -> Session:
+        return self.load(path)
+
+    def load(self, model: bytes | str) -> Session:
         try:
             interpreter = self._interpreter(model, self.resolver, self._delegates())
         except (RuntimeError, ValueError) as error:
@@ -83,9 +86,9 @@ class _LiteRT(Target):
     def _delegates(self) -> list[Any]:
         return []
 
-    def _interpreter(self, model: bytes, resolver: str, delegates: list[Any]) -> Any:
+    def _interpreter(self, model: bytes | str, resolver: str, delegates: list[Any]) -> Any:
         interpreter = self._runtime.Interpreter(
-            model_content=model,
+            **{"model_path" if isinstance(model, str) else "model_content": model},
             experimental_delegates=delegates,
             num_threads=self._threads,
             experimental_op_resolver_type=self._runtime.OpResolverType[resolver],
@@ -188,6 +191,13 @@ class _Session(Session):
             [node.name for node in nodes if node.number in taken],
             [node.name for node in nodes if node.number not in taken],
         )
+
+    def reset(self) -> bool:
+        # That call leaves out resource variables.
+        if any(node.name in ("VAR_HANDLE", "WHILE", "IF") for node in self._nodes):
+            return False
+        self._interpreter.reset_all_variables()
+        return True
 
     def poison(self, run: int) -> bool:
         self._run = run

@@ -49,7 +49,7 @@ class OnnxRuntime(Target):
     script = "onnx_runtime"
     formats = ("onnx",)
     optional = None
-    threads = True
+    threads = takes_files = True
 
     def __init__(self, options: dict[str, str]) -> None:
         self._runtime, options = _runtime(), dict(options)
@@ -77,7 +77,10 @@ class OnnxRuntime(Target):
     def driver(self) -> dict[str, str]:
         return {} if self._is_cpu else self._provider.facts()
 
-    def load(self, model: bytes) -> Session:
+    def load_file(self, path: str) -> Session:
+        return self.load(path)
+
+    def load(self, model: bytes | str) -> Session:
         try:
             return _Session(self._loaded(model), self._provider.name)
         except Exception as error:  # its errors have no common base
@@ -90,7 +93,7 @@ class OnnxRuntime(Target):
             raise RefusedError(str(error)) from None
         raise RuntimeError(failure)
 
-    def _loaded(self, model: bytes) -> Any:
+    def _loaded(self, model: bytes | str) -> Any:
         """With fallback allowed, OpenVINO's provider runs on the CPU what its NPU fails to compile,
         and still reports the nodes as its own. So a provider must first compile without it.
 
@@ -104,7 +107,9 @@ class OnnxRuntime(Target):
                 raise
         return self._session(model, self._provider)
 
-    def _session(self, model: bytes, provider: providers.Provider, is_strict: bool = False) -> Any:
+    def _session(
+        self, model: bytes | str, provider: providers.Provider, is_strict: bool = False
+    ) -> Any:
         runtime = self._runtime
         settings = runtime.SessionOptions()
         level = getattr(runtime.GraphOptimizationLevel, _LEVELS[self._level])

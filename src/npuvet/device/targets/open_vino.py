@@ -28,7 +28,7 @@ class OpenVino(Target):
     formats = ("onnx", "tflite")
     optional = None
     via_float = True
-    threads = True
+    threads = takes_files = True
 
     def __init__(self, options: dict[str, str]) -> None:
         self._core = _runtime().Core()
@@ -66,14 +66,17 @@ class OpenVino(Target):
             facts.update({"precision": _REDUCED[hint]} if hint in _REDUCED else {})
         return facts
 
-    def load(self, model: bytes) -> Session:
+    def load_file(self, path: str) -> Session:
+        return self.load(path)
+
+    def load(self, model: bytes | str) -> Session:
         try:
             return _Session(self._core.compile_model(self._read(model), self._device), self._counts)
         except RuntimeError as error:
             raise RefusedError(str(error)) from None
 
-    def _read(self, model: bytes) -> Any:
-        if self._format == "onnx":
+    def _read(self, model: bytes | str) -> Any:
+        if self._format == "onnx" or isinstance(model, str):
             return self._core.read_model(model)
         with tempfile.TemporaryDirectory() as folder:  # it reads TFLite only from a file
             path = os.path.join(folder, "model.tflite")

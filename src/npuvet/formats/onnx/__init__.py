@@ -14,6 +14,7 @@ FORMAT = Format(
     reference_runtimes=("onnx-ref", "onnxruntime:optimize=none"),
     via_float=True,
     has_open_sizes=True,
+    maps_weights=True,
     has_opsets=True,
     has_channels_first=True,
     takes_plugins=True,

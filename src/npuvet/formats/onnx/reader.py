@@ -9,9 +9,8 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from npuvet.errors import NpuvetError
+from npuvet.formats.content import Content
 from npuvet.formats.network import (
-    MOST_MODEL_BYTES,
     Cut,
     Edge,
     Group,
@@ -20,10 +19,12 @@ from npuvet.formats.network import (
     Operation,
     Readers,
     require_count,
+    require_weights,
 )
 from npuvet.formats.onnx import (
     FORMAT,
     bodies,
+    decoders,
     disputes,
     groups,
     nodes,
@@ -31,14 +32,21 @@ from npuvet.formats.onnx import (
     shapes,
     tensors,
     types,
+    weights,
 )
 from npuvet.formats.onnx.library import messages
+from npuvet.formats.reading import require_size
 from npuvet.tensor import Array, Shape
 
 _DAMAGED = "it is not a whole ONNX model: it is cut short, damaged or another kind of file"
 
 
-def read(content: bytes, folder: Path) -> Network:
+def read_file(path: Path) -> Network:
+    require_size(path)
+    return read(path.read_bytes(), path.parent, path)
+
+
+def read(content: bytes, folder: Path, path: Path | None = None) -> Network:
     try:
         model = messages.ModelProto.FromString(content)
     except DecodeError:
@@ -48,7 +56,8 @@ def read(content: bytes, folder: Path) -> Network:
     require_count(len(model.graph.node), "ops")
     require_count(len(model.graph.initializer) + len(model.graph.input), "tensors")
     try:
-        return OnnxNetwork(content, model, folder)
+        decoders.set_head_sizes(model.graph)
+        return OnnxNetwork(content, model, folder, path=path)
     except (ValueError, TypeError):  # such as a name that is not text
         raise MalformedError(_DAMAGED) from None
 
@@ -57,9 +66,16 @@ class OnnxNetwork(Network):
     format = FORMAT
 
     def __init__(
-        self, content: bytes, model: Any, folder: Path, sizes: Sequence[Shape] | None = None
+        self,
+        content: bytes,
+        model: Any,
+        folder: Path,
+        sizes: Sequence[Shape] | None = None,
+        path: Path | None = None,
     ) -> None:
-        self._content, self._model, self._folder, self._sizes = content, model, folder, sizes
+        """`path` is the file that has this very `content`, if one has."""
+        self._file, self._model, self._folder = content, model, folder
+        self._sizes, self._path = sizes, path
         graph = model.graph
         self.opset = max((s.version for s in model.opset_import if nodes.is_own(s)), default=1)
         self._constants = nodes.constants(graph)
@@ -69,6 +85,7 @@ class OnnxNetwork(Network):
         self.parameter_bytes = sum(held.values()) + sum(
             tensors.stored_bytes(each, folder) for each in others
         )
+        require_weights(self.parameter_bytes)
 
         for name, sparse in nodes.sparse_constants(graph).items():
             self._constants[name] = tensors.densified(name, sparse, folder)
@@ -109,12 +126,8 @@ class OnnxNetwork(Network):
             )
 
     @cached_property
-    def content(self) -> bytes:
-        if not any(map(tensors.is_external, nodes.every_tensor(self._model.graph))):
-            return self._content
-        if self.parameter_bytes + len(self._content) > MOST_MODEL_BYTES:
-            raise NpuvetError("with its weights the model passes the limit of 2 GiB.")
-        return self._whole(messages.ModelProto.FromString(self._content))
+    def content(self) -> Content:
+        return weights.of_file(self._file, self._model, self._folder, self._path)
 
     def constant(self, edge: Edge) -> Array | None:
         return self._values(edge.name)
@@ -139,17 +152,22 @@ class OnnxNetwork(Network):
     def sized(self, shapes: Sequence[Shape]) -> Network:
         if [edge.shape for edge in self.inputs] == list(shapes):
             return self
-        return OnnxNetwork(self._content, self._model, self._folder, shapes)
+        return OnnxNetwork(self._file, self._model, self._folder, shapes, self._path)
 
     def with_fixed_draws(self) -> Network:
         if not any(operation.is_random and operation.has_body for operation in self.operations):
             return self
-        model = messages.ModelProto.FromString(self._content)
+        model = messages.ModelProto.FromString(self._file)
         if not self.format.module("fixed_draws").fix(model, self.opset):
             return self
         return OnnxNetwork(model.SerializeToString(), model, self._folder, self._sizes)
 
-    def cut(self, cut: Cut) -> bytes:
+    def with_flag(self, flag: Edge, value: bool) -> Network:
+        model = messages.ModelProto.FromString(self._file)
+        decoders.take_branch(model, flag.name, value)
+        return read(model.SerializeToString(), self._folder)
+
+    def cut(self, cut: Cut) -> Content:
         source = self._model
         model = messages.ModelProto(
             # From version 4 on, a constant need not be an input too.
@@ -172,9 +190,4 @@ class OnnxNetwork(Network):
             elif edge and edge.is_constant and edge not in made:
                 graph.initializer.append(self._constants[edge.name])
                 graph.initializer[-1].name = edge.name
-        return self._whole(model)
-
-    def _whole(self, model: Any) -> bytes:
-        for tensor in nodes.every_tensor(model.graph):
-            tensors.bring_in(tensor, self._folder)
-        return bytes(model.SerializeToString())
+        return weights.of_cut(model, self._folder)

@@ -3,12 +3,21 @@
 import contextlib
 from collections.abc import Sequence
 
+from npuvet.formats.content import Content, ModelFiles, as_bytes
 from npuvet.formats.onnx import shapes as inference
 from npuvet.formats.onnx.library import messages, shape_inference
 from npuvet.tensor import Shape
 
 
-def written(content: bytes, shapes: Sequence[Shape]) -> bytes:
+def written(content: Content, shapes: Sequence[Shape]) -> Content:
+    if isinstance(content, bytes):
+        return _written(content, shapes)
+    own = _written(b"".join(content.chunks(content.name)), shapes)
+    files = {**content.files, content.name: [memoryview(own)]}
+    return ModelFiles(files, None, lambda: _written(as_bytes(content), shapes))
+
+
+def _written(content: bytes, shapes: Sequence[Shape]) -> bytes:
     """The outputs get theirs too, as far as ONNX can infer them."""
     model = messages.ModelProto.FromString(content)
     graph = model.graph

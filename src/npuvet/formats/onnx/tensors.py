@@ -10,6 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from npuvet.formats import four_bits, weight_files
+from npuvet.formats.content import Extent
 from npuvet.formats.network import Edge, MalformedError
 from npuvet.formats.onnx.library import messages
 from npuvet.formats.onnx.types import BY_CODE, CODES, NAMES, TYPES
@@ -26,7 +27,7 @@ def stored_bytes(tensor: Any, folder: Path) -> int:
     width = dtype.numpy.itemsize if dtype else 0
     count = -(-count // 2) if dtype and dtype.bits == 4 else count
     if is_external(tensor):
-        held = _place(tensor, folder)[2]
+        held = extent(tensor, folder).nbytes
     elif tensor.HasField("raw_data") or dtype is None:
         held = len(tensor.raw_data) or int(tensor.ByteSize()) * (dtype is None)
     else:
@@ -42,10 +43,7 @@ def stored_bytes(tensor: Any, folder: Path) -> int:
 def bring_in(tensor: Any, folder: Path) -> None:
     """Make a tensor hold the values that it keeps in another file."""
     if is_external(tensor):
-        path, offset, length = _place(tensor, folder)
-        with path.open("rb") as file:
-            file.seek(offset)
-            tensor.raw_data = file.read(length)
+        tensor.raw_data = extent(tensor, folder).values().tobytes()
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
 
@@ -57,8 +55,7 @@ def to_array(tensor: Any, folder: Path) -> Array | None:
     count, is_packed = math.prod(tensor.dims), dtype.bits == 4
     held = np.dtype(np.uint8) if is_packed else dtype.numpy
     if is_external(tensor):
-        path, offset, _ = _place(tensor, folder)
-        values = np.fromfile(path, held, -(-count // 2) if is_packed else count, offset=offset)
+        values = extent(tensor, folder).values().view(held)
     elif tensor.HasField("raw_data"):
         values = np.frombuffer(tensor.raw_data, held)
     else:
@@ -114,10 +111,10 @@ def read_file(path: Path) -> tuple[str, Array]:
     return tensor.name, values
 
 
-def _place(tensor: Any, folder: Path) -> tuple[Path, int, int]:
-    """The file that holds a tensor's values, with their offset and length."""
+def extent(tensor: Any, folder: Path) -> Extent:
+    """Where an external tensor's values are."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     offset, length = entries.get("offset", "0"), entries.get("length", "")
     end = int(offset) + int(length or 0) if f"{offset}{length}".isdecimal() else math.inf
     path = weight_files.find(folder, entries.get("location", ""), end)
-    return path, int(offset), int(length or path.stat().st_size - int(offset))
+    return Extent(path, int(offset), int(length or path.stat().st_size - int(offset)))

@@ -17,5 +17,6 @@ FORMAT = Format(
     suite="quick",
     reference_runtimes=("litert-ref",),
     saturates=True,
+    maps_weights=True,
     takes_plugins=True,
 )

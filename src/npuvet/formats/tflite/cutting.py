@@ -6,13 +6,13 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from npuvet.formats.content import Content
 from npuvet.formats.network import Cut, Edge
 from npuvet.formats.tflite import subgraphs
-from npuvet.formats.tflite.buffers import AlignedBuffer
+from npuvet.formats.tflite.buffers import with_buffers
 from npuvet.formats.tflite.subgraphs import listed
 from npuvet.formats.tflite.traits import SEEDED
 from npuvet.tensor import Array
@@ -21,7 +21,7 @@ _TENSORS = ("inputs", "outputs", "intermediates")
 _BLOCK_TENSORS = ("scales", "zeroPoints")
 
 
-def cut_out(model: Any, subgraph: int, numbers: Mapping[Edge, int], cut: Cut) -> bytes:
+def cut_out(model: Any, subgraph: int, numbers: Mapping[Edge, int], cut: Cut) -> Content:
     """`numbers` are the places of the edges in that subgraph."""
     graph = model.subgraphs[subgraph]
     operators = [operation.native for operation in cut.operations]
@@ -60,7 +60,7 @@ def cut_out(model: Any, subgraph: int, numbers: Mapping[Edge, int], cut: Cut) ->
     return part.pack(first, [])
 
 
-def as_first(model: Any, subgraph: int) -> bytes:
+def as_first(model: Any, subgraph: int) -> Content:
     """A model whose first subgraph is this one, since that is the one which every target runs."""
     part = _Part(model, subgraphs.reached(model, model.subgraphs[subgraph].operators or ()))
     own = [copy.copy(x) for x in model.signatureDefs or () if x.subgraphIndex == subgraph]
@@ -83,12 +83,12 @@ class _Part:
     ) -> None:
         self._model, self._seed_at = model, seed_at
         self._nested = {number: place for place, number in enumerate(nested, start=1)}
-        self._buffers: list[AlignedBuffer] = []
+        self._buffers: list[Array] = []
         self._places: dict[int, int] = {}
         self._codes: dict[int, int] = {}
 
     def buffer(self, values: Array) -> int:
-        self._buffers.append(AlignedBuffer(np.ascontiguousarray(values)))
+        self._buffers.append(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
         return len(self._buffers)
 
     def tensor(self, original: Any) -> Any:
@@ -119,13 +119,10 @@ class _Part:
         graph.operators = [self.operator(operator, number, index) for index, operator in operators]
         return graph
 
-    def pack(self, first: Any, signatures: list[Any]) -> bytes:
+    def pack(self, first: Any, signatures: list[Any]) -> Content:
         model = schema.ModelT()
         model.version, model.description = self._model.version, "npuvet"
         model.subgraphs = [first, *map(self.subgraph, self._nested)]
         model.signatureDefs = signatures or None
         model.operatorCodes = [self._model.operatorCodes[number] for number in self._codes]
-        model.buffers = [schema.BufferT(), *self._buffers]
-        builder = flatbuffers.Builder(4096 + sum(each.data.nbytes for each in self._buffers))
-        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-        return bytes(memoryview(builder.Bytes)[builder.Head() :])
+        return with_buffers(model, self._buffers)

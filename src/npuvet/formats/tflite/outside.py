@@ -9,10 +9,12 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from npuvet.formats import weight_files
-from npuvet.formats.network import MOST_MODEL_BYTES, MalformedError
+from npuvet.formats.content import Extent
+from npuvet.formats.network import MalformedError, require_weights
+from npuvet.tensor import Array
 
 
-def bring_in_appended(model: Any, content: bytes) -> None:
+def bring_in_appended(model: Any, content: Any) -> None:
     """A large model has its weights and custom options after the flatbuffer, in the same file."""
     for buffer in model.buffers:
         if buffer.offset > 1:
@@ -32,8 +34,8 @@ def bring_in_external(model: Any, folder: Path) -> bool:
         return False
     by_id, places = {each.id: each for each in model.externalBuffers}, {}
     wanted = [by_id[number] for number in dict.fromkeys(x.externalBuffer for x in external)]
-    if sum(each.length for each in wanted) > MOST_MODEL_BYTES:
-        raise MalformedError("with its external buffers it passes the limit of 2 GiB")
+    require_weights(sum(each.length for each in wanted))
+    files: dict[Path, Array] = {}
     for each in wanted:
         if (packing := _text(each.packing)) not in ("", "unpacked"):
             raise MalformedError(
@@ -43,7 +45,9 @@ def bring_in_external(model: Any, folder: Path) -> bool:
         name = _text(model.externalBufferGroups[each.group].name)
         path = weight_files.find(folder, name, each.offset + each.length)
         buffer, places[each.id] = schema.BufferT(), len(model.buffers)
-        buffer.data = np.fromfile(path, np.uint8, each.length, offset=each.offset)
+        if path not in files:
+            files[path] = Extent.whole(path).values()
+        buffer.data = files[path][each.offset : each.offset + each.length]
         model.buffers.append(buffer)
     for tensor in external:
         tensor.buffer, tensor.externalBuffer = places[tensor.externalBuffer], 0

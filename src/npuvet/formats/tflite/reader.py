@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,17 +13,29 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from npuvet.formats.content import MOST_COPIED_BYTES, Content, Extent, ModelFiles
 from npuvet.formats.four_bits import unpacked
 from npuvet.formats.network import (
     Cut,
     Edge,
+    Group,
     MalformedError,
     Network,
     Operation,
+    Readers,
     require_count,
     require_order,
+    require_weights,
 )
-from npuvet.formats.tflite import FORMAT, cutting, outside, signatures, subgraphs
+from npuvet.formats.tflite import (
+    FORMAT,
+    buffers,
+    cutting,
+    outside,
+    signatures,
+    subgraphs,
+    variables,
+)
 from npuvet.formats.tflite.subgraphs import listed
 from npuvet.formats.tflite.traits import traits
 from npuvet.formats.tflite.types import NAMES
@@ -32,7 +44,18 @@ from npuvet.tensor import Array, DType, Quantization
 _RECURRENT = ("LSTM", "RNN")
 
 
+def read_file(path: Path) -> Network:
+    require_weights((whole := Extent.whole(path)).nbytes)
+    if whole.nbytes <= MOST_COPIED_BYTES:
+        return read(path.read_bytes(), path.parent)
+    return _read(whole.values().data, ModelFiles({buffers.FILE: [whole]}, path), path.parent)
+
+
 def read(content: bytes, folder: Path) -> Network:
+    return _read(content, content, folder)
+
+
+def _read(content: bytes | memoryview, own: Content, folder: Path) -> Network:
     with _undamaged():
         root = schema.Model.GetRootAs(content)
         require_count(root.BuffersLength() + root.SubgraphsLength(), "buffers and subgraphs")
@@ -41,7 +64,7 @@ def read(content: bytes, folder: Path) -> Network:
         require_count(sum(graph.OperatorsLength() for graph in graphs), "ops")
         model = schema.ModelT.InitFromObj(root)
         outside.bring_in_appended(model, content)
-        return TFLiteNetwork(b"" if outside.bring_in_external(model, folder) else content, model)
+        return TFLiteNetwork(b"" if outside.bring_in_external(model, folder) else own, model)
 
 
 @contextlib.contextmanager
@@ -57,7 +80,9 @@ def _undamaged() -> Iterator[None]:
 class TFLiteNetwork(Network):
     format = FORMAT
 
-    def __init__(self, content: bytes, model: Any, subgraph: int = 0, first_index: int = 0) -> None:
+    def __init__(
+        self, content: Content, model: Any, subgraph: int = 0, first_index: int = 0
+    ) -> None:
         """It has no `content` if the file as it is would not run this subgraph."""
         self._content, self._model, self._subgraph = content, model, subgraph
         graph = self._graph = model.subgraphs[subgraph]
@@ -81,8 +106,25 @@ class TFLiteNetwork(Network):
         self.left_out = [f"signature {name}" for name in self.other_signatures]
 
     @cached_property
-    def content(self) -> bytes:
+    def content(self) -> Content:
         return self._content or cutting.as_first(self._model, self._subgraph)
+
+    @property
+    def names(self) -> tuple[Sequence[str], Sequence[str]]:
+        """Those of its signature, where that has one for each."""
+        for table in self._model.signatureDefs or ():
+            if table.subgraphIndex == self._subgraph:
+                inputs = signatures.names(table.inputs, self._graph.inputs)
+                outputs = signatures.names(table.outputs, self._graph.outputs)
+                return inputs or super().names[0], outputs or super().names[1]
+        return super().names
+
+    def with_variables(self) -> tuple[Network, Network]:
+        with _undamaged():
+            model, *numbers = variables.exposed(self._model, self._subgraph)
+            own, start = (_Exposed(b"", model, number) for number in numbers)
+        own.is_stateful = start.is_stateful = False
+        return own, start
 
     def signature(self, name: str) -> Network:
         number = self._signatures[name].subgraphIndex
@@ -125,7 +167,7 @@ class TFLiteNetwork(Network):
             details.blockSize,
         )
 
-    def cut(self, cut: Cut) -> bytes:
+    def cut(self, cut: Cut) -> Content:
         return cutting.cut_out(self._model, self._subgraph, self._numbers, cut)
 
     def may_need_setup(self, operation: Operation) -> bool:
@@ -188,6 +230,19 @@ class TFLiteNetwork(Network):
             axis=getattr(operator.builtinOptions, "axis", 0) if kind == "GATHER" else 0,
             **traits(self._model, self._graph, operator),
         )
+
+
+class _Exposed(TFLiteNetwork):
+    def grouped(self, live: Sequence[Operation], readers: Readers) -> Iterable[Group]:
+        """An op that overwrites variable tensors goes with those that then copy them."""
+        groups: list[tuple[Operation, list[Operation]]] = []
+        for operation in live:
+            first = listed(operation.native.inputs)[:1]
+            if operation.kind == "RESHAPE" and self._graph.tensors[first[0]].isVariable:
+                groups[-1][1].append(operation)
+            else:
+                groups.append((operation, [operation]))
+        return groups
 
 
 def _can_be_quantized(edge: Edge, dtype: DType) -> bool:

@@ -28,6 +28,13 @@ def others(tables: Mapping[str, Any]) -> list[str]:
     return [name for number, name in names.items() if number]
 
 
+def names(maps: Any, tensors: Any) -> list[str]:
+    """The names that a signature gives these tensors, or none unless each has its own."""
+    known = {x.tensorIndex: (x.name or b"").decode(errors="replace") for x in maps or ()}
+    found = [known.get(number, "") for number in listed(tensors)]
+    return found if all(found) and len(set(found)) == len(found) else []
+
+
 def self_sufficient(model: Any, number: int) -> tuple[Any, int]:
     """The model with a subgraph that fills its variables and tables, and the ops added for that.
 

@@ -9,7 +9,8 @@ from collections import defaultdict
 import numpy as np
 
 from npuvet.formats.compiled import NotExactError
-from npuvet.formats.network import MOST_MODEL_BYTES, MalformedError
+from npuvet.formats.content import MOST_MODEL_BYTES
+from npuvet.formats.network import MalformedError
 from npuvet.formats.xmodel.fixed_point import stored
 from npuvet.formats.xmodel.nodes import Node
 from npuvet.formats.xmodel.subgraphs import Subgraph

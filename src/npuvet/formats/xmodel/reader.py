@@ -11,6 +11,7 @@ from typing import Any
 
 from npuvet.errors import NpuvetError
 from npuvet.formats.compiled import Compiled, Exact, NotExactError
+from npuvet.formats.content import as_bytes
 from npuvet.formats.network import MalformedError
 from npuvet.formats.xmodel import FORMAT, schema
 from npuvet.formats.xmodel.attributes import Attributes
@@ -110,7 +111,7 @@ class Part(_Ops):
     """A DPU subgraph."""
 
     def __init__(self, whole: XModel, subgraph: Subgraph) -> None:
-        super().__init__(whole.content, subgraph.nodes, [subgraph])
+        super().__init__(as_bytes(whole.content), subgraph.nodes, [subgraph])
         self._whole, self._subgraph, self.indices = whole, subgraph, whole.indices
         self.label = _shown(subgraph.name)
         self.inputs = [node.edge for node in subgraph.inputs]
@@ -130,7 +131,7 @@ class Part(_Ops):
         if not isinstance(source, XModel) or not source.is_source:
             raise NpuvetError(f"the reference must be {self.sources}.")
         return reference.from_source(
-            self._subgraph, self._whole.attributes, source.nodes, source.content
+            self._subgraph, self._whole.attributes, source.nodes, as_bytes(source.content)
         )
 
 

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled, ModelFile
+from npuvet.formats.content import MOST_MODEL_BYTES
 from npuvet.formats.network import MalformedError, Network
 from npuvet.formats.steps import Plan
 from npuvet.jobs.check import selection
 from npuvet.jobs.models import Opener
-from npuvet.judge.check import EXPECT, WHOLE, op_id, part_name
+from npuvet.judge.check import EXPECT, STEPS, WHOLE, op_id, part_name
 from npuvet.link.device import Connection
 from npuvet.link.matching import connection_for, parts_of, sole_part
 from npuvet.reference import preparation
 from npuvet.reference.inputs import sources
 from npuvet.reference.inputs.options import Inputs, require_plain
+from npuvet.reference.sequence.feed import Feed
+from npuvet.reference.sequence.layout import DECODE
+from npuvet.reference.sequence.trajectory import judged_network
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,9 @@ class Entry:
     other_ids: Sequence[str]
     """Of the ops that are not, which a baseline may still name."""
     fingerprint: str
-    read: Callable[[], ModelFile]
+    read: Callable[[], ModelFile | Feed]
+    note: str = ""
+    """That only some of its ops are judged one by one."""
 
 
 def list_entries(
@@ -50,7 +56,9 @@ def list_entries(
     for name, path in files.items():
         whole = lister.opened(path)
         try:
-            if isinstance(whole, Compiled):
+            if inputs.steps:
+                entries[name] = lister.of_steps(name, path, whole)
+            elif isinstance(whole, Compiled):
                 entries |= lister.of_parts(name, path, whole)
             else:
                 entries |= lister.of_signatures(name, path, whole)
@@ -112,20 +120,43 @@ class _Lister:
             raise errors[0]
         return entries
 
-    def _entry(self, name: str, path: str, part: ModelFile, read: Callable[[], ModelFile]) -> Entry:
+    def of_steps(self, name: str, path: Path, whole: ModelFile) -> Entry:
+        """Its ops are those of the decode."""
+        if isinstance(whole, Compiled):
+            raise NpuvetError("it is compiled, and `check --steps` needs a TFLite or ONNX model.")
+        read = functools.partial(self._feed, path)
+        feed = read()
+        entry = self._entry(name, str(path), judged_network(feed.layout, DECODE), read, feed)
+        return replace(entry, ids=[*entry.ids, f"{name}/{STEPS}"])
+
+    def _feed(self, path: Path) -> Feed:
+        whole, opener = self.opened(path), self.opener
+        target = connection_for(whole, opener.target, opener.site, opener.timeout).target
+        return Feed(path, whole, self.inputs, target)
+
+    def _entry(
+        self,
+        name: str,
+        path: str,
+        part: ModelFile,
+        read: Callable[[], ModelFile | Feed],
+        feed: Feed | None = None,
+    ) -> Entry:
         require_plain(part)
-        name, opener = part_name(name, part), self.opener
+        name, opener, note = name if feed else part_name(name, part), self.opener, ""
         steps = [] if isinstance(part, Compiled) else Plan(part).steps
         picked = selection.picked(steps, self.ops)
+        if isinstance(part, Network) and part.parameter_bytes > MOST_MODEL_BYTES and not self.ops:
+            picked, note = selection.sampled(picked)
         self.used.update(x for x in self.ops if any(selection.stands_for(x, y) for y in picked))
         ids = [*(op_id(name, step) for step in picked), f"{name}/{WHOLE}"]
         others = [op_id(name, step) for step in set(steps).difference(picked)]
         connection = connection_for(part, opener.target, opener.site, opener.timeout)
-        fingerprint = preparation.fingerprint(part, self.inputs)
+        fingerprint = feed.fingerprint if feed else preparation.fingerprint(part, self.inputs)
         if self.expect:
             list(sources.rows(self.expect, part.outputs, "output"))
             ids.append(f"{name}/{EXPECT}")
-        return Entry(path, connection, ids, others, fingerprint, read)
+        return Entry(path, connection, ids, others, fingerprint, read, note)
 
     def _part(self, path: Path, place: int) -> ModelFile:
         return parts_of(self.opened(path), self.opener.target)[place]

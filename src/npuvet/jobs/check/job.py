@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -12,10 +11,12 @@ from pathlib import Path
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
+from npuvet.formats import content
 from npuvet.formats.compiled import Compiled
 from npuvet.jobs.check import compiled, selection
 from npuvet.jobs.check.entries import list_entries
 from npuvet.jobs.check.model_check import ModelCheck, Scope
+from npuvet.jobs.check.sequence_check import SequenceCheck
 from npuvet.jobs.models import Opener, find_models
 from npuvet.judge.check import Check
 from npuvet.judge.expectations import Criteria
@@ -25,6 +26,7 @@ from npuvet.link.lab import Lab, sites
 from npuvet.reference import preparation
 from npuvet.reference.computing import computing
 from npuvet.reference.inputs.options import Inputs
+from npuvet.reference.sequence.feed import Feed
 from npuvet.reference.source_file import Reference
 from npuvet.reference.vectors import compiled_vectors
 from npuvet.runner.board_pool import BoardPool, BoardRunners
@@ -63,6 +65,8 @@ def check_models(
         raise NpuvetError("ops takes a list of indices, types or names, not one string.")
     words = list(map(str, ops))
     is_partial = bool(words) and selection.ALL not in map(str.lower, words)
+    if expect and inputs.steps:
+        raise NpuvetError("--expect and --steps cannot go together.")
     if expect and not inputs.files:
         raise NpuvetError("--expect needs the --input files that those outputs came from.")
     boards = sites(python, lab)
@@ -74,7 +78,7 @@ def check_models(
     connections = [entry.connection for entry in entries.values()]
     prints = [entry.fingerprint for entry in entries.values()]
     if reference:
-        source = hashlib.sha256(reference.model.content).hexdigest()
+        source = content.digest(reference.model.content)
         prints.append(repr((source, sorted(reference.matches.items()), reference.bits)))
     known = {case for entry in entries.values() for case in (*entry.ids, *entry.other_ids)}
     others = tuple(f"{name}/" for name in entries)
@@ -110,18 +114,23 @@ def check_models(
                     model, reference, inputs, runner.config.reference_options(), board.runtimes
                 )
                 yield from compiled.results(name, model, vectors, runner, done, expect)
+                return
+            scope = Scope(
+                ids=entry.ids,
+                is_partial=is_partial,
+                expect=expect,
+                seed=inputs.seed,
+                has_shapes=bool(inputs.shapes),
+                note=entry.note,
+            )
+            kept = folder if is_first else None
+            if isinstance(model, Feed):
+                yield from SequenceCheck(name, model, runner, board.runtimes).results(
+                    done, scope, kept
+                )
             else:
                 prepared = preparation.prepare(name, model, inputs, board.runtimes)
-                scope = Scope(
-                    ids=entry.ids,
-                    is_partial=is_partial,
-                    expect=expect,
-                    seed=inputs.seed,
-                    has_shapes=bool(inputs.shapes),
-                )
-                yield from ModelCheck(
-                    prepared, runner, board.runtimes, done, scope, folder if is_first else None
-                ).results()
+                yield from ModelCheck(prepared, runner, board.runtimes, done, scope, kept).results()
 
         pool = BoardPool(boards, connections, config, expectations)
         stack.callback(pool.close)

@@ -11,6 +11,7 @@ import numpy as np
 
 from npuvet.files import StrPath
 from npuvet.formats import kinds
+from npuvet.formats.content import Content
 from npuvet.jobs.check.trials import OpTrial, settled_afresh
 from npuvet.jobs.check.whole import WholeCheck
 from npuvet.jobs.check.windows import WindowSearch
@@ -46,6 +47,8 @@ class Scope:
     seed: int = 0
     has_shapes: bool = False
     """Whether the user gave sizes to its free axes."""
+    note: str = ""
+    """For the report, on which of its ops are wanted."""
 
 
 class ModelCheck:
@@ -94,6 +97,7 @@ class ModelCheck:
                 )
             reach = self._coverage.reach(() if result.verdict in UNTESTED else result.agreements)
             warnings = self.whole.warnings(result, self._windows.far_off)
+            warnings += (self._scope.note,) * bool(self._scope.note)
             yield replace(result, warnings=warnings, reach=reach)
         if self._scope.expect and f"{self._prepared.name}/{EXPECT}" not in self._final:
             yield self._against_saved()
@@ -125,7 +129,7 @@ class ModelCheck:
                 pooled.doubt = pooled.doubt or doubt
             first += len(batch)
 
-    def _on_device(self, content: bytes, runs: Sequence[Sample]) -> Sequence[Sequence[Array]]:
+    def _on_device(self, content: Content, runs: Sequence[Sample]) -> Sequence[Sequence[Array]]:
         stateful = self._prepared.network.is_stateful
         return execute(self._runner.device, content, runs, stateful=stateful, regardless=True).runs
 

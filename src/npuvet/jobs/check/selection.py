@@ -11,6 +11,7 @@ from npuvet.formats.steps import Step
 
 ALL = "all"
 
+_STRETCHES = 12
 _INDICES = re.compile(r"(\d+)(?:-(\d+))?", re.ASCII)
 
 
@@ -20,6 +21,29 @@ def picked(steps: Sequence[Step], words: Sequence[str]) -> list[Step]:
     if not words:
         return [step for step in steps if not step.is_shape]
     return [step for step in steps if any(stands_for(word, step) for word in words)]
+
+
+def sampled(steps: Sequence[Step]) -> tuple[list[Step], str]:
+    """Of a model that repeats its layers: those at its start, middle and end, and one of every
+    other kind and shape of op. With that comes a note for the report, unless those are all."""
+    length = len(steps) // _STRETCHES + 1
+    starts = (0, (len(steps) - length) // 2, len(steps) - length)
+    kept = {step for start in starts for step in steps[start : start + length]}
+    seen = set(map(_form, kept))
+    for step in steps:
+        if _form(step) not in seen:
+            seen.add(_form(step))
+            kept.add(step)
+    note = (
+        f"Its layers repeat, so only {len(kept):,} of its {len(steps):,} ops were judged alone and "
+        "in windows. The others were judged in the whole. --ops all judges each."
+    )
+    return [step for step in steps if step in kept], note * (len(kept) < len(steps))
+
+
+def _form(step: Step) -> object:
+    edges = (x for op in step.operations for x in (*op.inputs, *op.outputs) if x)
+    return tuple(op.kind for op in step.operations), tuple((x.type, x.shape) for x in edges)
 
 
 def stands_for(word: str, step: Step) -> bool:

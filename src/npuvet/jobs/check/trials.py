@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
+from npuvet.formats.content import Content
 from npuvet.formats.network import Edge
 from npuvet.formats.steps import Part, Step
 from npuvet.jobs.check.explaining import explanation
@@ -212,7 +213,7 @@ class WholeTrial(Generic[AnyComparator]):
     """A model of which only the outputs are judged."""
 
     name: str
-    content: bytes
+    content: Content
     outputs: Sequence[Edge]
     samples: Sequence[Sample]
     stateful: bool

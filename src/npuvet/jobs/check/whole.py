@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from npuvet.formats.content import Content
 from npuvet.formats.steps import Step
 from npuvet.jobs.check.context import CutSearch
 from npuvet.jobs.check.trials import EXTREME, HYBRID, Finding, WholeTrial, settled_afresh
@@ -36,7 +37,7 @@ class WholeCheck:
     def __init__(
         self,
         prepared: PreparedModel,
-        content: bytes,
+        content: Content,
         draws: Draws | None,
         runner: Runner,
         runtimes: ReferenceRuntimes,

@@ -58,7 +58,13 @@ def bench_model(
     ]
     with LoadDriver(criteria, out, boards[0]) as driver:
         workloads = workloads_of(
-            found, _INPUTS, inputs, criteria, reference, use_reference=use_reference
+            found,
+            _INPUTS,
+            inputs,
+            criteria,
+            reference,
+            driver.runtimes,
+            use_reference=use_reference,
         )
         workloads = [each.on(site) for site in boards for each in workloads]
         if gate:

@@ -96,8 +96,10 @@ class BoardSoak:
     def _started(self) -> list[WorkerGroup]:
         """The groups that are to run."""
         for group in self.groups:
-            count = len(group.workload.inputs)
-            if 1 < count <= self._stress.workers and not group.incidents:
+            count = len(group.workload.units)
+            if 1 < count <= self._stress.workers and not (
+                group.incidents or group.workload.stepping
+            ):
                 group.warnings.append(
                     f"With {count} inputs no worker has its own, so another worker's answer may "
                     f"pass for its own. Give {self._stress.inputs}."

@@ -21,6 +21,7 @@ from npuvet.judge.run import Board
 from npuvet.judge.verdict import Result
 from npuvet.link.load_client import LoadClient
 from npuvet.link.site import Site
+from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.store.recorder import RunRecorder
 from npuvet.tensor import Array
 
@@ -54,6 +55,7 @@ class LoadDriver(contextlib.ExitStack):
         self._out, self._saved = None if out is None else Path(out), 0
         expectations = Expectations(no_fallback=criteria.no_fallback)
         self._recorder = self.enter_context(RunRecorder(out, site.settings, criteria, expectations))
+        self.runtimes = self.enter_context(contextlib.closing(ReferenceRuntimes()))
         self.rules = Rules(criteria=criteria, kept=_KEPT, saver=self._save)
 
     def client(self, *, processes: bool = False, lock: bool = False) -> LoadClient:

@@ -65,9 +65,9 @@ class FirstRunCheck:
         return [
             [
                 replace(x, low=low, high=high, room=room)
-                for x, low, high, room in zip(each[0], *ends, strict=True)
+                for x, low, high, room in zip(*ends, strict=True)
             ]
-            for ends in zip(lows, highs, batches.joined(rooms, batch), strict=True)
+            for ends in zip(each[::batch], lows, highs, batches.joined(rooms, batch), strict=True)
         ]
 
     def warnings(self) -> Iterator[str]:

@@ -47,7 +47,7 @@ class Gate:
             if old is None:
                 others = ", ".join(track.target for track in self._tracks) or "none"
                 problem = f"has no times for {target}. It has {others}"
-            elif old.digest != workload.digest:
+            elif not workload.is_known_as(old.digest):
                 problem = f"is of another model than {workload.name}, or of other input shapes"
             elif not (
                 old.latency and old.latency.p50_ms > 0 and old.timing and old.timing.interval_ms

@@ -49,7 +49,13 @@ def soak_models(
     found = candidates(models, Opener(target, reference, boards[0], timeout))
     with LoadDriver(criteria, out, boards[0]) as driver:
         workloads = workloads_of(
-            found, stress.inputs, inputs, criteria, reference, use_reference=use_reference
+            found,
+            stress.inputs,
+            inputs,
+            criteria,
+            reference,
+            driver.runtimes,
+            use_reference=use_reference,
         )
         soaks = [
             board_soak(
@@ -71,6 +77,8 @@ def board_soak(
     for each in workloads:
         # A model with a state gives its first answer again only when it is loaded anew.
         reload = 1 if each.is_stateful else stress.reload
+        if each.sequences:  # and a new load has no state, so it comes between two sequences
+            reload += -reload % len(each.inputs)
         own = replace(rules, nondeterministic=stress.nondeterministic, reload=reload)
         groups.append(WorkerGroup(each, client, started[each.connection], own))
     return BoardSoak(groups, client, stress, boards)

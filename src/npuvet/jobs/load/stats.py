@@ -25,16 +25,20 @@ _MOST_BAD_RUNS = 1000
 class Interval:
     point: Point
     bins: Sequence[tuple[int, int]]
+    each: Sequence[tuple[int, int, int]] = ()
+    """Of a model that is fed its own state, the bins by the number of each input."""
 
     def after(self, earlier: Interval) -> Interval:
-        return Interval(self.point.after(earlier.point), [*earlier.bins, *self.bins])
+        bins, each = [*earlier.bins, *self.bins], [*earlier.each, *self.each]
+        return Interval(self.point.after(earlier.point), bins, each)
 
 
 class LoadStats:
     """In a report, a worker goes by its place in `workers`, and not by the client's number."""
 
-    def __init__(self, saver: Saver | None, kept: int) -> None:
-        self._saver, self._kept = saver, kept
+    def __init__(self, saver: Saver | None, kept: int, steps: Sequence[int]) -> None:
+        """`steps` has that of each input, if the model is fed its own state."""
+        self._saver, self._kept, self._steps = saver, kept, steps
         self.workers: list[int] = []
         self.first_runs: list[int] = []
         self.states: dict[int, State] = {}
@@ -57,6 +61,7 @@ class LoadStats:
         self._wrong_firsts[place, kind] += 1
 
     def record(self, bad_run: BadRun, actual: Sequence[Array], expected: Sequence[Array]) -> None:
+        bad_run = replace(bad_run, step=self._steps[bad_run.input]) if self._steps else bad_run
         if actual and self._saver and self._kept:
             bad_run = replace(bad_run, saved=self._saver(bad_run, actual, expected))
             self._kept = self._kept - 1
@@ -79,6 +84,9 @@ class LoadStats:
                 self.record(bad_run, outputs, answers[bad_run.input])
 
         bins = [each for state in states for each in state.bins]
+        by_input = [each for state in states for each in state.each]
+        if self._steps:  # a prefill's time is no latency of a step
+            bins = [(place, count) for number, place, count in by_input if self._steps[number]]
         latency, end = Histogram(bins).latency(), max(poll.seconds for poll in polls)
         before, self._before = self._before, (self.later_runs, self._later_mismatches)
         point = Point(
@@ -93,7 +101,7 @@ class LoadStats:
             open_files=sum(poll.vitals.open_files for poll in polls),
             temperature=max(filter(None, (x.vitals.temperature for x in polls)), default=None),
         )
-        return Interval(point, bins)
+        return Interval(point, bins, by_input)
 
     def keep(self, interval: Interval) -> None:
         self.timeline.add(interval.point)

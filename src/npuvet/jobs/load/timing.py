@@ -14,7 +14,7 @@ from npuvet.jobs.load.stats import Interval
 from npuvet.jobs.load.stress import require_workers, rotated
 from npuvet.jobs.load.tracks import track_of
 from npuvet.jobs.load.worker_group import WorkerGroup
-from npuvet.judge.latency import FEWEST_ROUNDS, median_interval
+from npuvet.judge.latency import FEWEST_ROUNDS, Histogram, median_interval
 from npuvet.judge.load import Bench, Timing, Track
 from npuvet.link.device import LinkLostError
 from npuvet.link.load_client import Poll, WorkersLostError
@@ -50,10 +50,11 @@ class Stopwatch:
         self._medians: list[float] = []
         self._counters: dict[str, list[float]] = defaultdict(list)
         self._together: dict[int, list[Interval]] = defaultdict(list)
+        self._each: dict[int, Histogram] = defaultdict(Histogram)  # by the input's number
 
     def grow(self, workers: int) -> bool:
         """Tells whether it has so many now."""
-        group, count = self.group, len(self.group.workload.inputs)
+        group, count = self.group, len(self.group.workload.units)
         try:
             group.start([rotated(count, n) for n in range(len(group.stats.workers), workers)])
         except WorkersLostError as lost:
@@ -72,6 +73,8 @@ class Stopwatch:
 
     def time(self, seconds: float) -> None:
         stats, interval = self.group.stats, self._round(seconds)
+        for number, place, count in interval.each if interval and len(stats.workers) == 1 else ():
+            self._each[number].add([(place, count)])
         if not interval or interval.point.p50_ms is None:
             return
         if len(stats.workers) > 1:
@@ -82,6 +85,13 @@ class Stopwatch:
         self._medians.append(interval.point.p50_ms)
         for name, value in stats.states[stats.workers[0]].counters.items():
             self._counters[name].append(value)
+
+    @property
+    def lacks_steps(self) -> bool:
+        """Whether a step of the first sequence is still to be timed."""
+        workload = self.group.workload
+        is_timed = not workload.calls or all(n in self._each for n in workload.units[0])
+        return not is_timed and not self.group.ending
 
     def finish(self) -> None:
         try:
@@ -111,7 +121,22 @@ class Stopwatch:
             peak_memory_mb=self._peak_mb,
             counters={name: statistics.median(each) for name, each in self._counters.items()},
         )
-        return replace(track, timing=timing)
+        return replace(track, timing=self._with_steps(timing))
+
+    def _with_steps(self, timing: Timing) -> Timing:
+        """Each step counts once, however often it was timed."""
+        calls = next(iter(self.group.workload.sequences), ())
+        if not calls or not all(number in self._each for number in range(len(calls))):
+            return timing
+        each = [(call, self._each[number]) for number, call in enumerate(calls)]
+        medians = [(call, found.p50_ms) for call, times in each if (found := times.latency())]
+        means = [times.mean_ms for call, times in each if call.step]
+        return replace(
+            timing,
+            first_step_ms=sum(ms for call, ms in medians if not call.step),
+            steps_per_second=1000 / statistics.fmean(means),
+            step_ms=[(call.start, ms) for call, ms in medians if call.step],
+        )
 
     def _round(self, seconds: float) -> Interval | None:
         """Nothing else happens in the agent meanwhile, unless a run is wrong or overlong."""
@@ -151,4 +176,8 @@ def timed(stopwatches: Sequence[Stopwatch], schedule: Schedule) -> Iterator[None
                 break
             for place in rotated(len(stopwatches), number):
                 stopwatches[place].time(seconds / rounds)
+                yield
+        for stopwatch in stopwatches:
+            while stopwatch.lacks_steps:
+                stopwatch.time(seconds / rounds)
                 yield

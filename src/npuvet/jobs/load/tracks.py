@@ -9,6 +9,7 @@ from npuvet.jobs.load.worker_group import WorkerGroup
 from npuvet.judge.compare import Outputs
 from npuvet.judge.load import Track
 from npuvet.judge.ruling import Comparator, Ruling, decide, files_kept
+from npuvet.judge.steps import Stepping
 from npuvet.judge.verdict import FAILURES, Result, Verdict
 from npuvet.outcome import Ending, Outcome, Reason
 
@@ -32,6 +33,7 @@ def track_of(group: WorkerGroup, command: str) -> Track:
         log=group.log,
         warnings=tuple(group.warnings),
         board=group.board,
+        stepping=_stepping(group),
         incidents=tuple(group.incidents),
     )
     track = Track(
@@ -73,6 +75,14 @@ def track_of(group: WorkerGroup, command: str) -> Track:
     )
     result = replace(result, files=files_kept(verdict, group.first if first_run else outcome))
     return replace(track, result=result)
+
+
+def _stepping(group: WorkerGroup) -> Stepping | None:
+    workload, first = group.workload, next(iter(group.stats.bad_runs), None)
+    if not workload.stepping or not first:
+        return workload.stepping
+    sequence = next(n for n, unit in enumerate(workload.units, 1) if first.input in unit)
+    return replace(workload.stepping, first_wrong_step=first.step, sequence=sequence)
 
 
 def failed(track: Track, reason: Reason, said: str) -> Track:

@@ -39,7 +39,7 @@ class WorkerGroup:
     ) -> None:
         self.workload, self.client, self.environment, self.rules = workload, client, started, rules
         saver = functools.partial(rules.saver, workload) if rules.saver else None
-        self.stats = LoadStats(saver, rules.kept)
+        self.stats = LoadStats(saver, rules.kept, [call.step for call in workload.calls])
         self.first = Outcome()
         """Of its first worker."""
         self.first_run: FirstRunCheck | None = None
@@ -58,11 +58,12 @@ class WorkerGroup:
         return self.first_run is not None and self.first_run.ruling.verdict is Verdict.FAIL
 
     def start(self, cycles: Sequence[Sequence[int]], *, alone: bool = False) -> None:
-        """A worker for each cycle of inputs, which the first cycles must cover between them.
+        """A worker for each cycle of the workload's units. The first cycles must cover them all.
 
         They are `alone` if no earlier worker is still there.
         """
-        before = len(self.stats.workers)
+        before, units = len(self.stats.workers), self.workload.units
+        cycles = [[number for unit in cycle for number in units[unit]] for cycle in cycles]
         for cycle in cycles:
             if not self.ending:
                 self._start_one([number for number in cycle if number not in self._firsts])
@@ -77,7 +78,9 @@ class WorkerGroup:
         for worker, cycle in zip(started, cycles, strict=True):
             inputs = {number: self.workload.inputs[number] for number in cycle}
             own = [number for number in cycle if users[number] == 1 and (alone or not before)]
-            self.client.assign(worker, inputs, own, self.rules.reload)
+            self.client.assign(
+                worker, inputs, own, self.rules.reload, times_each=bool(self.workload.calls)
+            )
 
     def absorb(self, polls: Sequence[Poll], start: float) -> Interval | None:
         if self.first_run is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,13 +14,15 @@ from npuvet.device import batches
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled, ModelFile
+from npuvet.formats.content import Content, ModelFiles, as_bytes, digest, fits_in_bytes
 from npuvet.formats.model import InexpressibleError
 from npuvet.formats.network import unique_names
 from npuvet.jobs.models import Opener, find_models
 from npuvet.judge.check import part_name
 from npuvet.judge.comparators import Absent
 from npuvet.judge.expectations import Criteria
-from npuvet.link.device import Connection, Device
+from npuvet.judge.steps import Stepping
+from npuvet.link.device import Connection, Device, Submitted
 from npuvet.link.matching import choice_error, connection_for, content_for, parts_of
 from npuvet.link.site import Site
 from npuvet.link.spec import TargetSpec
@@ -29,6 +31,9 @@ from npuvet.reference.computing import computing
 from npuvet.reference.inputs.options import Inputs, require_plain
 from npuvet.reference.reference_pass import Sample
 from npuvet.reference.runtimes import ReferenceRuntimes
+from npuvet.reference.sequence.feed import Feed
+from npuvet.reference.sequence.layout import Call
+from npuvet.reference.sequence.vectors import calls_of, sequence_vectors, unjudged
 from npuvet.reference.source_file import Reference
 from npuvet.reference.vectors import (
     Vectors,
@@ -51,14 +56,15 @@ class Candidate:
     name: str
     model: ModelFile | Case
     connection: Connection
+    path: Path = Path()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
     name: str
     connection: Connection
-    content: bytes
-    original: bytes = b""
+    content: Submitted
+    original: Content
     """The model before any sizes were written into it, by which a baseline knows it."""
     vectors: Vectors
     dtype: str
@@ -67,6 +73,9 @@ class Workload:
     is_case: bool = False
     is_stateful: bool = False
     batch: int = 1
+    stepping: Stepping | None = None
+    sequences: Sequence[Sequence[Call]] = ()
+    """Of a model that is fed its own state. It has an input for each of their calls."""
 
     def on(self, site: Site) -> Workload:
         return replace(self, connection=replace(self.connection, site=site))
@@ -77,11 +86,27 @@ class Workload:
         return batches.joined(self.vectors.samples, self.batch)
 
     @cached_property
+    def units(self) -> list[range]:
+        """The numbers of its inputs, with those together that must follow each other."""
+        lengths = list(map(len, self.sequences)) or [1] * len(self.inputs)
+        return [range(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(lengths)])]
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        return [call for sequence in self.sequences for call in sequence]
+
+    @cached_property
     def digest(self) -> str:
+        return self._digest(self.original)
+
+    def is_known_as(self, known: str) -> bool:
+        """An earlier release knew a large ONNX model by what it is with its weights inside it."""
+        is_apart = isinstance(self.original, ModelFiles) and fits_in_bytes(self.original)
+        return known == self.digest or (is_apart and known == self._digest(as_bytes(self.original)))
+
+    def _digest(self, model: Content) -> str:
         shapes = sorted({tuple(x.shape for x in sample) for sample in self.vectors.samples})
-        return hashlib.sha256((self.original or self.content) + repr(shapes).encode()).hexdigest()[
-            :16
-        ]
+        return digest(model, (repr(shapes) + "".join(map(repr, self.calls))).encode())[:16]
 
 
 def candidates(words: Sequence[StrPath], opener: Opener) -> list[Candidate]:
@@ -98,7 +123,7 @@ def candidates(words: Sequence[StrPath], opener: Opener) -> list[Candidate]:
             for part in parts_of(model, target):
                 require_plain(part)
                 connection = connection_for(part, target, site, timeout)
-                found.append(Candidate(part_name(name, part), part, connection))
+                found.append(Candidate(part_name(name, part), part, connection, path))
         except NpuvetError as error:
             raise NpuvetError(f"{path}: {error}") from None
     for case in {case.id: case for case in map(find_case, ids)}.values():
@@ -122,13 +147,18 @@ def workloads_of(
     inputs: Inputs | None,
     criteria: Criteria,
     reference: Reference | None,
+    runtimes: ReferenceRuntimes | None = None,
     *,
     use_reference: bool = True,
 ) -> list[Workload]:
-    """With inputs for so many different runs, unless the user gave them or their number."""
+    """With inputs for so many different runs, unless the user gave them or their number.
+
+    The comparator of a model's steps may start the `runtimes` again, for their owner to close.
+    """
+    runtimes = runtimes or ReferenceRuntimes()
     if reference and not use_reference:
         raise NpuvetError("--reference and --no-reference cannot go together.")
-    with computing(), contextlib.closing(ReferenceRuntimes()) as runtimes:
+    with computing(), contextlib.closing(runtimes):
         builder = WorkloadBuilder(inputs or Inputs(), criteria, reference, use_reference, runtimes)
         return [builder.prepare(each, runs) for each in found]
 
@@ -151,12 +181,16 @@ class WorkloadBuilder:
         if not isinstance(model, ModelFile):
             return self._of_case(candidate, model, config, self.inputs.count or runs)
         batch, inputs = _batch(candidate.connection, model), self.inputs
+        lenders = (name.partition(":")[0] for name in model.format.reference_runtimes)
+        runtime = spec.cpu_runtime if spec.cpu_runtime in lenders else ""
+        if inputs.steps:
+            if batch > 1 or self.reference:
+                raise NpuvetError("--steps takes no --reference, and no device that runs a batch.")
+            return self._of_steps(candidate, model, config, runtime)
         if not inputs.files:
             has_spread = self.reference or (self.use_reference and not isinstance(model, Compiled))
             runs = max(runs, _FEWEST_POOLED) if has_spread else runs
             inputs = replace(inputs, count=(inputs.count or runs) * batch)
-        lenders = (name.partition(":")[0] for name in model.format.reference_runtimes)
-        runtime = spec.cpu_runtime if spec.cpu_runtime in lenders else ""
         key = candidate.name, config, batch, runtime  # the targets of a bench share a reference
         vectors = self.vectors.get(key) or self._vectors(model, inputs, config, runtime)
         self.vectors[key] = vectors
@@ -178,6 +212,33 @@ class WorkloadBuilder:
             batch=batch,
         )
 
+    def _of_steps(
+        self, named: Candidate, model: ModelFile, config: RunConfig, runtime: str
+    ) -> Workload:
+        try:
+            feed = Feed(named.path, model, self.inputs, named.connection.target)
+        except NpuvetError as error:
+            raise NpuvetError(f"{named.path}: {error}") from None
+        key, layout = (named.name, config, runtime, feed.layout.context), feed.layout
+        if key not in self.vectors:
+            self.vectors[key] = (
+                sequence_vectors(feed, config.reference_options(), self.runtimes, runtime)
+                if self.use_reference
+                else unjudged(feed, self._unjudged)
+            )
+        return Workload(
+            name=named.name,
+            connection=named.connection,
+            content=feed.carried(),
+            original=model.content,
+            vectors=self.vectors[key],
+            dtype=layout.decode.model.outputs[0].type or "unknown",
+            input_names=["phase_and_position", *layout.fed],
+            output_names=layout.shown,
+            stepping=feed.stepping,
+            sequences=calls_of(feed),
+        )
+
     def _vectors(
         self, model: ModelFile, inputs: Inputs, config: RunConfig, runtime: str
     ) -> Vectors:
@@ -190,7 +251,7 @@ class WorkloadBuilder:
         return network_vectors(model, inputs, config.reference_options(), self.runtimes, runtime)
 
     def _of_case(self, named: Candidate, case: Case, config: RunConfig, runs: int) -> Workload:
-        if self.inputs.files or self.inputs.shapes:
+        if self.inputs.files or self.inputs.shapes or self.inputs.steps:
             raise NpuvetError(f"{case.id} is a case, which has inputs of its own.")
         try:
             if reason := config.exclusion(case):
@@ -204,6 +265,7 @@ class WorkloadBuilder:
             name=named.name,
             connection=named.connection,
             content=model.content,
+            original=model.content,
             vectors=vectors if self.use_reference else replace(vectors, comparator=self._unjudged),
             dtype=case.recipe.dtype.value,
             input_names=[tensor.name for tensor in built.graph.inputs],
@@ -220,11 +282,11 @@ def _batch(connection: Connection, model: ModelFile) -> int:
     return _loaded(connection, model.content).batch if connection.target.kind.batches else 1
 
 
-def _loads(connection: Connection, content: bytes) -> bool:
+def _loads(connection: Connection, content: Content) -> bool:
     return _loaded(connection, content).ending is Ending.DONE
 
 
-def _loaded(connection: Connection, content: bytes) -> Outcome:
+def _loaded(connection: Connection, content: Content) -> Outcome:
     with contextlib.closing(Device(connection)) as device:
         device.submit(content, [])
         return device.collect()

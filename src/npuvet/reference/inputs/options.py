@@ -12,6 +12,7 @@ from npuvet.formats.network import MOST_TENSOR_VALUES, Edge, Ports, unique_names
 from npuvet.tensor import Shape
 
 MOST_INPUTS = 100_000
+MOST_CONTEXT = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,12 +27,28 @@ class Inputs:
     count: int | None = None
     """How many inputs to generate, or to take from the files."""
     seed: int = 0
+    steps: int | None = None
+    """For a model with state: after a prefill, so many steps that feed it its own."""
+    carry: Mapping[str, str] = field(default_factory=dict)
+    """The input that an output goes back to, where their names do not tell. "" is none."""
+    prompt: str | None = None
+    """The text that a language model starts from."""
+    context: int | None = None
+    """A fixed number of positions for a cache that would otherwise grow."""
 
     def __post_init__(self) -> None:
         if isinstance(self.files, str):
             raise NpuvetError("files takes a list of paths, not one string.")
         if self.count is not None and not 1 <= self.count <= MOST_INPUTS:
             raise NpuvetError(f"the number of inputs is from 1 to {MOST_INPUTS:,}.")
+        if self.steps is None and (
+            self.carry or self.prompt is not None or self.context is not None
+        ):
+            raise NpuvetError("--carry, --prompt and --context need --steps.")
+        if self.steps is not None and not 1 <= self.steps <= MOST_INPUTS:
+            raise NpuvetError(f"the number of steps is from 1 to {MOST_INPUTS:,}.")
+        if self.context is not None and not 2 <= self.context <= MOST_CONTEXT:
+            raise NpuvetError(f"--context takes a number from 2 to {MOST_CONTEXT:,}.")
         if not all(map(math.isfinite, (*self.mean, *self.std))) or not all(self.std):
             raise NpuvetError("--mean and --std take finite numbers, and --std no zero.")
         if (self.mean or self.std) and not self.files:

@@ -9,6 +9,7 @@ from npuvet.judge.agreement import short
 from npuvet.judge.check import Check, ModelResult, is_failure
 from npuvet.judge.verdict import UNTESTED, Result, Verdict
 from npuvet.reports.reach import reach_facts
+from npuvet.reports.steps import error_facts, feeding_facts
 from npuvet.reports.text import printable
 
 # For `figures.js`: an op's index, name and verdict, whether it failed, and its strain.
@@ -29,6 +30,11 @@ class Card:
     @property
     def reach(self) -> list[tuple[str, str]]:
         return list(reach_facts(self.model.reach)) if self.model.reach else []
+
+    @property
+    def steps(self) -> list[tuple[str, str]]:
+        stepping = self.model.stepping
+        return [*feeding_facts(stepping), *error_facts(stepping)] if stepping else []
 
 
 def cards(check: Check) -> list[Card]:

@@ -1,12 +1,13 @@
-"""The timelines of a soak or a bench, as `plots.js` draws them."""
+"""The timelines of a soak or a bench, and figures by step, as `plots.js` draws them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from npuvet.judge.load import Bench, Load, Track
+from npuvet.judge.steps import Stepping
 from npuvet.judge.timeline import MOST_POINTS, Point
 from npuvet.reports.text import printable
 
@@ -24,8 +25,40 @@ _PLOTS: Sequence[tuple[str, Sequence[tuple[str, Reading]]]] = (
 def plots(run: Load) -> list[list[dict[str, Any]]]:
     """A set for each model of a soak. The targets of a bench share one, a colour each."""
     if isinstance(run, Bench):
-        return [_plots([(track.target + track.where, track) for track in run.tracks])]
+        named = [(track.target + track.where, track) for track in run.tracks]
+        by_context = [
+            _line(name, n, x.timing.step_ms) for n, (name, x) in enumerate(named) if x.timing
+        ]
+        return [
+            [
+                *_plot("A step's latency by context length, ms", by_context, [], "positions"),
+                *_plots(named),
+            ]
+        ]
     return [_plots([("", track)]) for track in run.tracks]
+
+
+def step_plots(stepping: Stepping | None) -> list[dict[str, Any]]:
+    if stepping is None:
+        return []
+
+    def line(field: str, name: str = "", colour: int = 0) -> dict[str, Any]:
+        pairs = ((x.step, getattr(x, field)) for x in stepping.errors)
+        return _line(name, colour, pairs, is_dashed=field == "limit")
+
+    wrong = stepping.first_wrong_step if stepping.sequence == 1 else None
+    errors = [
+        line("error", "from its own state"),
+        line("drift", "drift", 1),
+        line("limit", "limit", 2),
+    ]
+    every = {
+        "Error by step, as a share of the signal": errors,
+        "KL divergence by step": [line("kl")],
+        "Top-1 agreement by step": [line("top1")],
+    }
+    marks = [] if wrong is None else [float(wrong)]
+    return [x for title, lines in every.items() for x in _plot(title, lines, marks, "steps")]
 
 
 def _plots(named: Sequence[tuple[str, Track]]) -> list[dict[str, Any]]:
@@ -34,21 +67,30 @@ def _plots(named: Sequence[tuple[str, Track]]) -> list[dict[str, Any]]:
     made = []
     for title, readings in _PLOTS:
         lines = [
-            {
-                "name": printable(f"{name} {label}".strip()),
-                "colour": colour,
-                "is_dashed": bool(place),
-                "points": values,
-            }
+            _line(
+                f"{name} {label}",
+                colour,
+                ((point.seconds, reading(point)) for point in track.timeline[:MOST_POINTS]),
+                is_dashed=bool(place),
+            )
             for colour, (name, track) in enumerate(named)
             for place, (label, reading) in enumerate(readings)
-            if (values := _values(track, reading))
         ]
-        if lines:
-            made.append({"title": title, "lines": lines, "marks": marks})
+        made += _plot(title, lines, marks)
     return made
 
 
-def _values(track: Track, reading: Reading) -> list[tuple[float, float]]:
-    pairs = ((point.seconds, reading(point)) for point in track.timeline[:MOST_POINTS])
-    return [(x, y) for x, y in pairs if y is not None and 0 <= x < 1e12 and 0 <= y < 1e12]
+def _plot(
+    title: str, lines: Sequence[dict[str, Any]], marks: Sequence[float], counts: str = ""
+) -> list[dict[str, Any]]:
+    """None if it has no points. It is over time, unless its axis `counts` something."""
+    drawn = [line for line in lines if line["points"]]
+    return [{"title": title, "lines": drawn, "marks": marks, "counts": counts}] if drawn else []
+
+
+def _line(
+    name: str, colour: int, pairs: Iterable[tuple[float, float | None]], *, is_dashed: bool = False
+) -> dict[str, Any]:
+    points = [(x, float(y)) for x, y in pairs if y is not None and 0 <= x < 1e12 and 0 <= y < 1e12]
+    name = printable(name.strip())
+    return {"name": name, "colour": colour, "is_dashed": is_dashed, "points": points}

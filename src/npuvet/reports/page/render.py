@@ -26,7 +26,7 @@ from npuvet.reports.matrix import Matrix, all_traits, spelled_traits
 from npuvet.reports.notices import notices, tally
 from npuvet.reports.page.listing import Row, heat_record, listing
 from npuvet.reports.page.models import cards
-from npuvet.reports.page.plots import plots
+from npuvet.reports.page.plots import plots, step_plots
 from npuvet.reports.text import printable
 from npuvet.version import __version__
 
@@ -66,7 +66,9 @@ def run_page(saved: SavedRun) -> str:
         **listing(rows),
         "repeat": _repeat(saved),
         "layers": [card.layers for card in models],
-        "plots": plots(run) if isinstance(run, Load) else [],
+        "plots": plots(run)
+        if isinstance(run, Load)
+        else [step_plots(x.model.stepping) for x in models],
         "heats": [
             heat_record(found.heat) if each and (found := each.explanation) and found.heat else None
             for each in examples

@@ -11,7 +11,7 @@ from npuvet.formats.onnx.ops.row import MICROSOFT, Draft, Row, named, require_on
 from npuvet.formats.onnx.types import BY_CODE, TYPES
 from npuvet.graph import Node
 from npuvet.ops import attention
-from npuvet.tensor import DType
+from npuvet.tensor import Array, DType
 
 
 class _Attention(Row):
@@ -62,7 +62,7 @@ class _MultiHead(Row):
 
 
 class _GroupQuery(Row):
-    """Only where each item has all of the past, and the cache has no room to spare."""
+    """Only where each item has all of the past, and any room left in the cache holds zeros."""
 
     def exported(
         self, draft: Draft, op: attention.GroupQueryAttention, node: Node
@@ -97,11 +97,22 @@ class _GroupQuery(Row):
         operands = source.tensors()
         count = len(operands) - len(op.optional)
         own = dict(zip(op.optional, operands[count:], strict=True))
-        total = operands[0].shape[1] + (own["past_key"].shape[2] if "past_key" in own else 0)
-        require((own.pop("last").values == total - 1).all() and own.pop("total").values == total)
+        last, total = own.pop("last").values, int(own.pop("total").values.item())
+        length, past = operands[0].shape[1], int(last.max()) + 1 - operands[0].shape[1]
+        size = own["past_key"].shape[2] if "past_key" in own else 0
+        has_room = 0 <= past <= size - length and past + length <= total <= size
+        require(last.min() == last.max() and (has_room or past == size == total - length))
+        for name in _PAST if has_room else ():
+            require(not own[name].values[:, :, past:].any())
+            own[name] = own[name].holding(own[name].values[:, :, :past])
+
+        def with_room(x: Array) -> Array:
+            is_cache = has_room and x.ndim == 4
+            return np.pad(x, [(0, 0), (0, 0), (0, size - past - length), (0, 0)]) if is_cache else x
+
         own = {k: x for k, x in own.items() if given.get("do_rotary") or k not in ("cos", "sin")}
         require(max(op.gives) < 3)
-        return Call(replace(op, optional=tuple(own)), [*operands[:count], *own.values()])
+        return Call(replace(op, optional=tuple(own)), [*operands[:count], *own.values()], with_room)
 
 
 class _Rotary(Row):

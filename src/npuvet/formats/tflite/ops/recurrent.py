@@ -21,7 +21,7 @@ _PEEPHOLES = (9, 11, 10)
 _STATE, _INPUTS = 18, 24
 
 
-class _Sequence(Row):
+class SequenceRow(Row):
     has_own_activation = True
 
     def exported(self, op: Recurrent, node: Node) -> Export:
@@ -77,11 +77,14 @@ class _Sequence(Row):
         return Export({**fields, "cellClip": op.cell_clip}, list(map(inputs.get, range(_INPUTS))))
 
     def imported(self, source: FileOp) -> Call:
-        """`check` loads a model that keeps state anew for each input, so the state is zeros."""
+        """A model that keeps state is loaded anew for each input, so the state is zeros, unless it
+        has been made an input and an output."""
         options, is_lstm = source.options, self.kind is Lstm
         (function,) = (
             each for each, code in _FUNCTIONS.items() if code == options.fusedActivationFunction
         )
+        starts: tuple[int, ...]
+        places: tuple[int, ...]
         starts, places = ((1, 5, 12), _PLACES) if is_lstm else ((1, 2, 3), (0,))
 
         def stacked(numbers: Any) -> Tensor:
@@ -104,6 +107,13 @@ class _Sequence(Row):
                 "cell_clip": options.cellClip,
             }
             given |= {"peepholes": stacked(_PEEPHOLES)} if source.has(_PEEPHOLES[0]) else {}
+        if len(source.outputs) > 1:
+            places, own["gives"] = (
+                (_STATE, _STATE + 1) if is_lstm else (4,),
+                (0, 1, 2)[: 2 + is_lstm],
+            )
+            for name, x in zip(("hidden", "cells"), map(source.tensor, places), strict=False):
+                given[name] = x.holding(np.expand_dims(x.values, int(not options.timeMajor)))
         assert self.kind is not None
         op = self.kind(
             **own, batch_first=not options.timeMajor, squeezed=True, optional=tuple(given)
@@ -112,6 +122,6 @@ class _Sequence(Row):
 
 
 ROWS = [
-    _Sequence("UNIDIRECTIONAL_SEQUENCE_LSTM", Lstm, (0, 0, 0, 1), "UnidirectionalSequenceLSTM"),
-    _Sequence("UNIDIRECTIONAL_SEQUENCE_RNN", Rnn, (0, 0, 0, 1), "SequenceRNN"),
+    SequenceRow("UNIDIRECTIONAL_SEQUENCE_LSTM", Lstm, (0, 0, 0, 1), "UnidirectionalSequenceLSTM"),
+    SequenceRow("UNIDIRECTIONAL_SEQUENCE_RNN", Rnn, (0, 0, 0, 1), "SequenceRNN"),
 ]

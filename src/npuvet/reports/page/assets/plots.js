@@ -1,4 +1,4 @@
-// The plots of a soak or a bench over time. Each axis starts at zero.
+// The plots of a soak or a bench over time, and those by step. Each axis starts at zero.
 
 const PLOT = { width: 520, height: 190, left: 58, right: 506, top: 10, bottom: 164 };
 const COLOURS = 6;
@@ -12,16 +12,20 @@ function ticksTo(most) {
   return Array.from({ length: count + 1 }, (_, n) => Number((n * step).toPrecision(12)));
 }
 
-function timePlot({ title, lines, marks }) {
+function timePlot({ title, lines, marks, counts }) {
   const { width, height, left, right, top, bottom } = PLOT;
   const every = lines.flatMap((line) => line.points);
   const greatest = (axis) => every.reduce((most, point) => Math.max(most, point[axis]), 0);
   const end = greatest(0) || 1;
-  const [per, unit] = end > 7200 ? [3600, "h"] : end > 300 ? [60, "min"] : [1, "s"];
+  const clock = end > 7200 ? [3600, "h"] : end > 300 ? [60, "min"] : [1, "s"];
+  const [per, unit] = counts ? [1, counts] : clock;
   const levels = ticksTo(greatest(1));
   const x = (seconds) => left + (seconds / end) * (right - left);
   const y = (value) => bottom - (value / levels.at(-1)) * (bottom - top);
-  const written = (value) => value.toLocaleString("en", { maximumSignificantDigits: 4 });
+  const written = (value) =>
+    value && value < 0.001
+      ? Number(value.toPrecision(2)).toExponential()
+      : value.toLocaleString("en", { maximumSignificantDigits: 4 });
 
   const axes = levels.flatMap((value) => [
     svg("line", { x1: left, x2: right, y1: y(value), y2: y(value) }),
@@ -29,7 +33,7 @@ function timePlot({ title, lines, marks }) {
   ]);
   for (const time of ticksTo(end / per).filter((each) => each * per <= end)) {
     const place = { x: x(time * per), y: height - 8, "text-anchor": "middle" };
-    axes.push(svg("text", place, `${written(time)} ${unit}`));
+    axes.push(svg("text", place, counts ? written(time) : `${written(time)} ${unit}`));
   }
   const style = (line) => `series-${line.colour % COLOURS}${line.is_dashed ? " dashed" : ""}`;
   const traces = lines.map((line) => {

@@ -1,0 +1,145 @@
+"""Checks a model that runs on its own state: its steps, and then its ops on those steps' inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from npuvet.formats.steps import Part, Plan
+from npuvet.jobs.check import selection
+from npuvet.jobs.check.model_check import ModelCheck, Scope
+from npuvet.jobs.check.one_step import OneStep
+from npuvet.jobs.check.sequence_trial import SequenceTrial
+from npuvet.judge.check import is_failure, op_id, whole_names
+from npuvet.judge.verdict import Result, Verdict, skipped
+from npuvet.link.execution import execute
+from npuvet.outcome import Reason
+from npuvet.reference.answer import NoReferenceError
+from npuvet.reference.preparation import PreparedModel
+from npuvet.reference.reference_pass import Sample
+from npuvet.reference.runtimes import ReferenceRuntimes
+from npuvet.reference.sequence.feed import Feed
+from npuvet.reference.sequence.layout import DECODE
+from npuvet.reference.sequence.trajectory import SEQUENCES, Trajectory, Visit, judged_network
+from npuvet.runner.runner import Runner
+from npuvet.store import culprit
+from npuvet.store.folder import culprit_folder
+
+_SMALL_BYTES = 1 << 24  # of weights. The ops of a larger model get fewer inputs.
+_FEWEST_INPUTS = 2
+_VARIABLES = (
+    "Its state is in the runtime's variables, where npuvet cannot read it. So each step is judged "
+    "only by its drift from the reference."
+)
+
+
+class SequenceCheck:
+    def __init__(self, name: str, feed: Feed, runner: Runner, runtimes: ReferenceRuntimes) -> None:
+        self._name, self._feed, self._runner, self._runtimes = name, feed, runner, runtimes
+        options, runtime = runner.config.reference_options(), runner.target.cpu_runtime
+        self._trajectory = Trajectory(feed, options, runtimes, runtime)
+        self._trial = SequenceTrial(
+            name, self._trajectory, no_fallback=runner.expectations.no_fallback
+        )
+
+    def results(
+        self, earlier: Mapping[str, Result], scope: Scope, out: Path | None
+    ) -> Iterator[Result]:
+        """Those that are not among the earlier ones."""
+        is_new, result = self._trial.name not in earlier, self._result()
+        if wrong := is_failure(result) and self._trial.wrong:
+            folder = culprit_folder(out, self._name) if out and is_new else None
+            result, out = self._explained(result, wrong, folder), None
+        if is_new:
+            yield result
+        scope = replace(scope, has_shapes=bool(self._feed.layout.context))
+        visits = [x for x in self._trial.visits if x.turn.call.phase == DECODE]
+        prepared = self._prepared(self._name, DECODE, visits)
+        done = {case: each for case, each in earlier.items() if case != self._trial.name}
+        yield from ModelCheck(prepared, self._runner, self._runtimes, done, scope, out).results()
+
+    def _result(self) -> Result:
+        names = whole_names(self._trial.name)
+        try:
+            result = self._runner.expectations.skipped(names) or self._runner.settle(self._trial)
+        except NoReferenceError as error:
+            result = skipped(names, Reason.NO_REFERENCE, f"the steps have no reference: {error}")
+        warnings = (_VARIABLES,) * (
+            self._feed.wiring.has_variables and result.verdict is Verdict.PASS
+        )
+        return replace(result, stepping=result.stepping or self._feed.stepping, warnings=warnings)
+
+    def _prepared(self, name: str, phase: int, visits: Sequence[Visit]) -> PreparedModel:
+        network = judged_network(self._feed.layout, phase)
+        samples = [visit.inputs for visit in visits] or self._first_inputs()
+        if network.parameter_bytes > _SMALL_BYTES and len(samples) > _FEWEST_INPUTS:
+            samples = [samples[0], samples[-1]]
+        largest = max(samples, key=lambda sample: sum(array.size for array in sample))
+        return PreparedModel(name, Plan(network.sized([x.shape for x in largest])), samples)
+
+    def _first_inputs(self) -> list[Sample]:
+        """For a device that has not got as far as a decode. The cache holds only zeros."""
+        samples, layout = list[Sample](), self._feed.layout
+        for sequence in map(self._feed.sequence, range(SEQUENCES)):
+            call = next(x for x in sequence.calls if x.phase == DECODE)
+            fed = self._feed.arrays(call, sequence.number, [*sequence.tokens, 0])
+            pairs = zip(layout.decode.inputs.items(), layout.shapes(call), strict=True)
+            samples.append(
+                [
+                    fed[x]
+                    if x in fed
+                    else np.zeros(shape, edge.dtype.numpy if edge.dtype else None)
+                    for (x, edge), shape in pairs
+                ]
+            )
+        return samples
+
+    def _explained(self, result: Result, wrong: Visit, folder: Path | None) -> Result:
+        assert result.stepping is not None
+        layout, turn, notes = self._feed.layout, wrong.turn, []
+        content = self._trial.carried.models[self._feed.wiring.phases[turn.call.phase].model]
+        expected, is_alone = list[Sample](), False
+        if not self._trial.has_drifted and not self._feed.wiring.has_variables:
+            self._runner.close()
+            outcome = execute(self._runner.device, content, [wrong.inputs], stateful=False)
+            ruling, outputs = OneStep(self._trajectory).again(wrong, next(iter(outcome.runs), ()))
+            expected, is_alone = [outputs], ruling.verdict is Verdict.FAIL
+            if not is_alone:
+                before = "the first sequence" if turn.sequence else "earlier steps"
+                notes.append(
+                    "the same inputs give right outputs in a fresh process, so the device has kept "
+                    f"something from {before}"
+                )
+        elif turn.sequence:
+            notes.append("the first sequence was right, so its state may not have been reset")
+        if is_alone and turn.call.phase != DECODE and (found := self._wrong_op(wrong)):
+            named = f" ({found.name})" * bool(found.name)
+            notes.append(f"in the prefill, op {found.op_index} {found.op}{named} is wrong:")
+            notes.append(found.diagnosis)
+        result = replace(
+            result,
+            diagnosis="\n".join([result.diagnosis, *notes]),
+            stepping=replace(result.stepping, is_wrong_alone=is_alone),
+        )
+        if not folder:
+            return result
+        model = layout.phases[turn.call.phase].model
+        runs = {
+            "inputs": [wrong.inputs],
+            "expected": expected,
+            "actual": [wrong.outputs] * bool(wrong.outputs),
+        }
+        return culprit.save(
+            folder, result, (Part(content, model.inputs), model.format), model.outputs, runs
+        )
+
+    def _wrong_op(self, wrong: Visit) -> Result | None:
+        """A prefill has ops of its own, which are judged one by one only now."""
+        prepared = self._prepared(f"{self._name}:prefill", wrong.turn.call.phase, [wrong])
+        ids = [op_id(prepared.name, step) for step in selection.picked(prepared.plan.steps, ())]
+        scope = Scope(ids=ids, is_partial=True)
+        results = ModelCheck(prepared, self._runner, self._runtimes, {}, scope, None).results()
+        return next(filter(is_failure, results), None)
