@@ -62,7 +62,8 @@ def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[s
         held = f", held to {result.reference}" * (result.reference not in ("", NO_REFERENCE))
         yield f"{'whole model' if result.op == WHOLE else 'saved outputs'}{held}: {result.verdict}"
         yield from details(result)
-        shown = sorted(result.agreements, key=lambda each: not each.is_wrong)[:_LISTED]
+        shown = sorted(result.agreements, key=lambda each: not each.is_wrong)
+        shown = shown[: _NAMED if model.stepping else _LISTED]  # the rest are mostly its cache
         yield from (f"  {_agreement(each)}" for each in shown)
     if model.reach and not any(map(is_failure, model.results)):
         yield from (f"{heading}: {said}" for heading, said in reach_facts(model.reach))

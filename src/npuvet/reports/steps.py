@@ -34,11 +34,12 @@ def error_facts(stepping: Stepping) -> Iterator[tuple[str, str]]:
         values = (getattr(each, name) for each in stepping.errors)
         return max((x for x in values if x is not None), default=None)
 
-    shares = {"error": "from its own state", "drift": "from the reference's", "limit": "would fail"}
+    sides = {"error": "its own state", "drift": "the reference's state"}
     if said := [
-        f"{x:.2g} {words}" for name, words in shares.items() if (x := most(name)) is not None
+        f"{x:.2g} from {side}" for name, side in sides.items() if (x := most(name)) is not None
     ]:
-        yield "error", f"as a share of the signal, at most {', '.join(said)}"
+        limit = "" if (x := most("limit")) is None else f"; {x:.2g} would fail at any step"
+        yield "error", f"as a share of the signal, at most {' and '.join(said)}{limit}"
     if tops := [each.top1 for each in stepping.errors if each.top1 is not None]:
         kl = "" if (x := most("kl")) is None else f", KL divergence at most {x:.2g}"
         yield "tokens", f"top-1 agreement in {sum(tops):,} of {len(tops):,}{kl}"

@@ -191,10 +191,12 @@ class WholeCheck:
         return next(batch for batch in every if any(sample is worst for sample in batch))
 
     def warnings(self, result: Result, far_off: Finding | None) -> tuple[str, ...]:
+        spreads = self.trial.comparator.spreads
+        empty = {each.edge.name for each in spreads if not any(x.size for x in each.plain)}
         warnings = [
             f"Rounding alone could turn {each.output} to zeros, so its agreement says nothing."
             for each in result.agreements
-            if each.blind and result.verdict is not Verdict.SKIP
+            if each.blind and each.output not in empty and result.verdict is not Verdict.SKIP
         ]
         if far_off:
             warnings.append(

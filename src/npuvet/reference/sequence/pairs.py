@@ -12,29 +12,11 @@ from npuvet.formats.network import Edge
 Named = Mapping[str, Edge]
 
 _WORDS = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
-_SIDES = frozenset(
-    [
-        "past",
-        "present",
-        "in",
-        "out",
-        "input",
-        "output",
-        "new",
-        "next",
-        "old",
-        "prev",
-        "previous",
-        "updated",
-        "initial",
-        "final",
-        "n",
-    ]
+_SIDES = re.compile(
+    "past|present|in(put)?|out(put)?|new|next|old|prev(ious)?|updated|initial|final|n"
 )
 # Without one of these, `audio_in` and `audio_out` would be taken for a pair.
-_OF_STATE = frozenset(
-    ["past", "present", "cache", "caches", "state", "states", "memory", "history", "kv", "h", "c"]
-)
+_OF_STATE = re.compile("past|present|cache[ds]?|states?|memory|history|kv|h|c")
 _LISTED = 12
 
 
@@ -56,7 +38,8 @@ def paired(
     by_key: dict[tuple[str, ...], list[str]] = {}
     for name in filter(_is_state, free):
         by_key.setdefault(_key(name), []).append(name)
-    choices = {x: [y for y in by_key.get(_key(x), ()) if _fits(left[x], free[y])] for x in left}
+    named = {x: by_key.get(_key(x), []) * _is_state(x) for x in left}
+    choices = {x: [y for y in names if _fits(left[x], free[y])] for x, names in named.items()}
     if not pairs and may_guess and not any(choices.values()):
         choices = {x: [y for y in free if _is_alike(left[x], free[y])] for x in left}
         if not any(choices.values()):
@@ -112,14 +95,12 @@ def _by_place(word: str, edges: Named) -> str:
 
 
 def _is_state(name: str) -> bool:
-    return not _OF_STATE.isdisjoint(words(name)) and _key(name) != ("hidden", "states")
+    return any(map(_OF_STATE.fullmatch, words(name))) and _key(name) != ("hidden", "states")
 
 
 def _key(name: str) -> tuple[str, ...]:
-    own = words(name)
-    return tuple(x for x in own if x not in _SIDES) or tuple(
-        {"past", "present"} & set(own) and ["past"]
-    )
+    """What the names of an output and of its input have in common."""
+    return tuple(x for x in words(name) if not _SIDES.fullmatch(x))
 
 
 def _differences(output: Edge, edge: Edge) -> int:

@@ -6,11 +6,14 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from npuvet.device.carrying import State
 from npuvet.errors import NpuvetError
 from npuvet.formats.network import Form, MalformedError, Network
 from npuvet.formats.steps import Plan
 from npuvet.judge.spread import Spread
+from npuvet.ops import noise
 from npuvet.reference.answer import Answer, NoReferenceError, ReferenceOptions, RejectedError
 from npuvet.reference.coverage import Coverage
 from npuvet.reference.reference_pass import ReferencePass, Sample
@@ -18,7 +21,7 @@ from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.reference.sequence.feed import Feed
 from npuvet.reference.sequence.layout import DECODE, Call, Layout
 from npuvet.reference.sequence.signature import Role
-from npuvet.tensor import Array
+from npuvet.tensor import Array, format_of, is_float
 
 SEQUENCES = 2
 
@@ -147,10 +150,11 @@ class Trajectory:
                 outputs[place] = forward.values[edge := plan.network.outputs[place]]
                 if place in shown:
                     spreads[place] = forward.spread_on(edge, 0)
-            variables = [
-                self._carried(state, [outputs[n][run][0] for n in sorted(outputs)])
-                for run, state in enumerate(states)
-            ]
+            for run, (state, inputs) in enumerate(zip(states, every, strict=True)):
+                after = [outputs[place][run][0] for place in sorted(outputs)]
+                for place, source in self._sources(state, len(after), len(inputs)) if run else ():
+                    after[place] = _biased(inputs[source], after[place], (-1) ** run, options)
+                variables[run] = self._carried(state, after)
             yield [spreads[place] for place in shown if place >= 0]
 
     def _free_run(self) -> Iterator[Visit]:
@@ -180,8 +184,23 @@ class Trajectory:
             ReferencePass(plan, [inputs], options, self._runtimes),
             plan.network.outputs,
         )
-        found = {n: forward.values[edges[n]][0][0] for n in forward.each_output(lambda _: None)}
+
+        def require_valid(answer: Answer) -> None:
+            """The first runtime may answer for an index past its table. The second one tells."""
+            has_second = len(plan.network.format.reference_runtimes) > 1
+            if not (has_second and answer.reference and answer.operands):
+                return
+            if (again := forward.bounded(answer.step, answer.plain())).is_invalid:
+                raise RejectedError(again.unjudged)
+
+        found = {n: forward.values[edges[n]][0][0] for n in forward.each_output(require_valid)}
         return [found[place] for place in range(len(edges))]
+
+    def _sources(self, state: State, outputs: int, inputs: int) -> Iterator[tuple[int, int]]:
+        """The place of each output that is state, and that of its input."""
+        phase, count = state.phase, len(self._variables)
+        yield from ((n, phase.inputs.index(x)) for n, x in enumerate(phase.carried) if x >= 0)
+        yield from zip(range(outputs - count, outputs), range(inputs - count, inputs), strict=True)
 
     def _carried(self, state: State, outputs: Sample) -> list[Array]:
         """Hands the state on, and returns what the runtime would keep in its variables."""
@@ -239,6 +258,21 @@ def batches(visits: Iterable[Visit]) -> Iterator[list[Visit]]:
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def _biased(before: Array, after: Array, sign: int, options: ReferenceOptions) -> Array:
+    """A device that truncates rounds a running sum the same way at every step, where noise would
+    cancel. So each noisy run moves the floats that a step has changed by a last place, always
+    toward zero or always away from it."""
+    if not is_float(after.dtype) or before.size != after.size:
+        return after
+    held = (
+        options.arithmetic.precision.storage
+        if after.dtype == np.float32
+        else format_of(after.dtype)
+    )
+    moved = noise.stored(after.astype(np.float64) * (1 + sign * held.epsilon), after.dtype)
+    return np.where((after == before.reshape(after.shape)) | noise.is_whole(after), after, moved)
 
 
 def _cannot_take(call: Call, error: NoReferenceError) -> NpuvetError:
