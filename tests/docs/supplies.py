@@ -15,6 +15,7 @@ from tests.c import folders
 from tests.docs.pages import ROOT
 from tests.lab.boards import SSHD, Rack
 from tests.nbg.test_unpacking import WHOLE, wheel
+from tests.steps import models as stateful
 from tests.xmodel import models
 
 HERE = Path()
@@ -112,6 +113,13 @@ def _opencl(*_):
 def _delegates(names, fixture):
     for name in names:
         shutil.copy(fixture("delegate").library, name)
+
+
+@_supplies(r"decoder/model")
+def _decoder(*_):
+    Path("decoder").mkdir()
+    stateful.optimum("decoder/model.onnx")
+    stateful.tokenizer("decoder/tokenizer.json")
 
 
 @_supplies(r"\b(model|mobilenet|a|b)\.(tflite|onnx)")

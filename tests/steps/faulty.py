@@ -49,9 +49,10 @@ class Model:
             named("mask"),
             named("past", "cache"),
         )
-        if not (places and masks and caches):  # a part that was cut out of the model, or a stream
+        if not (masks and caches and len(inputs) > 3):  # a cut of the model, or a stream
             return self._of_a_stream(inputs)
-        start, fault = int(inputs[places[0]].min()), self._fault
+        start = int(inputs[places[0]].min()) if places else inputs[caches[0]].shape[-2]
+        fault = self._fault
         is_due = start >= self._at
         if fault == "position" and is_due:
             inputs[places[0]] += 1
@@ -71,7 +72,7 @@ class Model:
         return self._with_cache(outputs, start)
 
     def _with_cache(self, outputs, start):
-        fault, caches = self._fault, [n for n, x in enumerate(outputs) if x.shape[-1] == 16]
+        fault, caches = self._fault, [n for n, x in enumerate(outputs) if x.shape[-1] in (16, 64)]
         for place in caches:
             cache = outputs[place]
             if fault == "wraps" and start >= self._at:

@@ -201,7 +201,7 @@ def merged():
     )
 
 
-def model_builder():
+def model_builder(accuracy_level=0):
     """As ONNX Runtime's: weights of 4 bits in a file of their own, and grouped-query attention."""
     random, depth = np.random.default_rng(2), 16
     angles = np.arange(POSITIONS)[:, None] * 100.0 ** -(np.arange(depth // 2) / depth)
@@ -229,7 +229,9 @@ def model_builder():
             sizes = Shape(attention_mask)
             size = Gather(sizes, one)
             total = Cast<to = 6>(size)
-            packed = com.microsoft.MatMulNBits<K = 32, N = 64, block_size = 32>(x, qkv, qkv_scales)
+            packed = com.microsoft.MatMulNBits
+                <K = 32, N = 64, block_size = 32, accuracy_level = {accuracy_level}>
+                (x, qkv, qkv_scales)
             mixed, keys, values = com.microsoft.GroupQueryAttention
                 <num_heads = 2, kv_num_heads = 1, do_rotary = 1>
                 (packed, "", "", past_k, past_v, lengths, total, cos, sin)

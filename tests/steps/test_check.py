@@ -170,6 +170,14 @@ def test_a_device_that_truncates_a_running_sum_does_not_drift_too_far():
 
 
 @pytest.mark.full
+def test_a_cache_in_half_precision_shows_behind_a_hybrid_kernel_too(faulty):
+    path = models.model_builder(accuracy_level=4)
+    assert checked(path, 4).verdict is Verdict.PASS
+    model = checked(path, 4, faulty(path, "halves"))
+    assert (model.first_wrong_step, "lower precision" in of_steps(model).diagnosis) == (0, True)
+
+
+@pytest.mark.full
 def test_a_cache_in_half_precision_passes_where_that_is_stated(faulty):
     path, criteria = models.optimum(), Criteria(precision="fp16")
     assert checked(path, 12, faulty(path, "halves"), criteria=criteria).verdict is Verdict.PASS
@@ -231,3 +239,5 @@ def test_more_steps_than_the_model_has_positions_are_no_fault_of_the_device(monk
     monkeypatch.setitem(models._WEIGHTS, "places", models._WEIGHTS["places"][:12])
     with pytest.raises(NpuvetError, match=r"cannot take step 5.*use --steps 4 or fewer"):
         checked(models.optimum(), 9)
+    with pytest.raises(NpuvetError, match="cannot take step 5"):
+        npuvet.soak_models(["model.onnx"], Inputs(steps=9))

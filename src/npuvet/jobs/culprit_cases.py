@@ -33,6 +33,11 @@ class Saved:
 def load(path: Path) -> Saved:
     """From a culprit's folder, or its model."""
     file, result = culprit.load(path)
+    if result.stepping:
+        raise NpuvetError(
+            f"{path} is a whole step of a model. `npuvet check` it with its inputs and an --out, "
+            "and shrink the op that this saves."
+        )
     network = reading.read(file)
     plan = Plan(network)
     step = plan.steps[-1]

@@ -21,6 +21,10 @@ from npuvet.reference.sequence.trajectory import Trajectory, Visit
 from npuvet.tensor import Array
 
 _NAMED = 3  # outputs, and stretches of positions
+_LAST_BITS, _TELLING = (
+    (1 << 13) - 1,
+    16,
+)  # and the different values that it takes to be sure of them
 
 
 @dataclass(frozen=True)
@@ -91,10 +95,30 @@ class OneStep:
             wrong = [(replace(part, spread=x), y) for part, x, y in every if y.is_wrong]
             kept = tuple(agreement for _, agreement in wrong[:_NAMED])
             ruling = replace(ruling, diagnosis=self._in_words(visit, wrong), agreements=kept)
+        elif ruling.verdict is not Verdict.FAIL and (said := self._narrowed(visit, parts)):
+            ruling = Ruling(Verdict.FAIL, Reason.WRONG_VALUES, said)
         whole = {part.place: (x, y) for part, x, y in every if part.positions is None}
         places = trajectory.feed.wiring.phases[visit.turn.call.phase].shown
         shown = [whole[place] for place in places if place in whole]
         return Judged(ruling, [x for x, _ in shown], [y for _, y in shown])
+
+    def _narrowed(self, visit: Visit, parts: Sequence[_Part]) -> str:
+        """After a hybrid kernel, the spread is wide enough to hide a cache in 16 bits. But rounding
+        in float32 leaves the last 13 bits of a value all zeros only once in 8,192 times."""
+        trajectory = self._trajectory
+        own = trajectory.feed.layout.phases[visit.turn.call.phase]
+        names = list(own.outputs)
+        for part in () if trajectory.options.narrows else parts:
+            plain, actual = part.spread.plain[0], part.of(visit.outputs[part.place])
+            if names[part.place] in own.pairs and plain.dtype == np.float32:
+                right, given = (x.view(np.uint32) & _LAST_BITS != 0 for x in (plain, actual))
+                if not given.any() and np.unique(actual[right]).size >= _TELLING:
+                    return (
+                        f"{short(names[part.place])} is float32, and its values have at most 11 "
+                        "significant bits: the device keeps it in a lower precision. If it is "
+                        "meant to, say so with --precision"
+                    )
+        return ""
 
     def _parts(
         self,

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from npuvet.errors import NpuvetError
 from npuvet.formats.steps import Part, Plan
 from npuvet.jobs.check import selection
 from npuvet.jobs.check.model_check import ModelCheck, Scope
 from npuvet.jobs.check.one_step import OneStep
 from npuvet.jobs.check.sequence_trial import SequenceTrial
 from npuvet.judge.check import is_failure, op_id, whole_names
+from npuvet.judge.steps import Stepping
 from npuvet.judge.verdict import Result, Verdict, skipped
 from npuvet.link.execution import execute
 from npuvet.outcome import Reason
@@ -23,17 +25,19 @@ from npuvet.reference.reference_pass import Sample
 from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.reference.sequence.feed import Feed
 from npuvet.reference.sequence.layout import DECODE
-from npuvet.reference.sequence.trajectory import SEQUENCES, Trajectory, Visit, judged_network
+from npuvet.reference.sequence.trajectory import (
+    SEQUENCES,
+    InvalidStepError,
+    Trajectory,
+    Visit,
+    judged_network,
+)
 from npuvet.runner.runner import Runner
 from npuvet.store import culprit
 from npuvet.store.folder import culprit_folder
 
 _SMALL_BYTES = 1 << 24  # of weights. The ops of a larger model get fewer inputs.
 _FEWEST_INPUTS = 2
-_VARIABLES = (
-    "Its state is in the runtime's variables, where npuvet cannot read it. So each step is judged "
-    "only by its drift from the reference."
-)
 
 
 class SequenceCheck:
@@ -65,12 +69,13 @@ class SequenceCheck:
         names = whole_names(self._trial.name)
         try:
             result = self._runner.expectations.skipped(names) or self._runner.settle(self._trial)
+        except InvalidStepError as error:
+            raise NpuvetError(f"{self._name}: {error}") from None
         except NoReferenceError as error:
             result = skipped(names, Reason.NO_REFERENCE, f"the steps have no reference: {error}")
-        warnings = (_VARIABLES,) * (
-            self._feed.wiring.has_variables and result.verdict is Verdict.PASS
-        )
-        return replace(result, stepping=result.stepping or self._feed.stepping, warnings=warnings)
+        stepping = result.stepping or self._feed.stepping
+        warnings = tuple(_doubts(stepping)) if result.verdict is Verdict.PASS else ()
+        return replace(result, stepping=stepping, warnings=warnings)
 
     def _prepared(self, name: str, phase: int, visits: Sequence[Visit]) -> PreparedModel:
         network = judged_network(self._feed.layout, phase)
@@ -143,3 +148,16 @@ class SequenceCheck:
         scope = Scope(ids=ids, is_partial=True)
         results = ModelCheck(prepared, self._runner, self._runtimes, {}, scope, None).results()
         return next(filter(is_failure, results), None)
+
+
+def _doubts(stepping: Stepping) -> Iterator[str]:
+    if stepping.has_variables:
+        yield (
+            "Its state is in the runtime's variables, where npuvet cannot read it. So each step is "
+            "judged only by its drift from the reference."
+        )
+    if blind := sum((each.limit or 0) >= 1 for each in stepping.errors):
+        yield (
+            f"At {blind:,} of {len(stepping.errors):,} steps, rounding alone could move its "
+            "outputs by their own size. Only its state and ops are judged sharply there."
+        )

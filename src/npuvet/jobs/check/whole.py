@@ -30,7 +30,7 @@ from npuvet.suites import stimuli
 
 _INSIDE = "its outputs are within the spread, but a tensor on the way to them is not"
 _SHOWN = "this shows only with the window's inner tensors as outputs too"
-_LISTED = 12
+_LISTED, _NAMED = 12, 3
 
 
 class WholeCheck:
@@ -193,10 +193,13 @@ class WholeCheck:
     def warnings(self, result: Result, far_off: Finding | None) -> tuple[str, ...]:
         spreads = self.trial.comparator.spreads
         empty = {each.edge.name for each in spreads if not any(x.size for x in each.plain)}
+        blind = [x.output for x in result.agreements if x.blind and x.output not in empty]
+        if len(blind) > _NAMED:
+            blind = [f"{blind[0]} and {len(blind) - 1:,} more outputs"]
         warnings = [
-            f"Rounding alone could turn {each.output} to zeros, so its agreement says nothing."
-            for each in result.agreements
-            if each.blind and each.output not in empty and result.verdict is not Verdict.SKIP
+            f"Rounding alone could turn {name} to zeros, so its agreement says nothing."
+            for name in blind
+            if result.verdict is not Verdict.SKIP
         ]
         if far_off:
             warnings.append(

@@ -31,6 +31,11 @@ _COPIES = 48  # of a tensor, in its own type, while an op and its noisy runs wor
 _MOST_AT_ONCE = 64
 
 
+class InvalidStepError(Exception):
+    """The model cannot take a step that the user asked for. As an NpuvetError in the middle of a
+    trial, that would be taken for a device which does not start."""
+
+
 @dataclass(frozen=True)
 class Turn:
     """A call, with what it is fed and what the reference gives from its own state."""
@@ -75,7 +80,7 @@ def require_room(size: int, steps: int) -> None:
 
 
 class Trajectory:
-    """Its methods raise NoReferenceError, or NpuvetError if the model cannot take a step."""
+    """Its methods raise NoReferenceError, or InvalidStepError."""
 
     def __init__(
         self, feed: Feed, options: ReferenceOptions, runtimes: ReferenceRuntimes, runtime: str
@@ -113,9 +118,9 @@ class Trajectory:
             while visit := next(self._visits, None):
                 self._turns.append(visit.turn)
                 yield visit
-        except NoReferenceError as error:
-            self._failure = error
-            raise
+        except Exception as error:  # or the run that it has ended would look complete
+            self._failure = InvalidStepError(error) if isinstance(error, NpuvetError) else error
+            raise self._failure from None
 
     def turns(self) -> Iterator[Turn]:
         """All of them, each computed when it is first asked for."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from npuvet.errors import NpuvetError
 from npuvet.formats.network import Network
 from npuvet.judge.comparators import Absent
 from npuvet.reference.answer import NoReferenceError, ReferenceOptions
@@ -11,7 +12,12 @@ from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.reference.sequence.drift import Drift
 from npuvet.reference.sequence.feed import Feed
 from npuvet.reference.sequence.layout import Call
-from npuvet.reference.sequence.trajectory import SEQUENCES, Trajectory, require_room
+from npuvet.reference.sequence.trajectory import (
+    SEQUENCES,
+    InvalidStepError,
+    Trajectory,
+    require_room,
+)
 from npuvet.reference.vectors import Vectors
 
 
@@ -31,6 +37,8 @@ def sequence_vectors(
     drift = Drift(trajectory := Trajectory(feed, options, runtimes, runtime))
     try:
         drift.prepare()
+    except InvalidStepError as error:
+        raise NpuvetError(str(error)) from None
     except NoReferenceError as error:
         return unjudged(feed, Absent(why=str(error), tolerance=options.tolerance))
     if trajectory.own_word:
