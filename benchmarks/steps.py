@@ -31,7 +31,7 @@ def check(name):
         print(f"  {heading}: {said}", flush=True)
 
 
-def bare_loop(session):
+def bare_loop(session, least_seconds=SECONDS):
     """Steps a second of a greedy decode, as one writes it by hand."""
     inputs, outputs = session.get_inputs(), [each.name for each in session.get_outputs()]
     pasts = [name.replace("present", "past_key_values") for name in outputs[1:]]
@@ -39,7 +39,7 @@ def bare_loop(session):
         x.name: np.zeros((1, x.shape[1], 0, 64), np.float32) for x in inputs if x.name in pasts
     }
     has_positions, seconds, steps = any(x.name == "position_ids" for x in inputs), 0, 0
-    while seconds < SECONDS:
+    while seconds < least_seconds:
         tokens, past, length = np.arange(100, 100 + PROMPT)[None], empty, 0
         for step in range(STEPS + 1):
             started, end = time.perf_counter(), length + tokens.size
@@ -55,6 +55,12 @@ def bare_loop(session):
             seconds += (time.perf_counter() - started) * bool(step)
         steps += STEPS
     return steps / seconds
+
+
+def warmed(session):
+    """As in `bench`, the first run at each shape is not timed."""
+    bare_loop(session, 1e-9)
+    return session
 
 
 def bench(path):
@@ -75,7 +81,7 @@ def speed():
         compare(
             f"{name}, steps a second of bench and of the bare loop",
             lambda path=path: bench(path),
-            lambda path=path: bare_loop(onnxruntime.InferenceSession(path, settings)),
+            lambda path=path: bare_loop(warmed(onnxruntime.InferenceSession(path, settings))),
             "the goal is from 0.95 to 1.05",
             rounds=7,
         )

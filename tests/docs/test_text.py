@@ -18,16 +18,17 @@ OF_OTHER_PROGRAMS = {"--in"}
 
 
 @functools.cache
-def help_of(name):
+def help_of(name, flag="--help"):
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()) as text:
         patch.setenv("COLUMNS", "80")
-        assert shell.npuvet(*name.split(), "--help") == 0
+        assert shell.npuvet(*name.split(), flag) == 0
     return text.getvalue()
 
 
 def options_of(name):
     """Each long option, and what stands for its value."""
-    found = re.findall(r"^  (?:-\w, )?((?:--[\w-]+(?:, )?)+) ?(\S*)", help_of(name), re.MULTILINE)
+    text = help_of(name, "--help-all") if "--help-all" in help_of(name) else help_of(name)
+    found = re.findall(r"^  (?:-\w, )?((?:--[\w-]+(?:, )?)+) ?(\S*)", text, re.MULTILINE)
     return {option: value for options, value in found for option in options.split(", ")}
 
 
@@ -82,6 +83,7 @@ def test_help_fits_two_screens_and_has_an_example(name):
     (example,) = re.findall(r"Example:\s+(.*)\n\n", help_of(name))
     assert f"npuvet {name}" in example
     require_known(example)
+    assert options_of(name).keys() <= set(re.findall(r"--[\w-]+", help_of(name)))
 
 
 def test_an_option_takes_the_same_kind_of_value_everywhere():

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperOption
 
 from npuvet.cli.groups import expanded
 from npuvet.version import __version__
@@ -26,6 +26,41 @@ class _Command(TyperCommand):
             warning = "only the last --target counts here. `npuvet bench` compares several."
             print(f"npuvet: warning: {warning}", file=sys.stderr)
         return super().parse_args(ctx, args)
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return [*super().get_params(ctx), *[_HELP_ALL] * bool(self._headed)]
+
+    @property
+    def _headed(self) -> list[Any]:
+        return [each for each in self.params if getattr(each, "rich_help_panel", None)]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Options that many commands share are only named, unless all help is asked for."""
+        names: dict[str, list[str]] = {}
+        for each in () if ctx.meta.get(_HELP_ALL) else self._headed:
+            names.setdefault(each.rich_help_panel, []).append(each.opts[0])
+            each.hidden = True
+        super().format_options(ctx, formatter)
+        if names:
+            with formatter.section("More options"):
+                formatter.write_dl([(title, " ".join(each)) for title, each in names.items()])
+
+
+def _help_all(ctx: Any, _: object, wanted: bool) -> None:
+    if wanted:
+        ctx.meta[_HELP_ALL] = True
+        print(ctx.get_help())
+        raise typer.Exit
+
+
+_HELP_ALL = TyperOption(
+    param_decls=["--help-all"],
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_help_all,
+    help="Describe the options below too.",
+)
 
 
 def application(wanted: str = "") -> typer.Typer:

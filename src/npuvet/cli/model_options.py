@@ -12,6 +12,8 @@ from npuvet.cli.groups import OptionGroup
 from npuvet.cli.options import option, target_option
 from npuvet.errors import NpuvetError
 
+_STEPS = "With --steps"
+
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model, or a compiled one.")]
 Target = Annotated[
     str | None, target_option("What to test: see `npuvet targets`. By default the format's own.")
@@ -80,13 +82,21 @@ def _inputs(
     ] = None,
     carry: Annotated[
         list[str] | None,
-        option(metavar="OUTPUT=INPUT", help="Pair state, where its names do not. May be repeated."),
+        option(
+            metavar="OUTPUT=INPUT",
+            help="Pair state, where its names do not. May be repeated.",
+            under=_STEPS,
+        ),
     ] = None,
     prompt: Annotated[
-        str | None, option(metavar="TEXT", help="Start from this, by the model's tokenizer.json.")
+        str | None,
+        option(
+            metavar="TEXT", help="Start from this, by the model's tokenizer.json.", under=_STEPS
+        ),
     ] = None,
     context: Annotated[
-        int | None, option(metavar="N", help="Keep a growing cache at N positions, as NPUs do.")
+        int | None,
+        option(metavar="N", help="Keep a growing cache at N positions, as NPUs do.", under=_STEPS),
     ] = None,
 ) -> "npuvet.Inputs":
     return npuvet.Inputs(

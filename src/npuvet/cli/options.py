@@ -13,10 +13,14 @@ from npuvet.cli.groups import OptionGroup
 from npuvet.errors import NpuvetError
 
 TIMEOUT, PRECISION = 60.0, "fp32"
+_WHERE, _COMPILING = "Where it runs", "Compiling"
 
 
-def option(*names: str, metavar: str | None = None, help: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+def option(*names: str, metavar: str | None = None, help: str, under: str | None = None) -> Any:
+    """`--help` only names an option that is `under` a heading, and `--help-all` describes it."""
+    return typer.Option(
+        *names, metavar=metavar, help=help, show_default=False, rich_help_panel=under
+    )
 
 
 def target_option(help: str, *, show_default: bool = False) -> Any:
@@ -49,28 +53,46 @@ class Where:
         float, typer.Option(metavar="SECONDS", help="The limit for one load or one inference.")
     ] = TIMEOUT
     python: Annotated[
-        str | None, typer.Option(metavar="PATH", help="The Python that holds the target's runtime.")
+        str | None,
+        option(metavar="PATH", help="The Python that holds the target's runtime.", under=_WHERE),
     ] = None
     on: Annotated[
-        list[str] | None, option("--on", metavar="ssh://HOST", help="Run the target on this board.")
+        list[str] | None,
+        option("--on", metavar="ssh://HOST", help="Run the target on this board.", under=_WHERE),
     ] = None
     env: Annotated[
-        list[str] | None, option("--env", metavar="NAME=VALUE", help="Set this for the runtime.")
+        list[str] | None,
+        option("--env", metavar="NAME=VALUE", help="Set this for the runtime.", under=_WHERE),
     ] = None
     recover: Annotated[
-        str | None, option(metavar="COMMAND", help="Run this to power-cycle a hung board, {host}.")
+        str | None,
+        option(
+            metavar="COMMAND", help="Run this to power-cycle a hung board, {host}.", under=_WHERE
+        ),
     ] = None
     emulate: Annotated[
-        str | None, option(metavar="CORE", help="Run the target under QEMU, as in cortex-a53.")
+        str | None,
+        option(metavar="CORE", help="Run the target under QEMU, as in cortex-a53.", under=_WHERE),
     ] = None
     compiler_python: Annotated[
-        str | None, option(metavar="PATH", help="The Python that holds the target's compiler.")
+        str | None,
+        option(
+            metavar="PATH", help="The Python that holds the target's compiler.", under=_COMPILING
+        ),
     ] = None
     compile_timeout: Annotated[
-        float | None, option(metavar="SECONDS", help="The limit for one compilation: 10 timeouts.")
+        float | None,
+        option(
+            metavar="SECONDS", help="The limit for one compilation: 10 timeouts.", under=_COMPILING
+        ),
     ] = None
     compile_cache_size: Annotated[
-        float, typer.Option(metavar="MB", help="The limit for kept compilations. 0 keeps none.")
+        float,
+        typer.Option(
+            metavar="MB",
+            help="The limit for kept compilations. 0 keeps none.",
+            rich_help_panel=_COMPILING,
+        ),
     ] = 2048
 
     @property

@@ -38,7 +38,6 @@ def run(
     \b
     Example:
       npuvet run mobilenet.tflite --input cat.jpg --labels labels.txt
-      npuvet run gpt2/model.onnx --prompt "Once upon a time" --steps 64
     """
     from npuvet.files import require_empty
     from npuvet.reports import outputs, scores

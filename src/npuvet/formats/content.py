@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import mmap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -90,14 +91,15 @@ def as_bytes(content: Content) -> bytes:
     return content.joined() if content.joined else b"".join(content.chunks(content.name))
 
 
-def digest(content: Content, more: bytes = b"") -> str:
+def digest(content: Content, more: Iterable[bytes] = ()) -> str:
+    """Of its bytes, and then of those."""
     found = hashlib.sha256()
     if isinstance(content, bytes):
         found.update(content)
     else:
-        for chunk in (chunk for name in content.files for chunk in content.chunks(name)):
-            found.update(chunk)
-    found.update(more)
+        more = itertools.chain(*map(content.chunks, content.files), more)
+    for chunk in more:
+        found.update(chunk)
     return found.hexdigest()
 
 

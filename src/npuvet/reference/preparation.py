@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -113,10 +112,10 @@ def generated_shapes(network: Ports, inputs: Inputs, free_size: int = FREE_SIZES
 
 def fingerprint(network: Ports, inputs: Inputs) -> str:
     """Of all that decides a model's results. It refuses inputs that the model cannot take."""
-    digest = hashlib.sha256(content.digest(network.content).encode())
     if inputs.files:
-        for array in (x for each in loading.load(network, inputs) for x in each.arrays):
-            digest.update(repr(array.shape).encode() + array.tobytes())
-    else:
-        digest.update(repr((generated_shapes(network, inputs), inputs.count, inputs.seed)).encode())
-    return digest.hexdigest()
+        arrays = (x for each in loading.load(network, inputs) for x in each.arrays)
+        return content.digest(
+            network.content, (repr(x.shape).encode() + x.tobytes() for x in arrays)
+        )
+    drawn = generated_shapes(network, inputs), inputs.count, inputs.seed
+    return content.digest(network.content, [repr(drawn).encode()])

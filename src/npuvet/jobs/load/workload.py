@@ -106,7 +106,7 @@ class Workload:
 
     def _digest(self, model: Content) -> str:
         shapes = sorted({tuple(x.shape for x in sample) for sample in self.vectors.samples})
-        return digest(model, (repr(shapes) + "".join(map(repr, self.calls))).encode())[:16]
+        return digest(model, (repr(x).encode() for x in (shapes, *self.calls)))[:16]
 
 
 def candidates(words: Sequence[StrPath], opener: Opener) -> list[Candidate]:

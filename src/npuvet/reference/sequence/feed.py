@@ -76,7 +76,7 @@ class Feed:
         """Of all that decides the results."""
         files = b"".join(x.tobytes() for sample in self._files for x in sample.values())
         asked = repr((self.wiring, self.stepping, self._prompt, self._seed)).encode()
-        return content.digest(self._model.content, asked + files)
+        return content.digest(self._model.content, [asked, files])
 
     def carried(self, *, shows_state: bool = False) -> Carried:
         """What the target is sent. Raises NpuvetError if it cannot take the shapes."""
