@@ -10,6 +10,7 @@ from npuvet.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from npuvet.errors import DeviceError as DeviceError, NpuvetError as NpuvetError
+    from npuvet.jobs.accuracy.job import measure_accuracy as measure_accuracy
     from npuvet.jobs.case import write_case as write_case
     from npuvet.jobs.check.job import check_models as check_models
     from npuvet.jobs.conform import conform as conform
@@ -28,11 +29,13 @@ if TYPE_CHECKING:
     from npuvet.jobs.shrink import Shrunk as Shrunk, shrink_case as shrink_case
     from npuvet.jobs.split import split_model as split_model
     from npuvet.jobs.targets import TargetStatus as TargetStatus, list_targets as list_targets
+    from npuvet.judge.accuracy import Accuracy as Accuracy
     from npuvet.judge.check import Check as Check, ModelResult as ModelResult
     from npuvet.judge.expectations import Criteria as Criteria
     from npuvet.judge.fuzz import Fuzz as Fuzz
     from npuvet.judge.load import Bench as Bench, Soak as Soak, Track as Track
     from npuvet.judge.run import Group as Group, Run as Run
+    from npuvet.judge.scoring import Gates as Gates
     from npuvet.judge.verdict import (
         Agreement as Agreement,
         Explanation as Explanation,
@@ -51,6 +54,7 @@ if TYPE_CHECKING:
 else:
     _NAMES = {
         "errors": "DeviceError NpuvetError",
+        "jobs.accuracy.job": "measure_accuracy",
         "jobs.case": "write_case",
         "jobs.check.job": "check_models",
         "jobs.conform": "conform",
@@ -69,11 +73,13 @@ else:
         "jobs.shrink": "Shrunk shrink_case",
         "jobs.split": "split_model",
         "jobs.targets": "TargetStatus list_targets",
+        "judge.accuracy": "Accuracy",
         "judge.check": "Check ModelResult",
         "judge.expectations": "Criteria",
         "judge.fuzz": "Fuzz",
         "judge.load": "Bench Soak Track",
         "judge.run": "Group Run",
+        "judge.scoring": "Gates",
         "judge.verdict": "Agreement Explanation Mismatch Reach Result Verdict",
         "link.lab": "Lab",
         "outcome": "Reason",

@@ -26,6 +26,7 @@ class Reason(str, enum.Enum):
     BOARD_DOWN = "board-down"
     LEAK = "leak"
     SLOWER = "slower"  # than the baseline allows
+    BELOW_GATE = "below-gate"  # a figure of its accuracy is not what the user asked for
     REGRESSION = "regression"  # in the baseline the device ran more of it
     REFUSED = "refused"
     FALLBACK = "fallback"

@@ -305,13 +305,15 @@ class Tensor:
         """Its real values. Plain integers stay as they are, since float64 cannot hold them all."""
         return computable(self.values) if self.is_whole else self.real()
 
-    def unrounded(self, real: Array) -> Array:
+    def unrounded(self, real: Array, *, clips: bool = True) -> Array:
         """Real numbers in this tensor's units, held to its type's range and not yet rounded."""
         if not self.is_scaled:
             return real
         scales, zero_points = self.quantization.spread(self.shape)
         steps = np.asarray(real / scales)
         steps += zero_points
+        if not clips:
+            return steps
         if self.dtype.format:
             return steps.clip(-self.dtype.format.largest, self.dtype.format.largest, out=steps)
         return steps.clip(*map(float, self.dtype.limits), out=steps)

@@ -13,8 +13,8 @@ from npuvet.version import __version__
 
 # Each is a module with a function of the same name.
 COMMANDS = (
-    *("ops", "fuzz", "case", "shrink", "inspect", "run", "check", "split", "soak", "bench"),
-    *("kernel", "report", "targets", "conform", "simulator", "emulator"),
+    *("ops", "fuzz", "case", "shrink", "inspect", "run", "check", "accuracy", "split"),
+    *("soak", "bench", "kernel", "report", "targets", "conform", "simulator", "emulator"),
 )
 FRONT_ENDS = ("teflon", "dpu_mt", "nbg_runner", "stm32")
 

@@ -73,7 +73,7 @@ def bench(
         replace(criteria, baseline=baseline),
         schedule,
         targets=targets or (),
-        max_slowdown=_percent(max_slowdown),
+        max_slowdown=options.percent(max_slowdown),
         nondeterministic=nondeterministic,
         reference=reference,
         use_reference=not no_reference,
@@ -93,10 +93,3 @@ def _counts(text: str) -> list[int]:
     if not re.fullmatch(r"\s*[0-9]{1,9}(\s*,\s*[0-9]{1,9})*\s*", text):
         raise NpuvetError(f"{text!r} is not numbers of workers. Write them as 4, or as 1,2,4.")
     return list(map(int, text.split(",")))
-
-
-def _percent(text: str) -> float:
-    try:
-        return float(text.strip().removesuffix("%"))
-    except ValueError:
-        raise NpuvetError(f"{text!r} is not a percentage. Write it as 10%.") from None

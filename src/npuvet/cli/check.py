@@ -21,7 +21,7 @@ def check(
         list[Path], typer.Argument(metavar="MODEL...", help="Model files, or folders of them.")
     ],
     target: model_options.Target = None,
-    inputs: model_options.Inputs,
+    inputs: model_options.CheckedInputs,
     expect: Annotated[
         list[str] | None,
         options.option(metavar="FILE", help="Saved outputs to compare with, given as --input is."),
@@ -30,6 +30,7 @@ def check(
         list[str] | None,
         options.option(metavar="LIST", help="Only these ops: indices, ranges, types or names."),
     ] = None,
+    gates: model_options.Gates,
     reference: model_options.Reference,
     criteria: options.ModelCriteria,
     fail_fast: options.FailFast = False,
@@ -56,6 +57,7 @@ def check(
         criteria,
         expect=expect or (),
         ops=[word.strip() for each in ops or () for word in each.split(",")],
+        gates=gates,
         reference=reference,
         target=target,
         **where.keywords,

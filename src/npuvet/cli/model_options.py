@@ -3,16 +3,16 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Optional
+from typing import Annotated, Any, Optional
 
 import typer
 
 import npuvet
 from npuvet.cli.groups import OptionGroup
-from npuvet.cli.options import option, target_option
+from npuvet.cli.options import option, percent, target_option
 from npuvet.errors import NpuvetError
 
-_STEPS = "With --steps"
+_STEPS, _GATES = "With --steps", "Accuracy"
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model, or a compiled one.")]
 Target = Annotated[
@@ -24,7 +24,7 @@ Shapes = Annotated[
 ]
 
 
-def _pairs(words: Sequence[str] | None, flag: str, form: str) -> dict[str, str]:
+def pairs_of(words: Sequence[str] | None, flag: str, form: str) -> dict[str, str]:
     pairs = {}
     for word in words or ():
         left, equals, right = (part.strip() for part in word.partition("="))
@@ -49,7 +49,7 @@ def _reference(
         int | None, option(metavar="N", help="The width to which a float source was quantized.")
     ] = None,
 ) -> "npuvet.Reference | None":
-    pairs = _pairs(matches, "--match", "COMPILED=SOURCE")
+    pairs = pairs_of(matches, "--match", "COMPILED=SOURCE")
     if source is None and (pairs or bits is not None):
         raise NpuvetError("--match and --bits need a --reference.")
     return npuvet.Reference(source, matches=pairs, bits=bits) if source else None
@@ -98,6 +98,14 @@ def _inputs(
         int | None,
         option(metavar="N", help="Keep a growing cache at N positions, as NPUs do.", under=_STEPS),
     ] = None,
+    truth: Annotated[
+        Path | None,
+        option(metavar="FILE", help="Each input's class, if not its folder.", under=_GATES),
+    ] = None,
+    labels: Annotated[
+        Path | None,
+        option(metavar="FILE", help="The classes' names, one on each line.", under=_GATES),
+    ] = None,
 ) -> "npuvet.Inputs":
     return npuvet.Inputs(
         files=files or (),
@@ -107,14 +115,52 @@ def _inputs(
         count=count,
         seed=seed,
         steps=steps,
-        carry=_pairs(carry, "--carry", "OUTPUT=INPUT"),
+        carry=pairs_of(carry, "--carry", "OUTPUT=INPUT"),
         prompt=prompt,
         context=context,
+        truth=truth,
+        labels=labels,
     )
 
 
-Inputs = Annotated["npuvet.Inputs", OptionGroup(_inputs)]
-Files = Annotated["npuvet.Inputs", OptionGroup(_inputs, without=["seed"])]
+def _least(what: str, metavar: str = "PERCENT") -> Any:
+    return option(metavar=metavar, help=f"Fail below this {what}.", under=_GATES)
+
+
+def _gates(
+    min_snr: Annotated[float | None, _least("SNR", "DB")] = None,
+    min_cosine: Annotated[float | None, _least("cosine", "N")] = None,
+    min_top1: Annotated[str | None, _least("top-1 agreement")] = None,
+    min_top5: Annotated[str | None, _least("top-5 agreement")] = None,
+    min_accuracy: Annotated[str | None, _least("accuracy")] = None,
+    max_flipped: Annotated[
+        int | None, option(metavar="N", help="Fail if more inputs change class.", under=_GATES)
+    ] = None,
+) -> "npuvet.Gates":
+    return npuvet.Gates(
+        min_snr=min_snr,
+        min_cosine=min_cosine,
+        min_top1=_share(min_top1),
+        min_top5=_share(min_top5),
+        min_accuracy=_share(min_accuracy),
+        max_flipped=max_flipped,
+    )
+
+
+def _share(text: str | None) -> float | None:
+    """With no sign, 0.99 is 99%: nobody means a gate of less than 1%."""
+    if text is None:
+        return None
+    number = percent(text)
+    return number if number <= 1 and "%" not in text else round(number / 100, 12)
+
+
+_CLASSES, _SEQUENCE = ("truth", "labels"), ("steps", "carry", "prompt", "context")
+CheckedInputs = Annotated["npuvet.Inputs", OptionGroup(_inputs)]
+Inputs = Annotated["npuvet.Inputs", OptionGroup(_inputs, without=_CLASSES)]
+Files = Annotated["npuvet.Inputs", OptionGroup(_inputs, without=["seed", *_CLASSES])]
+LabelledFiles = Annotated["npuvet.Inputs", OptionGroup(_inputs, without=["seed", *_SEQUENCE])]
+Gates = Annotated["npuvet.Gates", OptionGroup(_gates)]
 Reference = Annotated[Optional["npuvet.Reference"], OptionGroup(_reference)]
 Source = Annotated[
     Optional["npuvet.Reference"], OptionGroup(_reference, without=["matches", "bits"])

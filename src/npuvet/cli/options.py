@@ -45,6 +45,13 @@ def seconds(text: str) -> float:
     return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, clean))
 
 
+def percent(text: str) -> float:
+    try:
+        return float(text.strip().removesuffix("%"))
+    except ValueError:
+        raise NpuvetError(f"{text!r} is not a percentage. Write it as 10%.") from None
+
+
 @dataclass(frozen=True)
 class Where:
     """Where the target runs, and how long it may take."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import re
 import tokenize
 import zipfile
@@ -39,7 +40,7 @@ def natural(path: Path) -> list[int | str]:
 
 
 def read_array(path: Path) -> Array:
-    """From a .npy or an ONNX .pb file."""
+    """From a .npy file, which is only mapped until it is `copied`, or an ONNX .pb file."""
     if path.suffix.lower() == ".pb":
         return _numbers(onnx.FORMAT.module("tensors").read_file(path)[1])
     try:
@@ -105,4 +106,15 @@ def _in_eight_bits(pixels: Array, has_range: bool) -> Array:
 def _numbers(array: object) -> Array:
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
         raise MalformedError("it holds something other than numbers")
-    return np.array(array, array.dtype.newbyteorder("="), order="C")
+    return array
+
+
+def copied(array: Array) -> Array:
+    """In memory, and in this machine's byte order. The pages of a mapped file are let go."""
+    copy = np.array(array, array.dtype.newbyteorder("="), order="C")
+    base: object = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    if isinstance(base, mmap.mmap):
+        base.madvise(mmap.MADV_DONTNEED)
+    return copy

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from npuvet.formats.network import Edge
+from npuvet.judge.losses import LEAST_DB, MOST_DB
 from npuvet.judge.verdict import Agreement
 from npuvet.tensor import Array, is_float
 
@@ -64,23 +65,59 @@ def _root_mean_square(values: Array) -> float:
     return math.sqrt(float(values @ values) / max(values.size, 1))
 
 
+class Closeness:
+    """The sums behind an SNR and a cosine, of any number of arrays of real values."""
+
+    def __init__(self) -> None:
+        self._own = self.signal = self._product = self.noise = 0.0
+
+    def add(self, actual: Array, wanted: Array) -> None:
+        a, b = (np.asarray(x, np.float64).ravel() for x in (actual, wanted))
+        with np.errstate(all="ignore"):
+            if not math.isfinite(signal := float(b @ b)):
+                a, b = a[np.isfinite(b)], b[np.isfinite(b)]
+                signal = float(b @ b)
+            self._own += float(a @ a)
+            self.signal += signal
+            self._product += float(a @ b)
+            self.noise += float((error := a - b) @ error)
+
+    @property
+    def snr_db(self) -> float:
+        return decibels(self.signal, self.noise)
+
+    @property
+    def cosine(self) -> float:
+        """NaN if either is all zeros."""
+        with np.errstate(all="ignore"):
+            return float(self._product / np.sqrt(self._own) / np.sqrt(self.signal))
+
+
+def decibels(signal: float, noise: float) -> float:
+    if not noise:
+        return MOST_DB
+    ratio = signal / noise
+    return min(max(10 * math.log10(ratio), LEAST_DB), MOST_DB) if ratio > 0 else LEAST_DB
+
+
+def same_top(actual: Array, wanted: Array) -> Array:
+    """For each row. Where the reference has a tie, either place agrees."""
+    chosen = np.take_along_axis(wanted, actual.argmax(-1)[..., None], -1)[..., 0]
+    return np.asarray(chosen == wanted.max(-1))
+
+
 def likeness(edge: Edge, actual: Sequence[Array], wanted: Sequence[Array]) -> dict[str, Any]:
     """The figures that people know, on real values. No verdict rests on them."""
-    sums, rows, same = np.zeros(4), 0, 0
+    sums, rows, same = Closeness(), 0, 0
     with np.errstate(all="ignore"):
         for one, other in zip(actual, wanted, strict=True):
-            a, b = (edge.real(x)[np.isfinite(other)] for x in (one, other))
-            sums += a @ a, b @ b, a @ b, (a - b) @ (a - b)
+            sums.add(edge.real(one), edge.real(other))
             if other.ndim and other.shape[-1] > 1 and other.size:
-                # Where the reference has a tie, either place agrees.
-                chosen = np.take_along_axis(other, one.argmax(-1)[..., None], -1)[..., 0]
-                rows, same = rows + chosen.size, same + int((chosen == other.max(-1)).sum())
-        cosine, snr = (
-            sums[2] / np.sqrt(sums[0]) / np.sqrt(sums[1]),
-            10 * np.log10(sums[1] / sums[3]),
-        )
+                agrees = same_top(one, other)
+                rows, same = rows + agrees.size, same + int(agrees.sum())
+        snr = 10 * np.log10(np.divide(sums.signal, sums.noise))
     return {
-        "cosine": float(cosine) if np.isfinite(cosine) else None,
+        "cosine": sums.cosine if math.isfinite(sums.cosine) else None,
         "snr_db": float(snr) if np.isfinite(snr) else None,
         "top1": same / rows if rows else None,
     }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import urllib.parse
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -14,9 +14,10 @@ from npuvet.formats.steps import Step
 from npuvet.judge.run import Run
 from npuvet.judge.steps import Stepping
 from npuvet.judge.verdict import FAILURES, UNTESTED, Names, Reach, Result, Verdict
+from npuvet.outcome import Reason
 
 # What a result of a model is about, where it is not about one op.
-WHOLE, STEPS, EXPECT = WHOLES = "whole", "steps", "expect"
+WHOLE, STEPS, EXPECT, ACCURACY = WHOLES = "whole", "steps", "expect", "accuracy"
 NO_REFERENCE = "none"
 ONE_INPUT = "One input cannot show an output that is stale. Give two or more."
 
@@ -34,7 +35,7 @@ def is_wrong(result: Result) -> bool:
 class ModelResult:
     path: str
     results: Sequence[Result]
-    """One for each op, then one for the whole model, and perhaps its steps or saved outputs."""
+    """One for each op, then one for the whole model, and perhaps others that are of the whole."""
     culprit: str | None = None
     """The folder in which the first wrong op was saved."""
 
@@ -85,6 +86,12 @@ class ModelResult:
         return self.stepping.first_wrong_step if self.stepping else None
 
     @property
+    def verdict_on_device(self) -> Verdict:
+        """As if there were no gates."""
+        results = [x for x in self.results if x.reason is not Reason.BELOW_GATE]
+        return replace(self, results=results).verdict
+
+    @property
     def verdict(self) -> Verdict:
         """A model passes only if the device took some of it, and could run it whole."""
         if news := [result.verdict for result in self.results if result.unexpected]:
@@ -97,13 +104,15 @@ class ModelResult:
             return Verdict.SKIP
         if self.wholes[0].verdict is Verdict.UNSUPPORTED:
             return Verdict.UNSUPPORTED
-        if untested := [x.verdict for x in self.wholes if x.op == STEPS and x.verdict in UNTESTED]:
+        if untested := [
+            x.verdict for x in self.wholes if x.op in (STEPS, ACCURACY) and x.verdict in UNTESTED
+        ]:
             return untested[0]
         if Verdict.PASS not in verdicts:
             return Verdict.UNSUPPORTED if Verdict.UNSUPPORTED in verdicts else Verdict.SKIP
         # An op that nothing could judge might be wrong, unless the saved outputs vouch for it.
         unjudged = any(result.reference == NO_REFERENCE for result in self.ops)
-        vouched = self.wholes[-1].op == EXPECT and self.wholes[-1].verdict not in UNTESTED
+        vouched = any(x.op == EXPECT and x.verdict not in UNTESTED for x in self.wholes)
         return Verdict.SKIP if unjudged and not vouched else Verdict.PASS
 
 
@@ -161,5 +170,5 @@ def op_names(name: str, step: Step) -> Names:
 
 
 def whole_names(case: str, dtype: str = "") -> Names:
-    """Of an id that ends in `/whole`, `/steps` or `/expect`."""
+    """Of an id that ends in one of `WHOLES`."""
     return {"case": case, "op": case.rpartition("/")[2], "dtype": dtype or "unknown"}

@@ -29,6 +29,10 @@ class ReferenceComparator(Comparator):
     def leeways(self, runs: Outputs) -> list[list[Leeway]]:
         """What any later run may give on each input, once these have been ruled on."""
 
+    def outputs(self, number: int) -> Sequence[Array]:
+        """The reference's own on an input, in stored units, if it has any."""
+        return ()
+
 
 @dataclass(kw_only=True)
 class Bounded(ReferenceComparator):
@@ -61,6 +65,9 @@ class Bounded(ReferenceComparator):
             said = f"at {precision.value} " * is_coarse + "even a constant would pass it"
             return Ruling(Verdict.SKIP, Reason.CANNOT_FAIL, said)
         return Ruling(Verdict.PASS)
+
+    def outputs(self, number: int) -> Sequence[Array]:
+        return self.exact(number)
 
     @property
     def leaves_undefined(self) -> bool:
@@ -114,6 +121,9 @@ class Pooled(ReferenceComparator):
         if ruling.verdict is Verdict.FAIL and self.dispute and not self.saved:
             return Ruling(Verdict.SKIP, Reason.DISPUTED, self.dispute)
         return ruling
+
+    def outputs(self, number: int) -> Sequence[Array]:
+        return () if self.doubt else [each.plain[number] for each in self.spreads]
 
     def _rule(self, runs: Outputs) -> Ruling:
         if problem := spread.wrong_form(runs, self.spreads, self.saved):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from npuvet.judge.losses import Losses
 from npuvet.judge.steps import Stepping
 from npuvet.outcome import Reason
 
@@ -181,6 +182,8 @@ class Result:
     """What the device measured of the last run, such as `device_ms` and `gflops`."""
     stepping: Stepping | None = field(default=None, hash=False)
     """For a model that was fed its own state, how that was done and what came of it."""
+    losses: Losses | None = field(default=None, hash=False)
+    """For a model's accuracy, the figures."""
     packed: int = 0
     """For a pass, the number of cases in the model that it ran in, unless it ran alone."""
     files: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)

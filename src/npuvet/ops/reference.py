@@ -69,7 +69,7 @@ def _with_float_path(
     return integer.spanning(rounded)
 
 
-def exact(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+def exact(graph: Graph, inputs: Sequence[Array], *, clips: bool = True) -> list[Array]:
     """Each output's value before rounding, in stored units. Inner tensors round to nearest."""
     state = given(graph, inputs)
     real = {}
@@ -80,7 +80,7 @@ def exact(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
                 real[output] = np.asarray(result)
                 if node is not graph.nodes[-1]:
                     state[output] = output.holding(output.nearest(result))
-        return [output.unrounded(real[output]) for output in graph.outputs]
+        return [output.unrounded(real[output], clips=clips) for output in graph.outputs]
 
 
 def given(graph: Graph, inputs: Sequence[Array]) -> dict[Tensor, Tensor]:

@@ -42,6 +42,8 @@ class ReferenceOptions:
     """Whether any op that multiplies floats by integer weights may quantize those floats."""
     stacks: bool = False
     """Whether only values are wanted, so that a dense layer may take all inputs in one product."""
+    clips: bool = True
+    """Whether the exact values of a quantized tensor are held to its range."""
 
     def sharper(self, *, louder: bool) -> ReferenceOptions:
         """For a verdict that the first runs leave in doubt.

@@ -25,12 +25,14 @@ _SMALL_VALUES = 1 << 14
 _BLIND = 0.02  # a share of a typical value
 
 
-def imported(network: Network, step: Step, values: Values) -> tuple[ImportedStep, list[Array]]:
+def imported(
+    network: Network, step: Step, values: Values, *, clips: bool = True
+) -> tuple[ImportedStep, list[Array]]:
     """A step as a graph, and its exact results in that layout. Raises UnimportableError."""
     translate: Callable[..., ImportedStep] = network.format.module("importer").import_step
     try:
         found = translate(network, step, values)
-        return found, reference.exact(found.graph, ())
+        return found, reference.exact(found.graph, (), clips=clips)
     except (ValueError, IndexError, KeyError, TypeError, AttributeError, ZeroDivisionError):
         # Its options are missing or do not fit its operands. A runtime will say more of that.
         raise UnimportableError from None
@@ -150,7 +152,7 @@ class _Calculation:
         def values(edge: Edge) -> Array:
             return change(operands[edge] if edge in operands else self._constant(edge))
 
-        return imported(self._network, self._step, values)
+        return imported(self._network, self._step, values, clips=self._options.clips)
 
     def _allowed(
         self, operands: Mapping[Edge, Array], plain: ImportedStep, values: list[Array]

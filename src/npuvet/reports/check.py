@@ -8,12 +8,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from npuvet.judge.agreement import short
-from npuvet.judge.check import NO_REFERENCE, WHOLE, ModelResult, is_failure, is_wrong
+from npuvet.judge.check import (
+    ACCURACY,
+    EXPECT,
+    NO_REFERENCE,
+    STEPS,
+    WHOLE,
+    ModelResult,
+    is_failure,
+    is_wrong,
+)
 from npuvet.judge.verdict import UNTESTED, Agreement, Result, Verdict
 from npuvet.outcome import Reason
+from npuvet.reports.accuracy import gate_facts
 from npuvet.reports.notices import on_board, only_there
 from npuvet.reports.reach import reach_facts
 from npuvet.reports.steps import error_facts, extent, feeding_facts
+
+WHOLE_TITLES = {WHOLE: "whole model", STEPS: "steps", EXPECT: "saved outputs", ACCURACY: "accuracy"}
 
 _LOG_LINES = 6
 _LISTED = 12  # ops, or outputs
@@ -60,8 +72,10 @@ def model_lines(model: ModelResult, options: Sequence[str] | None) -> Iterator[s
 
     for result in (each for each in model.wholes if not each.stepping):
         held = f", held to {result.reference}" * (result.reference not in ("", NO_REFERENCE))
-        yield f"{'whole model' if result.op == WHOLE else 'saved outputs'}{held}: {result.verdict}"
+        yield f"{WHOLE_TITLES[result.op]}{held}: {result.verdict}"
         yield from details(result)
+        if result.losses and not result.losses.quantization:
+            yield from (f"  {heading}: {said}" for heading, said in gate_facts(result.losses))
         shown = sorted(result.agreements, key=lambda each: not each.is_wrong)
         shown = shown[: _NAMED if model.stepping else _LISTED]  # the rest are mostly its cache
         yield from (f"  {_agreement(each)}" for each in shown)

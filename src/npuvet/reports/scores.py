@@ -37,16 +37,25 @@ class Labels:
         if re.match(r"\{\s*[\"']?[0-9]", "".join(lines[:2])) and lines[-1].endswith("}"):
             lines = list(filter(None, map(str.strip, "\n".join(lines)[1:-1].split("\n"))))
         found = map(_NUMBERED.fullmatch, lines)
-        numbered = {int(each[2]): _bare(each[3]) for each in found if each}
+        numbered = {int(each[2]): bare(each[3]) for each in found if each}
         are_numbered = len(numbered) == len(lines) and min(numbered) <= 1
-        return cls(numbered if are_numbered else dict(enumerate(map(_bare, lines))), are_numbered)
+        return cls(numbered if are_numbered else dict(enumerate(map(bare, lines))), are_numbered)
 
     def fit(self, classes: int) -> bool:
         """With one label too few and no numbers, every class could get its neighbour's name."""
         return max(self.names) < classes if self.are_numbered else len(self.names) == classes
 
+    def require_fit(self, classes: Sequence[int]) -> None:
+        """Those of one of a model's outputs."""
+        if not any(map(self.fit, classes)):
+            raise NpuvetError(
+                f"there are {len(self.names):,} labels, and the model's outputs have "
+                f"{', '.join(f'{count:,}' for count in classes)} classes. "
+                "Is one missing at the start, such as 'background'?"
+            )
 
-def _bare(label: str) -> str:
+
+def bare(label: str) -> str:
     """Without what a spreadsheet, or a list in code, puts around it. A mark alone is a label."""
     label = label.rstrip(",; \t") or label
     quote = label[0]
@@ -66,12 +75,8 @@ def records(outputs: Outputs, top: int | None, labels: Labels | None) -> list[di
         if names or (top and not labels):
             record["top"] = [_top(row, top or _TOP, names) for row in scores[:_MOST_ROWS]]
         listed.append(record)
-    if labels and not any(map(labels.fit, classes)):
-        raise NpuvetError(
-            f"there are {len(labels.names):,} labels, and the model's outputs have "
-            f"{', '.join(f'{count:,}' for count in classes)} classes. "
-            "Is one missing at the start, such as 'background'?"
-        )
+    if labels:
+        labels.require_fit(classes)
     return listed
 
 

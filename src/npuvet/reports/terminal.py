@@ -59,7 +59,7 @@ class TerminalReport:
         self._options = options
 
     @contextlib.contextmanager
-    def following(self) -> Iterator[Callable[[Result, int, int | None], None]]:
+    def following(self) -> Iterator[Callable[[Result | None, int, int | None], None]]:
         """A callback for each result, which moves a bar in a terminal and adds to a log."""
         columns = (
             BarColumn(),
@@ -74,9 +74,9 @@ class TerminalReport:
         task, unexpected = bar.add_task("", total=None), 0
         heartbeat, started = Heartbeat(_FIRST_LINE), time.monotonic()
 
-        def follow(result: Result, done: int, total: int | None) -> None:
+        def follow(result: Result | None, done: int, total: int | None) -> None:
             nonlocal unexpected
-            unexpected += result.unexpected
+            unexpected += bool(result and result.unexpected)
             news = f"{unexpected:,} unexpected" * bool(unexpected)
             bar.update(task, completed=done, total=total, description=news)
             if hidden and heartbeat.is_due(seconds := time.monotonic() - started):

@@ -1,7 +1,7 @@
 """Text from users and drivers: read from their files, and kept from acting on a terminal or XML."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
@@ -24,6 +24,16 @@ def hanging(line: str, indent: str = "") -> str:
     """Printable, with any further lines that it holds set in under the first."""
     under = " " * (len(indent) + len(line) - len(line.lstrip(" ")) + 2)
     return indent + printable(line.rstrip("\n")).replace("\n", f"\n{under}")
+
+
+def columns(rows: Iterable[Sequence[str]], figures: slice) -> Iterator[str]:
+    """A table whose `figures` are set right. Long names in its last column do not widen it."""
+    cells = [[printable(cell, one_line=True) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    right = range(len(widths))[figures]
+    for row in cells:
+        pairs = enumerate(zip(row, widths, strict=True))
+        yield "  ".join(x.rjust(n) if at in right else x.ljust(n) for at, (x, n) in pairs).rstrip()
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:

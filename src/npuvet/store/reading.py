@@ -11,6 +11,7 @@ from typing import Any
 
 from npuvet.errors import NpuvetError
 from npuvet.judge import fuzz
+from npuvet.judge.accuracy import Accuracy
 from npuvet.judge.check import WHOLES, Check
 from npuvet.judge.grouping import groups
 from npuvet.judge.load import Bench, Soak, Track
@@ -20,7 +21,8 @@ from npuvet.store.json_files import read_results, reading, versioned
 from npuvet.store.records import read_as, read_track
 
 _LOADS = {kind.command: kind for kind in (Soak, Bench)}
-_COMMANDS = (Run.command, fuzz.Fuzz.command, Check.command, *_LOADS)
+_CHECKS = {kind.command: kind for kind in (Check, Accuracy)}
+_COMMANDS = (Run.command, fuzz.Fuzz.command, *_CHECKS, *_LOADS)
 # A track without one of these would be read as one with no mismatch, no fallback or no runs.
 _FIGURES = ("kinds", "fallen_back", "workers", "compared_runs", "runs_per_second", "latency")
 _NOT_OF_EVERY_RUN = ("cases", "paths", "coverage")
@@ -73,8 +75,8 @@ def read_run(folder: Path) -> SavedRun:
         tracks = _tracks(folder / TRACKS)
         fields["results"] = results or [track.result for track in tracks]
         run: Run = _LOADS[manifest.command](**fields, tracks=tracks)
-    elif manifest.command == Check.command:
-        run = _check(folder, summary.paths, fields)
+    elif manifest.command in _CHECKS:
+        run = _check(_CHECKS[manifest.command], folder, summary.paths, fields)
     elif manifest.command == fuzz.Fuzz.command:
         run = fuzz.Fuzz(**fields, coverage=summary.coverage)
     else:
@@ -91,19 +93,22 @@ def _tracks(path: Path) -> list[Track]:
         return list(map(read_track, records))
 
 
-def _check(folder: Path, paths: Mapping[str, str], fields: Mapping[str, Any]) -> Check:
-
+def _check(
+    kind: type[Check], folder: Path, paths: Mapping[str, str], fields: Mapping[str, Any]
+) -> Check:
     paths = dict(paths)
     for result in fields["results"]:
         name = result.case.rsplit("/", 1 if result.op in WHOLES else 2)[0]
         paths.setdefault(name, name)
     saved = {name: str(culprit_folder(folder, name)) for name in paths}
     culprits = {name: path for name, path in saved.items() if os.path.isdir(path)}
-    return Check(**fields, paths=paths, culprits=culprits)
+    return kind(**fields, paths=paths, culprits=culprits)
 
 
 def _manifest(folder: Path) -> Manifest:
-    advice = "Give the --out folder of `npuvet ops`, `fuzz`, `check`, `soak` or `bench`."
+    advice = (
+        "Give the --out folder of `npuvet ops`, `fuzz`, `check`, `accuracy`, `soak` or `bench`."
+    )
     if not os.path.isdir(folder):
         problem = "is not a folder" if os.path.exists(folder) else "does not exist"
         raise NpuvetError(f"{folder} {problem}. {advice}")

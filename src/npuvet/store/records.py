@@ -7,6 +7,7 @@ import re
 from dataclasses import asdict, fields
 from typing import Any, TypeVar
 
+from npuvet.judge.accuracy import Accuracy
 from npuvet.judge.check import Check
 from npuvet.judge.fuzz import Fuzz
 from npuvet.judge.latency import Latency
@@ -39,8 +40,8 @@ def result_record(result: Result) -> dict[str, Any]:
         record["agreements"] = list(map(vars, result.agreements))
     if result.reach:
         record["reach"] = vars(result.reach)
-    if result.stepping:
-        record["stepping"] = asdict(result.stepping)
+    for key in record.keys() & {"stepping", "losses"}:
+        record[key] = asdict(record[key])
     if result.mismatch:
         # JSON has no NaN or infinity.
         record["mismatch"] = {
@@ -123,6 +124,21 @@ def check_record(check: Check) -> dict[str, Any]:
         for model in check.models
     ]
     return {"models": models, **run_record(check)}
+
+
+def accuracy_record(run: Accuracy) -> dict[str, Any]:
+    (model,) = check_record(run)["models"]
+    for result in model["results"]:
+        result.pop("losses", None)
+    return {
+        "top1_agreement": run.top1_agreement,
+        "worst_op": run.worst_op,
+        "device_at_fault": run.device_at_fault,
+        "costliest": [layer.index for layer in run.losses.costliest],
+        **asdict(run.losses),
+        "model": model,
+        **run_record(run),
+    }
 
 
 def track_record(track: Track) -> dict[str, Any]:

@@ -7,8 +7,9 @@ import numpy as np
 
 from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled
+from npuvet.jobs.check.gated import Gated
 from npuvet.jobs.check.trials import WholeTrial
-from npuvet.judge.check import EXPECT, NO_REFERENCE, ONE_INPUT, WHOLE, whole_names
+from npuvet.judge.check import ACCURACY, EXPECT, NO_REFERENCE, ONE_INPUT, WHOLE, whole_names
 from npuvet.judge.comparators import Pooled, ReferenceComparator
 from npuvet.judge.spread import Spread
 from npuvet.judge.verdict import Result
@@ -24,6 +25,7 @@ def results(
     runner: Runner,
     earlier: Mapping[str, Result],
     expect: Sequence[StrPath],
+    gated: Gated | None,
 ) -> Iterator[Result]:
     """Those that are not among the earlier ones."""
     whole = WholeTrial[ReferenceComparator](
@@ -50,6 +52,8 @@ def results(
             )
             result = replace(result, reach=vectors.reach_of(result))
         yield result
+    if gated and f"{name}/{ACCURACY}" not in earlier:
+        yield gated.result(whole, runner)
     runner.close()
 
 

@@ -15,11 +15,13 @@ from npuvet.formats import content
 from npuvet.formats.compiled import Compiled
 from npuvet.jobs.check import compiled, selection
 from npuvet.jobs.check.entries import list_entries
+from npuvet.jobs.check.gated import Gated
 from npuvet.jobs.check.model_check import ModelCheck, Scope
 from npuvet.jobs.check.sequence_check import SequenceCheck
 from npuvet.jobs.models import Opener, find_models
-from npuvet.judge.check import Check
+from npuvet.judge.check import ACCURACY, Check
 from npuvet.judge.expectations import Criteria
+from npuvet.judge.scoring import Gates
 from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection
 from npuvet.link.lab import Lab, sites
@@ -42,6 +44,7 @@ def check_models(
     *,
     expect: Sequence[StrPath] = (),
     ops: Sequence[str | int] = (),
+    gates: Gates | None = None,
     reference: Reference | None = None,
     target: str | None = None,
     python: StrPath | None = None,
@@ -65,8 +68,9 @@ def check_models(
         raise NpuvetError("ops takes a list of indices, types or names, not one string.")
     words = list(map(str, ops))
     is_partial = bool(words) and selection.ALL not in map(str.lower, words)
-    if expect and inputs.steps:
-        raise NpuvetError("--expect and --steps cannot go together.")
+    is_gated = bool(gates or inputs.truth or inputs.labels)
+    if (expect or is_gated) and inputs.steps:
+        raise NpuvetError(f"{'--expect' if expect else 'gates'} and --steps cannot go together.")
     if expect and not inputs.files:
         raise NpuvetError("--expect needs the --input files that those outputs came from.")
     boards = sites(python, lab)
@@ -75,11 +79,15 @@ def check_models(
 
     # Every file is read before any is run, so that a bad one is refused at once.
     entries = list_entries(files, opener, inputs, expect, words)
+    for name, entry in entries.items() if is_gated else ():
+        entries[name] = replace(entry, ids=[*entry.ids, f"{name}/{ACCURACY}"])
     connections = [entry.connection for entry in entries.values()]
     prints = [entry.fingerprint for entry in entries.values()]
     if reference:
         source = content.digest(reference.model.content)
         prints.append(repr((source, sorted(reference.matches.items()), reference.bits)))
+    if is_gated:
+        prints.append(repr((gates, *(x and os.fspath(x) for x in (inputs.truth, inputs.labels)))))
     known = {case for entry in entries.values() for case in (*entry.ids, *entry.other_ids)}
     others = tuple(f"{name}/" for name in entries)
     expectations, stale = read_expectations(
@@ -109,11 +117,14 @@ def check_models(
             entry = entries[name]
             done = {case: earlier[case] for case in entry.ids if case in earlier}
             runner, model = board.runners[entry.connection], entry.read()
+            gated = None
+            if is_gated and not isinstance(model, Feed):
+                gated = Gated(model, inputs, gates or Gates())
             if isinstance(model, Compiled):
                 vectors = compiled_vectors(
                     model, reference, inputs, runner.config.reference_options(), board.runtimes
                 )
-                yield from compiled.results(name, model, vectors, runner, done, expect)
+                yield from compiled.results(name, model, vectors, runner, done, expect, gated)
                 return
             scope = Scope(
                 ids=entry.ids,
@@ -122,6 +133,7 @@ def check_models(
                 seed=inputs.seed,
                 has_shapes=bool(inputs.shapes),
                 note=entry.note,
+                gated=gated,
             )
             kept = folder if is_first else None
             if isinstance(model, Feed):

@@ -12,10 +12,20 @@ import numpy as np
 from npuvet.files import StrPath
 from npuvet.formats import kinds
 from npuvet.formats.content import Content
+from npuvet.jobs.check.gated import Gated
 from npuvet.jobs.check.trials import OpTrial, settled_afresh
 from npuvet.jobs.check.whole import WholeCheck
 from npuvet.jobs.check.windows import WindowSearch
-from npuvet.judge.check import EXPECT, NO_REFERENCE, is_failure, op_id, op_names, whole_names
+from npuvet.judge.check import (
+    ACCURACY,
+    EXPECT,
+    NO_REFERENCE,
+    is_failure,
+    op_id,
+    op_names,
+    whole_names,
+)
+from npuvet.judge.compare import Outputs
 from npuvet.judge.verdict import UNTESTED, Result, Verdict, skipped
 from npuvet.link.execution import execute
 from npuvet.link.matching import content_for
@@ -49,6 +59,11 @@ class Scope:
     """Whether the user gave sizes to its free axes."""
     note: str = ""
     """For the report, on which of its ops are wanted."""
+    is_brief: bool = False
+    """Whether each op alone on its own activations, and the whole, are enough."""
+    on_op: Callable[[Answer, Outputs], None] | None = None
+    """Gets what the device gives for each op alone."""
+    gated: Gated | None = None
 
 
 class ModelCheck:
@@ -75,7 +90,7 @@ class ModelCheck:
         self._extremes = Extremes(plan, constants.constant, scope.seed)
         steps = {step for step in plan.steps if op_id(prepared.name, step) in self._ids}
         self._listed = runner.expectations.skipped(whole_names(self.whole.trial.name))
-        is_wanted = not self._listed and self.whole.trial.name not in earlier
+        is_wanted = not (self._listed or scope.is_brief or self.whole.trial.name in earlier)
         self._windows = WindowSearch(
             plan, steps if is_wanted else (), runner, runtimes, self._coverage, self._extremes
         )
@@ -101,6 +116,10 @@ class ModelCheck:
             yield replace(result, warnings=warnings, reach=reach)
         if self._scope.expect and f"{self._prepared.name}/{EXPECT}" not in self._final:
             yield self._against_saved()
+        if self._scope.gated and f"{self._prepared.name}/{ACCURACY}" not in self._final:
+            yield self._scope.gated.result(
+                self.whole.trial, self._runner, is_drawn=bool(self._draws)
+            )
 
     @property
     def _has_culprit(self) -> bool:
@@ -109,7 +128,7 @@ class ModelCheck:
     def _ops_and_windows(self) -> Iterator[Result]:
         """One pass of the reference serves them, and fills the spreads of the whole."""
         prepared, pooled, first = self._prepared, self.whole.trial.comparator, 0
-        is_partial = self._scope.is_partial and not self._scope.expect
+        is_partial = self._scope.is_partial and not (self._scope.expect or self._scope.gated)
         options = self._runner.config.reference_options(0 if is_partial else NOISY_RUNS)
         for batch in batches(prepared.plan, prepared.samples, options.noisy_runs):
             forward = ReferencePass(prepared.plan, batch, options, self._runtimes, self._on_device)
@@ -164,9 +183,11 @@ class ModelCheck:
             self._coverage.add(answer, is_judged=False)
             return not (answer.rival or step.operation.dispute)
         if not (result := self._final.get(case) or self._not_tried(prepared, answer)):
-            more = extreme() if extreme else None
+            more = extreme() if extreme and not self._scope.is_brief else None
             trial = OpTrial(prepared, answer, more, self._runner, first)
             result = self._tried(trial)
+            if self._scope.on_op:
+                self._scope.on_op(answer, trial.outcome.runs)
         is_judged = result.verdict not in UNTESTED
         self._coverage.add(answer, is_judged=is_judged)
         if more and is_judged:

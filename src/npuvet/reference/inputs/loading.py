@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,14 @@ MOST_INPUT_BYTES = 1 << 32
 class Loaded:
     name: str
     arrays: Sequence[Array]
+    path: Path = Path()
+    """Of its first file."""
 
 
 def load(network: Ports, inputs: Inputs, *, unbatch: bool = False) -> list[Loaded]:
     """With `unbatch`, a batch that a free first axis would take becomes that many inputs."""
     loaded, size = [], 0
-    for each in itertools.islice(_samples(network, inputs, unbatch), inputs.count):
+    for each in stream(network, inputs, unbatch=unbatch):
         loaded.append(each)
         size += sum(array.nbytes for array in each.arrays)
         if len(loaded) > MOST_INPUTS or size > MOST_INPUT_BYTES:
@@ -40,6 +43,11 @@ def load(network: Ports, inputs: Inputs, *, unbatch: bool = False) -> list[Loade
                 f"the inputs pass the limit of {MOST_INPUTS:,}, or of 4 GiB. Use --count."
             )
     return loaded
+
+
+def stream(network: Ports, inputs: Inputs, *, unbatch: bool = False) -> Iterator[Loaded]:
+    """As `load` gives them, each read only when it is asked for."""
+    return itertools.islice(_samples(network, inputs, unbatch), inputs.count)
 
 
 def _samples(network: Ports, inputs: Inputs, unbatch: bool) -> Iterator[Loaded]:
@@ -50,8 +58,7 @@ def _samples(network: Ports, inputs: Inputs, unbatch: bool) -> Iterator[Loaded]:
         columns = []
         for source, edge, shape in zip(row, edges, shapes, strict=True):
             with sources.reading(source.path):
-                values = _converted(_values(source, edge, shape, inputs), edge, inputs)
-                columns.append(_split(values, edge, shape, unbatch))
+                columns.append(_split(_values(source, edge, shape, inputs), edge, shape, unbatch))
         if not any(
             column[0].size or 0 in (x.shape or ()) for column, x in zip(columns, edges, strict=True)
         ):
@@ -60,8 +67,12 @@ def _samples(network: Ports, inputs: Inputs, unbatch: bool) -> Iterator[Loaded]:
         if any(len(column) not in (1, count) for column in columns):
             raise NpuvetError(f"the arrays of {name} hold different numbers of inputs.")
         for number in range(count):
-            arrays = [column[number % len(column)] for column in columns]
-            yield Loaded(f"{name}-{number + 1}" if count > 1 else name, arrays)
+            arrays = []
+            for source, edge, column in zip(row, edges, columns, strict=True):
+                with sources.reading(source.path):
+                    values = tensor_files.copied(column[number % len(column)])
+                    arrays.append(_converted(values, edge, inputs))
+            yield Loaded(f"{name}-{number + 1}" if count > 1 else name, arrays, row[0].path)
 
 
 def saved_outputs(
@@ -82,7 +93,7 @@ def saved_outputs(
                     values = np.fromfile(source.path, wanted[0].dtype)
                 elif np.squeeze(wanted[0]).shape[-1:] not in ((), np.squeeze(values).shape[-1:]):
                     raise MalformedError(_misfit(values, edge))
-                pieces.append(_typed(values, edge, wanted[0].dtype).ravel())
+                pieces.append(_typed(tensor_files.copied(values), edge, wanted[0].dtype).ravel())
         flat, ends = np.concatenate(pieces), np.cumsum([array.size for array in wanted])
         if flat.size < ends[-1] or (flat.size > ends[-1] and flat.size % wanted[0].size):
             raise NpuvetError(
@@ -98,7 +109,7 @@ def _array(source: Source) -> Array | None:
     if source.path.suffix.lower() in tensor_files.TEXTS:
         raise MalformedError("it is text. Save the values as .npy, or name raw bytes .bin")
     if source.array is None and source.path.suffix.lower() in (".npy", ".pb"):
-        return tensor_files.read_array(source.path)
+        return np.asarray(tensor_files.read_array(source.path))
     return source.array
 
 

@@ -35,6 +35,10 @@ class Inputs:
     """The text that a language model starts from."""
     context: int | None = None
     """A fixed number of positions for a cache that would otherwise grow."""
+    truth: StrPath | None = None
+    """A file with the right class of each input, unless they lie in a folder for each class."""
+    labels: StrPath | None = None
+    """A file of the classes' names, for those that are given by name."""
 
     def __post_init__(self) -> None:
         if isinstance(self.files, str):
@@ -53,6 +57,10 @@ class Inputs:
             raise NpuvetError("--mean and --std take finite numbers, and --std no zero.")
         if (self.mean or self.std) and not self.files:
             raise NpuvetError("--mean and --std apply to files, and so need --input.")
+        if (self.truth or self.labels) and not self.files:
+            raise NpuvetError(
+                "--truth and --labels tell the classes of files, and so need --input."
+            )
 
 
 def place_of(name: str, edges: Sequence[Edge], role: str) -> int | None:

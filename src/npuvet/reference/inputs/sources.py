@@ -100,9 +100,21 @@ def _in_order(
         )
 
 
+def subfolders(path: Path) -> list[Path]:
+    """Those from which a folder's inputs are taken, if it has no files of its own."""
+    files, folders = _listed(path)
+    return [] if files else folders
+
+
+def _listed(path: Path) -> tuple[list[Path], list[Path]]:
+    with readable(path):
+        entries = sorted((x for x in path.iterdir() if x.name[0] != "."), key=tensor_files.natural)
+        files = [x for x in entries if x.suffix.lower() in tensor_files.SUFFIXES and x.is_file()]
+        return files, [x for x in entries if x.is_dir() and not x.is_symlink()]
+
+
 def _folder(path: Path, edges: Sequence[Edge], role: str) -> Iterator[tuple[str, Sequence[Source]]]:
-    entries = sorted((x for x in path.iterdir() if x.name[0] != "."), key=tensor_files.natural)
-    files = [x for x in entries if x.suffix.lower() in tensor_files.SUFFIXES and x.is_file()]
+    files, folders = _listed(path)
     if test_data := [x for x in files if re.fullmatch(rf"{role}_[0-9]+\.pb", x.name.lower())]:
         yield from ((path.name, row) for _, row in _in_order(test_data, edges, role))
     elif len(edges) > 1 and {x.stem for x in files} >= set(names := unique_names(edges, role)):
@@ -114,7 +126,7 @@ def _folder(path: Path, edges: Sequence[Edge], role: str) -> Iterator[tuple[str,
                 "Give a folder for each as NAME=FOLDER"
             )
         yield from _in_order(files, edges, role)
-    elif folders := [x for x in entries if x.is_dir() and not x.is_symlink()]:
+    elif folders:
         yield from _in_order(folders, edges, role)
     else:
         raise MalformedError(f"it holds no file that ends in {', '.join(tensor_files.SUFFIXES)}")

@@ -14,7 +14,7 @@ from npuvet.reference.inputs.options import listed
 from npuvet.reference.source.layout import Layout, fitting
 from npuvet.reference.source.pair import End, Pair, same_steps
 
-ROLES = ("input", "output")
+ROLES, _COMPILED = ("input", "output"), "compiled model"
 _MEANINGS = {
     Layout.SAME: "in the same order",
     Layout.NCHW: "with the source's last axis moved to the front, as from NHWC to NCHW",
@@ -34,7 +34,9 @@ def edges_of(model: Ports, role: str) -> Sequence[Edge]:
     return model.inputs if role == "input" else model.outputs
 
 
-def wishes(compiled: Ports, source: Ports, pairs: Mapping[str, str]) -> dict[str, dict[int, Wish]]:
+def wishes(
+    compiled: Ports, source: Ports, pairs: Mapping[str, str], which: str = _COMPILED
+) -> dict[str, dict[int, Wish]]:
     """For each role, by the compiled place."""
     found: dict[str, dict[int, Wish]] = {role: {} for role in ROLES}
     for key, text in pairs.items():
@@ -50,7 +52,7 @@ def wishes(compiled: Ports, source: Ports, pairs: Mapping[str, str]) -> dict[str
         if not readings:
             raise NpuvetError(
                 f"--match {key}={text} names no two inputs and no two outputs. Use names, or "
-                f"input0, output0 and so on.{_both(compiled)}{_both(source, 'source')}"
+                f"input0, output0 and so on.{_both(compiled, which)}{_both(source, 'source')}"
             )
         if len(readings) > 1:
             choices = (_option(f"{role}{own}", text) for role, own, _ in readings)
@@ -67,7 +69,7 @@ def wishes(compiled: Ports, source: Ports, pairs: Mapping[str, str]) -> dict[str
     return found
 
 
-def _both(model: Ports, which: str = "compiled model") -> str:
+def _both(model: Ports, which: str) -> str:
     return f"\n  The {which} takes {listed(model.inputs)}, and gives {listed(model.outputs)}."
 
 
@@ -92,8 +94,11 @@ def _option(key: str, value: str) -> str:
 class Matching:
     """Only what the two files say decides it, and never which choice would pass."""
 
-    def __init__(self, role: str, compiled: Sequence[Edge], source: Sequence[End]) -> None:
-        self._role, self._own, self._ends = role, compiled, source
+    def __init__(
+        self, role: str, compiled: Sequence[Edge], source: Sequence[End], which: str = _COMPILED
+    ) -> None:
+        """`which` is what a message calls the model that was made from the source."""
+        self._role, self._own, self._ends, self._which = role, compiled, source, which
         self._others = [end.edge for end in source]
 
     def pairs(self, wished: Mapping[int, Wish]) -> list[Pair]:
@@ -101,7 +106,7 @@ class Matching:
         role, counts = self._role, (len(self._own), len(self._ends))
         if counts[0] > counts[1] or (role == "input" and counts[0] < counts[1]):
             raise NpuvetError(
-                f"this is not its source: the compiled model's {role}s are {listed(self._own)}, "
+                f"this is not its source: the {self._which}'s {role}s are {listed(self._own)}, "
                 f"and the source's are {listed(self._others)}."
             )
         places = {own: wish.place for own, wish in wished.items()}
@@ -161,7 +166,7 @@ class Matching:
         return pair
 
     def _subject(self, own: int) -> str:
-        return f"the compiled model's {self._role} {own}, {listed([self._own[own]])},"
+        return f"the {self._which}'s {self._role} {own}, {listed([self._own[own]])},"
 
     def _choice(self, own: int, other: int, layout: Layout | None = None) -> str:
         value = _word(other, self._others, self._role) + (f":{layout.value}" if layout else "")

@@ -1,0 +1,108 @@
+"""Tells what a model loses to its quantization and what to the device, and in which layers."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from npuvet.errors import NpuvetError
+from npuvet.files import StrPath
+from npuvet.formats import reading
+from npuvet.formats.compiled import ModelFile
+from npuvet.formats.network import Network
+from npuvet.jobs.accuracy.blame import Blame
+from npuvet.jobs.accuracy.sweep import Sweep
+from npuvet.judge.accuracy import Accuracy
+from npuvet.judge.check import quoted
+from npuvet.judge.expectations import Criteria, Expectations
+from npuvet.judge.scoring import Gates
+from npuvet.judge.verdict import Result
+from npuvet.link.device import Connection
+from npuvet.link.lab import Lab, sole_site
+from npuvet.link.matching import connection_for
+from npuvet.reference.accuracy.study import Study
+from npuvet.reference.computing import computing
+from npuvet.reference.inputs.options import Inputs, require_plain
+from npuvet.reference.inputs.roster import roster
+from npuvet.reference.source_file import Reference
+from npuvet.runner.board_pool import BoardRunners
+from npuvet.runner.config import RunConfig
+from npuvet.store.folder import culprit_folder
+from npuvet.store.recorder import RunRecorder
+
+
+def measure_accuracy(
+    model: StrPath,
+    reference: Reference | StrPath,
+    inputs: Inputs,
+    criteria: Criteria | None = None,
+    gates: Gates | None = None,
+    *,
+    target: str | None = None,
+    python: StrPath | None = None,
+    lab: Lab | None = None,
+    timeout: float = Connection.timeout,
+    out: StrPath | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Accuracy:
+    """Compare a quantized model, its float `reference` and a device, as `npuvet accuracy` does.
+
+    Raises NpuvetError for bad input. `progress` gets the number of inputs so far, and the total.
+    """
+    started, criteria, gates = time.monotonic(), criteria or Criteria(), gates or Gates()
+    reference = reference if isinstance(reference, Reference) else Reference(reference)
+    if not inputs.files or inputs.steps:
+        raise NpuvetError("accuracy is measured on real inputs, one run each. Give --input.")
+    if criteria.baseline or criteria.skips or criteria.flakes:
+        raise NpuvetError("baselines, skips and flakes are for `ops` and `check`.")
+    paths = os.fspath(model), os.fspath(reference.source)
+    models = [
+        _network(*x)
+        for x in zip(paths, (reading.read_any(Path(model)), reference.model), strict=True)
+    ]
+    site, name = sole_site(python, lab), quoted(Path(model).name)
+    connection = connection_for(models[0][1], target, site, timeout)
+    connection.target.require_runs()
+    expectations = Expectations(no_fallback=criteria.no_fallback)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(computing())
+        settings = {"target": str(connection.target), **site.settings}
+        recorder = RunRecorder(out, settings, criteria, expectations, started=started)
+        stack.enter_context(recorder)
+        board = BoardRunners(site, [connection], RunConfig.of(criteria), expectations)
+        stack.callback(board.close)
+        study = Study(models, reference.matches, inputs, board.runtimes)
+        listed = roster((x.loaded for x in study.feeder), inputs, study.scores, gates)
+        sweep = Sweep(
+            study, listed, board.runners[connection].device, has_shapes=bool(inputs.shapes)
+        )
+        judge = Blame(name, study, sweep, board.runners[connection], board.runtimes, gates)
+        notes = [f"There is no accuracy against labels: {listed.doubt}."] * bool(listed.doubt)
+
+        def results() -> Iterator[Sequence[Result]]:
+            sweep.run(progress)
+            yield from ([x] for x in judge.results(None if out is None else Path(out), notes))
+
+        blank = recorder.blank(
+            Accuracy, [connection.target], board.environment.versions, paths={name: paths[0]}
+        )
+        run = recorder.follow(
+            blank,
+            results(),
+            hardware=board.environment.hardware,
+            baseline={},
+            conclude=lambda run, _: run,
+        )
+    saved = None if out is None else culprit_folder(Path(out), name)
+    return replace(run, culprits={name: str(saved)} if saved and saved.is_dir() else {})
+
+
+def _network(path: str, model: ModelFile) -> tuple[str, Network]:
+    if not isinstance(model, Network):
+        raise NpuvetError(f"{path} has no layers to compare. Give a TFLite or ONNX model.")
+    require_plain(model)
+    return path, model

@@ -1,0 +1,1 @@
+"""Compares a quantized model with its float source, layer by layer."""
