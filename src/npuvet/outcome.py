@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from npuvet.device.compiler import PlacedOp
+from npuvet.device.profile import Profile
 from npuvet.tensor import Array
 
 
@@ -26,6 +27,7 @@ class Reason(str, enum.Enum):
     BOARD_DOWN = "board-down"
     LEAK = "leak"
     SLOWER = "slower"  # than the baseline allows
+    MORE_MEMORY = "more-memory"
     BELOW_GATE = "below-gate"  # a figure of its accuracy is not what the user asked for
     REGRESSION = "regression"  # in the baseline the device ran more of it
     REFUSED = "refused"
@@ -95,6 +97,10 @@ class Outcome:
     is_undefined: bool = False
     """Whether its error is that an operation has no defined result."""
     compilation: Compilation | None = None
+    run_ms: Sequence[float] = ()
+    """Of the runs that were timed."""
+    profile: Profile = field(default_factory=Profile)
+    """With one run, which has each kernel's median."""
 
     @property
     def in_compiler(self) -> bool:

@@ -133,6 +133,12 @@ def dtype_of(dtype: np.dtype[Any]) -> DType | None:
     return BY_NAME.get(dtype.name)
 
 
+@cache  # NumPy is slow to tell a type's name
+def known_type(dtype: np.dtype[Any]) -> DType:
+    """Raises KeyError for one that npuvet has not."""
+    return BY_NAME[dtype.name]
+
+
 def is_float(dtype: np.dtype[Any]) -> bool:
     """Whether an array holds floats, which NumPy's `kind` tells only for its own types."""
     known = dtype_of(dtype)
@@ -141,7 +147,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 def format_of(dtype: np.dtype[Any]) -> FloatFormat:
     """Of an array of floats."""
-    held: FloatFormat | None = BY_NAME[dtype.name].format
+    held: FloatFormat | None = known_type(dtype).format
     assert held is not None
     return held
 

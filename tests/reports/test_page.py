@@ -2,21 +2,26 @@
 
 import math
 
+import numpy as np
 import pytest
 
 from npuvet import (
     Agreement,
+    Inputs,
     Schedule,
     Stress,
     Verdict,
     bench_model,
     compare_runs,
+    measure_accuracy,
     soak_models,
     write_report,
 )
 from npuvet.judge.run import Group
 from npuvet.judge.verdict import Explanation, Heat
 from npuvet.reports.text import printable
+from tests import networks
+from tests.accuracy import models
 from tests.programs import dense
 from tests.saved_runs import EXPLANATION, layer, result, save, whole
 
@@ -277,3 +282,42 @@ def test_a_soak_and_a_bench_are_plotted_over_time(visit, delegate, tmp_path):
     page = visit(write_report(bench).page)
     assert page.locator(".plot").first.locator("polyline").count() == 4
     assert "ms (WRONG)" in page.inner_text("#load table")
+
+
+def test_accuracy_is_plotted_by_layer_and_names_stay_text(visit, tmp_path, delegate):
+    def rename(model):
+        model.subgraphs[0].tensors[model.subgraphs[0].operators[3].outputs[0]].name = b"<img src=x>"
+
+    quantized = models.residual(tmp_path / "int8.tflite")
+    source = models.in_float(quantized, tmp_path / "float.tflite")
+    bad = models.with_weights(networks.edited(quantized, rename), quantized, 3, models.coarse)
+    np.save(
+        tmp_path / "x.npy", np.random.default_rng(0).integers(-128, 128, (16, 12, 12, 3), np.int8)
+    )
+    inputs, target = Inputs(files=[tmp_path / "x.npy"]), delegate(fault="bias_tail")
+    measure_accuracy(bad, source, inputs, target=target, out=tmp_path / "run")
+    section = visit(write_report(tmp_path / "run").page).locator("#accuracy")
+    assert "first wrong at op 0" in section.locator("p").first.text_content()
+    assert (
+        section.locator("table").nth(1).locator("tbody td").nth(5).text_content() == "<img src=x>"
+    )
+    assert section.locator("#layers tbody tr").count() == 7
+    plots = section.locator(".plot")
+    assert plots.count() == 6
+    dots = plots.first.locator("circle")
+    heights = [float(dots.nth(n).get_attribute("cy")) for n in range(dots.count())]
+    assert (len(heights), heights.index(max(heights))) == (7, 3)
+    assert plots.first.locator("line.mark").count() == 1
+
+
+def test_time_by_op_is_plotted_for_a_bench_and_for_two(visit, tmp_path):
+    schedule = Schedule(duration=0.05, warmup=0, workers=[1])
+    for dtype in ("int8", "float32"):
+        path, how = networks.classifier(tmp_path, dtype), {"use_reference": False, "profile": True}
+        bench_model(path, None, None, schedule, targets=["litert-ref"], out=tmp_path / dtype, **how)
+    page = visit(write_report(tmp_path / "int8").page)
+    assert page.locator(".plot", has_text="Time by op").locator("rect").count() == 8
+    assert page.locator(".profile tbody tr").count() == 8
+    comparison = compare_runs(tmp_path / "int8", tmp_path / "float32", out=tmp_path / "two.html")
+    page = visit(tmp_path / "two.html")
+    assert (comparison.exit_status, page.locator("#ops circle").count()) == (0, 16)

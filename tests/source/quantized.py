@@ -4,7 +4,7 @@ import onnx
 from onnxruntime import quantization
 
 
-class _Data(quantization.CalibrationDataReader):
+class Calibration(quantization.CalibrationDataReader):
     def __init__(self, name, arrays):
         self._feeds = ({name: array} for array in arrays)
 
@@ -19,7 +19,7 @@ def quantized(source, out, calibration, *, dtype="uint8", per_channel=False):
     quantization.quantize_static(
         source,
         out,
-        _Data(onnx.load(source).graph.input[0].name, calibration),
+        Calibration(onnx.load(source).graph.input[0].name, calibration),
         activation_type=kind,
         weight_type=kind,
         per_channel=per_channel,

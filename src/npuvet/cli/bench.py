@@ -1,10 +1,11 @@
 """`npuvet bench`."""
 
 import functools
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,6 +14,10 @@ from npuvet.cli import model_options, options
 from npuvet.cli.ending import see_through
 from npuvet.cli.options import option
 from npuvet.errors import NpuvetError
+
+
+def _limit(what: str) -> Any:
+    return option(metavar="PERCENT", help=f"The same for {what}, or off.", under="With --baseline")
 
 
 def bench(
@@ -38,6 +43,10 @@ def bench(
     max_slowdown: Annotated[
         str, typer.Option(metavar="PERCENT", help="By how much p50 may pass the baseline's.")
     ] = "10%",
+    max_tail_slowdown: Annotated[str | None, _limit("p99: 50%")] = None,
+    max_load_slowdown: Annotated[str | None, _limit("the load: 50%")] = None,
+    max_memory_growth: Annotated[str | None, _limit("peak memory: 10%")] = None,
+    profile: Annotated[bool, option("--profile", help="Also tell the time of each op.")] = False,
     nondeterministic: model_options.Nondeterministic = False,
     inputs: model_options.Inputs,
     reference: model_options.Reference,
@@ -74,6 +83,10 @@ def bench(
         schedule,
         targets=targets or (),
         max_slowdown=options.percent(max_slowdown),
+        max_tail_slowdown=_percent(max_tail_slowdown),
+        max_load_slowdown=_percent(max_load_slowdown),
+        max_memory_growth=_percent(max_memory_growth),
+        profile=profile,
         nondeterministic=nondeterministic,
         reference=reference,
         use_reference=not no_reference,
@@ -93,3 +106,9 @@ def _counts(text: str) -> list[int]:
     if not re.fullmatch(r"\s*[0-9]{1,9}(\s*,\s*[0-9]{1,9})*\s*", text):
         raise NpuvetError(f"{text!r} is not numbers of workers. Write them as 4, or as 1,2,4.")
     return list(map(int, text.split(",")))
+
+
+def _percent(text: str | None) -> float | None:
+    if text is None:
+        return None
+    return math.inf if text.strip().lower() == "off" else options.percent(text)

@@ -9,7 +9,7 @@ import os
 import platform
 import threading
 import time
-from typing import TYPE_CHECKING, Any, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -140,17 +140,20 @@ class _Agent:
         carrying: dict[str, Any] | None,
         runs: int,
         worker: int | None,
+        timed: int = 0,
+        profiles: bool = False,
         **how: bool,
     ) -> None:
         """A `worker` is started for it, and keeps the session. With no `models`, the session that
         the last trial kept goes on."""
         assert self._target is not None
+        self._target.is_profiling = profiles
         load: Callable[[], Session] | None = None
         if models:
             self._close_kept()
             loads = [self._loading(self._target, each, arrays) for each in models]
             load = _carrying(loads, **carrying) if carrying else loads[0]
-        trial = functools.partial(self._trial, load, wire.grouped(arrays, runs))
+        trial = functools.partial(self._trial, load, wire.grouped(arrays, runs), timed=timed)
         if worker is None:
             trial(None, **how)
         else:
@@ -180,11 +183,13 @@ class _Agent:
         regardless: bool,
         anew: bool,
         keeps: bool,
+        timed: int,
     ) -> None:
         """Load a model, run it on each set of inputs and close it, unless the agent `keeps` it.
 
         A model of which the device took nothing is run only `regardless`. With `anew`, it is
-        loaded for each run.
+        loaded for each run. The last inputs are then `timed` in so many more runs, and the reply
+        has those times in place of any outputs.
 
         Each step is reported as it ends, a run by a mere beat, so that the host can time it.
         Outputs come last, when the host is ready for them, since a full pipe would hold up the
@@ -193,6 +198,7 @@ class _Agent:
         outputs: list[Any] = []
         session: Session | None = None
         counters: dict[str, float] = {}
+        times: dict[str, Any] = {}
         started, seconds, is_poisoned = time.perf_counter(), [], False
         try:
             session, self._kept = load() if load else self._kept, None
@@ -213,6 +219,8 @@ class _Agent:
                 seconds.append(time.perf_counter() - started)
                 self._send([wire.BEAT])
             outputs = [x for slot in batches.parted(answers, batch)[: len(samples)] for x in slot]
+            if timed and answers:
+                times, outputs = self._times(session, inputs, timed)
             ending, message = "done", session.unchecked
             counters = session.counters() if answers else {}
             if worker:
@@ -241,7 +249,26 @@ class _Agent:
             seconds=seconds[:2],
             is_poisoned=is_poisoned,
             counters=counters,
+            **times,
         )
+
+    def _times(
+        self, session: Session, inputs: Sequence[Any], count: int
+    ) -> tuple[dict[str, Any], list[Any]]:
+        run_ms: list[float] = []
+
+        def turns() -> Iterator[None]:
+            for _ in range(count):
+                started = time.perf_counter()
+                yield
+                run_ms.append(1000 * (time.perf_counter() - started))
+                self._send([wire.BEAT])
+
+        assert self._target is not None
+        kind = type(session) if self._target.is_profiling else Session
+        found = kind.profile(session, inputs, turns())
+        times = {"run_ms": run_ms, "kernels": list(map(vars, found.medians()))}
+        return times, [np.frombuffer(found.graph, np.uint8)]
 
     def _fill(self, buffer: memoryview) -> None:
         if self._requests.readinto(buffer) < len(buffer):

@@ -9,12 +9,13 @@ import subprocess
 import sys
 import traceback
 from types import ModuleType
-from typing import Any, ClassVar, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from . import foreign
 from .compiler import Compiled, Compiler, CrashedError, Processor, Workspace
+from .profile import Kernel, Profile
 from .target import UNKNOWN_PLACEMENT, Placement, RefusedError, Session, Target, UnavailableError
 
 _MODULE = "npuvet_plugin"
@@ -127,10 +128,33 @@ class _Session(Session):
         with _calling():
             return {str(k): float(v) for k, v in getattr(self._model, "counters", dict)().items()}
 
+    def profile(self, inputs: Sequence[Any], turns: Iterable[object]) -> Profile:
+        runs = []
+        for _ in turns if hasattr(self._model, "profile") else ():
+            self.run(inputs)
+            with _calling():
+                runs.append(list(map(_kernel, self._model.profile())))
+        return Profile(runs)
+
     def close(self) -> None:
         model, self._model = self._model, None
         if hasattr(model, "close"):
             model.close()
+
+
+def _kernel(told: Any) -> Kernel:
+    if not isinstance(told, Mapping) or "ms" not in told:
+        raise TypeError("profile must return a list of dicts, each with a time under 'ms'")
+    ops = [*told.get("ops", ()), *(told[key] for key in ("index", "name") if key in told)]
+    return Kernel(
+        name=str(told.get("name", "")),
+        kind=str(told.get("op", "")),
+        ms=float(told["ms"]),
+        indices=[int(op) for op in ops if not isinstance(op, str)],
+        names=[op for op in ops if isinstance(op, str)],
+        is_on_cpu=bool(told.get("on_cpu")),
+        is_transfer=bool(told.get("transfer")),
+    )
 
 
 @contextlib.contextmanager

@@ -7,9 +7,10 @@ import errno
 import importlib
 import traceback
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Iterable, Mapping, Sequence
 
 from .extras import how_to_add
+from .profile import Profile
 
 if TYPE_CHECKING:
     from .compiler import Compiler
@@ -131,6 +132,12 @@ class Session(abc.ABC):
         """What the device itself measured of a run, such as `device_ms`."""
         return {}
 
+    def profile(self, inputs: Sequence[Any], turns: Iterable[object]) -> Profile:
+        """Run once in each of the turns. With no profiler there are no kernels."""
+        for _ in turns:
+            self.run(inputs)
+        return Profile()
+
     @abc.abstractmethod
     def close(self) -> None: ...
 
@@ -153,6 +160,7 @@ class Target(abc.ABC):
     compiler: ClassVar[type[Compiler] | None] = None
     required: ClassVar[tuple[str, ...]] = ()
     optional: ClassVar[tuple[str, ...] | None] = ()  # None where any other key is passed on
+    is_profiling = False  # whether the sessions that it loads will be asked for a profile
 
     def __init__(self, options: dict[str, str]) -> None:  # noqa: B027
         """Start, or raise UnavailableError."""

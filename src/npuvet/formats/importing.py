@@ -15,7 +15,7 @@ from npuvet.ops.activation import Activation
 from npuvet.ops.conversion import Quantize
 from npuvet.ops.movement import Reshape
 from npuvet.ops.scattering import Range
-from npuvet.tensor import BY_NAME, Array, Quantization, Tensor
+from npuvet.tensor import Array, Quantization, Tensor, known_type
 
 Values = Callable[[Edge], Array]
 
@@ -100,7 +100,7 @@ def moved(x: Tensor, result: Array) -> Call:
 def made(result: Any) -> Call:
     """An op whose result follows from sizes, places or its attributes, with no rounding."""
     values = np.asarray(result)
-    return moved(Tensor("", values.shape, BY_NAME[values.dtype.name]), values)
+    return moved(Tensor("", values.shape, known_type(values.dtype)), values)
 
 
 def counted(source: FileOp) -> Call:

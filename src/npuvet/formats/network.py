@@ -15,7 +15,16 @@ import numpy as np
 
 from npuvet.formats.content import Content
 from npuvet.formats.format import Format
-from npuvet.tensor import BY_NAME, UNQUANTIZED, Array, DType, Quantization, Shape, Tensor
+from npuvet.tensor import (
+    BY_NAME,
+    UNQUANTIZED,
+    Array,
+    DType,
+    Quantization,
+    Shape,
+    Tensor,
+    known_type,
+)
 
 # These are far past any model that runs on one accelerator.
 MOST_WEIGHT_BYTES = 1 << 38
@@ -86,7 +95,7 @@ class Edge:
 
     def holding(self, data: Array) -> Tensor:
         """As a tensor of a graph."""
-        return Tensor(self.name, data.shape, BY_NAME[data.dtype.name], self.quantization, data)
+        return Tensor(self.name, data.shape, known_type(data.dtype), self.quantization, data)
 
     @cached_property
     def quantization(self) -> Quantization:

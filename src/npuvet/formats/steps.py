@@ -35,6 +35,15 @@ class Step:
         return kinds.family(self.operation)
 
     @property
+    def computes(self) -> bool:
+        """Whether its results depend on the values of the model's inputs."""
+        return not (self.is_shape or self.is_constant)
+
+    @property
+    def is_conversion(self) -> bool:
+        return "QUANTIZE" in self.family or self.family == "CAST"
+
+    @property
     def is_random(self) -> bool:
         return any(operation.is_random for operation in self.operations)
 
@@ -80,7 +89,7 @@ class Plan:
 
     def sources(self, step: Step) -> list[Edge]:
         """The constants of the file that go into a step."""
-        read = (edge for op in self._with_makers(step.operations) for edge in op.inputs)
+        read = (edge for op in self.with_makers(step.operations) for edge in op.inputs)
         return [edge for edge in read if edge and edge.is_constant]
 
     def weights(self, step: Step) -> list[Edge]:
@@ -119,9 +128,9 @@ class Plan:
         made = {edge for step in steps for edge in step.outputs}
         read = dict.fromkeys(edge for step in steps for edge in step.inputs)
         inputs = [edge for edge in read if edge not in made and edge not in fixed]
-        operations = self._with_makers(op for step in steps for op in step.operations)
+        operations = self.with_makers(op for step in steps for op in step.operations)
         if any(map(self.network.may_need_setup, operations)):
-            operations = self._with_makers([*self._setup, *operations])
+            operations = self.with_makers([*self._setup, *operations])
         cut = Cut(
             operations=operations,
             inputs=inputs,
@@ -144,7 +153,8 @@ class Plan:
             )
         )
 
-    def _with_makers(self, operations: Iterable[Operation]) -> list[Operation]:
+    def with_makers(self, operations: Iterable[Operation]) -> list[Operation]:
+        """And the ops that make the constants which they read."""
         pending, found = list(operations), set()
         while pending:
             if (operation := pending.pop()) not in found:

@@ -38,18 +38,30 @@ class Histogram:
         total = sum(math.exp(place / BINS_PER_E) * count for place, count in self._counts.items())
         return 1000 * total / self._counts.total()
 
+    @property
+    def runs(self) -> int:
+        return self._counts.total()
+
+    def tail(self) -> tuple[float, float]:
+        """Between which times p99 lies. The number of runs below it is binomial, and these are
+        two of its standard deviations either way."""
+        middle, reach = 0.99 * self.runs, 2 * math.sqrt(0.99 * 0.01 * self.runs)
+        low, high = self._at(
+            [max(int(middle - reach), 1), min(math.ceil(middle + reach), self.runs)]
+        )
+        return low, high
+
+    def _at(self, ranks: Sequence[int]) -> list[float]:
+        places, counts = zip(*sorted(self._counts.items()), strict=True)
+        found = np.searchsorted(np.cumsum(counts), ranks)
+        return [float(f"{1000 * math.exp(places[at] / BINS_PER_E):.5g}") for at in found]
+
     def latency(self) -> Latency | None:
         """Each percentile is the time of a run, to within 0.05%."""
         if not self._counts:
             return None
-        places, counts = zip(*sorted(self._counts.items()), strict=True)
-        totals = np.cumsum(counts)
-        runs = int(totals[-1])
-        ranks = [-(-runs * percent // 100) for percent in (50, 90, 99, 100)]
-        p50, p90, p99, most = (
-            float(f"{1000 * math.exp(places[at] / BINS_PER_E):.5g}")
-            for at in np.searchsorted(totals, ranks)
-        )
+        runs = self.runs
+        p50, p90, p99, most = self._at([-(-runs * percent // 100) for percent in (50, 90, 99, 100)])
         return Latency(runs=runs, p50_ms=p50, p90_ms=p90, p99_ms=p99, max_ms=most)
 
 

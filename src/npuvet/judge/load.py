@@ -5,13 +5,17 @@ from __future__ import annotations
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Literal, TypeVar
 
 from npuvet.judge.latency import Latency, failure_bound
+from npuvet.judge.op_times import OpProfile
 from npuvet.judge.run import Run
 from npuvet.judge.timeline import Point, Trend
 from npuvet.judge.verdict import Result, Verdict
 
+Item = TypeVar("Item")
+
+_STRETCHES = 4
 # A run's verdict is the first of these that any of its models has.
 _GRAVEST = (Verdict.CRASH, Verdict.TIMEOUT, Verdict.FAIL, Verdict.PASS, Verdict.UNSUPPORTED)
 
@@ -83,6 +87,27 @@ class Tally:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Measure:
+    """A figure that a gate holds, and between which values noise might have put it."""
+
+    kind: Literal["part", "tail", "load", "memory"]
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditions:
+    """How the machine fared while one worker was timed."""
+
+    running: float
+    waiting: float
+    """The shares of the time in which the worker's thread ran, and waited for a core."""
+    pace_ms: float
+    """The time of a fixed piece of work between the rounds."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Timing:
     """What `bench` adds. A figure that it did not get as far as is None."""
 
@@ -103,6 +128,16 @@ class Timing:
     steps_per_second: float | None = None
     step_ms: Sequence[tuple[int, float]] = ()
     """For each step after the prefill, the positions before it, and its median."""
+    measures: Mapping[str, Measure] = field(default_factory=dict)
+    conditions: Conditions | None = None
+    """A bench that an older release stored has neither of these."""
+    profile: OpProfile | None = None
+
+
+def stretches(steps: Sequence[Item]) -> list[Sequence[Item]]:
+    """A sequence's steps in a few parts, by which their times are told."""
+    length = -(-len(steps) // _STRETCHES)
+    return [steps[start : start + length] for start in range(0, len(steps), length or 1)]
 
 
 @dataclass(frozen=True, kw_only=True)

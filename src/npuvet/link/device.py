@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npuvet.device import wire
+from npuvet.device.profile import Profile
 from npuvet.errors import NpuvetError
 from npuvet.formats.content import Content, ModelFiles, as_bytes, fits_in_bytes
 from npuvet.link import ports, revival
@@ -136,13 +137,16 @@ class Device:
         keeps: bool = False,
         worker: int | None = None,
         output_bytes: int | None = None,
+        timed: int = 0,
+        profiles: bool = False,
     ) -> None:
         """Set the device to work, so that the host can compute the reference meanwhile.
 
         With `regardless`, the model is run even if all of it falls back. With `anew`, it is loaded
         for each run. If the agent `keeps` it loaded, the next runs may come with no model. A
         `worker` of that number is started for it, and keeps it too. A reply is refused if it is far
-        larger than the `output_bytes` of all runs.
+        larger than the `output_bytes` of all runs. The last inputs may be `timed` in more runs,
+        with the runtime's profiler if it `profiles`, and then no outputs come back.
         """
         if self.agent is None:
             self.start()
@@ -152,7 +156,7 @@ class Device:
             return
         self._models, self._arrays = prepared, [x for inputs in runs for x in inputs]
         self._trial = {"runs": len(runs), "regardless": regardless, "anew": anew, "keeps": keeps}
-        self._trial |= {"worker": worker, "carrying": None}
+        self._trial |= {"worker": worker, "carrying": None, "timed": timed, "profiles": profiles}
         if isinstance(model, Carried):
             self._trial["carrying"] = {
                 "wiring": model.wiring.record(),
@@ -261,7 +265,7 @@ class Device:
                 outcome.on_device, outcome.fallen_back = loaded.on_device, loaded.fallen_back
                 runs = self._trial["runs"] if loaded.on_device or self._trial["regardless"] else 0
                 outcome.batch, outcome.excused = loaded.batch, loaded.excused
-                beats = math.ceil(runs / outcome.batch)
+                beats = math.ceil(runs / outcome.batch) + self._trial["timed"]
                 for run in range(beats + 1):
                     stage = f"in run {run + 1}" if run < beats else "while closing the model"
                     reply, arrays = agent.hear(stage, most_bytes=self._most_bytes)
@@ -288,7 +292,11 @@ class Device:
         outcome.seconds, outcome.is_poisoned = ended.seconds[:2], ended.is_poisoned
         if outcome.ending is Ending.DONE:
             outcome.counters, outcome.unchecked = ended.counters, said
-            outcome.runs = wire.grouped(arrays, runs)
+            if self._trial["timed"]:
+                graph = b"".join(array.tobytes() for array in arrays)
+                outcome.run_ms, outcome.profile = ended.run_ms, Profile([ended.kernels], graph)
+            else:
+                outcome.runs = wire.grouped(arrays, runs)
         return outcome
 
 

@@ -146,17 +146,19 @@ class LoadClient:
         reload: int,
         *,
         times_each: bool,
+        is_timed: bool,
     ) -> None:
         """`cycle` has its inputs by their numbers, and `own` are those that no other has.
 
-        With `times_each`, its polls tell the times of each input apart.
+        With `times_each`, its polls tell the times of each input apart. If it `is_timed`, they tell
+        how the machine fared in each round.
         """
         device, self._workers[worker].cycle = self._workers[worker].device, set(cycle)
         if self._wants_lock and not self._lock_paths:
             self._lock_paths = self._request(device, "make_lock").paths
         arrays = [x for inputs in cycle.values() for x in inputs]
         how: dict[str, Any] = {"cycle": list(cycle), "own": own, "reload": reload}
-        how["times_each"] = times_each
+        how |= {"times_each": times_each, "is_timed": is_timed}
         self._request(device, "assign", arrays, worker=worker, paths=self._lock_paths, **how)
 
     def go(self, quotas: Mapping[int, float], seconds: float, kept: int, past: float = 0) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 
 from npuvet.device.compiler import PlacedOp
+from npuvet.device.profile import Kernel
 from npuvet.device.wire import GarbledError
 
 Reply = TypeVar("Reply", bound=msgspec.Struct)
@@ -51,6 +52,8 @@ class Ended(msgspec.Struct):
     seconds: list[Finite]
     is_poisoned: bool
     counters: dict[str, Finite]
+    run_ms: list[Finite] = []
+    kernels: list[Kernel] = []
 
 
 class Done(msgspec.Struct):
@@ -73,6 +76,9 @@ class State(msgspec.Struct):
     counters: Mapping[str, Finite]
     each: Sequence[tuple[Count, Bin, Count]] = ()
     """Where it was asked for, the bins of each input apart."""
+    conditions: tuple[Finite, Finite, Finite] | None = None
+    """Of a bench's last round: the seconds that its thread ran and waited for a core, and those
+    that a fixed piece of work then took."""
 
 
 class Found(msgspec.Struct):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import ClassVar
@@ -20,10 +21,27 @@ from npuvet.tensor import Array, DType, Quantization, Tensor
 CURVE_ROUNDINGS = 8
 
 
+_ERF_STEPS, _ERF_END = 4096, 6  # in a unit, and where erf is 1 in float64
+
+
+@functools.cache
+def _erf_table() -> tuple[Array, Array]:
+    places = np.arange(_ERF_STEPS * _ERF_END + 1) / _ERF_STEPS
+    slopes = np.exp(-np.square(places)) * (2 / math.sqrt(math.pi))
+    return np.array(list(map(math.erf, places.tolist()))), slopes
+
+
 def erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, np.ravel(x).tolist()), np.float64, np.size(x)).reshape(
-        np.shape(x)
-    )
+    """Three terms of Taylor's series about the nearest entry of a table. The fourth is at most
+    h^4 / 5, where h is half a step, and so below float64's own rounding."""
+    (values, slopes), flat = _erf_table(), np.asarray(x, np.float64).ravel()
+    size = np.minimum(np.abs(flat), _ERF_END)
+    a = np.rint(np.fmin(size, _ERF_END) * _ERF_STEPS)
+    entries = a.astype(np.intp)
+    a /= _ERF_STEPS
+    h = size - a
+    series = (((2 * a * a - 1) / 3 * h - a) * h + 1) * h
+    return np.reshape(np.copysign(values[entries] + slopes[entries] * series, flat), np.shape(x))
 
 
 class Curve(Formula):

@@ -22,6 +22,7 @@ from npuvet.reference.answer import Answer, ReferenceOptions, Runs
 from npuvet.tensor import Array, Tensor
 
 _SMALL_VALUES = 1 << 14
+_FEWEST_BATCHED = 8  # inputs: a batch costs three more
 _BLIND = 0.02  # a share of a typical value
 
 
@@ -48,7 +49,8 @@ def answer(
 ) -> Answer:
     """For `count` inputs. Raises UnimportableError."""
     calculation = _Calculation(network, step, constant, options)
-    known: dict[tuple[int, ...], _Results] = {}  # inputs share what follows only from shapes
+    known: dict[object, _Results] = {}  # inputs share what follows only from shapes
+    reads_shape = step.family in kinds.READS_SHAPE
     each_input = [
         [
             {x: each[run][number] for x, each in operands.items()}
@@ -57,8 +59,10 @@ def answer(
         for number in range(count)
     ]
     every = calculation.stacked(each_input) if options.stacks else []
+    if options.stacks and not (every or options.noisy_runs or options.bounded or step.is_shape):
+        every = calculation.batched([plain for (plain,) in each_input])
     for runs in () if every else each_input:
-        key = tuple(id(x) for run in runs for x in run.values())
+        key = tuple(x.shape if reads_shape else id(x) for run in runs for x in run.values())
         every.append(known.get(key) or known.setdefault(key, calculation.results(runs)))
     return Answer(
         step=step,
@@ -97,7 +101,11 @@ class _Calculation:
             return []
         (edge,) = step.inputs
         first = each_input[0][0][edge]
-        if any(run[edge].shape != first.shape for runs in each_input for run in runs):
+        shapes = [run[edge].shape for runs in each_input for run in runs]
+        # With no noise to size for each input, their numbers of rows may differ.
+        axis = 0 if len(set(shapes)) == 1 or self._options.noisy_runs else max(first.ndim - 2, 0)
+        kept = {x if self._options.noisy_runs else (x[:axis], x[axis + 1 :]) for x in shapes}
+        if len(kept) > 1:
             return []
         node, *others = self.of(each_input[0][0])[0].graph.nodes
         is_by_row = first.ndim > 1 and node.outputs[0].shape[:-1] == first.shape[:-1]
@@ -106,11 +114,36 @@ class _Calculation:
         if others or has_rows or not (is_dense and is_by_row):
             return []
         runs = zip(*each_input, strict=True)
-        whole = self.results(
-            [{edge: np.concatenate([x[edge] for x in run])} for run in runs], count
-        )
-        exact, *stored = (np.split(x, count) for x in (*whole.exact, *whole.stored[0]))
+        joined = [{edge: np.concatenate([x[edge] for x in run], axis)} for run in runs]
+        whole = self.results(joined, count if len(set(shapes)) == 1 else 1)
+        ends = np.cumsum([runs[0][edge].shape[axis] for runs in each_input[:-1]])
+        exact, *stored = (np.split(x, ends, axis) for x in (*whole.exact, *whole.stored[0]))
         return [_Results([exact[n]], [[run[n] for run in stored]]) for n in range(count)]
+
+    def batched(self, each_input: Sequence[Mapping[Edge, Array]]) -> list[_Results]:
+        """Plain values on many small inputs of one shape."""
+        first = each_input[0]
+        is_alike = all(
+            x.shape == first[edge].shape for run in each_input for edge, x in run.items()
+        )
+        if len(each_input) < _FEWEST_BATCHED or not first or not is_alike:
+            return []
+        plain, values = self.of(first)
+        if not (stacks := self._together([first, *each_input], values)):
+            return []
+        types = [
+            _as_stored(*x).dtype for x in zip(self._step.outputs, plain.graph.outputs, strict=True)
+        ]
+        pairs = list(zip(stacks, types, strict=True))
+        require(all(dtype.is_float or _is_finite(x) for x, dtype in pairs))
+        stored = [noise.stored(x, dtype.numpy) for x, dtype in pairs]
+        return [
+            _Results(
+                [plain.restore(x[n, ...]) for x in stacks],
+                [[plain.restore(x[n, ...])] for x in stored],
+            )
+            for n in range(len(each_input))
+        ]
 
     def results(self, runs: Sequence[Mapping[Edge, Array]], stacked: int = 1) -> _Results:
         step, (plain, values) = self._step, self.of(runs[0])

@@ -7,7 +7,15 @@ from collections.abc import Iterator, Sequence
 
 from npuvet.judge.accuracy import Accuracy
 from npuvet.judge.agreement import short
-from npuvet.judge.losses import LOSSLESS_DB, SMALL_COST_DB, LayerLoss, Likeness, Losses, Unmatched
+from npuvet.judge.losses import (
+    LOSSLESS_DB,
+    SMALL_COST_DB,
+    Flip,
+    LayerLoss,
+    Likeness,
+    Losses,
+    Unmatched,
+)
 
 WHOLE_HEADINGS = ("", "SNR", "cosine", "top-1", "top-5", "flipped")
 LAYER_HEADINGS = (
@@ -15,6 +23,7 @@ LAYER_HEADINGS = (
     *("clipped", "range used", "device", "name"),
 )
 COST_HEADINGS = ("op", "", "wins back", "own", "mostly from", "name")
+FLIP_HEADINGS = ("input", "was", "is", "truth")
 LEGEND = "Each loss is an SNR in dB, so the lowest figure loses most. A dash is no loss."
 
 _FLIPS, _NAMED, _COSTLIEST = 5, 6, 5
@@ -71,6 +80,13 @@ def layer_row(layer: LayerLoss) -> list[str]:
         *(str(layer.index), layer.op, *map(_decibels, losses)),
         *(clipped, _share(layer.range_used, 0), device + " WRONG" * layer.is_wrong),
         short(layer.name),
+    ]
+
+
+def flip_row(flip: Flip) -> list[str]:
+    return [
+        flip.input,
+        *("" if x is None else str(x) for x in (flip.wanted, flip.actual, flip.truth)),
     ]
 
 

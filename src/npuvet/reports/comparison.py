@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 from npuvet.judge.changes import REGRESSIONS, Change, Changes, Kind
 from npuvet.judge.check import is_wrong
 from npuvet.judge.load import Load
+from npuvet.judge.op_times import OpChange, OpProfile, op_changes
 from npuvet.judge.run import Manifest, Run, SavedRun
 from npuvet.reports.load import figure
+from npuvet.reports.profile import CHANGE_HEADINGS, change_row
+from npuvet.reports.text import columns
 
 TITLES = {
     Kind.BROKE: "broke",
@@ -22,7 +26,7 @@ TITLES = {
     Kind.ONLY_OLD: "tested only in the old run",
     Kind.ONLY_NEW: "tested only in the new run",
 }
-_CASES_SHOWN, _OPS_SHOWN = 5, 4
+_CASES_SHOWN, _OPS_SHOWN, _CHANGES_SHOWN = 5, 4, 10
 
 
 @dataclass(frozen=True)
@@ -46,10 +50,27 @@ class Comparison:
         return [pair for pair in pairs if pair.old != pair.new]
 
     @property
+    def _profiles(self) -> list[tuple[OpProfile, OpProfile]]:
+        """Of each run's first target that has one."""
+        old, new = (_profiles(saved.run) for saved in (self.old, self.new))
+        return list(zip(old, new, strict=False))[:1]
+
+    @cached_property
+    def ops(self) -> list[OpChange]:
+        """Of two benches with a profile, even if their models are two exports of one."""
+        return [change for pair in self._profiles for change in op_changes(*pair)]
+
+    @property
+    def _has_common(self) -> bool:
+        return bool(self.changes.shared or any(x.old and x.new for x in self.ops))
+
+    @property
     def warnings(self) -> list[str]:
         runs = {"old": self.old.run, "new": self.new.run}
         said = [f"The {age} run is incomplete: {r.stopped}" for age, r in runs.items() if r.stopped]
-        if not self.changes.shared:
+        if len({each.source for pair in self._profiles for each in pair}) > 1:
+            said.append("One run timed each op alone, and the other with a profiler.")
+        if not self._has_common:
             said.append("No case was tested in both runs.")
         if wrong := sum(is_wrong(each.latest) for each in self.changes.by_kind[Kind.ONLY_NEW]):
             said.append(f"Wrong among the cases that only the new run tested: {wrong:,}.")
@@ -59,7 +80,7 @@ class Comparison:
     def verdict(self) -> str:
         if self.changes.regressed:
             return "regressed"
-        if not self.changes.shared:
+        if not self._has_common:
             return "nothing compared"
         return "incomplete" if self.new.run.stopped else "no regression"
 
@@ -70,7 +91,7 @@ class Comparison:
 
     @property
     def exit_status(self) -> int:
-        return int(self.changes.regressed) if self.changes.shared else 2
+        return int(self.changes.regressed) if self._has_common else 2
 
 
 def comparison_lines(comparison: Comparison) -> Iterator[str]:
@@ -84,6 +105,9 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
             yield from (f"  {each.latest.case}: {step(each)}" for each in changed[:_CASES_SHOWN])
             if len(changed) > _CASES_SHOWN:
                 yield f"  and {len(changed) - _CASES_SHOWN:,} more"
+    if ops := sorted(comparison.ops, key=lambda change: -abs(change.growth_ms))[:_CHANGES_SHOWN]:
+        yield f"The times that changed most, among {len(comparison.ops):,} ops:"
+        yield from columns([CHANGE_HEADINGS, *map(change_row, ops)], slice(3, 6))
     yield from comparison.warnings
 
 
@@ -97,6 +121,7 @@ def comparison_record(comparison: Comparison) -> dict[str, Any]:
         | {"unchanged": comparison.changes.unchanged},
         "differences": list(map(vars, comparison.differences)),
         "warnings": comparison.warnings,
+        "ops": list(map(asdict, comparison.ops)),
         **{kind.value: list(map(_change_record, each)) for kind, each in by_kind.items()},
     }
 
@@ -136,3 +161,8 @@ def _conditions(manifest: Manifest) -> dict[str, str]:
 def _times(run: Run) -> dict[str, str]:
     tracks = run.tracks if isinstance(run, Load) else ()
     return {f"p50 of {x.result.case}": figure(x.latency.p50_ms, "ms") for x in tracks if x.latency}
+
+
+def _profiles(run: Run) -> Iterator[OpProfile]:
+    timings = (track.timing for track in (run.tracks if isinstance(run, Load) else ()))
+    return (x.profile for x in timings if x and x.profile and x.profile.ops)

@@ -6,13 +6,12 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 
 from npuvet.judge.latency import Latency
-from npuvet.judge.load import Bench, Load, Track
+from npuvet.judge.load import Bench, Load, Track, stretches
 from npuvet.judge.verdict import Verdict
 from npuvet.reports.reach import reach_facts
 from npuvet.reports.steps import extent, feeding_facts
 
-_WORKERS_SHOWN = 16
-_STRETCHES = 4
+_WORKERS_SHOWN, _MEASURES_SHOWN = 16, 12
 
 
 def figure(value: float | None, unit: str = "") -> str:
@@ -138,6 +137,9 @@ def _cells(
     beside = first.latency.p50_ms if first.latency and track is not first else None
     for heading, other in (("the first", beside), ("the baseline", timing.baseline_p50_ms)):
         yield f"  to {heading}", f"{latency.p50_ms / other:.2f}×" if latency and other else "-"
+    for name, each in timing.measures.items():
+        if each.kind == "part" and not timing.step_ms and len(timing.measures) <= _MEASURES_SHOWN:
+            yield f"  {name.removeprefix('p50 ')}", figure(each.value, "ms")
     yield "p90", of(lambda x: x.p90_ms)
     yield "p99", of(lambda x: x.p99_ms)
     yield "max", of(lambda x: x.max_ms)
@@ -154,8 +156,7 @@ def _cells(
 
 def _by_context(step_ms: Sequence[tuple[int, float]]) -> Iterator[tuple[str, str]]:
     """The median time of a step, in a few stretches of the sequence."""
-    length = -(-len(step_ms) // _STRETCHES)
-    for start in range(0, len(step_ms), length):
-        positions, times = zip(*step_ms[start : start + length], strict=True)
+    for stretch in stretches(step_ms):
+        positions, times = zip(*stretch, strict=True)
         last = f" to {positions[-1]:,}" * (len(positions) > 1)
         yield f"  at context {positions[0]:,}{last}", figure(statistics.median(times), "ms")

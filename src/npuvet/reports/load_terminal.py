@@ -13,13 +13,15 @@ from rich.table import Table
 from rich.text import Text
 
 from npuvet.judge.load import Bench, Load, Track
+from npuvet.reports import profile
 from npuvet.reports.check import details
 from npuvet.reports.load import bench_rows, progress_line, soak_facts
 from npuvet.reports.progress import Heartbeat, can_redraw
 from npuvet.reports.steps import extent, feeding_facts
 from npuvet.reports.terminal import TerminalReport
-from npuvet.reports.text import hanging, printable
+from npuvet.reports.text import columns, hanging, printable
 
+_OPS_SHOWN = 10
 _FIRST_LINE = 10  # seconds, in a log
 
 
@@ -59,6 +61,8 @@ class LoadReport:
                 for heading, said in (("steps", extent(stepping)), *feeding_facts(stepping)):
                     self._console.print(Text(printable(f"{heading}: {said}", one_line=True)))
             self._console.print(_table(run))
+            for line in (line for track in run.tracks for line in self._profile(track)):
+                self._console.print(Text(hanging(line)))
         self.verdicts(run)
 
     def verdicts(self, run: Load) -> None:
@@ -70,6 +74,20 @@ class LoadReport:
                 self._show(track, track.target + track.where, lines)
         counts = ", ".join(f"{count:,} {verdict}" for verdict, count in run.counts.items() if count)
         TerminalReport(self._console, ()).close(run, counts)
+
+    def _profile(self, track: Track) -> Iterator[str]:
+        if not (found := track.timing and track.timing.profile):
+            return
+        yield ""
+        yield f"Time by op on {track.target}{track.where}"
+        yield from profile.profile_facts(found)
+        if ops := profile.op_rows(found):
+            yield from columns([profile.OP_HEADINGS, *ops[:_OPS_SHOWN]], slice(2, 5))
+            more = f"There are {len(ops):,} in all. " * (len(ops) > _OPS_SHOWN)
+            if self._out:
+                yield f"{more}Perfetto opens {self._out / profile.TRACE}."
+            else:
+                yield f"{more}With --out DIR, they are saved as a trace for Perfetto."
 
     def _lines(self, track: Track) -> Iterator[str]:
         yield from details(track.result)

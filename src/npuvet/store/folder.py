@@ -20,6 +20,7 @@ from npuvet.judge.load import Bench, Load, Soak
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import Result
 from npuvet.reports.matrix import markdown
+from npuvet.reports.profile import TRACE, trace
 from npuvet.store import deqp
 from npuvet.store.json_files import FORMAT, read_results
 from npuvet.store.records import result_record, summary_record, track_record
@@ -99,6 +100,9 @@ class RunFolder:
                 self._replace(JOURNAL, _lines(run.results))
         if isinstance(run, Load):
             self.snapshot(run)
+            if traced := trace(run.tracks):
+                with self._writing():
+                    self._replace(TRACE, traced)
         contents = [
             json.dumps({"format": FORMAT, **summary_record(run)}, indent=2).encode() + b"\n",
             deqp.results_csv(run.results).encode(),

@@ -177,6 +177,7 @@ def bench_record(bench: Bench) -> dict[str, Any]:
     return {
         "verdict": bench.verdict,
         **tracks[0]["timing"],
+        **({"ops": profile["ops"]} if (profile := tracks[0]["timing"]["profile"]) else {}),
         **figures,
         **run_record(bench),
         "tracks": tracks,

@@ -67,7 +67,7 @@ class LoadServer:
         own: list[int],
         reload: int,
         paths: list[str],
-        times_each: bool,
+        **timing: bool,
     ) -> dict[str, Any]:
         self._workers[worker].assignment = Assignment(
             cycle=list(zip(cycle, grouped(arrays, len(cycle)))),
@@ -75,7 +75,7 @@ class LoadServer:
             answers=self._answers.get(worker),
             reload=reload,
             lock=lock.Lock(paths) if paths else None,
-            times_each=times_each,
+            **timing,
         )
         return {}
 

@@ -6,9 +6,13 @@ import contextlib
 import glob
 import os
 import resource
+import time
+
+import numpy as np
 
 _SENSORS = ("thermal/thermal_zone*/temp", "hwmon/hwmon*/temp*_input")
 _HOTTEST = 200  # degrees; a sensor that is not wired up reads far more, or below zero
+_WAKING = 50e-6  # seconds that a thread may wait for an idle core
 
 CHILDREN: set[int] = set()
 """The processes in which sessions run their models. What they hold counts as the agent's."""
@@ -43,3 +47,23 @@ def temperature(root: str = "/sys/class") -> float | None:
         with contextlib.suppress(OSError, ValueError), open(path) as file:
             readings.append(int(file.read()) / 1000)
     return max((degrees for degrees in readings if 0 < degrees < _HOTTEST), default=None)
+
+
+def thread_seconds() -> tuple[float, float]:
+    """How long this thread has run, and waited for a core that another had, if Linux tells."""
+    waited = 0.0
+    with contextlib.suppress(OSError, ValueError), open("/proc/thread-self/schedstat") as file:
+        _, nanoseconds, turns = map(int, file.read().split())
+        waited = nanoseconds / 1e9 - turns * _WAKING
+    return time.thread_time(), waited
+
+
+def pace() -> float:
+    """The seconds for a fixed piece of work, which tell how fast this core is just now."""
+    values, seconds = np.ones(1 << 14, np.float32), []
+    for _ in range(5):
+        started = time.perf_counter()
+        for _ in range(16):
+            np.sqrt(values * values + values)
+        seconds.append(time.perf_counter() - started)
+    return sorted(seconds)[2]

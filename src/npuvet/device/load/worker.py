@@ -14,6 +14,7 @@ from typing import Any, Callable, Collection, Sequence
 import numpy as np
 
 from ..target import Session
+from . import vitals
 from .answers import Answers, Turn
 from .lock import Lock
 
@@ -33,6 +34,8 @@ class Assignment:
     """After how many runs the model is loaded anew. 0 is never."""
     lock: Lock | None
     times_each: bool
+    is_timed: bool
+    """Whether it tells the conditions of each round."""
 
 
 class Worker:
@@ -59,15 +62,20 @@ class Worker:
         self._kinds: Counter[str] = Counter()
         self._seconds = array.array("f")
         self._counters: dict[str, float] = {}
+        self._conditions: tuple[float, float, float] | None = None
 
     def loop(self, deadline: float, runs: float, on_mismatch: OnMismatch) -> None:
         """Until the deadline has passed, or so many more runs are done."""
         assert self.assignment is not None
+        before = vitals.thread_seconds() if self.assignment.is_timed else None
         try:
             self._loop(self.assignment, deadline, self.runs + runs, on_mismatch)
         except Exception as error:
             self._error = str(error) or type(error).__name__
         self._since, self.ended = None, time.perf_counter()
+        if before:
+            ran, waited = (now - then for now, then in zip(vitals.thread_seconds(), before))
+            self._conditions = ran, max(waited, 0), vitals.pace()
         self.is_running = False
 
     def _loop(
@@ -151,6 +159,7 @@ class Worker:
             "bins": list(zip(bins.tolist(), counts.tolist())),
             "each": self._by_input(every),
             "counters": self._counters,
+            "conditions": self._conditions,
         }
 
     def _by_input(self, bins: Any) -> list[Any]:

@@ -7,10 +7,11 @@ import hashlib
 import importlib.util
 import math
 import os
-from typing import Any, ClassVar, NamedTuple, Sequence
+from typing import Any, ClassVar, Iterable, NamedTuple, Sequence
 
 import numpy as np
 
+from ..profile import Profile
 from ..target import (
     Placement,
     RefusedError,
@@ -50,6 +51,7 @@ class _LiteRT(Target):
 
     resolver: ClassVar[str]
     delegated: ClassVar[bool]  # whether the device is a delegate, and the CPU's kernels a fallback
+    kernel_mode: ClassVar[str] = ""  # the same kernels in the C interface, if that has them
 
     def __init__(self, options: dict[str, str]) -> None:
         self._runtime = _runtime()
@@ -76,12 +78,19 @@ class _LiteRT(Target):
                 raise RefusedError(str(refusal)) from None
             raise
         try:
-            return _Session(interpreter, self.delegated)
+            session = _Session(interpreter, self.delegated)
         except ValueError:  # it hands bfloat16 over only as a type that ml_dtypes has made known
             if not importlib.util.find_spec("ml_dtypes"):
                 raise RefusedError("LiteRT's Python needs ml_dtypes for such a tensor") from None
             require("ml_dtypes")
-            return _Session(interpreter, self.delegated)
+            session = _Session(interpreter, self.delegated)
+        if self.is_profiling and self.kernel_mode:
+            from . import litert_profiler  # which most agents need not spend time on
+
+            if litert_profiler.is_at_hand(package := require(_package())):
+                how = self.kernel_mode, self._threads
+                session.profiler = litert_profiler.Profiler(package, model, *how)
+        return session
 
     def _delegates(self) -> list[Any]:
         return []
@@ -100,21 +109,21 @@ class _LiteRT(Target):
 class Xnnpack(_LiteRT):
     name = "xnnpack"
     summary = "the XNNPACK delegate that LiteRT embeds"
-    resolver = "BUILTIN"
+    resolver, kernel_mode = "BUILTIN", "xnnpack"
     delegated = True
 
 
 class ReferenceKernels(_LiteRT):
     name = "litert-ref"
     summary = "LiteRT's reference kernels"
-    resolver = "BUILTIN_REF"
+    resolver, kernel_mode = "BUILTIN_REF", "reference"
     delegated = False
 
 
 class OptimizedKernels(_LiteRT):
     name = "litert-cpu"
     summary = "LiteRT's optimized CPU kernels"
-    resolver = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+    resolver, kernel_mode = "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "builtin"
     delegated = False
 
 
@@ -163,6 +172,7 @@ class Delegate(_LiteRT):
 
 class _Session(Session):
     _has_run = False
+    profiler: Any = None
 
     def __init__(self, interpreter: Any, delegated: bool) -> None:
         self._interpreter = interpreter
@@ -226,6 +236,15 @@ class _Session(Session):
         for index in self._outputs:
             outputs.append(interpreter.get_tensor(index))
         return outputs
+
+    def profile(self, inputs: Sequence[Any], turns: Iterable[object]) -> Profile:
+        if not self.profiler:
+            return Profile()
+        nodes = [node for node in self._nodes if node.name != "DELEGATE"]
+        parts = (_taken(nodes, [node]) for node in self._nodes if node.name == "DELEGATE")
+        delegated = [(number, nodes[number].name) for part in parts for number in sorted(part)]
+        found: Profile = self.profiler.profile(inputs, turns, delegated)
+        return found
 
     def _resize(self, shapes: list[tuple[int, ...]]) -> None:
         for index, before, shape in zip(self._inputs, self._shapes, shapes):

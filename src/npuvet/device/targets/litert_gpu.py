@@ -61,7 +61,7 @@ class LiteRTGpu(Target):
         return facts if self._full else {**facts, "precision": "fp16"}
 
     def load(self, model: bytes) -> Session:
-        model = _without_signatures(model)
+        model = without_signatures(model)
         # The accelerator goes alone. Beside the CPU, XNNPACK would take what it leaves, and LiteRT
         # would still call the model fully accelerated.
         try:
@@ -80,7 +80,7 @@ class LiteRTGpu(Target):
         raise RuntimeError(f"the {self._kind} claimed the model and failed to load it: {reason}")
 
 
-def _without_signatures(model: bytes) -> bytes:
+def without_signatures(model: bytes) -> bytes:
     """Only then does LiteRT run the first subgraph, with its tensors in that subgraph's order."""
     try:
         root = require(_SCHEMA).Model.GetRootAs(model)

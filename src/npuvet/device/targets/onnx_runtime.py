@@ -6,13 +6,15 @@ import ctypes
 import os
 import re
 import tempfile
-from typing import Any, Mapping, Sequence
+from typing import Any, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from .. import foreign, printing
+from ..profile import Profile
 from ..target import Placement, RefusedError, Session, Target, UnavailableError, require, threads_of
 from . import providers
+from .onnx_profiler import Profiler
 
 _LEVELS = {
     "none": "ORT_DISABLE_ALL",
@@ -50,6 +52,7 @@ class OnnxRuntime(Target):
     formats = ("onnx",)
     optional = None
     threads = takes_files = True
+    _profiler: Profiler | None = None
 
     def __init__(self, options: dict[str, str]) -> None:
         self._runtime, options = _runtime(), dict(options)
@@ -82,7 +85,8 @@ class OnnxRuntime(Target):
 
     def load(self, model: bytes | str) -> Session:
         try:
-            return _Session(self._loaded(model), self._provider.name)
+            self._profiler = Profiler(self._provider.name) if self.is_profiling else None
+            return _Session(self._loaded(model), self._provider.name, self._profiler)
         except Exception as error:  # its errors have no common base
             if self._is_cpu or _LEFT_NODES in str(error):
                 raise RefusedError(str(error)) from None
@@ -121,6 +125,8 @@ class OnnxRuntime(Target):
             entries.pop(_NO_FALLBACK, "")
         for entry in entries.items():
             settings.add_session_config_entry(*entry)
+        if self._profiler and provider is self._provider:
+            self._profiler.set_up(settings)
         if provider.devices:
             settings.add_provider_for_devices(provider.devices, dict(provider.options))
         named = None if provider.devices else [(provider.name, dict(provider.options))]
@@ -149,8 +155,8 @@ def _gist(words: str) -> str:
 
 
 class _Session(Session):
-    def __init__(self, session: Any, provider: str) -> None:
-        self._session, self._provider = session, provider
+    def __init__(self, session: Any, provider: str, profiler: Profiler | None) -> None:
+        self._session, self._provider, self._profiler = session, provider, profiler
         self._inputs = [argument.name for argument in session.get_inputs()]
         ports = (*session.get_inputs(), *session.get_outputs())
         self._has_foreign = any(port.type in _FOREIGN for port in ports)
@@ -189,6 +195,11 @@ class _Session(Session):
             if is_first and _REFUSAL.search(str(error)):
                 raise RefusedError(str(error)) from None
             raise
+
+    def profile(self, inputs: Sequence[Any], turns: Iterable[object]) -> Profile:
+        super().profile(inputs, turns)
+        assert self._profiler is not None
+        return self._profiler.read(self._session)
 
     def close(self) -> None:
         self._session = None

@@ -6,9 +6,10 @@ import contextlib
 import os
 import sys
 import tempfile
-from typing import Any, Mapping, Sequence
+from typing import Any, Iterable, Mapping, Sequence
 
 from .. import foreign
+from ..profile import Kernel, Profile
 from ..target import Placement, RefusedError, Session, Target, UnavailableError, poison, require
 
 # OpenVINO gives the values of these types as arrays of another of the same size.
@@ -71,7 +72,9 @@ class OpenVino(Target):
 
     def load(self, model: bytes | str) -> Session:
         try:
-            return _Session(self._core.compile_model(self._read(model), self._device), self._counts)
+            more = {"PERF_COUNT": "YES"} if self.is_profiling else {}
+            compiled = self._core.compile_model(self._read(model), self._device, more)
+            return _Session(compiled, self._counts)
         except RuntimeError as error:
             raise RefusedError(str(error)) from None
 
@@ -88,6 +91,7 @@ class OpenVino(Target):
 class _Session(Session):
     def __init__(self, compiled: Any, counts: bool) -> None:
         self._request, self._counts = compiled.create_infer_request(), counts
+        self._compiled = compiled
 
     def placement(self) -> Placement:
         # One device compiles all of a model, or refuses it.
@@ -109,8 +113,29 @@ class _Session(Session):
         nodes = self._request.profiling_info
         return {"device_ms": 1000 * sum(node.real_time.total_seconds() for node in nodes)}
 
+    def profile(self, inputs: Sequence[Any], turns: Iterable[object]) -> Profile:
+        fused = {}
+        with contextlib.suppress(RuntimeError):  # not every device shows its graph
+            for node in self._compiled.get_runtime_model().get_ordered_ops():
+                names = node.get_rt_info()["originalLayersNames"].astype(str)
+                fused[node.get_friendly_name(), node.get_rt_info()["layerType"].astype(str)] = names
+        for _ in turns:
+            self.run(inputs)
+        kernels = [  # it gives the mean over the runs
+            Kernel(
+                name=node.node_name,
+                kind=node.node_type,
+                ms=1000 * node.real_time.total_seconds(),
+                names=[node.node_name, *fused.get((node.node_name, node.node_type), "").split(",")],
+                is_transfer=node.node_type == "Reorder",
+            )
+            for node in self._request.profiling_info
+            if node.status.name == "EXECUTED"
+        ]
+        return Profile([kernels])
+
     def close(self) -> None:
-        self._request = None
+        self._request = self._compiled = None
 
 
 def _values(tensor: Any) -> Any:

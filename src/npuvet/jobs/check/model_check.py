@@ -108,7 +108,7 @@ class ModelCheck:
                 result = self._listed or self.whole.left_out(finding, folder)
             else:
                 result = self._listed or self.whole.result(
-                    finding, folder, has_culprit=self._has_culprit
+                    finding, folder, has_culprit=self._has_culprit, scouts=not self._scope.is_brief
                 )
             reach = self._coverage.reach(() if result.verdict in UNTESTED else result.agreements)
             warnings = self.whole.warnings(result, self._windows.far_off)

@@ -67,8 +67,13 @@ class WholeCheck:
         result = skipped(whole_names(self.trial.name), Reason.LISTED, said)
         return self._settled(result, finding, folder) if finding else result
 
-    def result(self, finding: Finding | None, folder: Path | None, *, has_culprit: bool) -> Result:
-        """`finding` is that of the windows. A culprit is saved in `folder`, if there is one."""
+    def result(
+        self, finding: Finding | None, folder: Path | None, *, has_culprit: bool, scouts: bool
+    ) -> Result:
+        """`finding` is that of the windows. A culprit is saved in `folder`, if there is one.
+
+        With `scouts`, a few cuts are tried even if the outputs are right.
+        """
         runner, trial = self._runner, self.trial
         self._drop_unsteady_inputs()
         is_explained = has_culprit or (finding and not finding.is_flake)
@@ -82,7 +87,7 @@ class WholeCheck:
             if finding is None:
                 note = "no op is wrong alone, and the fault vanishes when the model is cut"
                 return replace(result, diagnosis=f"{result.diagnosis}\n{note}")
-        elif not is_explained and result.agreements and not trial.comparator.dispute:
+        elif scouts and not is_explained and result.agreements and not trial.comparator.dispute:
             few = trial.samples[: 1 if len(trial.samples) < 8 else 2]
             if hidden := self._cuts.grossly_wrong(few):
                 finding = self._cuts.first_wrong(self._worst_batch()) or hidden

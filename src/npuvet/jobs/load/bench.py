@@ -11,6 +11,7 @@ from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.jobs.load.driver import LoadDriver
 from npuvet.jobs.load.gate import MAX_SLOWDOWN, Gate
+from npuvet.jobs.load.profiling import profile_of
 from npuvet.jobs.load.timing import Schedule, Stopwatch, timed
 from npuvet.jobs.load.worker_group import WorkerGroup
 from npuvet.jobs.load.workload import sole_candidate, workloads_of
@@ -20,6 +21,7 @@ from npuvet.judge.load import Bench, Track
 from npuvet.link.device import Connection
 from npuvet.link.lab import Lab, sites
 from npuvet.reference.inputs.options import Inputs
+from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.reference.source_file import Reference
 
 _INPUTS = 4
@@ -34,6 +36,10 @@ def bench_model(
     *,
     targets: Sequence[str | None] = (),
     max_slowdown: float = MAX_SLOWDOWN,
+    max_tail_slowdown: float | None = None,
+    max_load_slowdown: float | None = None,
+    max_memory_growth: float | None = None,
+    profile: bool = False,
     nondeterministic: bool = False,
     reference: Reference | None = None,
     use_reference: bool = True,
@@ -45,13 +51,17 @@ def bench_model(
 ) -> Bench:
     """Time a model or a case id on each target and board, as `npuvet bench` does.
 
-    The criteria's `baseline` is the folder of an earlier bench, and `max_slowdown` a percentage.
+    The criteria's `baseline` is the folder of an earlier bench, and each limit is a percentage.
     Raises NpuvetError for bad input, or a target that cannot start.
     """
     criteria, schedule = criteria or Criteria(), schedule or Schedule()
     if isinstance(targets, str):
         raise NpuvetError("targets takes a list, not one string.")
-    gate = Gate(Path(criteria.baseline), max_slowdown) if criteria.baseline else None
+    asked = {"tail": max_tail_slowdown, "load": max_load_slowdown, "memory": max_memory_growth}
+    limits = {kind: limit for kind, limit in asked.items() if limit is not None}
+    if limits and not criteria.baseline:
+        raise NpuvetError("a limit on the tail, the load or memory needs a --baseline.")
+    gate = Gate(Path(criteria.baseline), max_slowdown, limits) if criteria.baseline else None
     boards = sites(python, lab)
     found = [
         sole_candidate(model, Opener(x, reference, boards[0], timeout)) for x in targets or [None]
@@ -69,13 +79,15 @@ def bench_model(
         workloads = [each.on(site) for site in boards for each in workloads]
         if gate:
             gate.match(workloads)
-        groups, rules = [], replace(driver.rules, nondeterministic=nondeterministic)
+        groups, rules = [], replace(driver.rules, nondeterministic=nondeterministic, is_timed=True)
         for each in workloads:
             client = driver.client(processes=schedule.processes)
             own = replace(rules, compares=not each.is_stateful)
             groups.append(group := WorkerGroup(each, client, client.start(each.connection), own))
             group.warnings += [_STATEFUL] * each.is_stateful
-        return driver.drive(Bench, _Benching(groups, schedule, gate), progress)
+        return driver.drive(
+            Bench, _Benching(groups, schedule, gate, driver.runtimes if profile else None), progress
+        )
 
 
 class _Benching:
@@ -83,15 +95,28 @@ class _Benching:
     losses: Mapping[str, str] = MappingProxyType({})
 
     def __init__(
-        self, groups: Sequence[WorkerGroup], schedule: Schedule, gate: Gate | None
+        self,
+        groups: Sequence[WorkerGroup],
+        schedule: Schedule,
+        gate: Gate | None,
+        runtimes: ReferenceRuntimes | None,
     ) -> None:
+        """With `runtimes`, for the operands of ops that are timed alone, it ends in a profile."""
+        self._runtimes = runtimes
         self.groups, self._schedule, self._gate = groups, schedule, gate
         self._stopwatches = list(map(Stopwatch, groups))
 
     def steps(self) -> Iterator[None]:
         yield from timed(self._stopwatches, self._schedule)
         for stopwatch in self._stopwatches:
-            stopwatch.finish()
+            stopwatch.finish(self._schedule.duration)
+        for stopwatch in self._stopwatches if self._runtimes else ():
+            stopwatch.group.client.close()  # a device may be open to only one process
+        for stopwatch in self._stopwatches:
+            group, latency = stopwatch.group, stopwatch.group.stats.histogram.latency()
+            if self._runtimes and latency and not group.ending:
+                stopwatch.profile = profile_of(group.workload, latency.p50_ms, self._runtimes)
+                yield
 
     def tracks(self) -> list[Track]:
         tracks = []

@@ -10,16 +10,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from npuvet.errors import NpuvetError
+from npuvet.jobs.load.measures import Measurer
 from npuvet.jobs.load.stats import Interval
 from npuvet.jobs.load.stress import require_workers, rotated
 from npuvet.jobs.load.tracks import track_of
 from npuvet.jobs.load.worker_group import WorkerGroup
 from npuvet.judge.latency import FEWEST_ROUNDS, Histogram, median_interval
 from npuvet.judge.load import Bench, Timing, Track
+from npuvet.judge.op_times import OpProfile
+from npuvet.judge.ruling import unfinished
 from npuvet.link.device import LinkLostError
 from npuvet.link.load_client import Poll, WorkersLostError
+from npuvet.outcome import Ending
 
 _ROUNDS, _THROUGHPUT_ROUNDS = 20, 5
+_RELOADS = 3
 _LONGEST_ROUND = 2  # seconds; a long bench has more of them
 _THROUGHPUT_SHARE = 1 / 3  # of the duration, for each number of workers
 
@@ -51,6 +56,8 @@ class Stopwatch:
         self._counters: dict[str, list[float]] = defaultdict(list)
         self._together: dict[int, list[Interval]] = defaultdict(list)
         self._each: dict[int, Histogram] = defaultdict(Histogram)  # by the input's number
+        self._measurer = Measurer(group.workload.parts)
+        self.profile: OpProfile | None = None
 
     def grow(self, workers: int) -> bool:
         """Tells whether it has so many now."""
@@ -75,6 +82,8 @@ class Stopwatch:
         stats, interval = self.group.stats, self._round(seconds)
         for number, place, count in interval.each if interval and len(stats.workers) == 1 else ():
             self._each[number].add([(place, count)])
+        if interval and len(stats.workers) == 1:
+            self._measurer.add(interval, stats.states[stats.workers[0]].conditions)
         if not interval or interval.point.p50_ms is None:
             return
         if len(stats.workers) > 1:
@@ -87,18 +96,33 @@ class Stopwatch:
             self._counters[name].append(value)
 
     @property
-    def lacks_steps(self) -> bool:
-        """Whether a step of the first sequence is still to be timed."""
+    def lacks_parts(self) -> bool:
+        """Whether a shape, or a step of the first sequence, is still to be timed. A slow prefill can
+        also have taken up so many rounds that too few are left for a median."""
         workload = self.group.workload
-        is_timed = not workload.calls or all(n in self._each for n in workload.units[0])
+        numbers = workload.units[0] if workload.calls else (x[0] for x in workload.parts.values())
+        is_timed = all(n in self._each for n in numbers) and len(self._medians) >= FEWEST_ROUNDS
         return not is_timed and not self.group.ending
 
-    def finish(self) -> None:
+    def finish(self, seconds: float) -> None:
+        """Closes its sessions. The model is then loaded a few more times, within these seconds."""
+        group, loads = self.group, self._measurer.loads_ms
+        loads += [1000 * first for first in group.first.seconds[:1]]
         try:
-            if not self.group.ending:
-                self.group.client.close_sessions()
+            if not group.ending:
+                group.client.close_sessions()
+            workload = group.workload
+            for _ in range(_RELOADS * (not group.ending and _RELOADS * loads[0] < 1000 * seconds)):
+                _, outcome = group.client.start_worker(
+                    workload.connection, workload.content, [], anew=False
+                )
+                if outcome.ending is not Ending.DONE:
+                    group.warnings.append(f"It did not load again: {unfinished(outcome).diagnosis}")
+                    break
+                loads += [1000 * x for x in outcome.seconds[:1]]
+                group.client.close_sessions()
         except WorkersLostError as lost:
-            self.group.lose(lost)
+            group.lose(lost)
 
     def track(self) -> Track:
         track, interval = track_of(self.group, Bench.command), median_interval(self._medians)
@@ -120,6 +144,9 @@ class Stopwatch:
             throughput=rates,
             peak_memory_mb=self._peak_mb,
             counters={name: statistics.median(each) for name, each in self._counters.items()},
+            measures=self._measurer.measures(self._peak_mb),
+            conditions=self._measurer.conditions(),
+            profile=self.profile,
         )
         return replace(track, timing=self._with_steps(timing))
 
@@ -178,6 +205,6 @@ def timed(stopwatches: Sequence[Stopwatch], schedule: Schedule) -> Iterator[None
                 stopwatches[place].time(seconds / rounds)
                 yield
         for stopwatch in stopwatches:
-            while stopwatch.lacks_steps:
+            while stopwatch.lacks_parts:
                 stopwatch.time(seconds / rounds)
                 yield

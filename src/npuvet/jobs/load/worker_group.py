@@ -28,6 +28,7 @@ class Rules:
     nondeterministic: bool = False
     compares: bool = True
     reload: int = 0
+    is_timed: bool = False
     kept: int = 0
     """How many mismatches go to the `saver`."""
     saver: Callable[[Workload, BadRun, Sequence[Array], Sequence[Array]], str | None] | None = None
@@ -78,8 +79,10 @@ class WorkerGroup:
         for worker, cycle in zip(started, cycles, strict=True):
             inputs = {number: self.workload.inputs[number] for number in cycle}
             own = [number for number in cycle if users[number] == 1 and (alone or not before)]
+            is_timed = self.rules.is_timed
+            each = bool(self.workload.calls or (is_timed and self.workload.parts))
             self.client.assign(
-                worker, inputs, own, self.rules.reload, times_each=bool(self.workload.calls)
+                worker, inputs, own, self.rules.reload, times_each=each, is_timed=is_timed
             )
 
     def absorb(self, polls: Sequence[Poll], start: float) -> Interval | None:

@@ -16,11 +16,12 @@ from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled, ModelFile
 from npuvet.formats.content import Content, ModelFiles, as_bytes, digest, fits_in_bytes
 from npuvet.formats.model import InexpressibleError
-from npuvet.formats.network import unique_names
+from npuvet.formats.network import Network, unique_names
 from npuvet.jobs.models import Opener, find_models
 from npuvet.judge.check import part_name
 from npuvet.judge.comparators import Absent
 from npuvet.judge.expectations import Criteria
+from npuvet.judge.load import stretches
 from npuvet.judge.steps import Stepping
 from npuvet.link.device import Connection, Device, Submitted
 from npuvet.link.matching import choice_error, connection_for, content_for, parts_of
@@ -32,7 +33,8 @@ from npuvet.reference.inputs.options import Inputs, require_plain
 from npuvet.reference.reference_pass import Sample
 from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.reference.sequence.feed import Feed
-from npuvet.reference.sequence.layout import Call
+from npuvet.reference.sequence.layout import DECODE, Call
+from npuvet.reference.sequence.trajectory import judged_network
 from npuvet.reference.sequence.vectors import calls_of, sequence_vectors, unjudged
 from npuvet.reference.source_file import Reference
 from npuvet.reference.vectors import (
@@ -76,6 +78,8 @@ class Workload:
     stepping: Stepping | None = None
     sequences: Sequence[Sequence[Call]] = ()
     """Of a model that is fed its own state. It has an input for each of their calls."""
+    model: ModelFile | None = None
+    """Unless it is a case. Of a model that is fed its own state, the decode."""
 
     def on(self, site: Site) -> Workload:
         return replace(self, connection=replace(self.connection, site=site))
@@ -94,6 +98,24 @@ class Workload:
     @cached_property
     def calls(self) -> list[Call]:
         return [call for sequence in self.sequences for call in sequence]
+
+    @cached_property
+    def parts(self) -> dict[str, list[int]]:
+        """The numbers of its inputs by what is timed apart: each shape, if it has several, or the
+        prefill and a few stretches of the first sequence."""
+        parts: dict[str, list[int]] = {}
+        if self.sequences:
+            steps = [(n, call) for n, call in enumerate(self.sequences[0]) if call.step]
+            for n in range(len(self.sequences[0]) - len(steps)):
+                parts[f"the prefill{f', part {n + 1}' * bool(n)}"] = [n]
+            for stretch in stretches(steps):
+                name = f"a step at context {stretch[0][1].start:,} to {stretch[-1][1].start:,}"
+                parts[name] = [number for number, _ in stretch]
+            return parts
+        for number, sample in enumerate(self.inputs):
+            shapes = dict.fromkeys("x".join(map(str, x.shape)) or "1" for x in sample)
+            parts.setdefault(f"p50 at {', '.join(shapes)}", []).append(number)
+        return parts if len(parts) > 1 else {}
 
     @cached_property
     def digest(self) -> str:
@@ -210,6 +232,7 @@ class WorkloadBuilder:
             output_names=unique_names(model.outputs, "output"),
             is_stateful=model.is_stateful,
             batch=batch,
+            model=model,
         )
 
     def _of_steps(
@@ -236,6 +259,9 @@ class WorkloadBuilder:
             input_names=["phase_and_position", *layout.fed],
             output_names=layout.shown,
             stepping=feed.stepping,
+            model=judged_network(layout, DECODE)
+            if isinstance(layout.decode.model, Network)
+            else None,
             sequences=calls_of(feed),
         )
 

@@ -93,15 +93,11 @@ class Batch:
             else None
             for stop, end in zip(own, ends, strict=True)
         )
-        return each if low is high is None else [x.clip(low, high) for x in each]
+        return each if low is high is None else [np.clip(x, low, high) for x in each]
 
 
 def is_clamp(step: Step) -> bool:
     return step.family in kinds.CLAMPS and len(step.inputs) == 1
-
-
-def is_conversion(step: Step) -> bool:
-    return "QUANTIZE" in step.family or step.family == "CAST"
 
 
 def compare(sums: Closeness, actual: Sequence[Array], wanted: Sequence[Array]) -> None:

@@ -22,7 +22,7 @@ from npuvet.formats import kinds
 from npuvet.formats.network import Edge
 from npuvet.formats.steps import Step
 from npuvet.judge.agreement import Closeness
-from npuvet.reference.accuracy.layers import Batch, Layer, Twin, compare, is_clamp, is_conversion
+from npuvet.reference.accuracy.layers import Batch, Layer, Twin, compare, is_clamp
 from npuvet.reference.accuracy.model import Model, is_narrow, is_real
 from npuvet.reference.source.layout import Layout, fitting
 from npuvet.tensor import Array
@@ -49,8 +49,8 @@ def layers_of(batch: Batch, inputs: Mapping[Edge, Twin]) -> list[Layer]:
 def left_over(model: Model, steps: Sequence[Sequence[Step]]) -> list[Step]:
     """Those that are in no layer, unless they only move or convert values."""
     matched = {step for each in steps for step in each}
-    others = (x for x in model.plan.steps if x not in matched and _computes(x))
-    return [x for x in others if not is_conversion(x) and x.family not in kinds.MOVES]
+    others = (x for x in model.plan.steps if x not in matched and x.computes)
+    return [x for x in others if not x.is_conversion and x.family not in kinds.MOVES]
 
 
 class _Pairing:
@@ -61,7 +61,7 @@ class _Pairing:
         self._has_weights = functools.cache(lambda model, step: bool(model.plan.weights(step)))
 
     def layers(self) -> Iterator[Layer]:
-        for edge in (x for step in self._own.plan.steps if _computes(step) for x in step.outputs):
+        for edge in (x for step in self._own.plan.steps if step.computes for x in step.outputs):
             if not self._is_real(edge):
                 continue
             match = self._match(edge)
@@ -90,7 +90,7 @@ class _Pairing:
         if not steps or not inputs:
             return None
         weighted = [step for step in steps if self._has_weights(self._own, step)]
-        named = (weighted or [x for x in steps if not is_conversion(x)] or steps)[0]
+        named = (weighted or [x for x in steps if not x.is_conversion] or steps)[0]
         starts = [twin.edge for twin in inputs.values()]
         needed = {twin.edge for own, twin in inputs.items() if self._is_real(own)}
         ways = self._following(starts, len(weighted))
@@ -119,7 +119,7 @@ class _Pairing:
             step = self._own.plan.producers.get(own := pending.pop())
             if own in self._twins:
                 inputs[own] = self._twins[own]
-            elif step and _computes(step) and step not in steps:
+            elif step and step.computes and step not in steps:
                 steps.add(step)
                 pending += step.inputs
         return [] if pending else sorted(steps, key=self._own.turns.__getitem__), inputs
@@ -133,7 +133,7 @@ class _Pairing:
             step = source.plan.steps[heapq.heappop(pending)]
             before = [x for x in step.inputs if x in ways]
             count = max(passed[x] for x in before) + self._has_weights(source, step)
-            if step in seen or count > weights or not _computes(step):
+            if step in seen or count > weights or not step.computes:
                 continue
             seen.add(step)
             way = {step, *(earlier for x in before for earlier in ways[x])}
@@ -165,7 +165,7 @@ class _Pairing:
         """Among those that are as close, a clamp that never acts still belongs to the layer."""
         layer, last = match.layer, match.layer.float_steps[-1:]
         shapes = self._batch.own.stored[layer.output], self._batch.floats.stored[layer.twin.edge]
-        has_no_clamp = not (last and is_clamp(last[0]) and not is_conversion(layer.named))
+        has_no_clamp = not (last and is_clamp(last[0]) and not layer.named.is_conversion)
         return (
             match.error,
             shapes[0][0].shape != shapes[1][0].shape,
@@ -176,8 +176,8 @@ class _Pairing:
     def _is_built_alike(self, layer: Layer) -> bool:
         """Whether the float ops are what a converter makes this layer of: one of its kind, and
         then only such as it folds in."""
-        if is_conversion(layer.named) or not layer.float_steps:
-            return is_conversion(layer.named) and not layer.float_steps
+        if layer.named.is_conversion or not layer.float_steps:
+            return layer.named.is_conversion and not layer.float_steps
         is_weighted = self._has_weights(self._own, layer.named)
         for place, step in enumerate(layer.float_steps):
             is_its_kind = (
@@ -197,10 +197,6 @@ class _Pairing:
         edges = (x for step in layer.steps for x in step.outputs)
         is_wide = all(self._is_real(x) and not is_narrow(x, stored[x][0]) for x in edges)
         return is_wide and not match.error and not self._has_weights(self._own, layer.named)
-
-
-def _computes(step: Step) -> bool:
-    return not (step.is_shape or step.is_constant)
 
 
 def _bare(edge: Edge) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from npuvet.formats import kinds
 from npuvet.formats.network import Edge
-from npuvet.reference.accuracy.layers import Batch, Layer, is_conversion
+from npuvet.reference.accuracy.layers import Batch, Layer
 from npuvet.reference.accuracy.model import Activations, as_stored
 from npuvet.tensor import Array
 
@@ -43,7 +43,7 @@ def outputs_with_float(kept: Layer, layers: Sequence[Layer], batch: Batch) -> li
                 terms = batch.unrounded(layer, coarse), batch.in_float(layer, finer), coarse
                 values = [x + (y - z) for x, y, z in zip(*terms, strict=True)]
                 store(layer.output, values)
-                if all(is_conversion(x) or x.family in _KEEP_THE_SCALE for x in layer.steps):
+                if all(x.is_conversion or x.family in _KEEP_THE_SCALE for x in layer.steps):
                     reals[layer.output] = values
     columns = (reals.get(edge) or own.real(edge) for edge in model.network.outputs)
     return list(map(list, zip(*columns, strict=True)))

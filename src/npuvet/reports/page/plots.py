@@ -1,4 +1,4 @@
-"""The timelines of a soak or a bench, and figures by step, as `plots.js` draws them."""
+"""The timelines of a soak or a bench, and figures by step or op, for `plots.js`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from npuvet.judge.load import Bench, Load, Track
+from npuvet.judge.losses import LOSSLESS_DB, Losses
+from npuvet.judge.op_times import OpChange
 from npuvet.judge.steps import Stepping
 from npuvet.judge.timeline import MOST_POINTS, Point
 from npuvet.reports.text import printable
@@ -32,6 +34,7 @@ def plots(run: Load) -> list[list[dict[str, Any]]]:
         return [
             [
                 *_plot("A step's latency by context length, ms", by_context, [], "positions"),
+                *(x for name, track in named for x in _op_plot(name, track)),
                 *_plots(named),
             ]
         ]
@@ -44,7 +47,7 @@ def step_plots(stepping: Stepping | None) -> list[dict[str, Any]]:
 
     def line(field: str, name: str = "", colour: int = 0) -> dict[str, Any]:
         pairs = ((x.step, getattr(x, field)) for x in stepping.errors)
-        return _line(name, colour, pairs, is_dashed=field == "limit")
+        return _line(name, colour, pairs, form="dashed" if field == "limit" else "line")
 
     wrong = stepping.first_wrong_step if stepping.sequence == 1 else None
     errors = [
@@ -61,6 +64,47 @@ def step_plots(stepping: Stepping | None) -> list[dict[str, Any]]:
     return [x for title, lines in every.items() for x in _plot(title, lines, marks, "steps")]
 
 
+def loss_plots(losses: Losses) -> list[dict[str, Any]]:
+    def lines(scale: float, *fields: tuple[str, str]) -> list[dict[str, Any]]:
+        made = []
+        for colour, (field, name) in enumerate(fields):
+            pairs = ((x.index, getattr(x, field)) for x in losses.layers)
+            shown = ((x, max(scale * y, 0)) for x, y in pairs if y is not None and y < LOSSLESS_DB)
+            made.append(_line(name, colour, shown, form="line" if name == "so far" else "dots"))
+        return made
+
+    every = {
+        "SNR by layer, dB": lines(1, ("own_db", "its own"), ("so_far_db", "so far")),
+        "Its own, apart, dB": lines(
+            1, ("weights_db", "weights"), ("activations_db", "activations")
+        ),
+        "The device against exact arithmetic, dB": lines(1, ("device_db", "")),
+        "Values clipped, %": lines(100, ("clipped", "")),
+        "Range used, %": lines(100, ("range_used", "")),
+        "Won back in float, dB": lines(1, ("win_back_db", "")),
+    }
+    marks = [float(layer.index) for layer in losses.layers if layer.is_wrong]
+    return [x for title, each in every.items() for x in _plot(title, each, marks, "ops")]
+
+
+def change_plots(changes: Sequence[OpChange]) -> list[dict[str, Any]]:
+    pairs = [(x.new.index, x.old.ms, x.new.ms) for x in changes if x.old and x.new]
+    lines = [
+        _line(name, colour, ((each[0], each[1 + colour]) for each in pairs), form="dots")
+        for colour, name in enumerate(("old", "new"))
+    ]
+    return _plot("Time by the new run's ops, ms", lines, [], "ops")
+
+
+def _op_plot(name: str, track: Track) -> list[dict[str, Any]]:
+    ops = track.timing.profile.ops if track.timing and track.timing.profile else ()
+    lines = [
+        _line(place, colour, ((x.index, x.ms) for x in ops if x.placement == place), form="bars")
+        for colour, place in enumerate(("device", "cpu"))
+    ]
+    return _plot(f"Time by op on {printable(name)}, ms", lines, [], "ops")
+
+
 def _plots(named: Sequence[tuple[str, Track]]) -> list[dict[str, Any]]:
     points = [point for _, track in named for point in track.timeline[:MOST_POINTS]]
     marks = [x.seconds for x in points if x.mismatches and math.isfinite(x.seconds)]
@@ -71,7 +115,7 @@ def _plots(named: Sequence[tuple[str, Track]]) -> list[dict[str, Any]]:
                 f"{name} {label}",
                 colour,
                 ((point.seconds, reading(point)) for point in track.timeline[:MOST_POINTS]),
-                is_dashed=bool(place),
+                form="dashed" if place else "line",
             )
             for colour, (name, track) in enumerate(named)
             for place, (label, reading) in enumerate(readings)
@@ -89,8 +133,8 @@ def _plot(
 
 
 def _line(
-    name: str, colour: int, pairs: Iterable[tuple[float, float | None]], *, is_dashed: bool = False
+    name: str, colour: int, pairs: Iterable[tuple[float, float | None]], *, form: str = "line"
 ) -> dict[str, Any]:
     points = [(x, float(y)) for x, y in pairs if y is not None and 0 <= x < 1e12 and 0 <= y < 1e12]
     name = printable(name.strip())
-    return {"name": name, "colour": colour, "is_dashed": is_dashed, "points": points}
+    return {"name": name, "colour": colour, "form": form, "points": points}

@@ -12,12 +12,16 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from npuvet.judge.accuracy import Accuracy
 from npuvet.judge.changes import outcome
 from npuvet.judge.check import Check
 from npuvet.judge.fuzz import Fuzz
 from npuvet.judge.load import Load
+from npuvet.judge.losses import Losses
 from npuvet.judge.run import Run, SavedRun
 from npuvet.judge.verdict import UNTESTED, Result, Verdict
+from npuvet.reports import accuracy, profile
+from npuvet.reports.check import WHOLE_TITLES
 from npuvet.reports.comparison import TITLES, Comparison, commonest_ops
 from npuvet.reports.graphs import coverage_lines, drawing
 from npuvet.reports.groups import ops_by_rounding
@@ -26,7 +30,7 @@ from npuvet.reports.matrix import Matrix, all_traits, spelled_traits
 from npuvet.reports.notices import notices, tally
 from npuvet.reports.page.listing import Row, heat_record, listing
 from npuvet.reports.page.models import cards
-from npuvet.reports.page.plots import plots, step_plots
+from npuvet.reports.page.plots import change_plots, loss_plots, plots, step_plots
 from npuvet.reports.text import printable
 from npuvet.version import __version__
 
@@ -60,7 +64,7 @@ def run_page(saved: SavedRun) -> str:
         for op, dtype, note in matrix.notes(traits):
             notes[op, dtype].append(note)
 
-    examples = _examples(run)
+    examples, losses = _examples(run), run.losses if isinstance(run, Accuracy) else Losses()
     rows = [Row(result, facets[result.case]) for result in sorted(results, key=_urgency)]
     data = {
         **listing(rows),
@@ -68,7 +72,7 @@ def run_page(saved: SavedRun) -> str:
         "layers": [card.layers for card in models],
         "plots": plots(run)
         if isinstance(run, Load)
-        else [step_plots(x.model.stepping) for x in models],
+        else [*(step_plots(x.model.stepping) for x in models), loss_plots(losses)],
         "heats": [
             heat_record(found.heat) if each and (found := each.explanation) and found.heat else None
             for each in examples
@@ -86,6 +90,8 @@ def run_page(saved: SavedRun) -> str:
         notices=list(notices(run)),
         tally=tally(run),
         cards=models,
+        has_losses=bool(losses.quantization),
+        whole_titles=WHOLE_TITLES,
         has_tracks=isinstance(run, Load) and bool(run.tracks),
         soak_facts=soak_facts,
         bench_rows=bench_rows,
@@ -104,7 +110,11 @@ def comparison_page(comparison: Comparison) -> str:
     ]
     return _render(
         "comparison.html",
-        {**listing(rows), "repeat": _repeat(comparison.new)},
+        {
+            **listing(rows),
+            "repeat": _repeat(comparison.new),
+            "plots": [change_plots(comparison.ops)],
+        },
         comparison=comparison,
         kinds=[
             (kind.value, TITLES[kind], len(each), commonest_ops(each))
@@ -147,6 +157,7 @@ def _render(template: str, data: dict[str, Any], **values: object) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters["number"] = format
+    environment.globals |= {"accuracy": accuracy, "profile": profile, "each": map}
     style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
     policy = (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "

@@ -1,4 +1,4 @@
-// The plots of a soak or a bench over time, and those by step. Each axis starts at zero.
+// The plots of a soak or a bench over time, and those by step or by op. Each axis starts at zero.
 
 const PLOT = { width: 520, height: 190, left: 58, right: 506, top: 10, bottom: 164 };
 const COLOURS = 6;
@@ -35,8 +35,17 @@ function timePlot({ title, lines, marks, counts }) {
     const place = { x: x(time * per), y: height - 8, "text-anchor": "middle" };
     axes.push(svg("text", place, counts ? written(time) : `${written(time)} ${unit}`));
   }
-  const style = (line) => `series-${line.colour % COLOURS}${line.is_dashed ? " dashed" : ""}`;
-  const traces = lines.map((line) => {
+  const style = (line) => `series-${line.colour % COLOURS}${line.form === "dashed" ? " dashed" : ""}`;
+  const spot = (line, [at, value]) => {
+    const title = svg("title", {}, `op ${at}: ${written(value)} ${line.name}`.trim());
+    const across = Math.max(1, Math.min(12, (right - left) / (end + 1) - 1));
+    const bar = { x: x(at) - across / 2, y: y(value), width: across, height: bottom - y(value) };
+    const dot = { cx: x(at), cy: y(value), r: line.points.length > 100 ? 1.5 : 3 };
+    const [tag, place] = line.form === "bars" ? ["rect", bar] : ["circle", dot];
+    return svg(tag, { class: style(line), ...place }, title);
+  };
+  const traces = lines.flatMap((line) => {
+    if (["dots", "bars"].includes(line.form)) return line.points.map((point) => spot(line, point));
     // A lone point is drawn twice, which makes it a dot.
     const points = [line.points[0], ...line.points].map(([at, value]) => `${x(at)},${y(value)}`);
     return svg("polyline", { class: style(line), points: points.join(" ") });
