@@ -20,6 +20,7 @@ import npuvet
 from benchmarks.power_models import MissingError, at_hand, download, minilm
 from benchmarks.timing import compare
 from npuvet.formats import reading
+from npuvet.judge.losses import LOSSLESS_DB
 from npuvet.reference.sequence.text import Tokenizer
 from npuvet.suites import stimuli
 from tests.accuracy import models
@@ -135,13 +136,17 @@ def against_debugger(folder):
         name = node.input[0] if node.op_type == "QuantizeLinear" else node.output[0]
         if theirs := found["theirs"].get(name):
             pairs = (("activations_db", "qdq_err"), ("so_far_db", "xmodel_err"))
-            gaps.append([abs(layer[ours] - theirs[key]) for ours, key in pairs])
+            gaps.append(
+                [
+                    abs(min(layer[ours], LOSSLESS_DB) - min(theirs[key], LOSSLESS_DB))
+                    for ours, key in pairs
+                ]
+            )
     for what, each in zip(
         ("its activations' loss", "the loss so far"), np.transpose(gaps), strict=True
     ):
-        print(
-            f"{what}, in {len(each)} tensors: {np.median(each):.3f} dB apart, at most {each.max():.3f}"
-        )
+        apart = f"{np.median(each):.3f} dB apart, and at most {each.max():.3f}"
+        print(f"{what}, in {len(each)} tensors: {apart}")
 
 
 def main():

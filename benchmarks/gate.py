@@ -30,7 +30,7 @@ def gated(title, model, target, inputs=None, worse=()):
         print(f"{title}: {len(failed)} of {REPEATS} repeats fail", *failed, sep="\n  ", flush=True)
         for what in worse:
             (result,) = bench(f"{target},{WORSE[what]}", criteria=criteria).results
-            print(f"  {what}: {result.verdict}: {result.diagnosis.partition(', and')[0]}")
+            print(f"  {what}: {result.verdict}", *result.diagnosis.splitlines(), sep="\n    ")
 
 
 def main():

@@ -83,7 +83,6 @@ def speed():
             lambda path=path: bench(path),
             lambda path=path: bare_loop(warmed(onnxruntime.InferenceSession(path, settings))),
             "the goal is from 0.95 to 1.05",
-            rounds=7,
         )
 
 

@@ -11,6 +11,7 @@ from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
 from tests import networks, saved_runs
+from tests.accuracy import models as pairs
 from tests.c import folders
 from tests.docs.pages import ROOT
 from tests.lab.boards import SSHD, Rack
@@ -127,6 +128,11 @@ def _models(names, _):
     for stem, format in names:
         dtype = "int8" if format == "tflite" else "float32"  # see the findings on ONNX Runtime
         networks.classifier(HERE, dtype, format).rename(f"{stem}.{format}")
+
+
+@_supplies(r"quantized\.tflite")
+def _pair(*_):
+    pairs.in_float(pairs.residual(HERE / "quantized.tflite"), HERE / "original.tflite")
 
 
 @_supplies(r"\bnet\.onnx")

@@ -1,5 +1,6 @@
 """All that the rest of npuvet knows of a model format."""
 
+import functools
 import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from npuvet.formats.model import InexpressibleError, Model, member_prefix
 from npuvet.graph import Graph, Op
 from npuvet.precision import Precision
 from npuvet.tensor import Array, Shape
+
+_module = functools.cache(importlib.import_module)  # the reference asks for each op and input
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +94,7 @@ class Format:
     def module(self, name: str) -> ModuleType:
         """Of its package, loaded only now since its library may be an extra."""
         try:
-            return importlib.import_module(f"npuvet.formats.{self.name}.{name}")
+            return _module(f"npuvet.formats.{self.name}.{name}")
         except ModuleNotFoundError as error:
             cure = how_to_add(self.extra) if self.extra else "Install npuvet again"
             raise NpuvetError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,10 +31,21 @@ def imported(
     network: Network, step: Step, values: Values, *, clips: bool = True
 ) -> tuple[ImportedStep, list[Array]]:
     """A step as a graph, and its exact results in that layout. Raises UnimportableError."""
-    translate: Callable[..., ImportedStep] = network.format.module("importer").import_step
-    try:
-        found = translate(network, step, values)
+    found = translated(network, step, values)
+    with _importing():
         return found, reference.exact(found.graph, (), clips=clips)
+
+
+def translated(network: Network, step: Step, values: Values) -> ImportedStep:
+    with _importing():
+        found: ImportedStep = network.format.module("importer").import_step(network, step, values)
+        return found
+
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    try:
+        yield
     except (ValueError, IndexError, KeyError, TypeError, AttributeError, ZeroDivisionError):
         # Its options are missing or do not fit its operands. A runtime will say more of that.
         raise UnimportableError from None
@@ -107,7 +119,7 @@ class _Calculation:
         kept = {x if self._options.noisy_runs else (x[:axis], x[axis + 1 :]) for x in shapes}
         if len(kept) > 1:
             return []
-        node, *others = self.of(each_input[0][0])[0].graph.nodes
+        node, *others = translated(self._network, step, self._values(each_input[0][0])).graph.nodes
         is_by_row = first.ndim > 1 and node.outputs[0].shape[:-1] == first.shape[:-1]
         has_rows = any(len(bias.shape) > 1 for bias in node.inputs[2:])
         is_dense = isinstance(node.op, FullyConnected) and node.inputs[0].data is first
@@ -182,10 +194,13 @@ class _Calculation:
     def of(
         self, operands: Mapping[Edge, Array], change: Callable[[Array], Array] = np.asarray
     ) -> tuple[ImportedStep, list[Array]]:
-        def values(edge: Edge) -> Array:
-            return change(operands[edge] if edge in operands else self._constant(edge))
-
+        values = self._values(operands, change)
         return imported(self._network, self._step, values, clips=self._options.clips)
+
+    def _values(
+        self, operands: Mapping[Edge, Array], change: Callable[[Array], Array] = np.asarray
+    ) -> Values:
+        return lambda edge: change(operands[edge] if edge in operands else self._constant(edge))
 
     def _allowed(
         self, operands: Mapping[Edge, Array], plain: ImportedStep, values: list[Array]

@@ -1,7 +1,9 @@
 """Imports a step of an ONNX model: a node, with the conversions and the activation around it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -19,12 +21,27 @@ from npuvet.ops.dot_product import DotProduct
 from npuvet.tensor import UNQUANTIZED, DType, Quantization
 
 
-def import_step(network: OnnxNetwork, step: Step, values: Values) -> ImportedStep:
-    """Raises UnimportableError."""
+class _Outline(NamedTuple):
+    """What the file says of a step, whatever its operands hold."""
+
+    kind: str
+    signature: quantization.Signature | None
+    before: Sequence[Operation]
+    after: Sequence[Operation]
+    given: Mapping[str, Any]
+    edges: Sequence[Edge | None]
+    claiming: Sequence[Operation]
+    """The ops that give scales to tensors which have none from the reader."""
+
+
+_OUTLINES: WeakKeyDictionary[Step, _Outline] = WeakKeyDictionary()
+
+
+def _outline(network: OnnxNetwork, step: Step) -> _Outline:
     operation = step.operation
     signature = quantization.signature(operation.native)
     kind = signature.plain if signature else operation.kind
-    require(kind in BY_NAME and 0 < len(step.outputs) == len(operation.outputs))
+    require(0 < len(step.outputs) == len(operation.outputs))
     place = step.operations.index(operation)
     before, after = step.operations[:place], step.operations[place + 1 :]
     require(all(other.kind == DEQUANTIZE for other in before))
@@ -42,7 +59,17 @@ def import_step(network: OnnxNetwork, step: Step, values: Values) -> ImportedSte
     # The quantizers may come in another order than the results that they read.
     require([_quantized(edge, after) for edge in operation.outputs] == list(step.outputs))
     of_weights = [network.dequantizers[x] for x in operation.inputs if x in network.dequantizers]
-    claiming = dict.fromkeys((*step.operations, *(of_weights if before else ())))
+    every = dict.fromkeys((*step.operations, *(of_weights if before else ())))
+    claiming = [each for each in every if _has_late_scales(each)]
+    return _Outline(kind, signature, before, after, given, edges, claiming)
+
+
+def import_step(network: OnnxNetwork, step: Step, values: Values) -> ImportedStep:
+    """Raises UnimportableError."""
+    outline = _OUTLINES.get(step) or _OUTLINES.setdefault(step, _outline(network, step))
+    kind, signature, before, after, given, edges, claiming = outline
+    operation = step.operation
+    require(kind in BY_NAME)
     scales = dict(found for each in claiming for found in _late_scales(each, values))
     source = FileOp(
         edges, values, given, step.outputs, () if signature else operation.inputs, scales
@@ -73,6 +100,11 @@ def import_step(network: OnnxNetwork, step: Step, values: Values) -> ImportedSte
         x, weights, own = (each.quantization.scales for each in call.operands)
         require(np.allclose(own, np.multiply(x, weights), rtol=1e-6, atol=0))
     return as_step(call, source, requantizes=requantizes)
+
+
+def _has_late_scales(operation: Operation) -> bool:
+    unscaled = {x.name for x in (*operation.inputs, *operation.outputs) if x and not x.is_scaled}
+    return any(name in unscaled for name, _, _ in quantization.claims(operation.native))
 
 
 def _late_scales(operation: Operation, values: Values) -> Iterator[tuple[Edge, Quantization]]:

@@ -97,8 +97,8 @@ class Stopwatch:
 
     @property
     def lacks_parts(self) -> bool:
-        """Whether a shape, or a step of the first sequence, is still to be timed. A slow prefill can
-        also have taken up so many rounds that too few are left for a median."""
+        """Whether a shape, or a step of the first sequence, is still to be timed. A slow prefill
+        can also have taken up so many rounds that too few are left for a median."""
         workload = self.group.workload
         numbers = workload.units[0] if workload.calls else (x[0] for x in workload.parts.values())
         is_timed = all(n in self._each for n in numbers) and len(self._medians) >= FEWEST_ROUNDS

@@ -24,7 +24,7 @@ from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.tensor import Array
 
 LAYER_INPUTS = 128  # on which each layer is measured
-_MEMORY, _MOST_AT_ONCE = 1 << 28, 32
+_MEMORY, _MOST_AT_ONCE = 3 << 27, 32
 _WIN_BACK_WORK, _FEWEST, _MOST = 1 << 30, 2, 32  # multiply-accumulates, and inputs
 # Tried in float: those that lose most, and those at which the error so far grows most.
 _LOSSIEST, _STEEPEST = 4, 2
