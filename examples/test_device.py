@@ -4,27 +4,13 @@ import os
 
 import pytest
 
-import npuvet
 
-TARGET = os.environ.get("TARGET", "xnnpack")
-LAB = npuvet.Lab(on=os.environ.get("BOARDS", "").split()[:1])
-CASES = npuvet.list_cases(npuvet.Selection(pattern="^softmax/int8/"))
-
-
-@pytest.fixture(scope="module")
-def runner():
-    with npuvet.open_runner(TARGET, lab=LAB) as runner:
-        yield runner
+@pytest.fixture(scope="session")
+def npuvet_target(npuvet_target):
+    """What `--npuvet-target` names, unless the variable TARGET does."""
+    return os.environ.get("TARGET", npuvet_target)
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_case(runner, case):
-    result = runner.run(case)
-    assert not result.unexpected, result.diagnosis
-    if result.verdict is not npuvet.Verdict.PASS:
-        pytest.skip(f"{result.verdict}: {result.diagnosis}")
-
-
-def test_the_device_ran_something_and_survived(runner):
-    """Or a device that left every case to the CPU would only be skipped."""
-    assert any(runner.run(case).verdict is npuvet.Verdict.PASS for case in CASES)
+@pytest.mark.npuvet_cases(pattern="^softmax/int8/")
+def test_case(npuvet_device, case):
+    npuvet_device.test_case(case)

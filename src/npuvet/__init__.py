@@ -9,7 +9,11 @@ from typing import TYPE_CHECKING
 from npuvet.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from npuvet.errors import DeviceError as DeviceError, NpuvetError as NpuvetError
+    from npuvet.errors import (
+        DeviceError as DeviceError,
+        NpuvetError as NpuvetError,
+        VerdictError as VerdictError,
+    )
     from npuvet.jobs.accuracy.job import measure_accuracy as measure_accuracy
     from npuvet.jobs.case import write_case as write_case
     from npuvet.jobs.check.job import check_models as check_models
@@ -53,7 +57,7 @@ if TYPE_CHECKING:
     from npuvet.runner.runner import Runner as Runner
 else:
     _NAMES = {
-        "errors": "DeviceError NpuvetError",
+        "errors": "DeviceError NpuvetError VerdictError",
         "jobs.accuracy.job": "measure_accuracy",
         "jobs.case": "write_case",
         "jobs.check.job": "check_models",

@@ -7,6 +7,14 @@ class NpuvetError(Exception):
     """Bad usage, bad input or a target that cannot start; the message names the next step."""
 
 
+class ArgumentError(NpuvetError, TypeError):
+    """A call from Python with an argument that is missing, unknown or of the wrong type."""
+
+
+class VerdictError(AssertionError):
+    """A run did not pass. The message is its diagnosis."""
+
+
 class SpecError(NpuvetError, ValueError):
     """A mistake in a kernel's spec, with its key. As a ValueError, a diagnosis passes it over."""
 

@@ -16,7 +16,7 @@ from npuvet.reference.inputs.loading import Loaded
 from npuvet.reference.inputs.truth import Truth
 from npuvet.store.reading import read_run
 from tests.accuracy import models
-from tests.check.faulty import Wrong
+from tests.check.faulty import Wrong, written
 
 TFLITE = ("accuracy", "int8.tflite", "--reference", "float.tflite")
 ONNX = ("accuracy", "qdq.onnx", "--reference", "cnn.onnx", "-i", "images.npy")
@@ -203,3 +203,62 @@ def test_memory_does_not_grow_with_the_inputs(monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 400 * 3 * 8 * 8 * 4
+
+
+HEADS = """(float[1, 8] x) => (int64[1] label, float[1, 4] boxes, float[1, 5] out)
+<float far = {640}> {
+    near = MatMul(x, w1)
+    boxes = Mul(near, far)
+    out = MatMul(x, w2)
+    label = ArgMax<axis = 1, keepdims = 0>(out)
+}"""
+
+
+def test_a_small_output_that_is_wrong_on_one_input_is_not_drowned_by_a_large_one(folder, alter):
+    source = written(folder / "heads.onnx", HEADS, w1=(8, 4), w2=(8, 5))
+    x = models.images(60, (8,))
+    right = onnxruntime.InferenceSession(source).run(None, {"x": x[41:42]})[2]
+
+    def spoil(outputs):
+        if len(outputs) != 3:
+            return outputs
+        is_hit = np.array_equal(outputs[2], right)
+        return [outputs[0], outputs[1], outputs[2] * np.float32(1 + 1e-4 * is_hit)]
+
+    alter(spoil)
+    run = measure_accuracy(source, source, Inputs(arrays=x, scores="out"))
+    assert (run.device_at_fault, run.losses.overall.scores) == (True, "out")
+    assert len(run.losses.overall.snr_by_output) == 2
+    with pytest.raises(NpuvetError, match="names no output with rows"):
+        measure_accuracy(source, source, Inputs(arrays=x, scores="label"))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Slice(x, last, before, zero, last)",
+        "n = ArgMax<axis = 1, keepdims = 0>(x) y = Gather(x, n)",
+        "y = Softmax<axis = 0>(x)",
+    ],
+)
+def test_inputs_stay_apart_in_an_op_along_the_first_axis(nodes, folder):
+    numbers = {"last": -1, "before": -9, "zero": 0}
+    constants = {name: np.int64([value]) for name, value in numbers.items()}
+    text = f"(float[3, 3] x) => (float[3, 3] y) {{ {nodes} }}"
+    path = written(folder / "axis.onnx", text, **constants)
+    assert measure_accuracy(path, path, models.images(12, (3, 3))).losses.device.snr_db > 120
+
+
+def test_a_changed_truth_is_not_resumed_and_a_gate_with_no_reference_fails(folder):
+    def check(**options):
+        inputs = Inputs(files="images.npy", count=2, truth="truth.txt")
+        return check_models("cnn.onnx", inputs, ops=0, out="run", **options)
+
+    Path("truth.txt").write_text("1\n2\n")
+    check()
+    Path("truth.txt").write_text("1\n3\n")
+    with pytest.raises(NpuvetError, match="cannot resume"):
+        check(resume=True)
+    text = "(float[2, 99] x) => (float[2, 99] y) { r = RandomUniformLike(x) y = Add(x, r) }"
+    run = check_models(written(folder / "random.onnx", text), gates=Gates(min_snr=1))
+    assert [result.reason for result in run.unexpected] == ["below-gate"]

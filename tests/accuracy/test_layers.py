@@ -173,3 +173,26 @@ def test_a_model_against_itself_loses_nothing():
     run = measured("cnn.onnx")
     assert (run.worst_op, run.top1_agreement, run.device_at_fault) == (None, 1, False)
     assert run.losses.quantization.snr_db > LOSSLESS_DB
+
+
+def test_a_black_first_input_and_a_single_logit_mislead_no_match(folder):
+    text = "(float[1, 32] x) => (float[1, 1] y) { a = MatMul(x, w1) b = Relu(a) y = MatMul(b, w2) }"
+    source = written(folder / "logit.onnx", text, w1=(32, 32), w2=(32, 1))
+    path = models.nameless(models.dynamic(source, "q.onnx"), "q.onnx")
+    np.save("x.npy", models.images(6, (32,)) * np.float32([0, 0, 1, 1, 1, 1])[:, None])
+    lossy = measured(path, source, "x.npy", target=UNFUSED).losses.lossy
+    assert sorted((x.op, *x.float_ops) for x in lossy) == [("MatMulInteger", n) for n in (0, 2)]
+    assert lossy[0].own_db > 30
+
+
+def test_swapped_and_unrelated_models_get_a_warning(folder):
+    assert "changed places" in measured("cnn.onnx", "qdq.onnx").results[-1].warnings[-1]
+
+    def negate(graph):
+        for tensor in (x for x in graph.initializer if x.name.startswith("w")):
+            tensor.CopyFrom(
+                onnx.numpy_helper.from_array(-onnx.numpy_helper.to_array(tensor), tensor.name)
+            )
+
+    other = models.edited("cnn.onnx", "other.onnx", negate)
+    assert "this model's source?" in measured(source=other).results[-1].warnings[-1]

@@ -14,7 +14,7 @@ from npuvet.cli.app import application
 NOT_RUN = ("make ", "pip ", "apt-get ", "git clone ", "gtest-runner ")
 NOT_RUN += (  # tests/lab/test_own_targets.py runs these two, and asks more of them
     "npuvet conform examples/my_target.py",
-    "TARGET=litert-ref pytest examples/test_device.py",
+    "pytest examples/test_device.py",
 )
 PROGRAMS = ("cp", "emx-onnx-cgen", "mkdir", "python", "touch")
 

@@ -14,7 +14,7 @@ from tests.docs.pages import PAGES, blocks, prose
 
 NAMES = ["", *COMMANDS, "compat", *(f"compat {name.replace('_', '-')}" for name in FRONT_ENDS)]
 TWO_SCREENS = 60
-OF_OTHER_PROGRAMS = {"--in"}
+OF_OTHER_PROGRAMS = {"--in", *(f"--npuvet-{x}" for x in ("target", "on", "baseline", "precision"))}
 
 
 @functools.cache

@@ -47,7 +47,7 @@ def test_the_example_command_conforms():
 def test_the_pytest_recipe_passes_a_right_device_and_fails_a_wrong_one(tmp_path):
     def pytest_on(target):
         command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-        command += [EXAMPLES / "test_device.py", "-k", "survived or 1x"]
+        command += [EXAMPLES / "test_device.py", "-k", "1x"]
         return subprocess.run(command, env={**os.environ, "TARGET": target}, capture_output=True)
 
     assert pytest_on("litert-ref").returncode == 0

@@ -117,6 +117,9 @@ def test_a_plugin_tells_its_times_by_index_or_name(tmp_path):
     first = [(op.index, op.ms, list(op.fused), op.placement) for op in found.ops[:2]]
     assert first == [(0, 2, [1, 2], "device"), (9, 3, [], "cpu")]
     assert ([(x.op, x.is_transfer) for x in found.extras], found.total_ms) == ([("DMA", True)], 9)
+    told.write_text('[{"index": 0, "ms": 1}, {"index": 3, "ms": Infinity}, {"index": 7, "ms": 1}]')
+    (found,) = profiles(path, f"{DEVICE}:told={told}")
+    assert ([list(op.fused) for op in found.ops], found.note[-8:]) == ([[], []], "3, 4, 9.")
     told.write_text("[3]")
     (found,) = profiles(path, f"{DEVICE}:told={told}")
     assert (found.source, "must return a list of dicts" in found.note) == ("alone", True)

@@ -19,7 +19,7 @@ from npuvet import (
 )
 from npuvet.judge.run import Group
 from npuvet.judge.verdict import Explanation, Heat
-from npuvet.reports.text import printable
+from npuvet.printable import printable
 from tests import networks
 from tests.accuracy import models
 from tests.programs import dense

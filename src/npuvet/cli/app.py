@@ -6,17 +6,31 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from npuvet.cli.groups import expanded
 from npuvet.version import __version__
 
 # Each is a module with a function of the same name.
-COMMANDS = (
-    *("ops", "fuzz", "case", "shrink", "inspect", "run", "check", "accuracy", "split"),
-    *("soak", "bench", "kernel", "report", "targets", "conform", "simulator", "emulator"),
-)
+_BY_JOB = {
+    "Test a driver or a compiler": ("ops", "fuzz", "kernel", "shrink", "case"),
+    "Test your own model": ("check", "accuracy", "run", "inspect", "split"),
+    "Load it and time it": ("soak", "bench"),
+    "Read the results": ("report",),
+    "Set a target up": ("targets", "conform", "simulator", "emulator"),
+}
+COMMANDS = tuple(name for names in _BY_JOB.values() for name in names)
 FRONT_ENDS = ("teflon", "dpu_mt", "nbg_runner", "stm32")
+
+
+class _Commands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for job, names in {**_BY_JOB, "Move over": ("compat",)}.items():
+            commands = {name: self.commands[name] for name in names if name in self.commands}
+            rows = [(x.ljust(width), own.get_short_help_str(66)) for x, own in commands.items()]
+            with formatter.section(job):
+                formatter.write_dl(rows)
 
 
 class _Command(TyperCommand):
@@ -66,6 +80,7 @@ _HELP_ALL = TyperOption(
 def application(wanted: str = "") -> typer.Typer:
     """Has only the `wanted` command, if that is one: Typer prepares all that it is given."""
     app = typer.Typer(
+        cls=_Commands,
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,

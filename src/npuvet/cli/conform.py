@@ -7,7 +7,7 @@ import typer
 
 import npuvet
 from npuvet.cli import options
-from npuvet.reports.text import printable
+from npuvet.printable import printable
 
 
 def conform(

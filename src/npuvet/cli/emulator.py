@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from npuvet.cli import options
-from npuvet.reports.text import printable
+from npuvet.printable import printable
 
 
 def emulator(

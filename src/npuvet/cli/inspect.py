@@ -5,7 +5,7 @@ from typing import Annotated
 
 import npuvet
 from npuvet.cli import model_options, options
-from npuvet.reports.text import printable
+from npuvet.printable import printable
 
 
 def inspect(

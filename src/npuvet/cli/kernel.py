@@ -11,7 +11,7 @@ from npuvet.cli import options
 from npuvet.cli.ops import ops
 from npuvet.cli.options import option
 from npuvet.errors import NpuvetError
-from npuvet.reports.text import printable
+from npuvet.printable import printable
 
 _NOT_SHARED = ("pack", "target", "out", "suite")  # the spec is the suite
 

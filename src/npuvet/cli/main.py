@@ -56,7 +56,7 @@ def _run() -> None:
             os.set_inheritable(descriptor := os.open(os.devnull, os.O_RDWR), True)
             setattr(sys, name, os.fdopen(descriptor, "w"))
     from npuvet.cli.app import application
-    from npuvet.reports.text import printable
+    from npuvet.printable import printable
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be outside the locale's alphabet
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -106,6 +106,9 @@ def _inputs(
         Path | None,
         option(metavar="FILE", help="The classes' names, one on each line.", under=_GATES),
     ] = None,
+    scores: Annotated[
+        str | None, option(metavar="OUTPUT", help="The one that scores the classes.", under=_GATES)
+    ] = None,
 ) -> "npuvet.Inputs":
     return npuvet.Inputs(
         files=files or (),
@@ -120,6 +123,7 @@ def _inputs(
         context=context,
         truth=truth,
         labels=labels,
+        scores=scores,
     )
 
 
@@ -155,7 +159,7 @@ def _share(text: str | None) -> float | None:
     return number if number <= 1 and "%" not in text else round(number / 100, 12)
 
 
-_CLASSES, _SEQUENCE = ("truth", "labels"), ("steps", "carry", "prompt", "context")
+_CLASSES, _SEQUENCE = ("truth", "labels", "scores"), ("steps", "carry", "prompt", "context")
 CheckedInputs = Annotated["npuvet.Inputs", OptionGroup(_inputs)]
 Inputs = Annotated["npuvet.Inputs", OptionGroup(_inputs, without=_CLASSES)]
 Files = Annotated["npuvet.Inputs", OptionGroup(_inputs, without=["seed", *_CLASSES])]

@@ -8,7 +8,7 @@ import typer
 
 import npuvet
 from npuvet.cli import options
-from npuvet.reports.text import printable
+from npuvet.printable import printable
 
 
 def report(
@@ -39,7 +39,7 @@ def report(
 
 
 def _describe(folder: Path, out: Path | None, as_json: bool) -> None:
-    from npuvet.reports.notices import tally, untested
+    from npuvet.reports.notices import untested
 
     written = npuvet.write_report(folder, out=out)
     run, verdict = written.saved.run, written.saved.verdict
@@ -52,7 +52,7 @@ def _describe(folder: Path, out: Path | None, as_json: bool) -> None:
     if run.stopped:
         _say(f"The run is incomplete: {run.stopped}")
     word = untested(run) if run.exit_status == 2 and not (run.stopped or run.cut_off) else verdict
-    _say(f"{word.upper()}: {tally(run) or 'no results'} on {run.target}", f"Wrote {written.page}")
+    _say(f"{word.upper()}: {run.tally or 'no results'} on {run.target}", f"Wrote {written.page}")
 
 
 def _compare(old: Path, new: Path, page: Path, as_json: bool) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 import npuvet
 from npuvet.cli import model_options, options
 from npuvet.errors import NpuvetError
-from npuvet.reports.text import printable
+from npuvet.printable import printable
 
 
 def run(

@@ -8,7 +8,7 @@ import typer
 
 import npuvet
 from npuvet.cli import model_options, options
-from npuvet.reports.text import printable
+from npuvet.printable import printable
 
 
 def shrink(

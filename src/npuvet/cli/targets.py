@@ -6,7 +6,7 @@ from typing import Annotated
 import npuvet
 from npuvet.cli import options
 from npuvet.cli.groups import OptionGroup
-from npuvet.reports.text import printable
+from npuvet.printable import printable
 
 _UNUSED = ("timeout", "recover", "compile_timeout", "compile_cache_size")
 

@@ -152,6 +152,7 @@ def _kernel(told: Any) -> Kernel:
         ms=float(told["ms"]),
         indices=[int(op) for op in ops if not isinstance(op, str)],
         names=[op for op in ops if isinstance(op, str)],
+        is_complete=True,
         is_on_cpu=bool(told.get("on_cpu")),
         is_transfer=bool(told.get("transfer")),
     )

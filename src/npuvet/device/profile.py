@@ -17,6 +17,8 @@ class Kernel:
     indices: Sequence[int] = ()
     names: Sequence[str] = ()
     """Of ops or of their results. These and the indices are the ops that are known to be in it."""
+    is_complete: bool = False
+    """Whether no other op is."""
     is_on_cpu: bool = False
     """Whether the device has left it to the CPU."""
     is_transfer: bool = False

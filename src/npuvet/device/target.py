@@ -22,6 +22,8 @@ UNKNOWN_PLACEMENT = {"placement": "unknown"}
 """For the `driver` of a target that cannot tell whether the CPU ran a model."""
 UNCACHED = {"compiler": "of no known version"}
 """Among the versions of a target whose compiled models cannot be kept for later runs."""
+IN_PROCESS = {"isolation": "none"}
+"""Among the versions of a target that runs in the process of npuvet's caller."""
 ON_A_CPU = {"device_kind": "cpu"}
 """For the `driver` of a target that is mostly an accelerator, and here is or may be the CPU."""
 

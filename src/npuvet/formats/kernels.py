@@ -29,9 +29,11 @@ def steps_of(kernels: Sequence[Kernel], plan: Plan) -> list[list[Step]]:
             owners[step] = group
             group.append(step)
     # What is left was fused into the kernel that makes its operand, or has been optimized away.
-    order = {id(group): place for place, group in enumerate(groups)}
+    order = {
+        id(group): place for place, group in enumerate(groups) if not kernels[place].is_complete
+    }
     for step in (x for x in plan.steps if x not in owners and x.computes):
-        makers = [owners[x] for x in _makers(step, plan) if x in owners]
+        makers = [owners[x] for x in _makers(step, plan) if id(owners.get(x)) in order]
         if makers and not step.operation.macs:
             owners[step] = max(makers, key=lambda group: order[id(group)])
             owners[step].append(step)
@@ -58,7 +60,7 @@ class _Known:
         found = list(dict.fromkeys([*found, *(x[0] for x in named if len(set(x)) == 1)]))
         # A change of layout or type that a runtime adds at an op's end takes that op's name.
         kind = kernel.kind.upper()
-        is_added = kind in _REARRANGE and not kernel.indices
+        is_added = kind in _REARRANGE and not kernel.is_complete
         is_own = any(op.kind.upper() in _REARRANGE for step in found for op in step.operations)
         return [] if kernel.is_transfer or (is_added and not is_own) else found
 
@@ -68,7 +70,7 @@ def _fused_before(
 ) -> list[Step]:
     """The ops with no kernel that lead up to one which does more than the ops it is known by."""
     before: dict[Step, None] = {}
-    pending = [] if kernel.indices else list(group)
+    pending = [] if kernel.is_complete else list(group)
     while pending:
         for step in _makers(pending.pop(), plan):
             if step not in owners and step not in before and step.computes:

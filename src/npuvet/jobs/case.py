@@ -8,6 +8,7 @@ from pathlib import Path
 from npuvet import formats
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath, drafted
+from npuvet.jobs import given
 from npuvet.judge.expectations import read_precision
 from npuvet.precision import Arithmetic
 from npuvet.runner.case_files import case_files
@@ -15,6 +16,7 @@ from npuvet.runner.config import RunConfig
 from npuvet.suites.catalog import find_case
 
 
+@given.public
 def write_case(
     case_id: str, out: StrPath, *, precision: str = "fp32", format: str = "tflite"
 ) -> list[Path]:

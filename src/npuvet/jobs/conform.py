@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
+from npuvet.jobs import given
 from npuvet.jobs.load.soak import soak_models
 from npuvet.jobs.load.stress import Stress
 from npuvet.judge.expectations import Criteria
@@ -34,8 +35,15 @@ _NO_MODEL = b"\xffThis is no model, in any format.\n" * 8
 _SOAK = Stress(runs=20, reload=5)
 
 
+class _Promises(dict[str, Result]):
+    def __bool__(self) -> bool:
+        """So that `assert conform(...)` fails if one is broken."""
+        return not any(result.verdict in FAILURES for result in self.values())
+
+
+@given.public
 def conform(
-    target: str,
+    target: given.Target,
     criteria: Criteria | None = None,
     *,
     python: StrPath | None = None,
@@ -46,10 +54,11 @@ def conform(
 
     Raises NpuvetError if the target cannot start, or runs none of the simplest cases.
     """
-    criteria, spec = criteria or Criteria(), TargetSpec.for_cases(target)
+    name = given.target(target)
+    criteria, spec = criteria or Criteria(), TargetSpec.for_cases(name)
     config = RunConfig.for_cases(spec, criteria)
     with contextlib.closing(Device(Connection(spec, sole_site(python, lab), timeout))) as device:
-        found = dict(_promises(device, config))
+        found = _Promises(_promises(device, config))
     first = next(iter(found.values()))
     if first.verdict is Verdict.PASS:
         soak = soak_models(
@@ -57,7 +66,7 @@ def conform(
             None,
             criteria,
             _SOAK,
-            target=target,
+            target=name,
             python=python,
             lab=lab,
             timeout=timeout,

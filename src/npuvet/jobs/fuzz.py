@@ -10,8 +10,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from npuvet import arguments
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
+from npuvet.jobs import given
 from npuvet.jobs.pools import MOST_JOBS, SHRINK_SECONDS, canary_among, open_pool, require_sense
 from npuvet.jobs.selection import Selection, searched
 from npuvet.judge.expectations import Criteria
@@ -35,6 +37,7 @@ COUNT = 1000
 _MOST_COUNT = 10**8
 
 
+@arguments.options
 @dataclass(frozen=True, kw_only=True)
 class Graphs:
     """Which graphs are drawn."""
@@ -58,11 +61,12 @@ class Graphs:
             raise NpuvetError(f"a graph has from {FEWEST_OPS} to {MOST_OPS} ops.")
 
 
+@given.public
 def fuzz_graphs(
     graphs: Graphs | None = None,
     criteria: Criteria | None = None,
     *,
-    target: str = "xnnpack",
+    target: given.Target = "xnnpack",
     count: int | None = None,
     duration: float | None = None,
     python: StrPath | None = None,
@@ -82,7 +86,7 @@ def fuzz_graphs(
     Failures are shrunk as they come, and for up to `shrink` seconds past the duration.
     """
     started, graphs, criteria = time.monotonic(), graphs or Graphs(), criteria or Criteria()
-    spec = TargetSpec.for_cases(target)
+    spec = TargetSpec.for_cases(given.target(target))
     connections = [Connection(spec, site, timeout) for site in sites(python, lab)]
     require_sense(jobs, duration, shrink)
     require_folder(out, resume)
@@ -168,8 +172,6 @@ def _canonical(name: str) -> str | None:
 
 
 def _require_known(what: str, names: Sequence[str], known: Collection[str]) -> None:
-    if isinstance(names, str):
-        raise NpuvetError(f"{what}s takes a list of names, not one string.")
     for name in (name for name in names if name.lower() not in known):
         near = difflib.get_close_matches(name.lower(), list(known), 5)
         raise NpuvetError(

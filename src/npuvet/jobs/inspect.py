@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,39 +11,41 @@ from pathlib import Path
 from npuvet.files import StrPath
 from npuvet.formats.compiled import Compiled, ModelFile
 from npuvet.formats.network import Edge, MalformedError, Network
+from npuvet.jobs import given
 from npuvet.jobs.models import Opener
 from npuvet.link.lab import Lab, sole_site
 from npuvet.link.site import TIMEOUT, Site
 from npuvet.outcome import Ending
 from npuvet.reference.inputs.options import chosen_shapes
-from npuvet.reference.source_file import Reference
 from npuvet.reports.inspection import Delegation, Inspection, SignatureInfo, TensorInfo
 from npuvet.tensor import Shape
 
 
+@given.public
 def inspect_model(
-    path: StrPath,
+    path: given.Model,
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    reference: Reference | None = None,
-    target: str | None = None,
+    reference: given.AnyReference | None = None,
+    target: given.Target | None = None,
     python: StrPath | None = None,
     lab: Lab | None = None,
     timeout: float = TIMEOUT,
 ) -> Inspection:
     """Describe a model, as `npuvet inspect` does. Only a `target` makes it load a runtime."""
+    path, reference, target = given.model(path), given.reference(reference), given.target(target)
     site = sole_site(python, lab)
     model = Opener(target, reference, site, timeout).open(Path(path))
-    given = chosen_shapes(model, shapes or {})
-    if isinstance(model, Network) and any(given):
-        model = model.sized([s or x.shape or () for s, x in zip(given, model.inputs, strict=True)])
+    sizes = chosen_shapes(model, shapes or {})
+    if isinstance(model, Network) and any(sizes):
+        model = model.sized([s or x.shape or () for s, x in zip(sizes, model.inputs, strict=True)])
     if isinstance(model, Compiled):
-        inspection = _of_compiled(os.fspath(path), model)
+        inspection = _of_compiled(given.shown(path), model)
     else:
-        inspection = _of_network(os.fspath(path), model, given)
+        inspection = _of_network(given.shown(path), model, sizes)
     if target is None:
         return inspection
-    return replace(inspection, delegation=_delegation(model, target, site, timeout, any(given)))
+    return replace(inspection, delegation=_delegation(model, target, site, timeout, any(sizes)))
 
 
 def _delegation(
@@ -101,9 +102,9 @@ def _of_compiled(path: str, model: Compiled) -> Inspection:
     )
 
 
-def _of_network(path: str, network: Network, given: Sequence[Shape | None]) -> Inspection:
+def _of_network(path: str, network: Network, sizes: Sequence[Shape | None]) -> Inspection:
     is_open = network.format.has_open_sizes and any(
-        edge.free and not shape for edge, shape in zip(network.inputs, given, strict=True)
+        edge.free and not shape for edge, shape in zip(network.inputs, sizes, strict=True)
     )
     operations = network.operations
     return Inspection(

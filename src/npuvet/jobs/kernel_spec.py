@@ -17,6 +17,7 @@ from npuvet.compilers.kernel.spec import FORMAT, OPS, input_names
 from npuvet.device.opencl.plan import TYPES
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath, write_whole
+from npuvet.jobs import given
 from npuvet.ops.fields import Role, named
 from npuvet.ops.spec import OpSpec
 from npuvet.suites import design, words
@@ -37,6 +38,7 @@ _CASES: dict[str, dict[str, Any]] = {
 }
 
 
+@given.public
 def write_kernel_spec(
     source: StrPath, *, op: str = "fully_connected", out: StrPath | None = None
 ) -> Path:

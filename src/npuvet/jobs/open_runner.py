@@ -4,6 +4,7 @@ import contextlib
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
+from npuvet.jobs import given
 from npuvet.judge.expectations import Criteria
 from npuvet.link.agent import Connection
 from npuvet.link.device import Device
@@ -15,8 +16,9 @@ from npuvet.store.recorder import read_expectations
 from npuvet.suites.catalog import find_case
 
 
+@given.public
 def open_runner(
-    target: str = "xnnpack",
+    target: given.Target = "xnnpack",
     criteria: Criteria | None = None,
     *,
     python: StrPath | None = None,
@@ -24,7 +26,7 @@ def open_runner(
     timeout: float = Connection.timeout,
 ) -> Runner:
     """Start a target, and keep it open until the runner is closed. Raises NpuvetError."""
-    criteria, spec = criteria or Criteria(), TargetSpec.for_cases(target)
+    criteria, spec = criteria or Criteria(), TargetSpec.for_cases(given.target(target, lasts=True))
     connection = Connection(spec, sole_site(python, lab), timeout)
     expectations, _ = read_expectations(criteria, _canonical)
     return Runner(Device(connection), RunConfig.for_cases(spec, criteria), expectations)

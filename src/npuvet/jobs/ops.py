@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
+from npuvet.jobs import given
 from npuvet.jobs.pools import MOST_JOBS, SHRINK_SECONDS, canary_among, open_pool, require_sense
-from npuvet.jobs.selection import Cases, Selection
+from npuvet.jobs.selection import Cases, Selection, selected
 from npuvet.judge import rounding
 from npuvet.judge.expectations import Criteria
 from npuvet.judge.grouping import groups
@@ -29,11 +30,12 @@ from npuvet.store.recorder import RunRecorder, digest, read_expectations, requir
 from npuvet.suites.pack import MOST_PACKED
 
 
+@given.public
 def run_ops(
-    selection: Selection | None = None,
+    selection: Selection | Sequence[str] | None = None,
     criteria: Criteria | None = None,
     *,
-    target: str = "xnnpack",
+    target: given.Target = "xnnpack",
     python: StrPath | None = None,
     lab: Lab | None = None,
     cluster: str | None = None,
@@ -57,8 +59,8 @@ def run_ops(
     target with a compiler, and otherwise 1.
     """
     started = time.monotonic()
-    selection, criteria = selection or Selection(), criteria or Criteria()
-    spec = TargetSpec.for_cases(target)
+    selection, criteria = selected(selection), criteria or Criteria()
+    spec = TargetSpec.for_cases(given.target(target))
     connections = [Connection(spec, site, timeout) for site in sites(python, lab)]
     connection = connections[0]
     require_sense(jobs, duration, shrink)

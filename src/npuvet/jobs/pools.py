@@ -23,6 +23,8 @@ def open_pool(
 ) -> WorkerPool | Cluster:
     site = connections[0].site
     if cluster is not None:
+        if connections[0].target.is_in_process:
+            raise NpuvetError("a function runs only in this process. For a cluster, use a file.")
         if site.board or jobs:
             raise NpuvetError("--cluster takes no --on or --jobs: its workers are the boards.")
         return Cluster(cluster, connections[0])

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath, write_whole
+from npuvet.jobs import given
 from npuvet.judge.changes import changes
 from npuvet.judge.run import SavedRun
 from npuvet.reports.comparison import Comparison
@@ -23,6 +24,7 @@ class Report:
     page: Path
 
 
+@given.public
 def write_report(folder: StrPath, *, out: StrPath | None = None) -> Report:
     """Write a run's page, as `npuvet report DIR` does: to `report.html` in it, or to `out`."""
     saved = read_run(Path(folder))
@@ -31,6 +33,7 @@ def write_report(folder: StrPath, *, out: StrPath | None = None) -> Report:
     return Report(saved, page)
 
 
+@given.public
 def compare_runs(old: StrPath, new: StrPath, *, out: StrPath | None = None) -> Comparison:
     """Compare two runs, as `npuvet report OLD NEW` does. With `out`, write the page there."""
     before, after = read_run(Path(old)), read_run(Path(new))

@@ -12,6 +12,7 @@ import numpy as np
 from npuvet.errors import DeviceError, NpuvetError, quoted_lines
 from npuvet.files import StrPath
 from npuvet.formats.network import Edge, unique_names
+from npuvet.jobs import given
 from npuvet.jobs.models import Opener
 from npuvet.link.device import Connection, Device, Environment
 from npuvet.link.execution import execute
@@ -19,23 +20,23 @@ from npuvet.link.lab import Lab, sole_site
 from npuvet.link.matching import connection_for, content_for, sole_part
 from npuvet.outcome import Ending, Outcome
 from npuvet.reference.inputs import loading
-from npuvet.reference.inputs.options import Inputs, require_plain
+from npuvet.reference.inputs.options import require_plain
 from npuvet.reference.sequence import text
 from npuvet.reference.sequence.feed import Feed
 from npuvet.reference.sequence.trajectory import require_room
-from npuvet.reference.source_file import Reference
 from npuvet.reports.outputs import Inference, Outputs
 from npuvet.tensor import Array
 from npuvet.version import __version__
 
 
+@given.public
 def run_model(
-    path: StrPath,
-    inputs: Inputs,
+    path: given.Model,
+    inputs: given.AnyInputs,
     *,
     raw: bool = False,
-    reference: Reference | None = None,
-    target: str | None = None,
+    reference: given.AnyReference | None = None,
+    target: given.Target | None = None,
     python: StrPath | None = None,
     lab: Lab | None = None,
     timeout: float = Connection.timeout,
@@ -44,6 +45,8 @@ def run_model(
 
     Outputs are dequantized unless `raw`. Raises NpuvetError or DeviceError.
     """
+    path, inputs, target = given.model(path), given.inputs(inputs), given.target(target)
+    reference = given.reference(reference)
     site = sole_site(python, lab)
     network = sole_part(Opener(target, reference, site, timeout).open(Path(path)), target)
     if not inputs.files and not inputs.steps:
@@ -90,12 +93,12 @@ def _step_by_step(path: Path, feed: Feed, connection: Connection, raw: bool) -> 
             (shown,) = outcome.runs
             require_room(sum(x.nbytes for x in shown) * (call.step == 1), layout.steps)
             sequence.advance(call, shown, repeats=True)
-            given = {
+            own = {
                 x: y
                 for x, y in _named(edges, shown, raw).items()
                 if x in layout.phases[call.phase].outputs
             }
-            outputs[call.step] = Outputs(f"step-{call.step}", given)
+            outputs[call.step] = Outputs(f"step-{call.step}", own)
     inference = _inference(connection, environment, outcome, list(outputs.values()))
     tokens = sequence.tokens if layout.has_tokens and layout.decode.logits else []
     said = tokenizer.text(tokens) if tokenizer and tokens else None

@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from npuvet import arguments
 from npuvet.errors import NpuvetError
+from npuvet.jobs import given
 from npuvet.judge.expectations import Baseline, Criteria, id_pattern
 from npuvet.link.spec import TargetSpec
 from npuvet.runner.config import RunConfig
@@ -20,6 +22,7 @@ from npuvet.suites.catalog import find_case, suite_cases
 _SWEEP = "sweep"  # a kernel spec's own cases
 
 
+@arguments.options
 @dataclass(frozen=True, kw_only=True)
 class Selection:
     """Cases by id, or else those of a suite, narrowed by a pattern and to a shard."""
@@ -35,8 +38,6 @@ class Selection:
     """Each seed draws other cases to the suite's plan."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.ids, str):
-            raise NpuvetError("ids takes a list of ids, not one string.")
         if self.ids and (self.suite or self.seed):
             raise NpuvetError("give case ids, or a suite and its seed, but not both.")
         if not 1 <= self.shard[0] <= self.shard[1]:
@@ -120,6 +121,11 @@ def _widest_first(cases: Sequence[Case]) -> list[Case]:
     return by_turns(by_turns(cases, lambda x: (x.op, x.recipe.dtype)), lambda x: x.op)
 
 
+def selected(selection: Selection | Sequence[str] | None) -> Selection:
+    """A caller may give just the ids."""
+    return selection if isinstance(selection, Selection) else Selection(ids=selection or ())
+
+
 def searched(pattern: str | None) -> re.Pattern[str]:
     try:
         return id_pattern(pattern or "")
@@ -127,7 +133,10 @@ def searched(pattern: str | None) -> re.Pattern[str]:
         raise NpuvetError(f"{error}.") from None
 
 
-def list_cases(selection: Selection | None = None, *, target: str | None = None) -> list[str]:
+@given.public
+def list_cases(
+    selection: Selection | Sequence[str] | None = None, *, target: given.Target | None = None
+) -> list[str]:
     """The ids of the selected cases, in the order in which they start."""
-    config = RunConfig.for_cases(TargetSpec.for_cases(target), Criteria())
-    return [case.id for case in Cases(selection or Selection(), config).chosen]
+    config = RunConfig.for_cases(TargetSpec.for_cases(given.target(target)), Criteria())
+    return [case.id for case in Cases(selected(selection), config).chosen]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from npuvet.errors import DeviceLostError, NpuvetError
 from npuvet.files import StrPath, require_empty
-from npuvet.jobs import culprit_cases
+from npuvet.jobs import culprit_cases, given
 from npuvet.judge.expectations import Criteria
 from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection, Device
@@ -46,11 +46,12 @@ class ShrinkInterrupted(KeyboardInterrupt):
         self.shrunk = shrunk
 
 
+@given.public
 def shrink_case(
     case: StrPath,
     criteria: Criteria | None = None,
     *,
-    target: str | None = None,
+    target: given.Target | None = None,
     python: StrPath | None = None,
     lab: Lab | None = None,
     timeout: float = Connection.timeout,
@@ -61,18 +62,19 @@ def shrink_case(
 
     `out` gets a reproducer. Raises NpuvetError if there is no failure to shrink.
     """
+    target = given.target(target)
     started, criteria, name = time.monotonic(), criteria or Criteria(), os.fspath(case)
     if not 0 < duration < math.inf:
         raise NpuvetError("a time budget must be above 0.")
     if out is not None:
         require_empty(Path(out))
     saved = culprit_cases.load(Path(name)) if os.path.exists(name) else None
-    given = None if saved else find_case(name)
+    start_case = None if saved else find_case(name)
     spec = TargetSpec.for_model(target, saved.format) if saved else TargetSpec.for_cases(target)
     connection = Connection(spec, sole_site(python, lab), timeout)
     config = RunConfig.for_cases(spec, criteria)
-    if given and (reason := config.exclusion(given)):
-        raise NpuvetError(f"{given.id} has no model: {reason}.")
+    if start_case and (reason := config.exclusion(start_case)):
+        raise NpuvetError(f"{start_case.id} has no model: {reason}.")
 
     best, interrupted = None, False
     try:
@@ -82,8 +84,8 @@ def shrink_case(
                 start = shrinker.first(saved.cases, saved.result)
                 problem = "no generated case with its op and shapes fails as it does"
             else:
-                assert given is not None
-                start, problem = shrinker.failure(given), "it does not fail"
+                assert start_case is not None
+                start, problem = shrinker.failure(start_case), "it does not fail"
             if start is None:
                 raise NpuvetError(f"there is nothing to shrink in {name}: on {spec}, {problem}.")
             best = start

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from npuvet.files import StrPath, drafted, require_empty
 from npuvet.formats import content, reading
+from npuvet.jobs import given
 from npuvet.reference import preparation
 from npuvet.reference.answer import ReferenceOptions, cut_out
 from npuvet.reference.inputs.options import Inputs, require_plain
@@ -15,8 +16,9 @@ from npuvet.reference.reference_pass import ReferencePass
 from npuvet.reference.runtimes import ReferenceRuntimes
 
 
+@given.public
 def split_model(
-    path: StrPath,
+    path: given.Model,
     out: StrPath,
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -26,6 +28,7 @@ def split_model(
 
     For `new_mesa` the names have four digits, and the whole model lies beside them.
     """
+    path = given.model(path)
     network, folder, files = reading.read(Path(path)), Path(out), []
     require_plain(network)
     digits = max(len(str(len(network.operations) - 1)), 4 if new_mesa else 3)

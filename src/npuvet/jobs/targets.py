@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from npuvet.errors import NpuvetError, StartError
 from npuvet.files import StrPath
+from npuvet.jobs import given
 from npuvet.link.device import Connection, Device, LinkLostError
 from npuvet.link.lab import Lab, sole_site
 from npuvet.link.spec import TargetSpec, names, usage
@@ -26,6 +27,7 @@ class TargetStatus:
     """Why it is not available, and how to get it."""
 
 
+@given.public
 def list_targets(*, python: StrPath | None = None, lab: Lab | None = None) -> list[TargetStatus]:
     """Look for each target's runtime, in an agent under `python` or else this interpreter."""
     site = sole_site(python, lab)

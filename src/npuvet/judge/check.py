@@ -11,8 +11,9 @@ from typing import ClassVar
 
 from npuvet.formats.network import Ports
 from npuvet.formats.steps import Step
-from npuvet.judge.run import Run
+from npuvet.judge.run import Run, tallied
 from npuvet.judge.steps import Stepping
+from npuvet.judge.summary import Summary
 from npuvet.judge.verdict import FAILURES, UNTESTED, Names, Reach, Result, Verdict
 from npuvet.outcome import Reason
 
@@ -31,8 +32,8 @@ def is_wrong(result: Result) -> bool:
     return is_failure(result) or result.verdict is Verdict.FLAKE
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelResult:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ModelResult(Summary):
     path: str
     results: Sequence[Result]
     """One for each op, then one for the whole model, and perhaps others that are of the whole."""
@@ -86,6 +87,19 @@ class ModelResult:
         return self.stepping.first_wrong_step if self.stepping else None
 
     @property
+    def ok(self) -> bool:
+        """Whether it was tested, and all was as expected."""
+        return self.verdict not in UNTESTED and not any(x.unexpected for x in self.results)
+
+    def _lines(self) -> list[str]:
+        return [f"{self.verdict.upper()} {self.path}", *self.warnings]
+
+    def _causes(self) -> Sequence[Result]:
+        if self.verdict in UNTESTED:
+            return [x for x in (*self.wholes, *self.ops) if x.verdict in UNTESTED]
+        return [result for result in self.results if result.unexpected]
+
+    @property
     def verdict_on_device(self) -> Verdict:
         """As if there were no gates."""
         results = [x for x in self.results if x.reason is not Reason.BELOW_GATE]
@@ -116,7 +130,7 @@ class ModelResult:
         return Verdict.SKIP if unjudged and not vouched else Verdict.PASS
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Check(Run):
     command: ClassVar[str] = "check"
 
@@ -138,6 +152,11 @@ class Check(Run):
             )
             for name, results in by_name.items()
         ]
+
+    @property
+    def tally(self) -> str:
+        """Of its models."""
+        return tallied(model.verdict for model in self.models)
 
     @property
     def exit_status(self) -> int:

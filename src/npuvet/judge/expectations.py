@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from npuvet import arguments
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.judge.verdict import FAILURES, Names, Result, Verdict, skipped
@@ -25,6 +26,7 @@ def id_pattern(text: str) -> re.Pattern[str]:
         raise ValueError(f"{text[:200]!r} is not a regular expression: {error}") from None
 
 
+@arguments.options
 @dataclass(frozen=True, kw_only=True)
 class Criteria:
     precision: str = "fp32"

@@ -29,7 +29,7 @@ class Coverage:
     """Graphs that ran at several shapes."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Fuzz(Run):
     command: ClassVar[str] = "fuzz"
 

@@ -192,7 +192,7 @@ class Track:
         return failure_bound(self.compared_runs) if is_clean else None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Load(Run):
     tracks: Sequence[Track] = ()
 
@@ -206,8 +206,16 @@ class Load(Run):
             verdicts -= {Verdict.PASS}
         return next((verdict for verdict in _GRAVEST if verdict in verdicts), Verdict.SKIP)
 
+    def _lines(self) -> list[str]:
+        times = [
+            f"{x.model} on {x.target}{x.where}: {x.runs:,} runs, p50 {x.latency.p50_ms:.3g} ms"
+            for x in self.tracks
+            if x.latency
+        ]
+        return [*super()._lines(), *times]
 
-@dataclass(frozen=True, kw_only=True)
+
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Soak(Load):
     command: ClassVar[str] = "soak"
 
@@ -224,6 +232,6 @@ class Soak(Load):
         return sum(track.runs_per_second for track in self.tracks)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Bench(Load):
     command: ClassVar[str] = "bench"

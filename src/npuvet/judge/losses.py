@@ -30,6 +30,9 @@ class Likeness:
     snr_db: float
     cosine: float
     """This and the SNR are of the output that has the lowest."""
+    snr_by_output: Sequence[float] = ()
+    scores: str = ""
+    """Of several outputs, the one that the figures below are of."""
     top1: float | None = None
     top5: float | None = None
     """The share of rows that have the reference's top class first, or among their first five."""
@@ -52,8 +55,9 @@ class LayerLoss:
     matched_by: str
     own_db: float
     """Against the float layer, when both get the inputs that it has in the quantized model."""
-    weights_db: float
-    activations_db: float
+    weights_db: float | None
+    activations_db: float | None
+    """None where a reference runtime stood in, which gives no values before they are rounded."""
     so_far_db: float
     """Against the float model's own tensor."""
     clipped: float | None = None
@@ -92,10 +96,11 @@ class Losses:
 
     @property
     def device_cost_db(self) -> float:
-        """By how much the device's SNR is below that of exact arithmetic."""
+        """By how much the device's SNR is below that of exact arithmetic, in any one output."""
         if not (self.overall and self.quantization):
             return math.inf
-        return min(self.quantization.snr_db, LOSSLESS_DB) - self.overall.snr_db
+        pairs = zip(self.quantization.snr_by_output, self.overall.snr_by_output, strict=False)
+        return max((min(exact, LOSSLESS_DB) - own for exact, own in pairs), default=0)
 
     @property
     def lossy(self) -> list[LayerLoss]:

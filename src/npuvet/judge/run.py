@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+from npuvet.device.target import IN_PROCESS
+from npuvet.judge.summary import IN_PROCESS_NOTICE, Summary
 from npuvet.judge.verdict import UNTESTED, Result, Verdict
+
+_GROUPS_PRINTED = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +44,8 @@ class Board:
     """Why it left the run, or never joined it."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Run:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Run(Summary):
     command: ClassVar[str] = "ops"
 
     target: str
@@ -84,6 +88,36 @@ class Run:
         """Whether it ran to its end, and all was as expected."""
         return self.exit_status == 0 and not self.stopped
 
+    @property
+    def tally(self) -> str:
+        """As in "2 pass, 1 fail"."""
+        return tallied(result.verdict for result in self.results)
+
+    @property
+    def word(self) -> str:
+        if self.exit_status == 1:
+            return "failed"
+        if self.stopped or self.cut_off:
+            return "incomplete"
+        return "passed" if self.ok else "nothing tested"
+
+    def _lines(self) -> list[str]:
+        lines = [f"{self.word.upper()}: {self.tally or 'no results'} on {self.target}"]
+        lines += [f"Stopped: {self.stopped}"] * bool(self.stopped)
+        lines += [f"{x.title}: {x.condition}" for x in self.groups[:_GROUPS_PRINTED]]
+        return lines + [IN_PROCESS_NOTICE] * (IN_PROCESS.items() <= self.versions.items())
+
+    def _causes(self) -> Sequence[Result]:
+        is_untested = self.exit_status == 2
+        return (
+            [x for x in self.results if x.verdict in UNTESTED] if is_untested else self.unexpected
+        )
+
+
+def tallied(verdicts: Iterable[Verdict]) -> str:
+    counts = Counter(verdicts)
+    return ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -120,8 +154,4 @@ class SavedRun:
 
     @property
     def verdict(self) -> str:
-        if self.run.exit_status == 1:
-            return "failed"
-        if self.run.stopped or self.run.cut_off:
-            return "incomplete"
-        return "passed" if self.run.ok else "nothing tested"
+        return self.run.word

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from npuvet import arguments
 from npuvet.errors import NpuvetError
+from npuvet.formats.network import Edge
 from npuvet.judge.agreement import Closeness, same_top
 from npuvet.judge.losses import Flip, Likeness
 from npuvet.judge.ruling import Ruling
 from npuvet.judge.verdict import Verdict
 from npuvet.outcome import Reason
-from npuvet.tensor import Array, Shape
+from npuvet.tensor import Array, is_float
 
 _TOP, _MOST_FLIPS = 5, 1000
+_SCORES = re.compile("logit|score|prob|softmax|class|conf", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -27,24 +31,42 @@ class Scores:
     place: int
     classes: int
     is_one_row: bool
+    name: str = ""
+    """Given only if the model has other outputs."""
 
     @classmethod
-    def among(cls, shapes: Sequence[Shape]) -> Scores | None:
-        """The first with one row for an input, or else the first with any."""
-        sizes = [[size for size in shape if size != 1] for shape in shapes]
-        found = [cls(n, own[-1], len(own) == 1) for n, own in enumerate(sizes) if own and all(own)]
-        return max(found, key=lambda each: each.is_one_row, default=None)
+    def among(
+        cls, edges: Sequence[Edge], outputs: Sequence[Array], wanted: str | None
+    ) -> Scores | None:
+        """The one that is `wanted`, by name or number. Or else the first of those that are named
+        for scores, of those with one row for an input, or of all that hold real numbers."""
+        found = []
+        for place in real_places(edges, outputs):
+            name, sizes = edges[place].name, [n for n in outputs[place].shape if n != 1]
+            if sizes and all(sizes) and wanted in (None, name, str(place)):
+                found.append(cls(place, sizes[-1], len(sizes) == 1, name * (len(edges) > 1)))
+        if wanted is not None and not found:
+            names = ", ".join(f"{edge.name} {edge.describe()}" for edge in edges[:20])
+            raise NpuvetError(f"--scores {wanted} names no output with rows. There are {names}.")
+        return max(found, key=lambda x: (bool(_SCORES.search(x.name)), x.is_one_row), default=None)
 
     def rows(self, outputs: Sequence[Array]) -> Array:
         values = np.atleast_1d(np.squeeze(outputs[self.place]))
         return values.reshape(-1, values.shape[-1] or 1)
 
 
+def real_places(edges: Sequence[Edge], outputs: Sequence[Array]) -> list[int]:
+    """Of the outputs that are not indices or labels, in which a difference has no size."""
+    pairs = enumerate(zip(edges, outputs, strict=True))
+    return [place for place, (edge, x) in pairs if edge.is_scaled or is_float(x.dtype)]
+
+
 class Scorer:
     """Takes one input at a time, in memory that does not grow."""
 
-    def __init__(self, scores: Scores | None) -> None:
-        self._scores, self._counts = scores, Counter[str]()
+    def __init__(self, scores: Scores | None, places: Sequence[int] = ()) -> None:
+        """The SNR is of the outputs in these places, or with none of all."""
+        self._scores, self._places, self._counts = scores, places, Counter[str]()
         self._sums: dict[int, Closeness] = defaultdict(Closeness)
         self._flips: list[Flip] = []
 
@@ -56,11 +78,16 @@ class Scorer:
         actual = [x if x.shape == y.shape else np.full(y.shape, np.nan) for x, y in pairs]
         self._counts["inputs"] += 1
         for place, pair in enumerate(zip(actual, wanted, strict=True)):
-            self._sums[place].add(*pair)
+            if place in self._places or not self._places:
+                self._sums[place].add(*pair)
         if self._scores and wanted[self._scores.place].size:
             self._add_rows(name, self._scores.rows(actual), self._scores.rows(wanted), truth)
 
     def _add_rows(self, name: str, actual: Array, wanted: Array, truth: int | None) -> None:
+        is_defined = np.asarray(~np.isnan(wanted).any(-1))
+        if not is_defined.any():
+            return
+        actual, wanted = actual[is_defined], wanted[is_defined]
         counts, is_number = self._counts, np.asarray(~np.isnan(actual).any(-1))
         agrees, top = same_top(actual, wanted) & is_number, wanted.argmax(-1)[:, None]
         own = np.take_along_axis(actual, top, -1)
@@ -90,6 +117,8 @@ class Scorer:
         return Likeness(
             inputs=counts["inputs"],
             snr_db=min(each.snr_db for each in sums),
+            snr_by_output=[each.snr_db for each in sums],
+            scores=self._scores.name if self._scores else "",
             cosine=min(1, *cosines),
             top1=share("top1", "rows"),
             top5=share("top5", "rows"),
@@ -100,6 +129,7 @@ class Scorer:
         )
 
 
+@arguments.options
 @dataclass(frozen=True, kw_only=True)
 class Gates:
     """What a device's outputs must reach. Shares are from 0 to 1."""

@@ -10,6 +10,7 @@ from typing import Any
 from npuvet.judge.losses import Losses
 from npuvet.judge.steps import Stepping
 from npuvet.outcome import Reason
+from npuvet.printable import printable
 
 
 class Verdict(str, enum.Enum):
@@ -135,7 +136,7 @@ class Reach:
     """Branches and signatures, in words."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Result:
     case: str
     verdict: Verdict
@@ -190,6 +191,10 @@ class Result:
     """For a failure, the compiler's log and files, until a run has written or dropped them."""
     compiler_files: str = ""
     """The folder that they were written to, from the run's."""
+
+    def __repr__(self) -> str:
+        said = "".join(f": {line}" for line in self.diagnosis.splitlines()[:1])
+        return printable(f"<{self.case}: {self.verdict}{said}>")
 
 
 Names = Mapping[str, Any]

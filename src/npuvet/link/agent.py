@@ -42,6 +42,8 @@ class Connection:
     def __post_init__(self) -> None:
         if not self.timeout > 0:
             raise NpuvetError("a timeout must be above 0 seconds.")
+        if self.target.is_in_process and (self.site.board or self.site.emulate):
+            raise NpuvetError(f"{self.target} runs only in this process. For a board, use a file.")
 
 
 @dataclass(frozen=True)

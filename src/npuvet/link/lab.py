@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from npuvet import arguments
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.link import emulator
@@ -17,6 +18,7 @@ from npuvet.link.site import COMPILE_CACHE_MEGABYTES, PATIENCE, Address, Compili
 MOST_BOARDS = 256
 
 
+@arguments.options
 @dataclass(frozen=True, kw_only=True)
 class Lab:
     on: Sequence[str] = ()
@@ -38,8 +40,8 @@ class Lab:
     """The limit for the compiled models that are kept between runs. With 0 there are none."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.on, str) or len(self.on) > MOST_BOARDS:
-            raise NpuvetError(f"boards are given as a list of up to {MOST_BOARDS} addresses.")
+        if len(self.on) > MOST_BOARDS:
+            raise NpuvetError(f"there can be up to {MOST_BOARDS} boards.")
         hosts = {Address.parse(board.strip()).host for board in self.on}
         for name, value in self.env.items():
             if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name) or "\0" in value:

@@ -25,10 +25,17 @@ _SWITCHES = ("THREADS", "VIA_FLOAT", "FREE_AXES", "TAKES_FILES")
 class Plugin:
     name: str
     source: str
+    is_in_process: bool = False
+    has_formats: bool = True
+    """Whether it has said which formats it takes."""
 
     @property
     def kind(self) -> type[Target]:
         return _kind(self)
+
+
+SERVED: dict[str, Plugin] = {}
+"""By name, the targets that run in this very process."""
 
 
 def from_file(name: str, path: Path) -> Plugin:
@@ -65,7 +72,7 @@ def from_package(name: str) -> Plugin:
     return from_file(name, Path(found.origin))
 
 
-@functools.cache
+@functools.lru_cache(256)
 def _kind(plugin: Plugin) -> type[Target]:
     tree = ast.parse(plugin.source, plugin.name)
     formats = _declared(plugin, tree, "FORMATS")

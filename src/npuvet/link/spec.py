@@ -49,6 +49,8 @@ class TargetSpec:
     @classmethod
     def named(cls, name: str) -> TargetSpec:
         """With no options. A built-in target goes before a package's of the same name."""
+        if name in plugins.SERVED:
+            return cls(name, (), plugins.SERVED[name])
         if name.lower().endswith(".py"):
             return cls(name, (), plugins.from_file(name, Path(name).expanduser()))
         if (name := name.lower()) in targets.NAMES:
@@ -73,6 +75,10 @@ class TargetSpec:
     @property
     def formats(self) -> tuple[str, ...]:
         return self.kind.formats_with(dict(self.options))
+
+    @property
+    def is_in_process(self) -> bool:
+        return bool(self.plugin and self.plugin.is_in_process)
 
     @property
     def compiles(self) -> bool:
@@ -101,6 +107,11 @@ class TargetSpec:
             raise NpuvetError(
                 f"{spec.name} runs generated cases only with a generator of C. Name one in "
                 f"--target, as in '{spec.name}:compile=tool {{model}} -o {{folder}}/model.c'"
+            )
+        if spec.plugin and not spec.plugin.has_formats:
+            raise NpuvetError(
+                f"{spec.name} must say in which format it takes cases. Give it an attribute such "
+                'as FORMATS = ["onnx"].'
             )
         if not spec.format.suite:
             raise NpuvetError(

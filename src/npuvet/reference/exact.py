@@ -23,7 +23,7 @@ from npuvet.reference.answer import Answer, ReferenceOptions, Runs
 from npuvet.tensor import Array, Tensor
 
 _SMALL_VALUES = 1 << 14
-_FEWEST_BATCHED = 8  # inputs: a batch costs three more
+_FEWEST_BATCHED = 8  # inputs: a batch costs four more
 _BLIND = 0.02  # a share of a typical value
 
 
@@ -141,8 +141,15 @@ class _Calculation:
         if len(each_input) < _FEWEST_BATCHED or not first or not is_alike:
             return []
         plain, values = self.of(first)
+        # `_together` is content if each run gets what one near it should. These inputs are unlike.
+        ops = [node.op for node in plain.graph.nodes]
+        if not all(op.elementwise or (op.batches and len(first) == 1) for op in ops):
+            return []
         if not (stacks := self._together([first, *each_input], values)):
             return []
+        for stack, alone in zip(stacks, self.of(each_input[1])[1], strict=True):
+            if not _is_same(stack[1], alone):
+                return []
         types = [
             _as_stored(*x).dtype for x in zip(self._step.outputs, plain.graph.outputs, strict=True)
         ]
@@ -291,16 +298,14 @@ class _Calculation:
         except (UnimportableError, ValueError):
             return []
         self._stacks = all(
-            x.shape[1:] == own.shape[1:]
-            and np.allclose(
-                stack[:: len(runs) - 1],
-                own,
-                0,
-                1e-12 * np.abs(own[np.isfinite(own)]).max(initial=0),
-            )
+            x.shape[1:] == own.shape[1:] and _is_same(stack[:: len(runs) - 1], own)
             for x, stack, own in zip(results, stacks, values, strict=True)
         )
         return [stack[1:-1] for stack in stacks] if self._stacks else []
+
+
+def _is_same(batched: Array, alone: Array) -> bool:
+    return np.allclose(batched, alone, 0, 1e-12 * np.abs(alone[np.isfinite(alone)]).max(initial=0))
 
 
 def _shaken(share: float, operands: Mapping[Edge, Array], seed: str) -> dict[Edge, Array]:

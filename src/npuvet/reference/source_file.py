@@ -5,12 +5,14 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from npuvet import arguments
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.formats import reading
 from npuvet.formats.compiled import Compiled, ModelFile
 
 
+@arguments.options
 @dataclass(frozen=True)
 class Reference:
     source: StrPath

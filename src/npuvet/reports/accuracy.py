@@ -51,6 +51,8 @@ def whole_rows(losses: Losses) -> Iterator[list[str]]:
 
 def class_facts(losses: Losses) -> Iterator[tuple[str, str]]:
     quantization, device = losses.quantization, losses.device
+    if scores := next((each.scores for each in (quantization, device) if each), ""):
+        yield "scores", f"{short(scores)}; --scores picks another output"
     accuracies = {
         "float": quantization and quantization.reference_accuracy,
         "quantized": quantization and quantization.accuracy,
@@ -74,7 +76,7 @@ def gate_facts(losses: Losses) -> Iterator[tuple[str, str]]:
 
 def layer_row(layer: LayerLoss) -> list[str]:
     losses = layer.own_db, layer.weights_db, layer.activations_db, layer.so_far_db
-    device = "" if layer.device_db is None else _decibels(layer.device_db)
+    device = _decibels(layer.device_db)
     clipped = _share(layer.clipped, 2 * bool(layer.clipped))
     return [
         *(str(layer.index), layer.op, *map(_decibels, losses)),
@@ -115,8 +117,8 @@ def answer(run: Accuracy) -> Iterator[str]:
     losses = run.losses
     if not (quantization := losses.quantization):
         return
-    if faults := run.faults:
-        first = next((x for x in faults if x.op_index is not None), None)
+    if run.device_at_fault:
+        first = next((x for x in run.faults if x.op_index is not None), None)
         where = f": it is first wrong at op {first.op_index}" if first else ""
         name = f", {short(first.name)}" if first and first.name else ""
         yield f"The device is at fault{where}{name}."
@@ -146,6 +148,8 @@ def _sound(device: Likeness | None, quantization: Likeness) -> str:
 
 
 def _cause(layer: LayerLoss) -> str:
+    if layer.weights_db is None or layer.activations_db is None:
+        return ""
     if layer.weights_db < layer.activations_db:
         return "its weights"
     if layer.clipped and (layer.range_used is None or layer.clipped > 1e-3):
@@ -155,8 +159,8 @@ def _cause(layer: LayerLoss) -> str:
     return "activations"
 
 
-def _decibels(snr: float) -> str:
-    return f"{snr:.1f}" if snr < LOSSLESS_DB else "-"
+def _decibels(snr: float | None) -> str:
+    return "" if snr is None else f"{snr:.1f}" if snr < LOSSLESS_DB else "-"
 
 
 def _share(share: float | None, places: int = 1) -> str:

@@ -11,7 +11,6 @@ from npuvet.judge.accuracy import Accuracy
 from npuvet.judge.losses import Losses
 from npuvet.reports import accuracy
 from npuvet.reports.check import model_lines
-from npuvet.reports.notices import tally
 from npuvet.reports.terminal import TerminalReport
 from npuvet.reports.text import columns, hanging
 
@@ -24,13 +23,13 @@ def conclude(console: Console, options: Sequence[str], run: Accuracy, *, in_full
         whole, gated = model.wholes
         news = [f"whole model: {whole.diagnosis}"] * bool(whole.diagnosis)
         news += gated.diagnosis.splitlines() * gated.unexpected
-        news += [f"warning: {warning}" for warning in gated.warnings]
+        news += [f"warning: {warning}" for warning in model.warnings]
     else:
         news = list(model_lines(model, options))
     parts = _whole(model.path, losses), _layers(losses, in_full=in_full), news, _answer(run)
     for lines in filter(None, map(list, parts)):
         console.print(Text("".join(f"{hanging(line)}\n" for line in lines)))
-    TerminalReport(console, options).close(run, tally(run))
+    TerminalReport(console, options).close(run)
 
 
 def _whole(path: str, losses: Losses) -> Iterator[str]:

@@ -13,6 +13,8 @@ from npuvet.judge.check import is_wrong
 from npuvet.judge.load import Load
 from npuvet.judge.op_times import OpChange, OpProfile, op_changes
 from npuvet.judge.run import Manifest, Run, SavedRun
+from npuvet.judge.summary import Summary
+from npuvet.judge.verdict import Result
 from npuvet.reports.load import figure
 from npuvet.reports.profile import CHANGE_HEADINGS, change_row
 from npuvet.reports.text import columns
@@ -36,8 +38,8 @@ class Difference:
     new: str | None
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(frozen=True, repr=False)
+class Comparison(Summary):
     old: SavedRun
     new: SavedRun
     changes: Changes
@@ -88,6 +90,16 @@ class Comparison:
     def tally(self) -> str:
         counts = [f"{len(each):,} {TITLES[k]}" for k, each in self.changes.by_kind.items() if each]
         return ", ".join([*counts, f"{self.changes.unchanged:,} unchanged"])
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_status == 0 and not self.new.run.stopped
+
+    def _lines(self) -> list[str]:
+        return [f"{self.verdict.upper()}: {self.tally}", *self.warnings]
+
+    def _causes(self) -> list[Result]:
+        return [each.latest for kind in REGRESSIONS for each in self.changes.by_kind[kind]]
 
     @property
     def exit_status(self) -> int:

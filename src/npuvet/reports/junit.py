@@ -5,7 +5,7 @@ from junitparser.junitparser import FinalResult
 
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import Result, Verdict
-from npuvet.reports.text import printable
+from npuvet.printable import printable
 
 
 def junit_xml(run: Run) -> bytes:

@@ -13,13 +13,14 @@ from rich.table import Table
 from rich.text import Text
 
 from npuvet.judge.load import Bench, Load, Track
+from npuvet.printable import printable
 from npuvet.reports import profile
 from npuvet.reports.check import details
 from npuvet.reports.load import bench_rows, progress_line, soak_facts
 from npuvet.reports.progress import Heartbeat, can_redraw
 from npuvet.reports.steps import extent, feeding_facts
 from npuvet.reports.terminal import TerminalReport
-from npuvet.reports.text import columns, hanging, printable
+from npuvet.reports.text import columns, hanging
 
 _OPS_SHOWN = 10
 _FIRST_LINE = 10  # seconds, in a log
@@ -72,8 +73,7 @@ class LoadReport:
                 self._show(track, track.model + track.where, lines)
             elif lines:
                 self._show(track, track.target + track.where, lines)
-        counts = ", ".join(f"{count:,} {verdict}" for verdict, count in run.counts.items() if count)
-        TerminalReport(self._console, ()).close(run, counts)
+        TerminalReport(self._console, ()).close(run)
 
     def _profile(self, track: Track) -> Iterator[str]:
         if not (found := track.timing and track.timing.profile):

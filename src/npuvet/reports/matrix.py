@@ -13,7 +13,7 @@ from npuvet.errors import NpuvetError
 from npuvet.judge.run import Run
 from npuvet.judge.verdict import Result, Verdict
 from npuvet.outcome import Reason
-from npuvet.reports.text import printable
+from npuvet.printable import printable
 from npuvet.suites.catalog import find_case
 from npuvet.tensor import DType
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from npuvet.device.target import ON_A_CPU, UNCACHED, UNKNOWN_PLACEMENT
+from npuvet.device.target import IN_PROCESS, ON_A_CPU, UNCACHED, UNKNOWN_PLACEMENT
 from npuvet.judge.check import Check
 from npuvet.judge.load import Load
 from npuvet.judge.run import Board, Run
+from npuvet.judge.summary import IN_PROCESS_NOTICE
 from npuvet.judge.verdict import Result
 
 
@@ -41,6 +42,8 @@ def _device_notices(run: Run) -> Iterator[str]:
         yield f"The provider's device is {device}, so a CPU may have run all of it, and no NPU."
     if (own := versions.get("precision", run.precision)) != run.precision == "fp32":
         yield f"This device computes floats in {own}, and was held to fp32. Give --precision {own}."
+    if IN_PROCESS.items() <= versions.items():
+        yield IN_PROCESS_NOTICE
     if UNCACHED.items() <= versions.items():
         yield "No compiled model is kept for later runs, since the compiler tells no version."
     if packed := sum(bool(result.packed) for result in run.results):
@@ -67,12 +70,6 @@ def _incidents(run: Run, board: str) -> Iterator[str]:
 def _differences(board: Board, first: Board) -> str:
     odd = (item for item in board.versions.items() if item not in first.versions.items())
     return ", ".join(f"{name} {version[:16]}" for name, version in odd)
-
-
-def tally(run: Run) -> str:
-    """As in "2 pass, 1 fail". A check counts its models, and any other run its results."""
-    counts = Counter(x.verdict for x in run.models) if isinstance(run, Check) else run.counts
-    return ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items() if count)
 
 
 def untested(run: Run) -> str:

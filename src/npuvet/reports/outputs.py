@@ -11,7 +11,7 @@ from pathlib import Path
 from npuvet.files import drafted
 from npuvet.formats import tensor_files
 from npuvet.judge.steps import Stepping
-from npuvet.reports.text import printable
+from npuvet.printable import printable
 from npuvet.tensor import Array
 
 FORMAT = 1

@@ -10,8 +10,8 @@ from typing import Any
 from npuvet.judge.agreement import short
 from npuvet.judge.load import Track
 from npuvet.judge.op_times import OpChange, OpProfile, OpTime
+from npuvet.printable import printable
 from npuvet.reports.load import figure
-from npuvet.reports.text import printable
 
 TRACE = "trace.json"
 OP_HEADINGS = ("op", "", "ms", "share", "GOP/s", "fused", "on", "name")

@@ -19,13 +19,14 @@ from npuvet.judge.check import Check
 from npuvet.judge.fuzz import Fuzz
 from npuvet.judge.run import Group, Run
 from npuvet.judge.verdict import Result, Verdict
+from npuvet.printable import printable
 from npuvet.reports.check import model_lines
 from npuvet.reports.graphs import coverage_lines, graph_heading
 from npuvet.reports.groups import group_lines, rounding_lines
 from npuvet.reports.matrix import Cell, Matrix, summary_lines
-from npuvet.reports.notices import notices, tally, untested
+from npuvet.reports.notices import notices, untested
 from npuvet.reports.progress import Heartbeat, can_redraw
-from npuvet.reports.text import hanging, printable
+from npuvet.reports.text import hanging
 
 _GROUPS_SHOWN = 12  # in full; any more get a line each
 _ROWS, _COLUMNS = 8, 6  # of the largest table of counts, past which a run is summed up
@@ -105,7 +106,7 @@ class TerminalReport:
         for line in (*rounding[: 1 if is_brief else None], *_kernel_lines(run)):
             self._say(line)
         self._show_groups(run, out, is_brief)
-        self.close(run, tally(run))
+        self.close(run)
 
     def _show_groups(self, run: Run, out: Path | None, is_brief: bool) -> None:
         examples = {result.case: result for result in run.unexpected}
@@ -138,7 +139,7 @@ class TerminalReport:
             self._say(
                 f"There are {len(run.groups):,} groups. --matrix shows each in full{page}.", "dim"
             )
-        self.close(run, tally(run))
+        self.close(run)
 
     def conclude_check(self, check: Check) -> None:
         """Among many models, one that passes gets a single line."""
@@ -152,9 +153,9 @@ class TerminalReport:
             body = "".join(f"\n{hanging(line, '  ')}" for line in lines)
             path = printable(model.path, one_line=True)
             self._console.print(Text.assemble((model.verdict.upper(), style), f" {path}{body}"))
-        self.close(check, tally(check))
+        self.close(check)
 
-    def close(self, run: Run, counts: str) -> None:
+    def close(self, run: Run) -> None:
         if stale := run.stale_baseline:
             more = f"\n  and {len(stale) - _STALE_SHOWN:,} more" * (len(stale) > _STALE_SHOWN)
             names = "".join(f"\n  {name}" for name in stale[:_STALE_SHOWN])
@@ -172,7 +173,7 @@ class TerminalReport:
         )
         if run.exit_status == 1 or (run.exit_status and not run.cut_off):
             word, style = "FAILED" if run.exit_status == 1 else untested(run).upper(), "red"
-        self._say(f"{word}: {counts or 'no results'} in {run.seconds:.1f} s on {terms}", style)
+        self._say(f"{word}: {run.tally or 'no results'} in {run.seconds:.1f} s on {terms}", style)
 
     def _show(self, group: Group, example: Result, out: Path | None) -> None:
         heading = (group.verdict.upper(), "bold red")

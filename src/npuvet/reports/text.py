@@ -1,23 +1,13 @@
-"""Text from users and drivers: read from their files, and kept from acting on a terminal or XML."""
+"""Text from users and drivers: read from their files, and laid out in lines and columns."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
 from npuvet.files import readable
+from npuvet.printable import printable
 
 _MOST_CHARACTERS = 1 << 27  # a million cases
-
-# Control characters but for tab and newline, marks that reorder text, and what XML forbids.
-_UNSAFE = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
-
-
-def printable(text: str, *, one_line: bool = False) -> str:
-    text = text.replace("\n", "\\n") if one_line else text
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def hanging(line: str, indent: str = "") -> str:

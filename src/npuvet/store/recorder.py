@@ -163,9 +163,11 @@ class RunRecorder(contextlib.AbstractContextManager["RunRecorder"]):
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._folder:
             self._folder.close()
-        if self._ended and isinstance(error, KeyboardInterrupt):
+        if self._ended is None:
+            return
+        if isinstance(error, KeyboardInterrupt):
             raise RunInterrupted(self._ended) from None
-        if self._ended and self._ended.results and isinstance(error, NpuvetError | MemoryError):
+        if self._ended.results and isinstance(error, NpuvetError | MemoryError):
             raise RunAbandonedError(_reason(error), self._ended) from None
 
 

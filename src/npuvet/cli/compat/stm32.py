@@ -9,7 +9,7 @@ import typer
 import npuvet
 from npuvet.cli import model_options, options
 from npuvet.errors import NpuvetError
-from npuvet.reports.text import printable
+from npuvet.printable import printable
 
 
 def _folder(variable: str, help: str) -> Any:

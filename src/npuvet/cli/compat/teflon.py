@@ -14,7 +14,7 @@ from npuvet.cli import options
 from npuvet.cli.compat import gtest
 from npuvet.cli.groups import OptionGroup
 from npuvet.errors import NpuvetError
-from npuvet.reports.text import printable
+from npuvet.printable import printable
 
 _TOLERANCES = {"old": 8, "new": 6}
 # Far past gtest-runner's own limit, so that it is the one to call a hang a Timeout.

@@ -127,7 +127,9 @@ def _kernels(
     for event in events:
         name, ms = (event.tag or b"").decode(errors="replace"), event.us / 1000
         if event.type == _OWN_OP and not event.subgraph:
-            kernels.append(Kernel(name, name, ms, [event.index], is_on_cpu=falls_back))
+            kernels.append(
+                Kernel(name, name, ms, [event.index], is_complete=True, is_on_cpu=falls_back)
+            )
         elif event.type == _DELEGATES_OP:
             heavy = next((n for n, x in enumerate(left) if _HEAVY_OP.search(x[1])), len(left))
             if not _HEAVY_KERNEL.match(name):
@@ -141,7 +143,7 @@ def _kernels(
                 indices = (
                     [x[0] for x in left[heavy:][:1]] if is_ahead else list(kernels[-1].indices)
                 )
-            kernels.append(Kernel(name, name.partition(" (")[0], ms, indices))
+            kernels.append(Kernel(name, name.partition(" (")[0], ms, indices, is_complete=True))
     return [] if any(_HEAVY_OP.search(kind) for _, kind in left) else kernels
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from npuvet.errors import DeviceLostError
 from npuvet.formats.steps import Plan
 from npuvet.jobs.accuracy.sweep import Sweep
 from npuvet.jobs.check.model_check import ModelCheck, Scope
@@ -17,8 +18,10 @@ from npuvet.judge.compare import Outputs
 from npuvet.judge.losses import SMALL_COST_DB, Likeness, Losses
 from npuvet.judge.ruling import Comparator, Ruling, decide
 from npuvet.judge.scoring import Gates
-from npuvet.judge.verdict import Result, Verdict
+from npuvet.judge.verdict import FAILURES, Result, Verdict
+from npuvet.link.device import LinkLostError
 from npuvet.reference.accuracy.layers import compare
+from npuvet.reference.accuracy.model import Model
 from npuvet.reference.accuracy.study import Study
 from npuvet.reference.answer import Answer
 from npuvet.reference.preparation import PreparedModel
@@ -29,7 +32,9 @@ _ONCE = "among all the inputs it was wrong on one, and right when that was run a
 _OVERFLOWS = (
     "Op {} passes the range of its type. Exact arithmetic clips it, and a device may give infinity."
 )
-_STRANGERS = "No layer with weights is in both models. Is the reference this model's source?"
+_STRANGERS = "No layer with weights is alike in both models. Is the reference this model's source?"
+_SWAPPED = "The reference has narrower weights than the model. Have the two changed places?"
+_ALIKE_DB = 3
 
 
 class Blame:
@@ -60,23 +65,42 @@ class Blame:
         )
         prepared = PreparedModel(self._name, plan, [x.sample for x in kept])
         check = ModelCheck(prepared, runner, self._runtimes, {}, scope, out)
-        for result in check.results():
-            wrong += [result] * is_wrong(result)
-            yield result
+        try:
+            for result in check.results():
+                wrong += [result] * is_wrong(result)
+                yield result
+        except (DeviceLostError, LinkLostError):  # the quantization's figures stand all the same
+            yield self._last(losses, wrong, None, notes)
+            raise
+        yield self._last(losses, wrong, check.whole.trial.comparator, notes)
+
+    def _last(
+        self,
+        losses: Losses,
+        wrong: Sequence[Result],
+        whole: Comparator | None,
+        notes: Sequence[str],
+    ) -> Result:
         started, losses = time.monotonic(), self._with_device(losses, wrong)
+        runner, kept = self._runner, self._sweep.kept
         outcome = self._sweep.outcome
         outcome = replace(outcome, runs=[x.outputs for x in kept] if outcome.runs else [])
-        swept = _Swept(check.whole.trial.comparator, bool(wrong), self._gates, losses.overall)
+        swept = _Swept(None if wrong else whole, self._gates, losses.overall)
         ruling = decide(outcome, swept, no_fallback=False)
+        if ruling.verdict in FAILURES and not outcome.runs:
+            said = f"{ruling.diagnosis}, of those on the inputs {self._sweep.last_batch}"
+            ruling = replace(ruling, diagnosis=said)
         result = ruling.result(
             outcome,
             started,
             losses=losses,
             warnings=(*notes, *self._warnings(losses)),
             board=runner.device.connection.site.board,
-            **whole_names(f"{self._name}/{ACCURACY}", plan.network.outputs[0].type),
+            **whole_names(
+                f"{self._name}/{ACCURACY}", self._study.quantized.network.outputs[0].type
+            ),
         )
-        yield runner.expectations.settle(result)
+        return runner.expectations.settle(result)
 
     def _measure(self, answer: Answer, runs: Outputs) -> None:
         for place, edge in enumerate(answer.step.outputs if answer.results else ()):
@@ -98,23 +122,32 @@ class Blame:
     def _warnings(self, losses: Losses) -> Iterator[str]:
         for loss in [x for x in losses.layers if x.clipped and x.range_used is None][:1]:
             yield _OVERFLOWS.format(loss.index)
-        plan = self._study.quantized.plan
-        has_weights = any(plan.weights(layer.named) for layer in self._study.layers)
-        if not has_weights and any(map(plan.weights, plan.steps)):
+        own, source = self._study.quantized, self._study.source
+        pairs = zip(self._study.layers, losses.layers, strict=True)
+        snrs = [loss.own_db for layer, loss in pairs if own.has_weights(layer.named)]
+        if any(map(own.has_weights, own.plan.steps)) and max(snrs, default=0) < _ALIKE_DB:
             yield _STRANGERS
+        if _narrowest(source) < _narrowest(own):
+            yield _SWAPPED
+
+
+def _narrowest(model: Model) -> int:
+    """The fewest bits in which it holds weights."""
+    weights = (edge for step in model.plan.steps for edge in model.plan.weights(step))
+    return min((edge.dtype.bits for edge in weights if edge.dtype), default=32)
 
 
 @dataclass
 class _Swept(Comparator):
     """What the device gave in the sweep is held to the whole's spread, and then to the gates."""
 
-    whole: Comparator
-    is_explained: bool
+    whole: Comparator | None
+    """None if the device is known to be wrong, or was lost."""
     gates: Gates
     likeness: Likeness | None
 
     def rule(self, runs: Outputs) -> Ruling:
         assert self.likeness is not None
-        if not self.is_explained and (ruling := self.whole.rule(runs)).verdict is Verdict.FAIL:
+        if self.whole and (ruling := self.whole.rule(runs)).verdict is Verdict.FAIL:
             return replace(ruling, diagnosis=f"{_ONCE}\n{ruling.diagnosis}")
         return self.gates.ruling(self.likeness)

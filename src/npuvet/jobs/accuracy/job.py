@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.formats import reading
 from npuvet.formats.compiled import ModelFile
 from npuvet.formats.network import Network
+from npuvet.jobs import given
 from npuvet.jobs.accuracy.blame import Blame
 from npuvet.jobs.accuracy.sweep import Sweep
 from npuvet.judge.accuracy import Accuracy
@@ -26,7 +28,7 @@ from npuvet.link.lab import Lab, sole_site
 from npuvet.link.matching import connection_for
 from npuvet.reference.accuracy.study import Study
 from npuvet.reference.computing import computing
-from npuvet.reference.inputs.options import Inputs, require_plain
+from npuvet.reference.inputs.options import require_plain
 from npuvet.reference.inputs.roster import roster
 from npuvet.reference.source_file import Reference
 from npuvet.runner.board_pool import BoardRunners
@@ -35,14 +37,15 @@ from npuvet.store.folder import culprit_folder
 from npuvet.store.recorder import RunRecorder
 
 
+@given.public
 def measure_accuracy(
-    model: StrPath,
-    reference: Reference | StrPath,
-    inputs: Inputs,
+    model: given.Model,
+    reference: given.AnyReference,
+    inputs: given.AnyInputs,
     criteria: Criteria | None = None,
     gates: Gates | None = None,
     *,
-    target: str | None = None,
+    target: given.Target | None = None,
     python: StrPath | None = None,
     lab: Lab | None = None,
     timeout: float = Connection.timeout,
@@ -53,13 +56,14 @@ def measure_accuracy(
 
     Raises NpuvetError for bad input. `progress` gets the number of inputs so far, and the total.
     """
+    model, inputs, target = given.model(model), given.inputs(inputs), given.target(target)
     started, criteria, gates = time.monotonic(), criteria or Criteria(), gates or Gates()
-    reference = reference if isinstance(reference, Reference) else Reference(reference)
+    reference = reference if isinstance(reference, Reference) else Reference(given.model(reference))
     if not inputs.files or inputs.steps:
         raise NpuvetError("accuracy is measured on real inputs, one run each. Give --input.")
     if criteria.baseline or criteria.skips or criteria.flakes:
         raise NpuvetError("baselines, skips and flakes are for `ops` and `check`.")
-    paths = os.fspath(model), os.fspath(reference.source)
+    paths = given.shown(model), given.shown(reference.source)
     models = [
         _network(*x)
         for x in zip(paths, (reading.read_any(Path(model)), reference.model), strict=True)
@@ -70,6 +74,7 @@ def measure_accuracy(
     expectations = Expectations(no_fallback=criteria.no_fallback)
     with contextlib.ExitStack() as stack:
         stack.enter_context(computing())
+        stack.enter_context(np.errstate(all="ignore"))
         settings = {"target": str(connection.target), **site.settings}
         recorder = RunRecorder(out, settings, criteria, expectations, started=started)
         stack.enter_context(recorder)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import heapq
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -20,10 +22,11 @@ from npuvet.reference.accuracy.feeding import Given
 from npuvet.reference.accuracy.study import LAYER_INPUTS, Study, spaced
 from npuvet.reference.inputs.roster import Roster
 from npuvet.reference.reference_pass import Sample
-from npuvet.tensor import Shape
+from npuvet.tensor import Array, Shape
 
 # The device is judged on a few inputs: as many as come to so many multiply-accumulates.
 _WORK, _FEWEST, _MOST = 1 << 27, 2, 8
+_MOST_DISTANCES = 12  # past which not each output's worst input is among them
 
 
 @dataclass(frozen=True, order=True)
@@ -47,8 +50,12 @@ class Sweep:
         )
         self._judged = max(min(_WORK // study.work, _MOST), _FEWEST)
         self._usual_numbers = spaced(count, self._judged // 2 + 1)
-        self._overall, self._quantization, self._own = (Scorer(study.scores) for _ in range(3))
-        self._few, self._usual, self._worst = list[Given](), list[Kept](), list[Kept]()
+        self._overall, self._quantization, self._own = (
+            Scorer(study.scores, study.places) for _ in range(3)
+        )
+        self._few, self._usual = list[Given](), list[Kept]()
+        self._worst: dict[object, list[Kept]] = defaultdict(list)  # a heap for each distance
+        self.last_batch = ""
         self._loaded: Content | None = None
         self._content = functools.lru_cache(1)(self._content_for)
         self.outcome = Outcome()
@@ -67,6 +74,8 @@ class Sweep:
                     answers.update(zip(part, found, strict=True))
             if is_sent:
                 self.outcome = self._device.collect()
+                names = (self._roster.names[number] for number, _ in (batch[0], batch[-1]))
+                self.last_batch = " to ".join(names)
             for place, (number, given) in enumerate(batch):
                 self._add(number, given, *answers[number], *self.outcome.runs[place : place + 1])
             if progress:
@@ -75,9 +84,13 @@ class Sweep:
     @property
     def kept(self) -> list[Kept]:
         """Those on which the device is furthest from exact arithmetic, and some usual ones."""
-        worst = sorted(self._worst, reverse=True)
-        every = {x.number: x for x in (*worst[: self._judged // 2], *self._usual, *worst)}
-        return list(every.values())[: self._judged]
+        firsts, *others = itertools.zip_longest(
+            *(sorted(x, reverse=True) for x in self._worst.values())
+        )
+        worst = {x.number: x for x in sorted(firsts, reverse=True)[:_MOST_DISTANCES]}
+        more = itertools.chain(*others[: self._judged // 2 - 1], self._usual, *others)
+        every = worst | {x.number: x for x in more if x}
+        return list(every.values())[: max(self._judged, len(worst))]
 
     def losses(self) -> Losses:
         has_run = self.outcome.ending is Ending.DONE
@@ -106,7 +119,7 @@ class Sweep:
         self, number: int, given: Given, own: Sample, wanted: Sample, outputs: Sample = ()
     ) -> None:
         name, truth = self._roster.names[number], self._roster.classes[number]
-        exact, distance = self._study.real(own), Closeness()
+        exact = self._study.real(own)
         self._quantization.add(name, exact, wanted, truth)
         if [x.shape for x in outputs] == [x.shape for x in own]:
             actual = self._study.real(outputs)
@@ -114,11 +127,21 @@ class Sweep:
             actual = [np.full(x.shape, np.nan) for x in own]
         self._overall.add(name, actual, wanted, truth)
         self._own.add(name, actual, exact, truth)
-        for pair in zip(actual, exact, strict=True):
-            distance.add(*pair)
-        kept = Kept(-distance.snr_db, -number, given.quantized, outputs)
         self._few += [given] * (number in self._for_win_back)
+        kept = Kept(0, -number, given.quantized, outputs)
         self._usual += [kept] * (number in self._usual_numbers)
-        heapq.heappush(self._worst, kept)
-        if len(self._worst) > self._judged:
-            heapq.heappop(self._worst)
+        for place, pair in enumerate(zip(actual, exact, strict=True)):
+            for kind, distance in enumerate(_distances(*pair)):
+                heap = self._worst[place, kind]
+                heapq.heappush(heap, replace(kept, error=distance))
+                if len(heap) > self._judged // 2:
+                    heapq.heappop(heap)
+
+
+def _distances(actual: Array, exact: Array) -> tuple[float, float]:
+    """The error's share of the whole output, and its mean share of each value. Large values drown
+    small ones in the first, and values near zero make the second noisy."""
+    sums = Closeness()
+    sums.add(actual, exact)
+    shares = np.abs(actual - exact) / (np.abs(actual) + np.abs(exact))
+    return 10 ** (-sums.snr_db / 20), float(np.nansum(shares)) / max(shares.size, 1)

@@ -15,7 +15,7 @@ from npuvet.judge.comparators import ReferenceComparator
 from npuvet.judge.compare import Outputs
 from npuvet.judge.losses import Likeness, Losses
 from npuvet.judge.ruling import Comparator, Ruling
-from npuvet.judge.scoring import Gates, Scorer, Scores
+from npuvet.judge.scoring import Gates, Scorer, Scores, real_places
 from npuvet.judge.verdict import Result, Verdict, skipped
 from npuvet.outcome import Reason
 from npuvet.reference.inputs import loading
@@ -37,8 +37,11 @@ class Gated:
             return listed
         if is_drawn or not reference.outputs(0):
             said = "it has no one reference for its outputs, so no gate can be passed"
-            return skipped(whole_names(name), Reason.NO_REFERENCE, said)
-        scores = Scores.among([x.shape for x in reference.outputs(0)])
+            result = skipped(whole_names(name), Reason.NO_REFERENCE, said)
+            failure = replace(result, verdict=Verdict.FAIL, reason=Reason.BELOW_GATE)
+            return runner.expectations.settle(failure) if self.gates else result
+        first = list(map(np.asarray, reference.outputs(0)))
+        scores = Scores.among(whole.outputs, first, self.inputs.scores)
         count = len(whole.samples)
         if self.inputs.files:
             every = loading.stream(self.model, self.inputs, unbatch=True)
@@ -46,7 +49,9 @@ class Gated:
         else:
             self.gates.require_figures(scores, has_truth=False)
             known = Roster([f"input {n + 1}" for n in range(count)], [None] * count)
-        comparator = _Scored(reference, whole.outputs, scores, known, self.gates)
+        comparator = _Scored(
+            reference, whole.outputs, scores, real_places(whole.outputs, first), known, self.gates
+        )
         result = runner.settle(replace(whole, name=name, comparator=comparator))
         return replace(result, losses=Losses(device=comparator.likeness, truth=known.source))
 
@@ -56,12 +61,13 @@ class _Scored(Comparator):
     reference: ReferenceComparator
     edges: Sequence[Edge]
     scores: Scores | None
+    places: Sequence[int]
     roster: Roster
     gates: Gates
     likeness: Likeness | None = None
 
     def rule(self, runs: Outputs) -> Ruling:
-        scorer = Scorer(self.scores)
+        scorer = Scorer(self.scores, self.places)
         for number, outputs in enumerate(runs):
             if len(outputs) != len(self.edges):
                 return Ruling(Verdict.FAIL, Reason.WRONG_FORM, f"it gave {len(outputs)} outputs")

@@ -10,9 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
-from npuvet.files import StrPath
+from npuvet.files import StrPath, content_of
 from npuvet.formats import content
 from npuvet.formats.compiled import Compiled
+from npuvet.jobs import given
 from npuvet.jobs.check import compiled, selection
 from npuvet.jobs.check.entries import list_entries
 from npuvet.jobs.check.gated import Gated
@@ -27,9 +28,7 @@ from npuvet.link.device import Connection
 from npuvet.link.lab import Lab, sites
 from npuvet.reference import preparation
 from npuvet.reference.computing import computing
-from npuvet.reference.inputs.options import Inputs
 from npuvet.reference.sequence.feed import Feed
-from npuvet.reference.source_file import Reference
 from npuvet.reference.vectors import compiled_vectors
 from npuvet.runner.board_pool import BoardPool, BoardRunners
 from npuvet.runner.config import RunConfig
@@ -37,16 +36,17 @@ from npuvet.store.folder import culprit_folder
 from npuvet.store.recorder import Progress, RunRecorder, digest, read_expectations, require_folder
 
 
+@given.public
 def check_models(
-    paths: Sequence[StrPath],
-    inputs: Inputs | None = None,
+    paths: given.Models,
+    inputs: given.AnyInputs | None = None,
     criteria: Criteria | None = None,
     *,
-    expect: Sequence[StrPath] = (),
+    expect: given.Values | Sequence[given.Values] = (),
     ops: Sequence[str | int] = (),
     gates: Gates | None = None,
-    reference: Reference | None = None,
-    target: str | None = None,
+    reference: given.AnyReference | None = None,
+    target: given.Target | None = None,
     python: StrPath | None = None,
     lab: Lab | None = None,
     timeout: float = Connection.timeout,
@@ -60,15 +60,15 @@ def check_models(
     Raises NpuvetError where that gives exit 2. `progress` gets each result, the number so far and
     the total. `ops` picks some of the ops, by index, range, type or name.
     """
-    started, inputs, criteria = time.monotonic(), inputs or Inputs(), criteria or Criteria()
+    paths, inputs, target = given.models(paths), given.inputs(inputs), given.target(target)
+    expect, reference = given.files(expect, "output"), given.reference(reference)
+    started, criteria = time.monotonic(), criteria or Criteria()
     require_folder(out, resume)
-    if isinstance(paths, str) or isinstance(expect, str) or not paths:
-        raise NpuvetError("models and saved outputs are given as lists of paths.")
-    if isinstance(ops, str):
-        raise NpuvetError("ops takes a list of indices, types or names, not one string.")
+    if not paths:
+        raise NpuvetError("give at least one model.")
     words = list(map(str, ops))
     is_partial = bool(words) and selection.ALL not in map(str.lower, words)
-    is_gated = bool(gates or inputs.truth or inputs.labels)
+    is_gated = bool(gates or inputs.truth or inputs.labels or inputs.scores)
     if (expect or is_gated) and inputs.steps:
         raise NpuvetError(f"{'--expect' if expect else 'gates'} and --steps cannot go together.")
     if expect and not inputs.files:
@@ -87,7 +87,8 @@ def check_models(
         source = content.digest(reference.model.content)
         prints.append(repr((source, sorted(reference.matches.items()), reference.bits)))
     if is_gated:
-        prints.append(repr((gates, *(x and os.fspath(x) for x in (inputs.truth, inputs.labels)))))
+        lists = [Path(x) for x in (inputs.truth, inputs.labels) if x and os.path.isfile(x)]
+        prints += [repr((gates, inputs.scores)), *(content.digest(content_of(x)) for x in lists)]
     known = {case for entry in entries.values() for case in (*entry.ids, *entry.other_ids)}
     others = tuple(f"{name}/" for name in entries)
     expectations, stale = read_expectations(
@@ -103,7 +104,7 @@ def check_models(
             **opener.site.settings,
             "models_digest": digest(list(entries)),
             "models_or_inputs_digest": digest(prints),
-            "expect": [os.fspath(path) for path in expect],
+            "expect": list(map(given.shown, expect)),
             "ops": words,
         }
         recorder = RunRecorder(
@@ -148,7 +149,7 @@ def check_models(
         stack.callback(pool.close)
         environment = pool.boards.first_environment()
         names = [name for name, each in entries.items() if not earlier.keys() >= set(each.ids)]
-        paths_by_name = {name: entry.path for name, entry in entries.items()}
+        paths_by_name = {name: given.shown(entry.path) for name, entry in entries.items()}
         check = recorder.follow(
             recorder.blank(
                 Check, [targets], environment.versions, stale_baseline=stale, paths=paths_by_name

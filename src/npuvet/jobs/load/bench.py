@@ -9,6 +9,7 @@ from types import MappingProxyType
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
+from npuvet.jobs import given
 from npuvet.jobs.load.driver import LoadDriver
 from npuvet.jobs.load.gate import MAX_SLOWDOWN, Gate
 from npuvet.jobs.load.profiling import profile_of
@@ -20,28 +21,27 @@ from npuvet.judge.expectations import Criteria
 from npuvet.judge.load import Bench, Track
 from npuvet.link.device import Connection
 from npuvet.link.lab import Lab, sites
-from npuvet.reference.inputs.options import Inputs
 from npuvet.reference.runtimes import ReferenceRuntimes
-from npuvet.reference.source_file import Reference
 
 _INPUTS = 4
 _STATEFUL = "The model has a state, so only its first outputs are checked."
 
 
+@given.public
 def bench_model(
-    model: StrPath,
-    inputs: Inputs | None = None,
+    model: given.Model,
+    inputs: given.AnyInputs | None = None,
     criteria: Criteria | None = None,
     schedule: Schedule | None = None,
     *,
-    targets: Sequence[str | None] = (),
+    targets: given.Target | Sequence[given.Target | None] = (),
     max_slowdown: float = MAX_SLOWDOWN,
     max_tail_slowdown: float | None = None,
     max_load_slowdown: float | None = None,
     max_memory_growth: float | None = None,
     profile: bool = False,
     nondeterministic: bool = False,
-    reference: Reference | None = None,
+    reference: given.AnyReference | None = None,
     use_reference: bool = True,
     python: StrPath | None = None,
     lab: Lab | None = None,
@@ -54,9 +54,9 @@ def bench_model(
     The criteria's `baseline` is the folder of an earlier bench, and each limit is a percentage.
     Raises NpuvetError for bad input, or a target that cannot start.
     """
+    model, inputs, reference = given.model(model), given.inputs(inputs), given.reference(reference)
+    names = list(map(given.target, given.listed(targets)))
     criteria, schedule = criteria or Criteria(), schedule or Schedule()
-    if isinstance(targets, str):
-        raise NpuvetError("targets takes a list, not one string.")
     asked = {"tail": max_tail_slowdown, "load": max_load_slowdown, "memory": max_memory_growth}
     limits = {kind: limit for kind, limit in asked.items() if limit is not None}
     if limits and not criteria.baseline:
@@ -64,7 +64,7 @@ def bench_model(
     gate = Gate(Path(criteria.baseline), max_slowdown, limits) if criteria.baseline else None
     boards = sites(python, lab)
     found = [
-        sole_candidate(model, Opener(x, reference, boards[0], timeout)) for x in targets or [None]
+        sole_candidate(model, Opener(x, reference, boards[0], timeout)) for x in names or [None]
     ]
     with LoadDriver(criteria, out, boards[0]) as driver:
         workloads = workloads_of(

@@ -25,6 +25,7 @@ from npuvet.reference.reference_pass import ReferencePass, Sample
 from npuvet.reference.runtimes import ReferenceRuntimes
 
 _PROFILED_MS, _FEWEST_RUNS, _MOST_RUNS = 1000, 5, 25
+_LONGEST_MS = 1e9
 _ALONE = (
     "so each op was timed alone. Nothing is then fused, and each time includes a call and the "
     "copying of its operands."
@@ -82,7 +83,9 @@ def _network(workload: Workload, content: Content) -> Network | None:
 
 def _from_kernels(outcome: Outcome, plan: Plan | None) -> OpProfile | None:
     if not (
-        kernels := [kernel for run in outcome.profile.runs for kernel in run if kernel.ms >= 0]
+        kernels := [
+            kernel for run in outcome.profile.runs for kernel in run if 0 <= kernel.ms < _LONGEST_MS
+        ]
     ):
         return None
     if plan is None:
@@ -112,7 +115,15 @@ def _from_kernels(outcome: Outcome, plan: Plan | None) -> OpProfile | None:
         )
         for first, own in by_first.items()
     ]
-    return OpProfile(source="profiler", ops=ops, extras=_extras(x for x, own in pairs if not own))
+    timed = {step for _, steps in pairs for step in steps}
+    lost = [
+        str(x.operation.index)
+        for x in plan.steps
+        if x.operation.macs and x.computes and x not in timed
+    ]
+    note = f"It gives no time for these ops that multiply: {', '.join(lost[:20])}." * bool(lost)
+    extras = _extras(kernel for kernel, steps in pairs if not steps)
+    return OpProfile(source="profiler", note=note, ops=ops, extras=extras)
 
 
 def _place(kernel: Kernel) -> str:

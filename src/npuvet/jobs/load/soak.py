@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
+from npuvet.jobs import given
 from npuvet.jobs.load.board_soak import BoardSoak, MultiBoardSoak
 from npuvet.jobs.load.driver import LoadDriver
 from npuvet.jobs.load.stress import Stress
@@ -18,19 +19,18 @@ from npuvet.judge.load import Soak
 from npuvet.link.device import Connection, Environment
 from npuvet.link.lab import Lab, sites
 from npuvet.link.load_client import LoadClient
-from npuvet.reference.inputs.options import Inputs
-from npuvet.reference.source_file import Reference
 
 
+@given.public
 def soak_models(
-    models: Sequence[StrPath],
-    inputs: Inputs | None = None,
+    models: given.Models,
+    inputs: given.AnyInputs | None = None,
     criteria: Criteria | None = None,
     stress: Stress | None = None,
     *,
-    reference: Reference | None = None,
+    reference: given.AnyReference | None = None,
     use_reference: bool = True,
-    target: str | None = None,
+    target: given.Target | None = None,
     python: StrPath | None = None,
     lab: Lab | None = None,
     timeout: float = Connection.timeout,
@@ -42,6 +42,8 @@ def soak_models(
     Raises NpuvetError for bad input, or a target that cannot start. `progress` gets the soak so
     far, a few times a second.
     """
+    models, inputs, target = given.models(models), given.inputs(inputs), given.target(target)
+    reference = given.reference(reference)
     criteria, stress = criteria or Criteria(), stress or Stress()
     if criteria.baseline:
         raise NpuvetError("a soak takes no baseline.")

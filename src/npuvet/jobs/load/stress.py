@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from npuvet import arguments
 from npuvet.errors import NpuvetError
 
 MOST_WORKERS = 256
@@ -13,6 +14,7 @@ _SECONDS = 60
 _OWN, _SHARED = 3, 2  # inputs
 
 
+@arguments.options
 @dataclass(frozen=True, kw_only=True)
 class Stress:
     workers: int = 2

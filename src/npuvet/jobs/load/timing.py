@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from npuvet import arguments
 from npuvet.errors import NpuvetError
 from npuvet.jobs.load.measures import Measurer
 from npuvet.jobs.load.stats import Interval
@@ -29,6 +30,7 @@ _LONGEST_ROUND = 2  # seconds; a long bench has more of them
 _THROUGHPUT_SHARE = 1 / 3  # of the duration, for each number of workers
 
 
+@arguments.options
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
     duration: float = 3

@@ -133,8 +133,8 @@ class Workload:
 
 def candidates(words: Sequence[StrPath], opener: Opener) -> list[Candidate]:
     """Each word is a model, a folder of them or a case id."""
-    if isinstance(words, str) or not words:
-        raise NpuvetError("models are given as a list of paths or case ids.")
+    if not words:
+        raise NpuvetError("give at least one model or case id.")
     target, site, timeout = opener.target, opener.site, opener.timeout
     ids = [x for x in map(str, words) if not os.path.exists(x) and is_like_an_id(x)]
     files = find_models([word for word in words if str(word) not in ids], opener)

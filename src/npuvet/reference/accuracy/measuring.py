@@ -9,7 +9,7 @@ import numpy as np
 from npuvet.judge.agreement import Closeness, decibels
 from npuvet.judge.losses import LayerLoss
 from npuvet.reference.accuracy.layers import Batch, Layer, compare
-from npuvet.reference.accuracy.model import Values
+from npuvet.reference.accuracy.model import Values, is_narrow
 from npuvet.reference.source.pair import limits, units
 from npuvet.tensor import Array, format_of
 
@@ -23,6 +23,7 @@ class LayerMeter:
         self._own, self._so_far = Closeness(), Closeness()
         self._weights, self._activations = Closeness(), Closeness()
         self._values = self._clipped = 0
+        self._is_told_apart = True
         self._least, self._most = math.inf, -math.inf
 
     def add(self, batch: Batch) -> None:
@@ -39,7 +40,9 @@ class LayerMeter:
         compare(self._activations, stored, unrounded)
         if rounded:
             compare(self._activations, fed, wanted)
-        if layer.output in batch.own.unrounded:
+        if layer.output not in batch.own.unrounded:
+            self._is_told_apart = not is_narrow(layer.output, batch.own.stored[layer.output][0])
+        else:
             for pair in zip(batch.own.stored[layer.output], unrounded, strict=True):
                 self._add_range(*pair)
 
@@ -69,8 +72,10 @@ class LayerMeter:
             float_ops=[step.operation.index for step in layer.float_steps],
             matched_by="name" if layer.by_name else "structure",
             own_db=self._own.snr_db,
-            weights_db=decibels(signal, self._weights.noise),
-            activations_db=decibels(signal, self._activations.noise),
+            weights_db=decibels(signal, self._weights.noise) if self._is_told_apart else None,
+            activations_db=decibels(signal, self._activations.noise)
+            if self._is_told_apart
+            else None,
             so_far_db=self._so_far.snr_db,
             clipped=self._clipped / self._values if self._values else None,
             range_used=used,

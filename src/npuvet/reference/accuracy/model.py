@@ -54,6 +54,11 @@ class Model:
     def part(self, steps: Sequence[Step], given: Values) -> Activations:
         return self._through(self._pass.over(steps, (), given, _OPTIONS), None)
 
+    def has_weights(self, step: Step) -> bool:
+        """A matrix counts even if it has one column."""
+        is_product = step.operation.macs != 0 and any(x.size > 1 for x in self.plan.sources(step))
+        return is_product or bool(self.plan.weights(step))
+
     def outputs(self, found: Activations) -> list[Sample]:
         """For each input."""
         return list(zip(*(found.stored[edge] for edge in self.network.outputs), strict=True))
@@ -68,7 +73,7 @@ class Model:
             for place, edge in enumerate(step.outputs):
                 if kept is None or edge in kept:
                     found.stored[edge] = plain = answer.results[edge][0]
-                    if kept is None and is_narrow(edge, plain[0]) and answer.exact:
+                    if kept is None and is_narrow(edge, plain[0]) and not answer.reference:
                         found.unrounded[edge] = [np.asarray(x[place]) for x in answer.exact]
         return found
 

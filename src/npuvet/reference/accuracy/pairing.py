@@ -58,11 +58,12 @@ class _Pairing:
         self._batch, self._twins = batch, dict(inputs)
         self._own, self._source = batch.quantized, batch.source
         self._named = {_bare(edge): edge for edge in batch.floats.stored if edge.name}
-        self._has_weights = functools.cache(lambda model, step: bool(model.plan.weights(step)))
+        self._has_weights = functools.cache(Model.has_weights)
 
     def layers(self) -> Iterator[Layer]:
         for edge in (x for step in self._own.plan.steps if step.computes for x in step.outputs):
-            if not self._is_real(edge):
+            is_a_scale = self._own.plan.producers[edge].family == "DYNAMICQUANTIZELINEAR"
+            if is_a_scale or not self._is_real(edge):
                 continue
             match = self._match(edge)
             if match and (match.error < _ALIKE or not self._ends_later(edge, match.error)):
@@ -215,5 +216,6 @@ def _can_be_folded(step: Step) -> bool:
 def _error(actual: Sequence[Array], wanted: Sequence[Array]) -> float:
     sums = Closeness()
     compare(sums, actual, wanted)
-    error = sums.noise / sums.signal if sums.signal else math.inf if sums.noise else 0
+    # Zeros are like any others, which is no evidence.
+    error = sums.noise / sums.signal if sums.signal else math.inf if sums.noise else _ALIKE
     return math.inf if math.isnan(error) else error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 from npuvet.formats.network import Network
 from npuvet.formats.steps import Step
 from npuvet.judge.losses import LOSSLESS_DB, LayerLoss, Losses, Unmatched
-from npuvet.judge.scoring import Scorer, Scores
+from npuvet.judge.scoring import Scorer, Scores, real_places
 from npuvet.reference.accuracy import pairing
 from npuvet.reference.accuracy.feeding import Feeder, Given
 from npuvet.reference.accuracy.layers import Batch, Layer, Twin
@@ -45,16 +46,18 @@ class Study:
     ) -> None:
         """The models are the quantized one and its source, each with its name."""
         (name, quantized), (source_name, source) = models
-        first = next(iter(Feeder(quantized, source, matches, inputs)))
+        first, *others = _telling(Feeder(quantized, source, matches, inputs))
         quantized = quantized.sized([x.shape for x in first.quantized])
         source = source.sized([x.shape for x in first.source])
         self.feeder = Feeder(quantized, source, matches, inputs)
         self.quantized = Model(name, quantized, runtimes)
         self.source = Model(source_name, source, runtimes)
-        probe = self._batch([first], keeps_all=True)
-        (own,), (floats,) = self.quantized.outputs(probe.own), self.source.outputs(probe.floats)
+        probe = self._batch([first, *others], keeps_all=True)
+        own, floats = self.quantized.outputs(probe.own)[0], self.source.outputs(probe.floats)[0]
         self.feeder.pair_outputs(own, floats)
-        self.scores = Scores.among([x.shape for x in own])
+        self.scores = Scores.among(quantized.outputs, own, inputs.scores)
+        self.places = real_places(quantized.outputs, own) or list(range(len(own)))
+        """Of the outputs that have an SNR."""
         pairs = zip(quantized.inputs, self.feeder.inputs, strict=True)
         twins = {edge: Twin(source.inputs[pair.place], pair.layout) for edge, pair in pairs}
         self._meters = list(map(LayerMeter, pairing.layers_of(probe, twins)))
@@ -104,9 +107,9 @@ class Study:
         if tried := self._suspects(found):
             batch = self._batch(few, keeps_all=True)
             exact, wanted = zip(*self._outputs(batch), strict=True)
-            before = _snr(list(map(self.real, exact)), wanted)
+            before = _snr(list(map(self.real, exact)), wanted, self.places)
             for layer in tried:
-                after = _snr(outputs_with_float(layer, self.layers, batch), wanted)
+                after = _snr(outputs_with_float(layer, self.layers, batch), wanted, self.places)
                 found[layer] = replace(found[layer], win_back_db=after - before)
         layers = self.layers
         return Losses(
@@ -140,8 +143,18 @@ class Study:
         )
 
 
-def _snr(actual: Sequence[Sample], wanted: Sequence[Sample]) -> float:
-    scorer = Scorer(None)
+def _telling(feeder: Feeder) -> list[Given]:
+    """Inputs by whose values layers can be told apart, which those of a black image cannot."""
+
+    def variety(given: Given) -> int:
+        values = np.concatenate([x.ravel()[:: x.size // 4096 + 1] for x in given.source])
+        return min(len(np.unique(values)), 16) * bool(np.isfinite(values).all())
+
+    return heapq.nlargest(_FEWEST, itertools.islice(feeder, _MOST), key=variety)
+
+
+def _snr(actual: Sequence[Sample], wanted: Sequence[Sample], places: Sequence[int]) -> float:
+    scorer = Scorer(None, places)
     for pair in zip(actual, wanted, strict=True):
         scorer.add("", *pair, None)
     likeness = scorer.likeness()

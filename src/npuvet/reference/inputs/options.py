@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from npuvet import arguments
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.formats.network import MOST_TENSOR_VALUES, Edge, Ports, unique_names
@@ -15,6 +17,7 @@ MOST_INPUTS = 100_000
 MOST_CONTEXT = 1 << 20
 
 
+@arguments.options
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
     files: Sequence[StrPath] = ()
@@ -39,10 +42,12 @@ class Inputs:
     """A file with the right class of each input, unless they lie in a folder for each class."""
     labels: StrPath | None = None
     """A file of the classes' names, for those that are given by name."""
+    scores: str | None = None
+    """The name or number of the output that holds the classes' scores."""
+    arrays: Any = None
+    """Inputs that are in memory, in any form that a job's `inputs` may have."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.files, str):
-            raise NpuvetError("files takes a list of paths, not one string.")
         if self.count is not None and not 1 <= self.count <= MOST_INPUTS:
             raise NpuvetError(f"the number of inputs is from 1 to {MOST_INPUTS:,}.")
         if self.steps is None and (
@@ -55,9 +60,9 @@ class Inputs:
             raise NpuvetError(f"--context takes a number from 2 to {MOST_CONTEXT:,}.")
         if not all(map(math.isfinite, (*self.mean, *self.std))) or not all(self.std):
             raise NpuvetError("--mean and --std take finite numbers, and --std no zero.")
-        if (self.mean or self.std) and not self.files:
+        if (self.mean or self.std) and not (self.files or self.arrays is not None):
             raise NpuvetError("--mean and --std apply to files, and so need --input.")
-        if (self.truth or self.labels) and not self.files:
+        if (self.truth or self.labels) and not (self.files or self.arrays is not None):
             raise NpuvetError(
                 "--truth and --labels tell the classes of files, and so need --input."
             )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from npuvet.judge.verdict import Heat, Result
-from npuvet.reports.text import printable
+from npuvet.printable import printable
 
 _MOST_SIDE, _MOST_CHANNELS = 16, 64
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from npuvet.judge.agreement import short
 from npuvet.judge.check import Check, ModelResult, is_failure
 from npuvet.judge.verdict import UNTESTED, Result, Verdict
+from npuvet.printable import printable
 from npuvet.reports.reach import reach_facts
 from npuvet.reports.steps import error_facts, feeding_facts
-from npuvet.reports.text import printable
 
 # For `figures.js`: an op's index, name and verdict, whether it failed, and its strain.
 Layer = tuple[int, str, str, bool, float | None]

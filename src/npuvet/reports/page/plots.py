@@ -11,7 +11,7 @@ from npuvet.judge.losses import LOSSLESS_DB, Losses
 from npuvet.judge.op_times import OpChange
 from npuvet.judge.steps import Stepping
 from npuvet.judge.timeline import MOST_POINTS, Point
-from npuvet.reports.text import printable
+from npuvet.printable import printable
 
 Reading = Callable[[Point], float | None]
 

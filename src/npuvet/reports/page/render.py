@@ -20,6 +20,7 @@ from npuvet.judge.load import Load
 from npuvet.judge.losses import Losses
 from npuvet.judge.run import Run, SavedRun
 from npuvet.judge.verdict import UNTESTED, Result, Verdict
+from npuvet.printable import printable
 from npuvet.reports import accuracy, profile
 from npuvet.reports.check import WHOLE_TITLES
 from npuvet.reports.comparison import TITLES, Comparison, commonest_ops
@@ -27,11 +28,10 @@ from npuvet.reports.graphs import coverage_lines, drawing
 from npuvet.reports.groups import ops_by_rounding
 from npuvet.reports.load import bench_rows, soak_facts
 from npuvet.reports.matrix import Matrix, all_traits, spelled_traits
-from npuvet.reports.notices import notices, tally
+from npuvet.reports.notices import notices
 from npuvet.reports.page.listing import Row, heat_record, listing
 from npuvet.reports.page.models import cards
 from npuvet.reports.page.plots import change_plots, loss_plots, plots, step_plots
-from npuvet.reports.text import printable
 from npuvet.version import __version__
 
 _PACKAGE = "npuvet.reports.page"
@@ -88,7 +88,7 @@ def run_page(saved: SavedRun) -> str:
         drawings=[drawing(group.shrunk or next(iter(group.cases), "")) for group in run.groups],
         coverage=list(coverage_lines(run)) if isinstance(run, Fuzz) else [],
         notices=list(notices(run)),
-        tally=tally(run),
+        tally=run.tally,
         cards=models,
         has_losses=bool(losses.quantization),
         whole_titles=WHOLE_TITLES,
