@@ -28,6 +28,7 @@ COMMANDS = {
     "inspect": (MODEL, "MUL"),
     "run": (f"{MODEL} -i case/inputs-1.npz", "result"),
     "check": (f"{MODEL} --count 2", "PASSED: 1 pass"),
+    "accuracy": (f"{MODEL} --reference {MODEL} -i case/inputs-1.npz", "is not at fault"),
     "split": ("block/model.tflite --out new", "Wrote 3 models"),
     "soak": (f"{MODEL} --runs 20", "PASSED: 1 pass"),
     "bench": (f"{MODEL} --duration 0.05s --warmup 0 --threads 1", "p50"),

@@ -140,7 +140,7 @@ def test_check_gates_against_the_models_own_reference_and_the_classes(command):
         "2\n0\n",
         "\ufeffSea_Lion\r\n\r\nant\r\n",
         "b.JPEG 0\na.png 2\n",
-        'file,label\n"x/a.png","sea lion"\nb,ant\n',
+        'file,label\n"x/a.png","sea lion"\n,\nb,ant\n',
         "y\\a.png\t5\nx/a.png\t2\nb.png ant\nc.png 1",
     ],
 )
@@ -193,16 +193,16 @@ def test_ties_and_nans_do_not_agree_by_chance():
 
 
 @pytest.mark.full
-def test_memory_does_not_grow_with_the_inputs(monkeypatch):
-    monkeypatch.setattr("npuvet.jobs.accuracy.sweep.LAYER_INPUTS", 40)
+def test_memory_does_not_grow_with_the_inputs(folder):
+    path = written(folder / "wide.onnx", "(float[1, 8192] x) => (float[1, 8192] y) { y = Relu(x) }")
     peaks = []
-    for count in (40, 40, 440):
-        np.save("many.npy", models.images(count))
+    for count in (1000, 2000):  # either is several whole batches
+        np.save("many.npy", models.images(count, (8192,)))
         tracemalloc.start()
-        measure_accuracy("qdq.onnx", "cnn.onnx", Inputs(files=["many.npy"]))
+        measure_accuracy(path, path, "many.npy")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 400 * 3 * 8 * 8 * 4
+    assert peaks[1] - peaks[0] < 1000 * 8192 * 4 / 10
 
 
 HEADS = """(float[1, 8] x) => (int64[1] label, float[1, 4] boxes, float[1, 5] out)

@@ -20,7 +20,15 @@ from npuvet.version import __version__
 FORMAT = 1
 MANIFEST = "reproducer.json"
 
-_FOR_KERNELS = ("__init__.py", "extras.py", "foreign.py", "target.py", "wire.py", "opencl/*.py")
+_FOR_KERNELS = (
+    "opencl/*.py",
+    "__init__.py",
+    "extras.py",
+    "foreign.py",
+    "profile.py",
+    "target.py",
+    "wire.py",
+)
 
 
 def write(folder: Path, failure: Failure, runner: Runner) -> None:

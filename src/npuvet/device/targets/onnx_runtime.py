@@ -155,7 +155,7 @@ def _gist(words: str) -> str:
 
 
 class _Session(Session):
-    def __init__(self, session: Any, provider: str, profiler: Profiler | None) -> None:
+    def __init__(self, session: Any, provider: str, profiler: Profiler | None = None) -> None:
         self._session, self._provider, self._profiler = session, provider, profiler
         self._inputs = [argument.name for argument in session.get_inputs()]
         ports = (*session.get_inputs(), *session.get_outputs())

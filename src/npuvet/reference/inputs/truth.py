@@ -78,7 +78,7 @@ class Truth:
             values = values.argmax(1) if is_one_hot else values.ravel()
             lines = [(n, f"{x:.9g}") for n, x in enumerate(values.tolist(), 1)]
         else:
-            lines = [(n, line) for n, line in read_lines(path) if line]
+            lines = [(n, line) for n, line in read_lines(path) if line.strip(",;\t ")]
         # A first line that gives no class is a heading, if it has no digit.
         if len(lines) > 1 and not re.search("[0-9]", first := lines[0][1]):
             lines = lines[self._class(first) is None and not self._named(first) :]
