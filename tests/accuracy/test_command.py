@@ -1,5 +1,6 @@
 """Whose fault it is, the figures of the whole, their gates, and the inputs with their classes."""
 
+import gc
 import json
 import tracemalloc
 from pathlib import Path
@@ -193,7 +194,9 @@ def test_ties_and_nans_do_not_agree_by_chance():
 
 
 @pytest.mark.full
-def test_memory_does_not_grow_with_the_inputs(folder):
+def test_memory_does_not_grow_with_the_inputs(folder, request):
+    gc.disable()  # or the peak would depend on when it runs
+    request.addfinalizer(gc.enable)
     path = written(folder / "wide.onnx", "(float[1, 8192] x) => (float[1, 8192] y) { y = Relu(x) }")
     peaks = []
     for count in (1000, 2000):  # either is several whole batches

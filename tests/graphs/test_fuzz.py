@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import npuvet
-from npuvet import Criteria, Graphs, NpuvetError, Stress, Verdict
+from npuvet import Criteria, Graphs, Stress, Verdict
 from npuvet.jobs.fuzz import list_graphs
 from npuvet.suites.catalog import find_case
 from npuvet.suites.graphs.outline import Outline
@@ -185,9 +185,8 @@ def test_bad_options_are_refused(words, said):
     assert (done.returncode, said in done.stderr) == (2, True), done.stderr
 
 
-def test_one_string_is_no_list_of_ops():
-    with pytest.raises(NpuvetError, match="a list of names"):
-        Graphs(ops="relu")
+def test_one_string_is_one_op():
+    assert list(Graphs(ops="relu").ops) == ["relu"]
 
 
 def test_shrink_takes_a_graph():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -75,7 +74,7 @@ class ReferencePass:
         self._steps: Sequence[Step] = plan.steps
         self._kept = set(plan.network.outputs)
         self._lenders: dict[Step, Sequence[str]] = {}  # of each borrowed step, the runtimes to ask
-        self._constants = functools.lru_cache(_CONSTANTS)(self.constant)
+        self._constants: dict[Edge, Array] = {}  # the last one used is last
         given = {x: [sample[n] for sample in samples] for n, x in enumerate(plan.network.inputs)}
         for edge in plan.network.outputs:
             if edge.is_constant and (values := plan.network.constant(edge)) is not None:
@@ -218,7 +217,7 @@ class ReferencePass:
         plan, count, options = self._plan, self._count, self._options
         if step not in self._lenders and not (options.hybrid and plan.may_be_hybrid(step)):
             with contextlib.suppress(UnimportableError):
-                return exact.answer(plan.network, step, operands, self._constants, count, options)
+                return exact.answer(plan.network, step, operands, self._unpacked, count, options)
         names: Sequence[str] = plan.network.format.reference_runtimes
         # A step that is asked again needs no second opinion, unless its operands are new in kind.
         if step in self._lenders and not options.bounded:
@@ -249,6 +248,14 @@ class ReferencePass:
             edge: [list(values)] * (1 + self._options.noisy_runs)
             for edge, values in zip(step.outputs, zip(*outputs, strict=True), strict=False)
         }
+
+    def _unpacked(self, edge: Edge) -> Array:
+        """An `lru_cache` of a bound method is a cycle, which would keep the activations alive."""
+        kept = self._constants
+        kept[edge] = values = kept.pop(edge) if edge in kept else self.constant(edge)
+        if len(kept) > _CONSTANTS:
+            del kept[next(iter(kept))]
+        return values
 
     def constant(self, edge: Edge) -> Array:
         """Of the file, or made from those. Raises UnimportableError."""
