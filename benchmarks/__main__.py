@@ -12,7 +12,17 @@ from pathlib import Path
 NAMES = (
     *("startup", "quick", "load", "vart", "opencl", "boards"),
     *("polygraphy", "shrink", "models", "exact_share", "power", "fuzz_power", "nnsmith"),
-    *("packing", "steps", "large", "accuracy", "gate", "teflon", "release", "tests"),
+    *(
+        "packing",
+        "steps",
+        "large",
+        "accuracy",
+        "gate",
+        "under_pytest",
+        "teflon",
+        "release",
+        "tests",
+    ),
 )
 
 
