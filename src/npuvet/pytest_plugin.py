@@ -38,6 +38,16 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if any(map(metafunc.definition.get_closest_marker, ("npuvet_cases", "npuvet_models"))):
+        from npuvet.printable import printable
+
+        try:
+            _parametrize(metafunc)
+        except npuvet.NpuvetError as error:
+            raise pytest.Collector.CollectError(printable(f"npuvet: {error}")) from None
+
+
+def _parametrize(metafunc: pytest.Metafunc) -> None:
     node, target = metafunc.definition, _setting(metafunc.config, "target")
     if mark := node.get_closest_marker("npuvet_cases"):
         cases = npuvet.list_cases(npuvet.Selection(ids=mark.args, **mark.kwargs), target=target)

@@ -69,6 +69,13 @@ def test_each_model_is_a_test(session, delegate, tmp_path):
     assert "classifier_int8.tflite/5/CONV_2D: fail" in said
 
 
+@pytest.mark.full
+def test_a_mistake_is_one_line_and_no_traceback(session):
+    status, _, said = session(CASES, "--npuvet-target", "nope")
+    assert (status, "\nnpuvet: there is no target 'nope'" in said) == (2, True)
+    assert "spec.py" not in said
+
+
 def test_another_projects_tests_load_nothing_more_of_npuvet(session):
     source = """
 import sys
