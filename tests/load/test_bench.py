@@ -72,10 +72,10 @@ def test_a_saved_run_gates_latency(delegate, tmp_path):
         path.write_text(json.dumps(record))
 
     bench_model(CASE, schedule=BRIEF, targets=[delegate()], out=tmp_path / "old")
-    rewrite(0.1, 0.1)
+    rewrite(1, 1)
     slower = run(delay_ms=2, out=tmp_path / "new")
     assert (slower.verdict, slower.exit_status) == (Verdict.FAIL, 1)
-    assert "slower than the baseline's 0.1 ms" in slower.results[0].diagnosis
+    assert "slower than the baseline's 1 ms" in slower.results[0].diagnosis
     assert compare_runs(tmp_path / "old", tmp_path / "new").verdict == "regressed"
     assert "a regression" in run(refuse_at=16).results[0].diagnosis
     rewrite(1, 1e6)
