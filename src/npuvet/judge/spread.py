@@ -6,6 +6,7 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -39,6 +40,13 @@ class _Input:
     peaks: Sequence[float]
     """The same as `errors`, over the largest values only."""
     is_steady: bool
+
+    @cached_property
+    def is_all_judged(self) -> bool:
+        return bool(np.isfinite(self.own).all())
+
+    def judged(self, values: Array) -> Array:
+        return values if self.is_all_judged else values[np.isfinite(self.own)]
 
 
 class Spread:
@@ -85,23 +93,27 @@ class Spread:
         """A tensor `is_exact` if no rounding comes before it."""
         self._is_exact &= is_exact
         is_steady &= all(run.shape == plain.shape for run in noisy)
-        self._inputs.append(_Input(plain, np.full(plain.shape, np.inf), [], [], [], is_steady))
+        self._inputs.append(_Input(plain, plain, [], [], [], is_steady))  # `is_index` reads it
         squares = np.zeros((len(noisy), *plain.shape))
         with np.errstate(all="ignore"):
             for number, run in enumerate(noisy if is_steady else ()):
-                squares[number] = np.square(self._difference(run, plain))
-            own = np.maximum(np.sqrt(squares.mean(axis=0)), self._least(plain))
-            is_judged = np.isfinite(own) & ~self._is_far(plain) & is_steady
-            # A run that overflows, or comes back from there, leaves that value open.
-            is_far = self._is_far(plain) & is_steady
-            for run in noisy if is_far.any() else ():
-                is_far &= self._is_as_far(run, plain)
-            squares = np.where(is_judged, squares, 0).reshape(len(noisy), -1)
-            weights = 1 / np.square(own)
+                squares[number] = run != plain if self.is_index else run
+            if is_steady and not self.is_index:
+                squares -= plain.astype(np.float64)
+                squares *= squares
+            own = np.asarray(np.maximum(np.sqrt(squares.mean(axis=0)), self._least(plain)))
+            weights, is_far = 1 / np.square(own), self._is_far(plain) & is_steady
+            is_judged = np.isfinite(own) & ~is_far & is_steady
+            if not is_judged.all():
+                # A run that overflows, or comes back from there, leaves that value open.
+                for run in noisy if is_far.any() else ():
+                    is_far &= self._is_as_far(run, plain)
+                squares = np.where(is_judged, squares, 0)
+                own = np.where(is_judged, own, np.where(is_far, -np.inf, np.inf))
             weights = np.where(is_judged & np.isfinite(weights), weights, 0).ravel()
-        own = np.where(is_judged, own, np.where(is_far, -np.inf, np.inf))
+        squares, places = squares.reshape(len(noisy), -1), _peaks(plain, own)
         errors, shares = squares.sum(axis=1).tolist(), (squares @ weights).tolist()
-        peaks = squares[:, _peaks(plain, own)].sum(axis=1).tolist()
+        peaks = squares[:, places].sum(axis=1).tolist()
         self._inputs[-1] = _Input(plain, own, errors, shares, peaks, is_steady)
 
     def of_inputs(self, numbers: Sequence[int]) -> Spread:
@@ -183,9 +195,7 @@ class Spread:
         unseen = (_UNSEEN_INDEX if self.is_index else _UNSEEN_STEP * self._step**2) * (
             not self._is_exact
         )
-        least = sum(
-            _total(self._least(x.plain)[np.isfinite(x.own)]) for x in self._inputs if not self._step
-        )
+        least = sum(_total(x.judged(self._least(x.plain))) for x in self._inputs if not self._step)
         expected = (runs.mean(axis=1).sum() + unseen + least) * both
         limit = pooled_limit(runs, unseen) ** 2 * expected
         error, signal = sum(map(_total, errors)), sum(map(_total, signals))
@@ -301,9 +311,10 @@ class Spread:
         if wanted.shape != known.own.shape:  # saved outputs may have another
             known = replace(known, own=np.zeros(wanted.shape))
         with np.errstate(all="ignore"):
-            error = np.where(
-                np.isfinite(known.own) & np.isfinite(wanted), self._difference(actual, wanted), 0
-            )
+            error = self._difference(actual, wanted)
+            if known.is_all_judged and math.isfinite(_total(error)) and not self.is_index:
+                return error
+            error = np.where(np.isfinite(known.own) & np.isfinite(wanted), error, 0)
             if (is_far := (known.own < 0) & self._is_far(wanted)).any():
                 error = np.where(is_far & ~self._is_as_far(actual, wanted), np.inf, error)
         return np.where(np.isnan(error), np.inf, error)
@@ -314,11 +325,12 @@ class Spread:
 
 def _peaks(plain: Array, own: Array) -> Array:
     """The flat places of its largest values, if it has so many that those are a fair sample."""
-    places = np.flatnonzero(np.isfinite(own))
-    if (count := places.size // _PEAK_SHARE) < _FEWEST_PEAKS:
-        return places[:0]
-    sizes = np.abs(plain.ravel()[places], dtype=np.float64)
-    return places[np.argpartition(sizes, -count)[-count:]]
+    is_judged = np.isfinite(own)
+    if (count := np.count_nonzero(is_judged) // _PEAK_SHARE) < _FEWEST_PEAKS:
+        return np.zeros(0, np.intp)
+    sizes = np.abs(plain, dtype=np.float64).ravel()
+    sizes[~is_judged.ravel()] = -1
+    return np.argpartition(sizes, -count)[-count:]
 
 
 def _total(errors: Array) -> float:

@@ -72,9 +72,9 @@ class Gather(Indexed, Passthrough):
             return table, indices
         rows, places = np.unique(indices.values, return_inverse=True)
         places = places.reshape(indices.shape).astype(indices.values.dtype)
-        return table.holding(table.values.take(rows.astype(int), self.axis)), indices.holding(
-            places
-        )
+        # `take` would copy a whole table that is not aligned in its file.
+        read = table.values[(*[slice(None)] * (self.axis % len(table.shape)), rows.astype(int))]
+        return table.holding(read), indices.holding(places)
 
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:
         (x, indices), axis = operands, self.axis % operands[0].ndim - self.batch_dims

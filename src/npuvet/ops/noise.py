@@ -142,23 +142,21 @@ def perturbed(
 ) -> Array:
     """Values in stored units, moved by up to `size` and then stored as `dtype`.
 
-    Along their first axis is a run for each of the seeds. Like a real rounding scheme, and unlike
-    fresh noise, a run treats equal values alike, and all ties alike. So errors in a flat part of an
-    image add up, as they do on a device.
+    Along their first axis is a run for each of the seeds, or one for them all. Like a real rounding
+    scheme, and unlike fresh noise, a run treats equal values alike, and all ties alike. So errors
+    in a flat part of an image add up, as they do on a device.
     """
     if not is_float(values.dtype) and not np.any(size):
-        return stored(values, dtype)
+        return stored(np.broadcast_to(values, (len(seeds), *values.shape[1:])), dtype)
     if is_float(dtype):
         keys = values.astype(np.float32).view(np.uint32)
     elif is_float(values.dtype):
         keys = ((values - np.floor(values)) * 2**16).astype(np.uint32)
     else:
         keys = values.astype(np.uint32)
-    factor, offset, shared = np.reshape(list(map(_draws, seeds)), (-1, 3)).T.reshape(
-        3, -1, *[1] * (values.ndim - 1)
-    )
-    keys *= factor.astype(np.uint32)
-    keys += offset.astype(np.uint32)
+    factor, offset, shared = _draws(tuple(seeds), values.ndim)
+    keys = keys * factor
+    keys += offset
     noise = keys.view(np.int32) * ((1 - _SHARED) / 2**31)
     noise += shared
     noise *= size
@@ -167,9 +165,14 @@ def perturbed(
 
 
 @functools.lru_cache(maxsize=4096)
-def _draws(seed: str) -> tuple[int, int, float]:
-    draw = random.Random(seed).random
-    return int(draw() * 2**32) | 1, int(draw() * 2**32), _SHARED * (2 * draw() - 1)
+def _draws(seeds: tuple[str, ...], rank: int) -> tuple[Array, Array, Array]:
+    """Each along a first axis."""
+    draws = [random.Random(seed).random for seed in seeds]
+    factor, offset, shared = np.reshape(
+        [[draw() for draw in draws] for _ in range(3)], (3, -1, *[1] * (rank - 1))
+    )
+    factor, offset = ((x * 2**32).astype(np.uint32) for x in (factor, offset))
+    return factor | 1, offset, _SHARED * (2 * shared - 1)
 
 
 def is_whole(values: Array) -> Array:

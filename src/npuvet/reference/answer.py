@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from npuvet.formats.importing import ImportedStep
 from npuvet.formats.network import Edge, Form
 from npuvet.formats.steps import LONGEST_SHAPE, Part, Plan, Step
 from npuvet.judge.compare import Expected
@@ -16,6 +17,7 @@ from npuvet.tensor import Array, precision_for
 # A tensor's values in each run of the reference, on each input. Run 0 is plain; the others round
 # with noise.
 Runs = Sequence[Sequence[Array]]
+Sizes = list[Array | float]  # of the noise on each output of a step
 
 NOISY_RUNS = 8
 MORE_NOISY_RUNS = 32  # where the first leave it in doubt
@@ -63,6 +65,29 @@ class ReferenceOptions:
         return self.arithmetic.precision.storage != Precision.FP32.storage
 
 
+class Plain:
+    """An exact step's plain run on one input: all that other noisy runs of it need."""
+
+    def __init__(
+        self,
+        found: ImportedStep,
+        values: Sequence[Array],
+        stored: Sequence[Array],
+        sizes: Callable[[], Sizes],
+    ) -> None:
+        """The exact `values` are in the layout of its graph, and those `stored` in the model's."""
+        self.found, self.values, self.stored = found, values, stored
+        self._sizes: Sizes | Callable[[], Sizes] = sizes
+
+    @property
+    def sizes(self) -> Sizes:
+        """Once they are computed, the bounds that they come from are let go."""
+        if callable(self._sizes):
+            with np.errstate(all="ignore"):
+                self._sizes = self._sizes()
+        return self._sizes
+
+
 @dataclass(frozen=True, kw_only=True)
 class Answer:
     step: Step
@@ -72,6 +97,8 @@ class Answer:
     """For each input, each output before it is rounded."""
     expected: Expected = ()
     """Empty if the device's precision cannot hold the values."""
+    plains: Sequence[Plain] = ()
+    """For each input, if npuvet has computed those bounds."""
     reference: str = ""
     """The runtime that stood in for exact arithmetic."""
     agreeing: Sequence[str] = ()

@@ -19,7 +19,7 @@ from npuvet.ops.fully_connected import FullyConnected
 from npuvet.ops.recurrent import Recurrent
 from npuvet.precision import OutOfRangeError
 from npuvet.reference import out_of_range
-from npuvet.reference.answer import Answer, ReferenceOptions, Runs
+from npuvet.reference.answer import Answer, Plain, ReferenceOptions, Runs, Sizes
 from npuvet.tensor import Array, Tensor
 
 _SMALL_VALUES = 1 << 14
@@ -58,8 +58,9 @@ def answer(
     constant: Values,
     count: int,
     options: ReferenceOptions,
+    plains: Sequence[Plain] = (),
 ) -> Answer:
-    """For `count` inputs. Raises UnimportableError."""
+    """For `count` inputs, of which the `plains` may be known. Raises UnimportableError."""
     calculation = _Calculation(network, step, constant, options)
     known: dict[object, _Results] = {}  # inputs share what follows only from shapes
     reads_shape = step.family in kinds.READS_SHAPE
@@ -73,9 +74,11 @@ def answer(
     every = calculation.stacked(each_input) if options.stacks else []
     if options.stacks and not (every or options.noisy_runs or options.bounded or step.is_shape):
         every = calculation.batched([plain for (plain,) in each_input])
-    for runs in () if every else each_input:
+    for number, runs in enumerate(() if every else each_input):
         key = tuple(x.shape if reads_shape else id(x) for run in runs for x in run.values())
-        every.append(known.get(key) or known.setdefault(key, calculation.results(runs)))
+        if key not in known:
+            known[key] = calculation.results(runs, plains[number] if plains else None)
+        every.append(known[key])
     return Answer(
         step=step,
         operands=operands,
@@ -85,6 +88,7 @@ def answer(
         },
         exact=[each.exact for each in every],
         expected=[each.bounds for each in every] if all(each.bounds for each in every) else (),
+        plains=[each.plain for each in every if each.plain],
     )
 
 
@@ -95,6 +99,7 @@ class _Results:
     exact: Sequence[Array]
     stored: Sequence[Sequence[Array]]  # in each run
     bounds: Sequence[Bounds] = ()
+    plain: Plain | None = None
 
 
 class _Calculation:
@@ -127,7 +132,7 @@ class _Calculation:
             return []
         runs = zip(*each_input, strict=True)
         joined = [{edge: np.concatenate([x[edge] for x in run], axis)} for run in runs]
-        whole = self.results(joined, count if len(set(shapes)) == 1 else 1)
+        whole = self.results(joined, None, count if len(set(shapes)) == 1 else 1)
         ends = np.cumsum([runs[0][edge].shape[axis] for runs in each_input[:-1]])
         exact, *stored = (np.split(x, ends, axis) for x in (*whole.exact, *whole.stored[0]))
         return [_Results([exact[n]], [[run[n] for run in stored]]) for n in range(count)]
@@ -164,39 +169,48 @@ class _Calculation:
             for n in range(len(each_input))
         ]
 
-    def results(self, runs: Sequence[Mapping[Edge, Array]], stacked: int = 1) -> _Results:
-        step, (plain, values) = self._step, self.of(runs[0])
+    def results(
+        self, runs: Sequence[Mapping[Edge, Array]], known: Plain | None, stacked: int = 1
+    ) -> _Results:
+        if known:
+            return _Results((), self._stored(runs, known))
+        step, (found, values) = self._step, self.of(runs[0])
         if stacked > 1:
-            (node,) = plain.graph.nodes
+            (node,) = found.graph.nodes
             assert isinstance(node.op, FullyConnected)
             node = replace(node, op=replace(node.op, inputs_stacked=stacked))
-            plain = replace(plain, graph=replace(plain.graph, nodes=(node,)))
-        outputs = list(map(_as_stored, step.outputs, plain.graph.outputs))
-        exact = list(map(plain.restore, values))
+            found = replace(found, graph=replace(found.graph, nodes=(node,)))
+        outputs = list(map(_as_stored, step.outputs, found.graph.outputs))
+        exact = list(map(found.restore, values))
         require(all(t.dtype.is_float or _is_finite(x) for x, t in zip(exact, outputs, strict=True)))
-        stored = [[noise.stored(x, t.dtype.numpy)] for x, t in zip(exact, outputs, strict=True)]
+        stored = [noise.stored(x, t.dtype.numpy) for x, t in zip(exact, outputs, strict=True)]
         if len(runs) == 1 and not self._options.bounded:
-            return _Results(exact, stored)
-        bounds, sizes = self._allowed(runs[0], plain, values)
-        seeds = [f"{step.operation.index} {run}" for run in range(len(runs) - 1)]
-        last = plain.graph.nodes[-1]
+            return _Results(exact, [[x] for x in stored])
+        bounds, sizes = self._allowed(runs[0], found, values)
+        plain = Plain(found, values, stored, sizes)
+        bounds = list(map(partial(_restored, found), outputs, bounds))
+        return _Results(exact, self._stored(runs, plain), bounds, plain)
+
+    def _stored(self, runs: Sequence[Mapping[Edge, Array]], plain: Plain) -> list[list[Array]]:
+        """Each output in each run."""
+        step, stored = self._step, [[x] for x in plain.stored]
+        if not (seeds := [f"{step.operation.index} {run}" for run in range(len(runs) - 1)]):
+            return stored
+        last, sizes = plain.found.graph.nodes[-1], plain.sizes
         gain = noise.gain(last, last.precision(self._arithmetic.precision))
         if share := noise.on_operands(last, last.precision(self._arithmetic.precision)):
             runs = [runs[0], *map(partial(_shaken, share), runs[1:], seeds)]
+        is_still = step.family in kinds.READS_SHAPE or all(_is_same_run(x, runs[0]) for x in runs)
+        if is_still and not any(map(np.any, sizes)):
+            return [each * len(runs) for each in stored]
         gains = 1 + gain * (-1.0) ** np.arange(len(seeds))
-        is_still = not any(map(np.any, sizes)) and all(
-            x is runs[0][edge] or step.family in kinds.READS_SHAPE
-            for run in runs
-            for edge, x in run.items()
-        )
-        for found, moved, part in () if is_still or not seeds else self.noisy(runs, plain, values):
-            for each, value, size, output in zip(stored, moved, sizes, outputs, strict=True):
+        for found, moved, part in self.noisy(runs, plain.found, plain.values):
+            for each, value, size in zip(stored, moved, sizes, strict=True):
                 size = size if np.shape(size) in ((), value.shape[1:]) else np.median(size)
                 gained = value * gains[part].reshape(-1, *[1] * (value.ndim - 1)) if gain else value
-                rounded = noise.perturbed(gained, size, output.dtype.numpy, seeds[part])
+                rounded = noise.perturbed(gained, size, each[0].dtype, seeds[part])
                 each.extend(map(found.restore, rounded))
-        stored = [each * len(runs) for each in stored] if is_still else stored
-        return _Results(exact, stored, list(map(partial(_restored, plain), outputs, bounds)))
+        return stored
 
     def of(
         self, operands: Mapping[Edge, Array], change: Callable[[Array], Array] = np.asarray
@@ -210,18 +224,18 @@ class _Calculation:
         return lambda edge: change(operands[edge] if edge in operands else self._constant(edge))
 
     def _allowed(
-        self, operands: Mapping[Edge, Array], plain: ImportedStep, values: list[Array]
-    ) -> tuple[Sequence[Bounds], list[Array | float]]:
+        self, operands: Mapping[Edge, Array], plain: ImportedStep, values: Sequence[Array]
+    ) -> tuple[Sequence[Bounds], Callable[[], Sizes]]:
         """The bounds of each output, unless the precision cannot hold it, and its noise's size."""
         if bounds := self._bounds(plain):
-            return bounds, self._noise(plain, values, bounds)
+            return bounds, partial(self._noise, plain, values, bounds)
         # Past the range of a precision narrower than the model's, stand-ins tell what holds.
         storage = self._arithmetic.precision.storage
         require(self._options.narrows)
         found, lowered = self.of(operands, partial(out_of_range.lowered, storage=storage))
         if not (bounds := self._bounds(found)):
             require(all(map(_is_finite, values)))
-            return (), [0.0] * len(values)
+            return (), lambda: [0.0] * len(values)
         # A device that turns a constant into an infinity, and 0 times that into NaN, is wrong.
         _, raised = self.of({e: out_of_range.raised(x, storage) for e, x in operands.items()})
         sizes, whole = self._noise(found, lowered, bounds), []
@@ -236,7 +250,7 @@ class _Calculation:
             is_far = storage.is_far(value) & (np.abs(lowered[number]) >= 2 * storage.least_far)
             is_open = ~(is_same | is_far) | np.isnan(raised[number])
             whole.append(out_of_range.completed(each, value, is_open, storage, saturates=True))
-        return whole, sizes
+        return whole, lambda: sizes
 
     def _bounds(self, found: ImportedStep) -> Sequence[Bounds]:
         try:
@@ -254,27 +268,30 @@ class _Calculation:
 
     def _noise(
         self, found: ImportedStep, values: Sequence[Array], bounds: Sequence[Bounds]
-    ) -> list[Array | float]:
-        if not self._options.noisy_runs:
-            return [0.0] * len(values)
+    ) -> Sizes:
         node, how = found.graph.nodes[-1], (self._arithmetic, self._options.tolerance)
         pairs = enumerate(zip(bounds, values, strict=True))
         return [noise.noise_size(node, place, each, value, *how) for place, (each, value) in pairs]
 
     def noisy(
-        self, runs: Sequence[Mapping[Edge, Array]], plain: ImportedStep, values: list[Array]
-    ) -> Iterator[tuple[ImportedStep, list[Array], slice]]:
+        self, runs: Sequence[Mapping[Edge, Array]], plain: ImportedStep, values: Sequence[Array]
+    ) -> Iterator[tuple[ImportedStep, Sequence[Array], slice]]:
         """The results of all runs but the first, stacked: each output has its runs along a new
-        first axis, and the slice says which those are."""
+        first axis, and the slice says which those are. One may stand for them all."""
+        if all(_is_same_run(each, runs[0]) for each in runs):
+            yield plain, [x[None] for x in values], slice(None)
+            return
         if together := self._together(runs, values):
             yield plain, together, slice(None)
             return
         for number, operands in enumerate(runs[1:]):
-            is_plain = all(x is runs[0][edge] for edge, x in operands.items())
+            is_plain = _is_same_run(operands, runs[0])
             found, results = (plain, values) if is_plain else self.of(operands)
             yield found, [x[None] for x in results], slice(number, number + 1)
 
-    def _together(self, runs: Sequence[Mapping[Edge, Array]], values: list[Array]) -> list[Array]:
+    def _together(
+        self, runs: Sequence[Mapping[Edge, Array]], values: Sequence[Array]
+    ) -> list[Array]:
         """Small runs as one batch, which saves most of their time, and that of reading weights.
 
         An op that does not treat the first axis as a batch shows it: in the shape, or in the parts
@@ -304,7 +321,13 @@ class _Calculation:
         return [stack[1:-1] for stack in stacks] if self._stacks else []
 
 
+def _is_same_run(operands: Mapping[Edge, Array], others: Mapping[Edge, Array]) -> bool:
+    return all(x is others[edge] for edge, x in operands.items())
+
+
 def _is_same(batched: Array, alone: Array) -> bool:
+    if (batched == alone).all():
+        return True
     return np.allclose(batched, alone, 0, 1e-12 * np.abs(alone[np.isfinite(alone)]).max(initial=0))
 
 

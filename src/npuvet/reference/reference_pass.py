@@ -24,6 +24,7 @@ from npuvet.reference import borrowed, exact
 from npuvet.reference.answer import (
     Answer,
     NoReferenceError,
+    Plain,
     ReferenceOptions,
     RejectedError,
     Runs,
@@ -74,6 +75,7 @@ class ReferencePass:
         self._steps: Sequence[Step] = plan.steps
         self._kept = set(plan.network.outputs)
         self._lenders: dict[Step, Sequence[str]] = {}  # of each borrowed step, the runtimes to ask
+        self._plains: Mapping[Step, Sequence[Plain]] = {}
         self._constants: dict[Edge, Array] = {}  # the last one used is last
         given = {x: [sample[n] for sample in samples] for n, x in enumerate(plan.network.inputs)}
         for edge in plan.network.outputs:
@@ -129,12 +131,16 @@ class ReferencePass:
         outputs: Sequence[Edge],
         given: Mapping[Edge, Sequence[Array]],
         options: ReferenceOptions,
+        plains: Mapping[Step, Sequence[Plain]] | None = None,
     ) -> ReferencePass:
-        """A pass through only these steps, which this one has been through, from these values."""
+        """A pass through only these steps, which this one has been through, from these values.
+
+        For the steps whose `plains` are given, only the noisy runs are left to compute.
+        """
         other, made = copy.copy(self), {edge for step in steps for edge in step.outputs}
         read = {edge: given[edge] for step in steps for edge in step.inputs if edge not in made}
         other._steps, other._options, other._resort = steps, options, None
-        other._kept = set(outputs)
+        other._kept, other._plains = set(outputs), plains or {}
         other._start(read, min(map(len, read.values()), default=1))
         return other
 
@@ -217,7 +223,8 @@ class ReferencePass:
         plan, count, options = self._plan, self._count, self._options
         if step not in self._lenders and not (options.hybrid and plan.may_be_hybrid(step)):
             with contextlib.suppress(UnimportableError):
-                return exact.answer(plan.network, step, operands, self._unpacked, count, options)
+                how = count, options, self._plains.get(step, ())
+                return exact.answer(plan.network, step, operands, self._unpacked, *how)
         names: Sequence[str] = plan.network.format.reference_runtimes
         # A step that is asked again needs no second opinion, unless its operands are new in kind.
         if step in self._lenders and not options.bounded:

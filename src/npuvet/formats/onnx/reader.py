@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ from npuvet.formats.onnx import (
     groups,
     nodes,
     quantization,
+    raw_data,
     shapes,
     tensors,
     types,
@@ -47,8 +48,9 @@ def read_file(path: Path) -> Network:
 
 
 def read(content: bytes, folder: Path, path: Path | None = None) -> Network:
+    outline, raw = raw_data.split(content)
     try:
-        model = messages.ModelProto.FromString(content)
+        model = messages.ModelProto.FromString(outline)
     except DecodeError:
         raise MalformedError(_DAMAGED) from None
     if not model.HasField("graph") or not model.opset_import:
@@ -57,7 +59,7 @@ def read(content: bytes, folder: Path, path: Path | None = None) -> Network:
     require_count(len(model.graph.initializer) + len(model.graph.input), "tensors")
     try:
         decoders.set_head_sizes(model.graph)
-        return OnnxNetwork(content, model, folder, path=path)
+        return OnnxNetwork(content, model, folder, path=path, raw=raw)
     except (ValueError, TypeError):  # such as a name that is not text
         raise MalformedError(_DAMAGED) from None
 
@@ -72,24 +74,33 @@ class OnnxNetwork(Network):
         folder: Path,
         sizes: Sequence[Shape] | None = None,
         path: Path | None = None,
+        raw: Mapping[int, memoryview] | None = None,
     ) -> None:
-        """`path` is the file that has this very `content`, if one has."""
+        """`path` is the file that has this very `content`, if one has. `raw` has the values that
+        `raw_data.split` has taken out of the model."""
         self._file, self._model, self._folder = content, model, folder
         self._sizes, self._path = sizes, path
         graph = model.graph
         self.opset = max((s.version for s in model.opset_import if nodes.is_own(s)), default=1)
         self._constants = nodes.constants(graph)
-        held = {name: tensors.stored_bytes(each, folder) for name, each in self._constants.items()}
+        self._split = raw = raw or {}
+        initializers = list(graph.initializer)  # while these are held, each keeps its identity
+        of_tensor = {id(initializers[place]): values for place, values in raw.items()}
+        self._raw = {name: of_tensor.get(id(each)) for name, each in self._constants.items()}
+        held = {
+            name: tensors.stored_bytes(each, folder, self._raw[name])
+            for name, each in self._constants.items()
+        }
         constants = set(map(id, self._constants.values()))
         others = (each for each in nodes.every_tensor(graph) if id(each) not in constants)
         self.parameter_bytes = sum(held.values()) + sum(
-            tensors.stored_bytes(each, folder) for each in others
+            tensors.stored_bytes(each, folder, of_tensor.get(id(each))) for each in others
         )
         require_weights(self.parameter_bytes)
 
         for name, sparse in nodes.sparse_constants(graph).items():
             self._constants[name] = tensors.densified(name, sparse, folder)
-            held[name] = len(self._constants[name].raw_data)
+            held[name], self._raw[name] = len(self._constants[name].raw_data), None
 
         inputs = [value for value in graph.input if value.name not in held]
         ordered = nodes.in_order(graph)
@@ -134,7 +145,7 @@ class OnnxNetwork(Network):
 
     def _values(self, name: str) -> Array | None:
         tensor = self._constants.get(name)
-        return None if tensor is None else tensors.to_array(tensor, self._folder)
+        return None if tensor is None else tensors.to_array(tensor, self._folder, self._raw[name])
 
     def stored(self, edge: Edge | None) -> Edge | None:
         """The integer tensor of which this one is the dequantized form, or else itself."""
@@ -152,7 +163,7 @@ class OnnxNetwork(Network):
     def sized(self, shapes: Sequence[Shape]) -> Network:
         if [edge.shape for edge in self.inputs] == list(shapes):
             return self
-        return OnnxNetwork(self._file, self._model, self._folder, shapes, self._path)
+        return OnnxNetwork(self._file, self._model, self._folder, shapes, self._path, self._split)
 
     def with_fixed_draws(self) -> Network:
         if not any(operation.is_random and operation.has_body for operation in self.operations):
@@ -184,10 +195,13 @@ class OnnxNetwork(Network):
         graph.input.extend(shapes.declared(edge, cut.forms.get(edge)) for edge in cut.inputs)
         graph.output.extend(shapes.declared(edge, cut.forms.get(edge)) for edge in cut.outputs)
         made = {edge for operation in cut.operations for edge in operation.outputs}
+        values = {}
         for edge in dict.fromkeys(x for operation in cut.operations for x in operation.inputs):
             if edge and edge in cut.fixed:
                 graph.initializer.append(tensors.from_array(edge.name, cut.fixed[edge]))
             elif edge and edge.is_constant and edge not in made:
+                if (raw := self._raw[edge.name]) is not None:
+                    values[len(graph.initializer)] = raw
                 graph.initializer.append(self._constants[edge.name])
                 graph.initializer[-1].name = edge.name
-        return weights.of_cut(model, self._folder)
+        return weights.of_cut(model, values, self._folder)

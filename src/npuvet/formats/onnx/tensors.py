@@ -16,18 +16,25 @@ from npuvet.formats.onnx.library import messages
 from npuvet.formats.onnx.types import BY_CODE, CODES, NAMES, TYPES
 from npuvet.tensor import Array
 
+_MOST_ALIGNED = 1 << 24  # bytes. Larger weights are worked on in parts, or only looked up in.
+
 
 def is_external(tensor: Any) -> bool:
     return bool(tensor.data_location == messages.TensorProto.EXTERNAL)
 
 
-def stored_bytes(tensor: Any, folder: Path) -> int:
-    """Raises MalformedError if the file holds less than the tensor's shape says."""
+def stored_bytes(tensor: Any, folder: Path, raw: memoryview | None = None) -> int:
+    """Raises MalformedError if the file holds less than the tensor's shape says.
+
+    `raw` is its `raw_data`, if that has been taken out.
+    """
     dtype, count = BY_CODE.get(tensor.data_type), math.prod(tensor.dims)
     width = dtype.numpy.itemsize if dtype else 0
     count = -(-count // 2) if dtype and dtype.bits == 4 else count
     if is_external(tensor):
         held = extent(tensor, folder).nbytes
+    elif raw is not None:
+        held = len(raw)
     elif tensor.HasField("raw_data") or dtype is None:
         held = len(tensor.raw_data) or int(tensor.ByteSize()) * (dtype is None)
     else:
@@ -40,15 +47,15 @@ def stored_bytes(tensor: Any, folder: Path) -> int:
     return held
 
 
-def bring_in(tensor: Any, folder: Path) -> None:
-    """Make a tensor hold the values that it keeps in another file."""
-    if is_external(tensor):
-        tensor.raw_data = extent(tensor, folder).values().tobytes()
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
+def taken_out(tensor: Any, folder: Path) -> memoryview:
+    """The values that a tensor keeps in another file, which it then no longer names."""
+    values = extent(tensor, folder).values().data
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")
+    return values
 
 
-def to_array(tensor: Any, folder: Path) -> Array | None:
+def to_array(tensor: Any, folder: Path, raw: memoryview | None = None) -> Array | None:
     dtype = BY_CODE.get(tensor.data_type)
     if dtype is None:
         return None
@@ -56,6 +63,9 @@ def to_array(tensor: Any, folder: Path) -> Array | None:
     held = np.dtype(np.uint8) if is_packed else dtype.numpy
     if is_external(tensor):
         values = extent(tensor, folder).values().view(held)
+    elif raw is not None:
+        values = np.frombuffer(raw, held)
+        values = values if len(raw) > _MOST_ALIGNED else np.require(values, requirements="A")
     elif tensor.HasField("raw_data"):
         values = np.frombuffer(tensor.raw_data, held)
     else:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from npuvet.formats.content import MOST_COPIED_BYTES, Content, Extent, ModelFiles, Piece
-from npuvet.formats.onnx import nodes, tensors
+from npuvet.formats.onnx import nodes, raw_data, tensors
 from npuvet.formats.onnx.library import messages
 
 _MODEL = "model.onnx"
@@ -25,12 +27,15 @@ def of_file(content: bytes, model: Any, folder: Path, path: Path | None) -> Cont
     return ModelFiles(files, path, functools.partial(_joined, content, folder))
 
 
-def of_cut(model: Any, folder: Path) -> Content:
-    """Its weights get a file of their own, if they are large. That changes `model`."""
+def of_cut(model: Any, values: Mapping[int, memoryview], folder: Path) -> Content:
+    """Its external weights get a file of their own, if they are large. That changes `model`.
+
+    `values` are those that `raw_data.split` has taken out of its initializers.
+    """
     external = [(each, tensors.extent(each, folder)) for each in _external(model)]
     if sum(extent.nbytes for _, extent in external) <= MOST_COPIED_BYTES:
-        return _with_weights(model, folder)
-    before, pieces, offset = model.SerializeToString(), list[Piece](), 0
+        return _with_weights(model, values, folder)
+    before, pieces, offset = raw_data.joined(copy.deepcopy(model), values), list[Piece](), 0
     name = f"weights-{zlib.crc32(before):08x}.bin"
     for tensor, extent in external:
         tensor.ClearField("external_data")
@@ -38,7 +43,7 @@ def of_cut(model: Any, folder: Path) -> Content:
             tensor.external_data.add(key=key, value=str(value))
         pieces += extent, memoryview(bytes(gap := -extent.nbytes % _PAGE))
         offset += extent.nbytes + gap
-    files = {_MODEL: list[Piece]([memoryview(model.SerializeToString())]), name: pieces}
+    files = {_MODEL: list[Piece]([memoryview(raw_data.joined(model, values))]), name: pieces}
     return ModelFiles(files, None, functools.partial(_joined, before, folder))
 
 
@@ -47,10 +52,14 @@ def _external(model: Any) -> list[Any]:
 
 
 def _joined(content: bytes, folder: Path) -> bytes:
-    return _with_weights(messages.ModelProto.FromString(content), folder)
+    return _with_weights(messages.ModelProto.FromString(content), {}, folder)
 
 
-def _with_weights(model: Any, folder: Path) -> bytes:
+def _with_weights(model: Any, values: Mapping[int, memoryview], folder: Path) -> bytes:
+    values = dict(values)
+    for place, tensor in enumerate(model.graph.initializer):
+        if tensors.is_external(tensor):
+            values[place] = tensors.taken_out(tensor, folder)
     for tensor in _external(model):
-        tensors.bring_in(tensor, folder)
-    return bytes(model.SerializeToString())
+        tensor.raw_data = bytes(tensors.taken_out(tensor, folder))
+    return raw_data.joined(model, values)

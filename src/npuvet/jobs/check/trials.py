@@ -199,6 +199,7 @@ def _first(answer: Answer, count: int | None) -> Answer:
         answer,
         operands={},
         results={},
+        plains=(),
         exact=answer.exact[:count],
         expected=answer.expected[:count],
         rival=answer.rival and _first(answer.rival, count),

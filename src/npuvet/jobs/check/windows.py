@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from npuvet.formats import kinds
 from npuvet.formats.network import Edge
@@ -16,7 +17,7 @@ from npuvet.judge.spread import Spread
 from npuvet.judge.verdict import FAILURES, Verdict
 from npuvet.outcome import Reason
 from npuvet.precision import Precision
-from npuvet.reference.answer import Answer, NoReferenceError, ReferenceOptions, cut_out
+from npuvet.reference.answer import Answer, NoReferenceError, Plain, ReferenceOptions, cut_out
 from npuvet.reference.coverage import Coverage
 from npuvet.reference.extremes import Extremes
 from npuvet.reference.reference_pass import ReferencePass
@@ -25,10 +26,12 @@ from npuvet.runner.runner import Runner
 from npuvet.tensor import Array
 
 Activations = Mapping[Edge, Sequence[Array]]
+Item = TypeVar("Item")
 
 # Each op is in several windows, so these get only as many inputs as come to so many activations.
 _VALUES, _LEAST_VALUES_OF_A_STEP = 1 << 22, 1 << 13
 _FEWEST_INPUTS, _MOST_INPUTS = 2, 16
+_HELD_VALUES = 1 << 21  # of the plain runs that windows share
 _FAR_OFF = 20  # dB
 _CLAMPING = kinds.CLAMPS | {"HARDSWISH", "HARDSIGMOID"}
 # Large operands come out of these as large results.
@@ -72,6 +75,7 @@ class WindowSearch:
         each = sum(max(size, _LEAST_VALUES_OF_A_STEP) for size in sizes)
         self._inputs = min(max(_VALUES // max(each, 1), _FEWEST_INPUTS), _MOST_INPUTS)
         self._values: dict[Edge, Sequence[Array]] = {}
+        self._plains: dict[Step, Sequence[Plain]] = {}
         self._dropped: set[Step] = set()
         self._last: tuple[_Variant, ReferencePass] | None = None  # the next variant may share it
         self.finding: Finding | None = None
@@ -88,7 +92,8 @@ class WindowSearch:
             self._dropped.add(end)
         for edge, each in answer.plain().items():
             if edge in self._last_use:
-                self._values[edge] = each[:: max(len(each) // self._inputs, 1)][: self._inputs]
+                self._values[edge] = self._few(each)
+        self._hold(end, self._few(answer.plains))
         windows = dict.fromkeys(without(x, self._dropped) for x in self._windows.get(end, ()))
         for variant in self._variants([x for x in windows if len(x) > 1]):
             if found := self._confirmed(forward, variant):
@@ -97,6 +102,19 @@ class WindowSearch:
                     break
         self._last = None
         self._values = {x: each for x, each in self._values.items() if self._last_use[x] is not end}
+        self._plains = {x: each for x, each in self._plains.items() if x.outputs[0] in self._values}
+
+    def _few(self, each: Sequence[Item]) -> Sequence[Item]:
+        return each[:: max(len(each) // self._inputs, 1)][: self._inputs]
+
+    def _hold(self, step: Step, plains: Sequence[Plain]) -> None:
+        """The latest steps are in the most windows."""
+        if plains and step.outputs[0] in self._values:
+            self._plains[step] = plains
+        sizes = {x: sum(y.values[0].size for y in each) for x, each in self._plains.items()}
+        while sum(sizes.values()) > _HELD_VALUES:
+            oldest = next(iter(sizes))
+            del sizes[oldest], self._plains[oldest]
 
     def _variants(self, windows: Sequence[Window]) -> Iterator[_Variant]:
         """The first window is a step with those that feed it, and is tried in more ways."""
@@ -168,7 +186,8 @@ class WindowSearch:
             return None
 
         def run(how: ReferenceOptions) -> ReferencePass:
-            inner = forward.over(computed, made, values, how)
+            is_known = values is self._values and how.tolerance == options.tolerance
+            inner = forward.over(computed, made, values, how, self._plains if is_known else None)
             collections.deque(inner, maxlen=0)
             return inner
 
