@@ -24,7 +24,7 @@ def _runtimes():
 @pytest.fixture
 def warm_runtimes(_runtimes, monkeypatch):
     """Starting the reference runtimes takes longer than checking a small model."""
-    for module in ("npuvet.runner.board_pool", "npuvet.jobs.load.workload"):
+    for module in ("npuvet.runner.board_runners", "npuvet.jobs.load.workload"):
         monkeypatch.setattr(f"{module}.ReferenceRuntimes", lambda: _runtimes)
     monkeypatch.setattr(_runtimes, "close", lambda: None)
 

@@ -115,7 +115,7 @@ def test_a_context_fault_shows_under_reduced_precision(classifiers, delegate):
 
 @pytest.mark.full
 def test_a_long_model_is_cut_ever_closer(classifiers, delegate, monkeypatch):
-    monkeypatch.setattr("npuvet.jobs.check.context._CUTS", 2)
+    monkeypatch.setattr("npuvet.jobs.check.cuts._CUTS", 2)
     assert checked(classifiers["int8"], delegate(fault="fused_add_halves")).first_wrong_op == 4
 
 

@@ -9,7 +9,7 @@ import pytest
 import npuvet
 from npuvet import formats
 from npuvet.precision import Arithmetic, Precision
-from npuvet.runner.cache import Cache
+from npuvet.reference.cache import Cache
 from npuvet.suites.catalog import find_case
 from tests.programs import dense
 
@@ -41,7 +41,7 @@ def test_only_the_same_content_and_precision_hit(tmp_path, case_id):
 
 def test_another_version_misses(tmp_path, monkeypatch):
     was_computed(Cache(tmp_path), dense(5))
-    monkeypatch.setattr("npuvet.runner.cache.source_digest", lambda: b"next")
+    monkeypatch.setattr("npuvet.reference.cache.source_digest", lambda: b"next")
     assert was_computed(Cache(tmp_path), dense(5))
 
 

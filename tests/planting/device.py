@@ -12,7 +12,7 @@ import numpy as np
 import npuvet
 from npuvet.bounds import Bounds
 from npuvet.formats import reading
-from npuvet.jobs.check.context import CutSearch, _is_gross
+from npuvet.jobs.check.cuts import CutSearch, _is_gross
 from npuvet.jobs.check.trials import OpTrial
 from npuvet.judge import compare
 from npuvet.judge.verdict import FAILURES
@@ -50,7 +50,9 @@ class Subject:
 
     def check(self, seed=0):
         inputs, criteria = npuvet.Inputs(seed=seed), npuvet.Criteria(precision=self.precision)
-        return npuvet.check_models([self.path], inputs, criteria, target=self.target).models[0]
+        # A fault is planted in this process alone.
+        check = npuvet.check_models([self.path], inputs, criteria, target=self.target, jobs=1)
+        return check.models[0]
 
 
 class FaultyTarget(contextlib.ExitStack):
@@ -107,10 +109,10 @@ class Sweep:
         """Returns the result of the sound device."""
         attempt, grossly_wrong = Runner.attempt, CutSearch.grossly_wrong
 
-        def scouting(search, samples):
+        def scouting(search, *given):
             """These few cuts count only if they are far off."""
             with mock.patch.object(self, "_fails", _is_gross):
-                return grossly_wrong(search, samples)
+                return grossly_wrong(search, *given)
 
         def under_each_fault(runner, trial):
             started = time.monotonic()

@@ -14,8 +14,8 @@ from PIL import Image
 from npuvet import Inputs, NpuvetError, Selection, run_ops, write_report
 from npuvet.formats import reading
 from npuvet.precision import Arithmetic
+from npuvet.reference.cache import Cache
 from npuvet.reference.inputs import loading
-from npuvet.runner.cache import Cache
 from npuvet.suites.catalog import find_case
 from tests import networks
 from tests.nbg import writer as nbg

@@ -27,9 +27,6 @@ Jobs = Annotated[
     ),
 ]
 Shrink = Annotated[str, typer.Option(metavar="TIME", help="Time to spend on shrinking failures.")]
-Cluster = Annotated[
-    str | None, option(metavar="ADDRESS", help="Run the cases on this Dask cluster.")
-]
 
 
 def shard(text: str) -> tuple[int, int]:

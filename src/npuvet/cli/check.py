@@ -33,8 +33,17 @@ def check(
     gates: model_options.Gates,
     reference: model_options.Reference,
     criteria: options.ModelCriteria,
+    jobs: Annotated[
+        int | None,
+        options.option(
+            "--jobs", "-j", metavar="N", help="Workers on each device: 1, or up to 4 on a CPU."
+        ),
+    ] = None,
     fail_fast: options.FailFast = False,
     where: options.Boards,
+    cluster: options.Cluster = None,
+    cache: options.Cache = None,
+    cache_size: options.CacheSize = options.CACHE_MEGABYTES,
     out: options.Out = None,
     resume: options.Resume = False,
     as_json: options.Json = False,
@@ -61,7 +70,11 @@ def check(
         reference=reference,
         target=target,
         **where.keywords,
+        cluster=cluster,
+        jobs=jobs,
         fail_fast=fail_fast,
+        cache=cache,
+        cache_megabytes=cache_size,
         out=out,
         resume=resume,
     )

@@ -35,7 +35,7 @@ def fuzz(
     fail_fast: options.FailFast = False,
     shrink: case_options.Shrink = "10s",
     where: options.Boards,
-    cluster: case_options.Cluster = None,
+    cluster: options.Cluster = None,
     matrix: Annotated[
         bool, option("--matrix", help="Show every group of failures in full.")
     ] = False,

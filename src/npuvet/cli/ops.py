@@ -2,7 +2,6 @@
 
 import functools
 import gc
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -36,11 +35,9 @@ def ops(
     fail_fast: options.FailFast = False,
     shrink: case_options.Shrink = "10s",
     where: options.Boards,
-    cluster: case_options.Cluster = None,
-    cache: Annotated[
-        Path | None, option(metavar="DIR", help="Keep expected values here, for a slow host.")
-    ] = None,
-    cache_size: Annotated[float, typer.Option(metavar="MB", help="The cache's limit.")] = 4096,
+    cluster: options.Cluster = None,
+    cache: options.Cache = None,
+    cache_size: options.CacheSize = options.CACHE_MEGABYTES,
     matrix: Annotated[
         bool, option("--matrix", help="Show what the target takes, refuses and gets wrong.")
     ] = False,

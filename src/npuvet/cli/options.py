@@ -12,7 +12,7 @@ import npuvet
 from npuvet.cli.groups import OptionGroup
 from npuvet.errors import NpuvetError
 
-TIMEOUT, PRECISION = 60.0, "fp32"
+TIMEOUT, PRECISION, CACHE_MEGABYTES = 60.0, "fp32", 4096
 _WHERE, _COMPILING = "Where it runs", "Compiling"
 
 
@@ -32,6 +32,11 @@ FailFast = Annotated[bool, option("--fail-fast", help="Stop at the first unexpec
 Resume = Annotated[bool, option("--resume", help="Go on with the run in --out.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the results to this folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only one JSON object on stdout.")]
+Cluster = Annotated[str | None, option(metavar="ADDRESS", help="Run it on this Dask cluster.")]
+Cache = Annotated[
+    Path | None, option(metavar="DIR", help="Keep the reference's values here, for later runs.")
+]
+CacheSize = Annotated[float, typer.Option(metavar="MB", help="The cache's limit.")]
 
 _UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _PART = r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+) ?(ms|[smh]|$)"

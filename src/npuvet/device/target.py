@@ -158,6 +158,7 @@ class Target(abc.ABC):
     threads: ClassVar[bool] = False  # whether sessions in one process can run at the same time
     needs_ports: ClassVar[bool] = False  # whether its inputs and outputs precede a model
     takes_files: ClassVar[bool] = False  # whether it has `load_file`
+    on_cpu: ClassVar[bool] = False  # whatever its options are
     runs: ClassVar[bool] = True  # or else it only compiles
     compiler: ClassVar[type[Compiler] | None] = None
     required: ClassVar[tuple[str, ...]] = ()
@@ -180,6 +181,11 @@ class Target(abc.ABC):
     def fixes_sizes(cls, options: Mapping[str, str]) -> bool:
         """Whether a model's free axes must have their sizes written into it."""
         return not cls.resizes
+
+    @classmethod
+    def is_cpu(cls, options: Mapping[str, str]) -> bool:
+        """Whether it is known to use no device, so that any number of agents can run at once."""
+        return cls.on_cpu
 
     @classmethod
     def versions(cls) -> dict[str, str]:

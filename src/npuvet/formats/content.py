@@ -57,6 +57,14 @@ class ModelFiles:
     joined: Callable[[], bytes] | None = None
     """Makes one file of several."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A view cannot be pickled. The copy only serves to be written."""
+        files = {
+            name: [np.frombuffer(x, np.uint8) if isinstance(x, memoryview) else x for x in pieces]
+            for name, pieces in self.files.items()
+        }
+        return _unpickled, (files, self.path)
+
     @property
     def name(self) -> str:
         return next(iter(self.files))
@@ -75,6 +83,11 @@ class ModelFiles:
                     file.seek(piece.offset + start)
                     chunk = file.read(min(piece.nbytes - start, _CHUNK))
                 yield chunk
+
+
+def _unpickled(files: Mapping[str, Sequence[Extent | Array]], path: Path | None) -> ModelFiles:
+    pieces = {n: [x if isinstance(x, Extent) else x.data for x in y] for n, y in files.items()}
+    return ModelFiles(pieces, path)
 
 
 Content = bytes | ModelFiles

@@ -22,7 +22,7 @@ from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection
 from npuvet.link.lab import Lab, sites
 from npuvet.link.spec import TargetSpec
-from npuvet.runner.cache import DEFAULT_MEGABYTES, Cache
+from npuvet.reference.cache import DEFAULT_MEGABYTES, Cache
 from npuvet.runner.config import RunConfig
 from npuvet.runner.packer import USUAL_PACK
 from npuvet.runner.scheduler import Extent

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -115,6 +115,21 @@ class Spread:
         errors, shares = squares.sum(axis=1).tolist(), (squares @ weights).tolist()
         peaks = squares[:, places].sum(axis=1).tolist()
         self._inputs[-1] = _Input(plain, own, errors, shares, peaks, is_steady)
+
+    def stored(self) -> list[Array]:
+        """All that `add` has given it."""
+        arrays = [np.array([self._is_exact, *(each.is_steady for each in self._inputs)])]
+        for each in self._inputs:
+            arrays += each.plain, each.own, np.array([each.errors, each.shares, each.peaks])
+        return arrays
+
+    def restore(self, arrays: Iterator[Array]) -> Spread:
+        """Fills a blank one with the next that are `stored`."""
+        self._is_exact, *flags = next(arrays).tolist()
+        for is_steady in flags:
+            plain, own, (errors, shares, peaks) = next(arrays), next(arrays), next(arrays).tolist()
+            self._inputs.append(_Input(plain, own, errors, shares, peaks, is_steady))
+        return self
 
     def of_inputs(self, numbers: Sequence[int]) -> Spread:
         spread = copy.copy(self)

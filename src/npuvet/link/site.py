@@ -76,6 +76,9 @@ class Site:
     compiling: Compiling = Compiling()
     has_npuvet: bool = False
     """Whether the agent imports npuvet itself, in place of the part that is sent to it."""
+    has_huge_pages: bool = False
+    """Whether glibc is to ask for those, in an agent on this machine. A runtime copies each model
+    that it loads several times, and in small pages that can take most of its time."""
 
     @property
     def of_compiler(self) -> Site:
@@ -112,7 +115,8 @@ class Site:
         if self.emulate:
             words = [*emulator.command(self.emulate), *words]
         if not self.board:
-            return words, {**os.environ, **variables}
+            tunables = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"} if self.has_huge_pages else {}
+            return words, {**tunables, **os.environ, **variables}
         if variables:
             words = ["env", *map("=".join, variables.items()), *words]
         address, ssh = Address.parse(self.board), ["ssh", "-T"]  # a terminal would alter bytes

@@ -68,6 +68,10 @@ class TargetSpec:
         return self.name if provider.lower().startswith("cpu") else ""
 
     @property
+    def is_cpu(self) -> bool:
+        return self.kind.is_cpu(dict(self.options))
+
+    @property
     def format(self) -> Format:
         """The model format in which it gets its cases."""
         return FORMATS[self._format_name]

@@ -73,7 +73,7 @@ class Gather(Indexed, Passthrough):
         rows, places = np.unique(indices.values, return_inverse=True)
         places = places.reshape(indices.shape).astype(indices.values.dtype)
         # `take` would copy a whole table that is not aligned in its file.
-        read = table.values[(*[slice(None)] * (self.axis % len(table.shape)), rows.astype(int))]
+        read = np.moveaxis(np.moveaxis(table.values, self.axis, 0)[rows.astype(int)], 0, self.axis)
         return table.holding(read), indices.holding(places)
 
     def select(self, operands: Sequence[Array]) -> Sequence[Array]:

@@ -12,6 +12,7 @@ from npuvet.formats.network import Edge, Form
 from npuvet.formats.steps import LONGEST_SHAPE, Part, Plan, Step
 from npuvet.judge.compare import Expected
 from npuvet.precision import Arithmetic, Precision
+from npuvet.reference.cache import Cache
 from npuvet.tensor import Array, precision_for
 
 # A tensor's values in each run of the reference, on each input. Run 0 is plain; the others round
@@ -46,6 +47,8 @@ class ReferenceOptions:
     """Whether only values are wanted, so that a dense layer may take all inputs in one product."""
     clips: bool = True
     """Whether the exact values of a quantized tensor are held to its range."""
+    cache: Cache | None = field(default=None, repr=False)
+    """Of the model at hand."""
 
     def sharper(self, *, louder: bool) -> ReferenceOptions:
         """For a verdict that the first runs leave in doubt.
@@ -111,6 +114,11 @@ class Answer:
     """Why there is nothing to hold the device to, if there is not."""
     is_invalid: bool = False
     """Whether a reference runtime rejected the operands."""
+
+    @property
+    def is_agreed(self) -> bool:
+        """Whether the format's sources and runtimes read the op in one way."""
+        return not (self.rival or self.step.operation.dispute)
 
     def vouches_for(self, runtime: str) -> bool:
         """Whether it rests on anything but the word of that runtime itself."""

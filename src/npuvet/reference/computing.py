@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 from collections.abc import Iterator
 
+import numpy  # noqa: F401  (only a BLAS that is loaded can be limited)
 from threadpoolctl import threadpool_limits
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # of glibc's mallopt

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,42 +17,55 @@ from npuvet.judge.verdict import Agreement, Reach
 from npuvet.reference.answer import Answer
 
 
+@dataclass
+class Covered:
+    """Steps go by their ops' indices, so that this can go from one process to another."""
+
+    work: dict[int, int] = field(default_factory=dict)
+    borrowed: dict[int, bool] = field(default_factory=dict)  # of the steps that are judged
+    resolutions: dict[int, float] = field(default_factory=dict)
+    windows: dict[int, float] = field(default_factory=dict)
+    window_counts: Counter[int] = field(default_factory=Counter)
+    turned: set[int] = field(default_factory=set)
+    branches: dict[int, set[bool]] = field(default_factory=dict)
+
+    def update(self, other: Covered) -> None:
+        """With that of other steps."""
+        for name, own in vars(self).items():
+            own.update(getattr(other, name))
+
+
 class Coverage:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._work: dict[Step, int] = {}
-        self._borrowed: dict[Step, bool] = {}  # of the steps that are judged
-        self._resolutions: dict[Step, float] = {}
-        self._windows: dict[Step, float] = {}
-        self._window_count = 0
-        self._turned: set[Step] = set()
-        self._branches: dict[Step, set[bool]] = {}
+    def __init__(self, plan: Plan, covered: Covered | None = None) -> None:
+        self._plan, self._covered = plan, covered or Covered()
 
     def add(self, answer: Answer, *, is_judged: bool) -> None:
         """A step counts as judged if it is so on all of its batches."""
-        step = answer.step
+        step, index = answer.step, answer.step.operation.index
         if step.is_shape or step.is_constant:
             return
-        if step not in self._work:
-            self._work[step] = self._work_of(answer)
+        if index not in self._covered.work:
+            self._covered.work[index] = self._work_of(answer)
             if is_judged:
-                self._borrowed[step] = bool(answer.reference)
+                self._covered.borrowed[index] = bool(answer.reference)
         if is_judged:
             self.add_operands(answer)
         else:
-            self._borrowed.pop(step, None)
+            self._covered.borrowed.pop(index, None)
 
     def add_operands(self, answer: Answer) -> None:
         """More of them, on which a step has been judged."""
-        step = answer.step
+        step, index = answer.step, answer.step.operation.index
         if (found := compare.resolution(answer.expected, answer.exact)) is not None:
-            self._resolutions[step] = min(self._resolutions.get(step, found), found)
+            self._covered.resolutions[index] = min(
+                self._covered.resolutions.get(index, found), found
+            )
         flag = step.operation.inputs[0] if step.family in kinds.BRANCHES else None
         if flag and flag in answer.operands:
             taken = {bool(x.all()) for x in answer.operands[flag][0]}
-            self._branches.setdefault(step, set()).update(taken)
+            self._covered.branches.setdefault(index, set()).update(taken)
         if step.family == "LOOP" and any(np.all(self._lets_it_turn(answer), axis=0)):
-            self._turned.add(step)
+            self._covered.turned.add(index)
 
     def _lets_it_turn(self, answer: Answer) -> list[list[bool]]:
         """For a loop's count and its condition, whether they do so on each input."""
@@ -65,18 +79,23 @@ class Coverage:
         return rows
 
     def add_window(self, end: Step, agreements: Sequence[Agreement]) -> None:
-        self._window_count += 1
+        index = end.operation.index
+        self._covered.window_counts[index] += 1
         for found in (x.resolution for x in agreements if x.resolution is not None):
-            self._windows[end] = min(self._windows.get(end, found), found)
+            self._covered.windows[index] = min(self._covered.windows.get(index, found), found)
 
     def reach(self, whole: Sequence[Agreement] = ()) -> Reach:
         """`whole` is the agreement of the model's outputs, if they were judged."""
-        total = sum(self._work.values()) or 1
+        total = sum(self._covered.work.values()) or 1
         exact, borrowed = (
-            sum(self._work[step] for step, x in self._borrowed.items() if x is side)
+            sum(
+                self._covered.work[index]
+                for index, x in self._covered.borrowed.items()
+                if x is side
+            )
             for side in (False, True)
         )
-        ops = [self._resolutions.get(step, 0) for step in self._borrowed]
+        ops = [self._covered.resolutions.get(index, 0) for index in self._covered.borrowed]
         return Reach(
             exact=exact / total,
             borrowed=borrowed / total,
@@ -85,9 +104,9 @@ class Coverage:
                 statistics.median(filter(None, ops)) if any(ops) else max(ops, default=None)
             ),
             op_resolution=rounded(max(ops, default=None)),
-            window_resolution=rounded(max(self._windows.values(), default=None)),
+            window_resolution=rounded(max(self._covered.windows.values(), default=None)),
             whole_resolution=coarsest(whole),
-            windows=self._window_count,
+            windows=self._covered.window_counts.total(),
             not_run=(*self._branches_not_run(), *self._plan.network.left_out),
         )
 
@@ -96,14 +115,16 @@ class Coverage:
         return replace(self.reach(), typical_op_resolution=None, op_resolution=None)
 
     def _branches_not_run(self) -> Iterator[str]:
-        for step in self._borrowed:
-            operation = step.operation
-            name = f"op {operation.index} ({operation.kind})"
-            if step.family in kinds.BRANCHES and step not in self._branches:
+        for step in self._plan.steps:
+            operation, index = step.operation, step.operation.index
+            if index not in self._covered.borrowed:
+                continue
+            name = f"op {index} ({operation.kind})"
+            if step.family in kinds.BRANCHES and index not in self._covered.branches:
                 yield f"one branch of {name}, whose condition is a constant"
-            for flag in {True, False} - self._branches.get(step, {True, False}):
+            for flag in {True, False} - self._covered.branches.get(index, {True, False}):
                 yield f"the {'then' if flag else 'else'} branch of {name}"
-            if step.family == "LOOP" and step not in self._turned:
+            if step.family == "LOOP" and index not in self._covered.turned:
                 yield f"the body of {name}"
             if operation.inner_branches:
                 yield f"perhaps a branch inside {name}"

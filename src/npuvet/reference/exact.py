@@ -20,10 +20,12 @@ from npuvet.ops.recurrent import Recurrent
 from npuvet.precision import OutOfRangeError
 from npuvet.reference import out_of_range
 from npuvet.reference.answer import Answer, Plain, ReferenceOptions, Runs, Sizes
+from npuvet.reference.cache import key_of
 from npuvet.tensor import Array, Tensor
 
 _SMALL_VALUES = 1 << 14
 _FEWEST_BATCHED = 8  # inputs: a batch costs four more
+_FEWEST_KEPT_TERMS = 128
 _BLIND = 0.02  # a share of a typical value
 
 
@@ -227,7 +229,7 @@ class _Calculation:
         self, operands: Mapping[Edge, Array], plain: ImportedStep, values: Sequence[Array]
     ) -> tuple[Sequence[Bounds], Callable[[], Sizes]]:
         """The bounds of each output, unless the precision cannot hold it, and its noise's size."""
-        if bounds := self._bounds(plain):
+        if bounds := self._kept_bounds(operands, plain):
             return bounds, partial(self._noise, plain, values, bounds)
         # Past the range of a precision narrower than the model's, stand-ins tell what holds.
         storage = self._arithmetic.precision.storage
@@ -251,6 +253,15 @@ class _Calculation:
             is_open = ~(is_same | is_far) | np.isnan(raised[number])
             whole.append(out_of_range.completed(each, value, is_open, storage, saturates=True))
         return whole, lambda: sizes
+
+    def _kept_bounds(self, operands: Mapping[Edge, Array], found: ImportedStep) -> Sequence[Bounds]:
+        """Only those of a long sum take less time to read than to compute."""
+        cache, (*_, node) = self._options.cache, found.graph.nodes
+        if not cache or node.op.terms([x.shape for x in node.inputs]) < _FEWEST_KEPT_TERMS:
+            return self._bounds(found)
+        key = key_of(("bounds", self._step.operation.index, self._arithmetic), operands.values())
+        ends = cache.arrays(key, lambda: [y for x in self._bounds(found) for y in (x.low, x.high)])
+        return list(map(Bounds, found.graph.outputs, ends[::2], ends[1::2]))
 
     def _bounds(self, found: ImportedStep) -> Sequence[Bounds]:
         try:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from npuvet.device import wire
 from npuvet.errors import NpuvetError
 from npuvet.formats import content
 from npuvet.formats.network import Network, Ports
 from npuvet.formats.steps import Plan
 from npuvet.reference.answer import Answer, ReferenceOptions
+from npuvet.reference.cache import Cache
 from npuvet.reference.inputs import free_axes, loading
 from npuvet.reference.inputs.options import Inputs, chosen_shapes
 from npuvet.reference.reference_pass import ReferencePass, Sample
@@ -38,12 +40,29 @@ class PreparedModel:
 
 
 def prepare(
-    name: str, network: Network, inputs: Inputs, runtimes: ReferenceRuntimes
+    name: str,
+    network: Network,
+    inputs: Inputs,
+    runtimes: ReferenceRuntimes,
+    cache: Cache | None = None,
 ) -> PreparedModel:
+    """The `cache` is that of this model and these inputs."""
     if inputs.files:
         samples = [each.arrays for each in loading.load(network, inputs, unbatch=True)]
         largest = max(samples, key=lambda sample: sum(array.size for array in sample))
         return PreparedModel(name, Plan(network.sized([array.shape for array in largest])), samples)
+    if cache and (entry := cache.read("inputs")):
+        kept = wire.grouped(entry[1], entry[0]["count"])
+        return PreparedModel(name, Plan(network.sized([x.shape for x in kept[0]])), kept)
+    plan, generated = _generated(network, inputs, runtimes)
+    if cache:
+        cache.write("inputs", ({"count": len(generated)}, [x for each in generated for x in each]))
+    return PreparedModel(name, plan, generated)
+
+
+def _generated(
+    network: Network, inputs: Inputs, runtimes: ReferenceRuntimes
+) -> tuple[Plan, Sequence[Sample]]:
     shapes, plan = _workable(network, inputs, runtimes)
     work = _work(plan)
     is_quantized = any(edge.is_scaled for step in plan.steps for edge in step.outputs)
@@ -61,9 +80,7 @@ def prepare(
             return None
         return [[x.real(forward.values[x][0][n]) for x in outputs] for n in range(len(candidates))]
 
-    return PreparedModel(
-        name, plan, stimuli.generate(plan.network, shapes, count, inputs.seed, evaluate)
-    )
+    return plan, stimuli.generate(plan.network, shapes, count, inputs.seed, evaluate)
 
 
 def require_room(count: int, model: Ports) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from npuvet.formats.content import Content
 from npuvet.formats.importing import UnimportableError, require
 from npuvet.formats.network import Edge
 from npuvet.formats.steps import Plan, Step
+from npuvet.formats.windows import loose_ends
 from npuvet.judge.spread import Spread
 from npuvet.ops import noise
 from npuvet.ops.cast import Cast
@@ -69,8 +70,10 @@ class ReferencePass:
         options: ReferenceOptions,
         runtimes: ReferenceRuntimes,
         last_resort: LastResort | None = None,
+        only_bounded: Collection[Step] | None = None,
     ) -> None:
-        self._plan, self._options = plan, options
+        """If the options ask for bounds, exact steps have them only if they are `only_bounded`."""
+        self._plan, self._options, self._only_bounded = plan, options, only_bounded
         self._runtimes, self._resort = runtimes, last_resort
         self._steps: Sequence[Step] = plan.steps
         self._kept = set(plan.network.outputs)
@@ -84,7 +87,7 @@ class ReferencePass:
         self._start(given, len(samples))
 
     def _start(self, given: Mapping[Edge, Sequence[Array]], count: int) -> None:
-        self._count = count
+        self.count = count
         self.values: dict[Edge, Runs] = {x: self._as_held(x, each) for x, each in given.items()}
         self.doubtful: dict[Edge, str] = {}
         """The tensors that follow from an op with no reference, and what that op is."""
@@ -141,6 +144,7 @@ class ReferencePass:
         read = {edge: given[edge] for step in steps for edge in step.inputs if edge not in made}
         other._steps, other._options, other._resort = steps, options, None
         other._kept, other._plains = set(outputs), plains or {}
+        other._only_bounded = None
         other._start(read, min(map(len, read.values()), default=1))
         return other
 
@@ -188,13 +192,19 @@ class ReferencePass:
             if parted or unsteady:
                 self._unsteady[edge] = parted | unsteady
 
-    def spread(self, edge: Edge, into: Spread | None = None) -> Spread:
+    def spread(self, edge: Edge, into: Spread | None = None, most: int | None = None) -> Spread:
         spread = into or blank_spread(self._plan, edge, self._options)
         plain, *noisy = self.values[edge]
         is_exact, unsteady = edge not in self._rounded, self._unsteady.get(edge, ())
-        for number, values in enumerate(plain):
+        for number, values in enumerate(plain[:most]):
             spread.add(values, [run[number] for run in noisy], is_exact, number not in unsteady)
         return spread
+
+    def spreads_after(self, length: int, most: int | None = None) -> list[Spread]:
+        """Once it has taken so many steps, of their outputs as a model, on the `most` inputs."""
+        ends = loose_ends(self._plan, self._plan.steps[:length])
+        known = (x for x in ends if x in self.values and x not in self.doubtful)
+        return [self.spread(edge, most=most) for edge in known]
 
     def spread_on(
         self, edge: Edge, number: int, part: Callable[[Array], Array] = np.asarray
@@ -220,10 +230,12 @@ class ReferencePass:
         if lost := [edge for edge in step.inputs if edge not in self.values]:
             return Answer(step=step, operands={}, unjudged=self.doubtful[lost[0]])
         operands = {edge: self.values[edge] for edge in step.inputs}
-        plan, count, options = self._plan, self._count, self._options
+        plan, count, options = self._plan, self.count, self._options
         if step not in self._lenders and not (options.hybrid and plan.may_be_hybrid(step)):
             with contextlib.suppress(UnimportableError):
-                how = count, options, self._plains.get(step, ())
+                is_plain = self._only_bounded is not None and step not in self._only_bounded
+                asked = replace(options, bounded=False) if is_plain else options
+                how = count, asked, self._plains.get(step, ())
                 return exact.answer(plan.network, step, operands, self._unpacked, *how)
         names: Sequence[str] = plan.network.format.reference_runtimes
         # A step that is asked again needs no second opinion, unless its operands are new in kind.

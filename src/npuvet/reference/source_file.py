@@ -23,6 +23,10 @@ class Reference:
     bits: int | None = None
     """To which a float source was quantized, if the compiled inputs and outputs do not show it."""
 
+    def __getstate__(self) -> dict[str, object]:
+        """Another process reads the file itself, wherever it was started."""
+        return {"source": Path(self.source).absolute(), "matches": self.matches, "bits": self.bits}
+
     @cached_property
     def model(self) -> ModelFile:
         model = reading.read_any(Path(self.source))

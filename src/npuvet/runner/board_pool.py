@@ -5,67 +5,28 @@ from __future__ import annotations
 import contextlib
 import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 from npuvet.errors import DeviceLostError, NpuvetError
 from npuvet.judge.check import WHOLE, whole_names
-from npuvet.judge.expectations import Expectations
 from npuvet.judge.verdict import Result
-from npuvet.link.device import Connection, Device, Environment, LinkLostError
+from npuvet.link.device import LinkLostError
 from npuvet.link.site import Site
-from npuvet.reference.runtimes import ReferenceRuntimes
-from npuvet.runner.config import RunConfig
-from npuvet.runner.runner import Runner
+from npuvet.runner.board_runners import BoardTerms, Start, in_turn
+from npuvet.runner.board_workers import BoardWorkers
 from npuvet.runner.scheduler import Boards, Scheduler
 
 
-class BoardRunners:
-    """One board, with a runner for each target, and the reference runtimes of its thread."""
-
-    def __init__(
-        self,
-        site: Site,
-        connections: Sequence[Connection],
-        config: RunConfig,
-        expectations: Expectations,
-    ) -> None:
-        self.name, self.runners = site.board, dict[Connection, Runner]()
-        with contextlib.ExitStack() as stack:
-            self.runtimes = stack.enter_context(contextlib.closing(ReferenceRuntimes()))
-            for connection in dict.fromkeys(connections):
-                device = Device(replace(connection, site=site))
-                runner = Runner(device, config.for_target(connection.target), expectations)
-                stack.enter_context(runner)
-                if self.runners:  # it starts again when its turn comes
-                    runner.close()
-                self.runners[connection] = runner
-            self.close = stack.pop_all().close
-        found = [runner.environment for runner in self.runners.values()]
-        versions = {key: value for each in found for key, value in each.versions.items()}
-        self.environment = Environment(versions, found[0].hardware)
-
-
-# Checks the model of this name. It is told whether that is for the first time.
-Work = Callable[[str, BoardRunners, bool], Iterator[Result]]
-
-
 class BoardPool:
-    def __init__(
-        self,
-        sites: Sequence[Site],
-        connections: Sequence[Connection],
-        config: RunConfig,
-        expectations: Expectations,
-    ) -> None:
-        self.boards, self._expectations = Boards(site.board for site in sites), expectations
-        self._idle: list[BoardRunners] = []
+    def __init__(self, sites: Sequence[Site], terms: BoardTerms, jobs: int) -> None:
+        self.boards, self._expectations = Boards(site.board for site in sites), terms.expectations
+        self._idle: list[BoardWorkers] = []
         self._is_over, self._lock = False, threading.Lock()
 
         def start(site: Site) -> None:
             try:
-                self._idle.append(board := BoardRunners(site, connections, config, expectations))
+                self._idle.append(board := BoardWorkers(site, terms, jobs))
                 self.boards.add(site.board, board.environment)
             except NpuvetError as error:
                 self.boards.miss(site.board, error)
@@ -76,11 +37,11 @@ class BoardPool:
                 list((threads.map if len(sites) > 1 else map)(start, sites))
             unless_started.pop_all()
 
-    def results(self, names: Sequence[str], work: Work) -> Iterator[Sequence[Result]]:
+    def results(self, names: Sequence[str], work: Start) -> Iterator[Sequence[Result]]:
         """From one board they come one by one, and from several a model at a time."""
         if len(self._idle) > 1:
             return self._shared(names, work)
-        return ([result] for name in names for result in work(name, self._idle[0], True))
+        return in_turn(names, self._idle[0], work)
 
     def close(self) -> None:
         """A board that is at work is closed by its own thread, after its next result."""
@@ -89,14 +50,14 @@ class BoardPool:
         while self._idle:
             self._idle.pop().close()
 
-    def _shared(self, names: Sequence[str], work: Work) -> Iterator[Sequence[Result]]:
+    def _shared(self, names: Sequence[str], work: Start) -> Iterator[Sequence[Result]]:
         scheduler = Scheduler(
             self.boards, iter(names), lambda x: whole_names(f"{x}/{WHOLE}"), self._expectations
         )
         busy = 0
-        ends = queue.SimpleQueue[tuple[BoardRunners, str, list[Result] | Exception]]()
+        ends = queue.SimpleQueue[tuple[BoardWorkers, str, list[Result] | Exception]]()
 
-        def check(board: BoardRunners, name: str, is_first: bool) -> None:
+        def check(board: BoardWorkers, name: str, is_first: bool) -> None:
             found: list[Result] | Exception
             try:
                 found = []

@@ -1,27 +1,29 @@
-"""What runs on a Dask worker: it builds, runs and judges cases from their ids."""
+"""What runs on a Dask worker: it keeps its agents from task to task."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from npuvet.errors import DeviceLostError, NpuvetError
-from npuvet.judge.expectations import Expectations
-from npuvet.judge.run import Group
-from npuvet.judge.verdict import Result
-from npuvet.link.device import Connection, Device, Environment
+from npuvet.link.device import Environment
 from npuvet.reference.computing import computing
-from npuvet.runner import shrink_groups
-from npuvet.runner.config import RunConfig
-from npuvet.runner.runner import Runner
 from npuvet.runner.scheduler import Loss
-from npuvet.suites.catalog import find_case
 from npuvet.version import __version__
 
 _IDLE_SECONDS = 60  # after which an agent ends, in case its run was killed
+
+
+class Held(Protocol):
+    """The runners of a worker's thread."""
+
+    environment: Environment
+
+    def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -30,56 +32,47 @@ class TaskConfig:
 
     token: str
     version: str
-    connection: Connection
-    config: RunConfig
-    canary: str | None
+    opened: Callable[[str], Held]
 
 
 @dataclass
-class BatchResults:
+class Done:
     worker: str
     environment: Environment | None = None
-    results: list[Result] = field(default_factory=list)
+    results: list[Any] = field(default_factory=list)
     loss: Loss | None = None
     """Why there are no more results, and will be none from this worker."""
 
 
 # Runners are kept from task to task, each with the timer that would close it.
-_idle: dict[str, list[tuple[Runner, threading.Timer]]] = defaultdict(list)
+_idle: dict[str, list[tuple[Held, threading.Timer]]] = defaultdict(list)
 _losses: dict[str, Loss] = {}  # or the next task would blame its cases for a dead device
 _ended: set[str] = set()
 _lock = threading.Lock()
 
 
-def run_batch(task: TaskConfig, ids: Sequence[str], expectations: Expectations) -> BatchResults:
+def run(config: TaskConfig, task: Callable[[Any], Iterable[Any]] | None) -> Done:
     from distributed import get_worker
 
-    done = BatchResults(get_worker().address, loss=_losses.get(task.token))
+    done = Done(get_worker().address, loss=_losses.get(config.token))
     if done.loss:
         return done
-    runner = _taken(task.token)
+    runner = _taken(config.token)
     with contextlib.ExitStack() as unless_kept, computing():
         try:
-            if task.version != __version__:
-                raise NpuvetError(f"it has npuvet {__version__}, and the run {task.version}.")
-            runner = runner or Runner(Device(task.connection), task.config, canary=task.canary)
-            unless_kept.enter_context(runner)
-            done.environment, runner.expectations = runner.environment, expectations
-            for result in runner.run_all(list(map(find_case, ids))):
-                done.results.append(replace(result, board=done.worker))
+            if config.version != __version__:
+                raise NpuvetError(f"it has npuvet {__version__}, and the run {config.version}.")
+            runner = runner or config.opened(done.worker)
+            unless_kept.callback(runner.close)
+            done.environment = runner.environment
+            for result in task(runner) if task else ():
+                done.results.append(result)
         except (DeviceLostError, NpuvetError) as loss:
-            done.loss = _losses[task.token] = loss.with_traceback(None)
+            done.loss = _losses[config.token] = loss.with_traceback(None)
         else:
             unless_kept.pop_all()
-            _keep(task.token, runner)
+            _keep(config.token, runner)
     return done
-
-
-def shrink(
-    task: TaskConfig, groups: Sequence[Group], examples: Sequence[Result], seconds: float
-) -> list[Group]:
-    boards = {example.board: task.connection for example in examples}
-    return shrink_groups.shrunk(groups, examples, boards, task.config, seconds, None)
 
 
 def end(token: str) -> None:
@@ -93,7 +86,7 @@ def _release(token: str) -> None:
         runner.close()
 
 
-def _taken(token: str) -> Runner | None:
+def _taken(token: str) -> Held | None:
     with _lock:
         if not _idle[token]:
             del _idle[token]
@@ -103,7 +96,7 @@ def _taken(token: str) -> Runner | None:
     return runner
 
 
-def _keep(token: str, runner: Runner) -> None:
+def _keep(token: str, runner: Held) -> None:
     timer = threading.Timer(_IDLE_SECONDS, _release, [token])
     timer.daemon = True
     with _lock:

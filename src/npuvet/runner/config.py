@@ -15,7 +15,7 @@ from npuvet.link.spec import TargetSpec
 from npuvet.ops.spec import SingleOpSpec
 from npuvet.precision import Arithmetic, Precision
 from npuvet.reference.answer import NOISY_RUNS, ReferenceOptions
-from npuvet.runner.cache import Cache
+from npuvet.reference.cache import Cache
 from npuvet.suites.built_case import BuiltCase
 from npuvet.suites.case import Case
 from npuvet.suites.graphs.case import GraphCase

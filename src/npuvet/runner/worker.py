@@ -1,46 +1,24 @@
-"""The main loop of a worker process."""
+"""The main loop of a worker that runs generated cases."""
 
 import contextlib
 import gc
-import os
 import pickle
-import sys
-import tempfile
-import threading
 from collections import deque
 from collections.abc import Iterator
-from multiprocessing.connection import Connection as Link
 from typing import Any
 
-from npuvet.errors import DeviceLostError, NpuvetError
 from npuvet.judge.verdict import Result
-from npuvet.link.device import Device
-from npuvet.reference.computing import computing
+from npuvet.link.device import Connection, Device
 from npuvet.runner.runner import Runner
 from npuvet.runner.trial import CaseTrial
+from npuvet.runner.worker_process import use_scratch_folder
 from npuvet.suites.case import Case
 
-_SCRATCH = contextlib.ExitStack()
 
-
-def main() -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    link = Link(int(sys.argv[1]))
-    with _SCRATCH, computing(), contextlib.suppress(EOFError, ConnectionError):
-        try:
-            _serve(link)
-        except (NpuvetError, DeviceLostError) as error:
-            link.send(error)
-        except MemoryError:
-            link.send(NpuvetError("a worker ran out of memory. Use fewer --jobs."))
-
-
-def _serve(link: Any) -> None:
-    with contextlib.closing(Device(link.recv())) as device:
-        if device.connection.target.compiles:  # so that even a worker that is cut off clears up
-            tempfile.tempdir = _SCRATCH.enter_context(
-                tempfile.TemporaryDirectory(prefix="npuvet-", ignore_cleanup_errors=True)
-            )
+def serve(connection: Connection, link: Any) -> None:
+    with contextlib.closing(Device(connection)) as device:
+        if connection.target.compiles:
+            use_scratch_folder()
         device.start()  # while the main process lists the cases
         runner = Runner(device, *link.recv())
         link.send(runner.environment)
@@ -85,10 +63,3 @@ class Prefetcher:
 
     def _prepared(self, case: Case) -> CaseTrial | Result:
         return self._runner.prepare(deque([case]))[0]
-
-
-def _exit_with_parent() -> None:
-    """Leaving closes the agent's link, which ends the agent."""
-    os.read(0, 1)
-    _SCRATCH.close()
-    os._exit(1)

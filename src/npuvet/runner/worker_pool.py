@@ -1,24 +1,15 @@
-"""Worker processes, each of which builds and judges cases for an agent of its own.
-
-They are plain subprocesses. `multiprocessing` would either fork a process that has threads, or
-import the caller's main script again.
-"""
+"""Worker processes, each of which builds and judges cases for an agent of its own."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import select
-import socket
-import subprocess
-import sys
-import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection as Link
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from npuvet.errors import DeviceLostError, NpuvetError
 from npuvet.judge.expectations import Expectations
@@ -29,12 +20,10 @@ from npuvet.runner import shrink_groups
 from npuvet.runner.config import RunConfig
 from npuvet.runner.scheduler import Boards, Extent, Loss, Scheduler
 from npuvet.runner.trial import named
+from npuvet.runner.worker import serve
+from npuvet.runner.worker_process import WorkerProcess, taking_turns
 from npuvet.suites.case import Case
 
-# Imports and cases make many objects and next to no cycles, so garbage is collected seldom.
-_PROGRAM = "import gc, sys; gc.set_threshold(20000); sys.path[:] = sys.argv[2:]; "
-_PROGRAM += "from npuvet.runner.worker import main; main()"
-_COMMAND = [sys.executable, "-c", _PROGRAM]
 _AHEAD = 3  # the fewest cases that a worker has in hand, so that it never waits for us
 # Cases go out in batches, which are quicker to prepare. On a slow device a batch is one case, so
 # that the workers end together, and a time budget is kept.
@@ -42,30 +31,10 @@ _BATCH_SECONDS = 0.25
 _LARGEST_BATCH = 32
 
 
-@dataclass(eq=False)
-class _Worker:
-    process: subprocess.Popen[bytes]
-    link: Any
-    board: str
-    pending: deque[Case]
-    finished: int = 0
-
-    def receive(self) -> Any:
-        try:
-            message = self.link.recv()
-        except (EOFError, ConnectionError):
-            at = f" at or soon after {self.pending[0].id}" if self.pending else ""
-            raise NpuvetError(
-                f"one of npuvet's own workers ended with status {self.process.wait()}{at}. "
-                "If memory ran out, use fewer --jobs."
-            ) from None
-        if isinstance(message, Exception):
-            raise message
-        return message
-
-    def send(self, message: object) -> None:
-        with contextlib.suppress(ConnectionError):  # `receive` will tell why
-            self.link.send(message)
+class _Worker(WorkerProcess):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(functools.partial(serve, connection))
+        self.board, self.pending, self.finished = connection.site.board, deque[Case](), 0
 
     def feed(self, scheduler: Scheduler[Case], size: int, least: int) -> None:
         """Send another batch if it has fewer cases in hand than the `least`."""
@@ -75,9 +44,8 @@ class _Worker:
 
     def stop(self, *, at_once: bool) -> None:
         self.link.close()
-        assert self.process.stdin is not None
         if at_once:
-            self.process.stdin.close()
+            self.cut_off()
 
 
 class WorkerPool:
@@ -91,10 +59,9 @@ class WorkerPool:
         self._config, self._expectations = RunConfig(), Expectations()
         self._files = contextlib.ExitStack()
         for connection in connections:
-            if count > 1 and connection.site.recover:
-                file = self._files.enter_context(tempfile.NamedTemporaryFile(prefix="npuvet-"))  # noqa: SIM115
-                connection = replace(connection, site=replace(connection.site, turn_file=file.name))
-            self._workers += [_spawn(connection) for _ in range(count)]
+            if count > 1:
+                connection = replace(connection, site=taking_turns(connection.site, self._files))
+            self._workers += [_Worker(connection) for _ in range(count)]
 
     def start(
         self, config: RunConfig, expectations: Expectations, canary: str | None
@@ -172,15 +139,16 @@ class WorkerPool:
             worker.stop(at_once=bool(worker.pending) or not self._started)
         workers, self._workers, self._stopped = self._workers + self._stopped, [], []
         for worker in workers:
-            with worker.process, contextlib.suppress(subprocess.TimeoutExpired):
-                worker.process.wait(3)
+            worker.join()
         self._files.close()
 
     def _receive(
         self, worker: _Worker, scheduler: Scheduler[Case], links: select.poll
     ) -> Sequence[Result]:
         try:
-            result = worker.receive()
+            result = worker.receive(
+                f" at or soon after {worker.pending[0].id}" if worker.pending else ""
+            )
         except (DeviceLostError, LinkLostError) as loss:
             return self._lose(worker, loss, scheduler, links)
         case = next((case for case in worker.pending if case.id == result.case), None)
@@ -205,18 +173,3 @@ class WorkerPool:
             self._workers.remove(worker)
             self._stopped.append(worker)
             worker.stop(at_once=True)
-
-
-def _spawn(connection: Connection) -> _Worker:
-    ours, theirs = socket.socketpair()
-    with theirs:
-        process = subprocess.Popen(
-            [*_COMMAND, str(theirs.fileno()), *sys.path],
-            stdin=subprocess.PIPE,  # it exits when this closes, however we end
-            stdout=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,  # Ctrl-C is for us alone
-        )
-    worker = _Worker(process, Link(ours.detach()), connection.site.board, deque())
-    worker.send(connection)
-    return worker

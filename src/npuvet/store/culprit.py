@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import shutil
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
 from npuvet.files import content_of, drafted
 from npuvet.formats import CUTTABLE, content, tensor_files
+from npuvet.formats.content import Content
 from npuvet.formats.format import Format
 from npuvet.formats.network import Edge, unique_names
 from npuvet.formats.steps import Part
 from npuvet.judge.verdict import Result
+from npuvet.store.folder import culprit_folder
 from npuvet.store.records import read_result, result_record
 from npuvet.tensor import Array
 from npuvet.version import __version__
@@ -27,36 +30,54 @@ _MOST_INPUTS = 16
 Runs = Sequence[Sequence[Array]]
 
 
-def save(
-    folder: Path,
-    result: Result,
-    model: tuple[Part, Format],
-    outputs: Sequence[Edge],
-    runs: Mapping[str, Runs],
-    *,
-    worst: int = 0,
-) -> Result:
-    """`runs` has the `inputs`, and the `expected` and `actual` outputs where there are any.
+@dataclass(frozen=True)
+class Culprit:
+    content: Content
+    format: str
+    runs: Mapping[str, Sequence[Mapping[str, Array]]]
+    """The `inputs`, and the `expected` and `actual` outputs where there are any."""
 
-    Of many inputs it keeps those that lead up to the `worst`. A full disk must not cost the
-    result, which is returned, and then says so.
-    """
-    part, format = model
-    kept = slice(max(worst + 1 - _MOST_INPUTS, 0), max(worst + 1, _MOST_INPUTS))
+    @classmethod
+    def of(
+        cls,
+        part: Part,
+        format: Format,
+        outputs: Sequence[Edge],
+        runs: Mapping[str, Runs],
+        worst: int = 0,
+    ) -> Culprit:
+        """Of many inputs it keeps those that lead up to the `worst`."""
+        kept = slice(max(worst + 1 - _MOST_INPUTS, 0), max(worst + 1, _MOST_INPUTS))
+        named = {}
+        for role, every in runs.items():
+            is_input = role == "inputs"
+            names = unique_names(*((part.inputs, "input") if is_input else (outputs, "output")))
+            named[role] = [dict(zip(names, arrays, strict=False)) for arrays in every[kept]]
+        return cls(part.content, format.name, named)
+
+
+# Takes a culprit with its result, and returns that result as it is to be reported.
+Keep = Callable[[Result, Culprit], Result]
+
+
+def keeper(out: Path | None, name: str) -> Keep | None:
+    """For the model of this name in a run's folder."""
+    return functools.partial(save, culprit_folder(out, name)) if out else None
+
+
+def save(folder: Path, result: Result, culprit: Culprit) -> Result:
+    """A full disk must not cost the result, which then says so."""
     manifest = {"format": FORMAT, "case": result.case, "npuvet": __version__}
     manifest |= {"op_index": result.op_index, "result": result_record(result)}
-    for role in runs:  # from before a resume
+    for role in culprit.runs:  # from before a resume
         shutil.rmtree(folder / role, ignore_errors=True)
     try:
         with drafted(folder) as draft:
-            content.write(part.content, draft / f"model.{format}")
-            for role, every in runs.items():
-                is_input = role == "inputs"
-                names = unique_names(*((part.inputs, "input") if is_input else (outputs, "output")))
-                for number, arrays in enumerate(every[kept], start=1):
+            content.write(culprit.content, draft / f"model.{culprit.format}")
+            for role, every in culprit.runs.items():
+                for number, arrays in enumerate(every, start=1):
                     (draft / role).mkdir(exist_ok=True)
-                    named = dict(zip(names, arrays, strict=False))
-                    tensor_files.write_archive(draft / role / f"{number}.npz", named)
+                    tensor_files.write_archive(draft / role / f"{number}.npz", arrays)
             (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
     except NpuvetError as error:
         return replace(result, diagnosis=f"{result.diagnosis}\nno culprit is saved: {error}")

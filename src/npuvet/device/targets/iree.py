@@ -132,6 +132,10 @@ class Iree(Target):
             return {"program_sha256": programs.digest([self._program])}
         return {"iree_runtime": _version("runtime")}
 
+    @classmethod
+    def is_cpu(cls, options: Mapping[str, str]) -> bool:
+        return options.get("device", _CPU).startswith("local-")
+
     def load(self, model: bytes) -> Session:
         _, outputs, content = ports.parted(model)
         if self._program:

@@ -108,6 +108,7 @@ class _LiteRT(Target):
 
 class Xnnpack(_LiteRT):
     name = "xnnpack"
+    on_cpu = True
     summary = "the XNNPACK delegate that LiteRT embeds"
     resolver, kernel_mode = "BUILTIN", "xnnpack"
     delegated = True
@@ -115,6 +116,7 @@ class Xnnpack(_LiteRT):
 
 class ReferenceKernels(_LiteRT):
     name = "litert-ref"
+    on_cpu = True
     summary = "LiteRT's reference kernels"
     resolver, kernel_mode = "BUILTIN_REF", "reference"
     delegated = False
@@ -122,6 +124,7 @@ class ReferenceKernels(_LiteRT):
 
 class OptimizedKernels(_LiteRT):
     name = "litert-cpu"
+    on_cpu = True
     summary = "LiteRT's optimized CPU kernels"
     resolver, kernel_mode = "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "builtin"
     delegated = False

@@ -12,6 +12,7 @@ from ..target import Placement, RefusedError, Session, Target, require
 
 class OnnxReference(Target):
     name = "onnx-ref"
+    on_cpu = True
     summary = "ONNX's reference evaluator"
     script = "onnx_reference"
     formats = ("onnx",)

@@ -74,6 +74,10 @@ class OnnxRuntime(Target):
         return providers.takes_no_free_axes(options)
 
     @classmethod
+    def is_cpu(cls, options: Mapping[str, str]) -> bool:
+        return options.get("provider", "cpu").lower().startswith("cpu")
+
+    @classmethod
     def versions(cls) -> dict[str, str]:
         return {"onnxruntime": _runtime().__version__}
 

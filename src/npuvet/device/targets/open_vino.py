@@ -57,6 +57,10 @@ class OpenVino(Target):
         return options.get("device", "").upper().startswith("NPU")
 
     @classmethod
+    def is_cpu(cls, options: Mapping[str, str]) -> bool:
+        return options.get("device", "CPU").upper() == "CPU"
+
+    @classmethod
     def versions(cls) -> dict[str, str]:
         return {"openvino": _runtime().__version__}
 

@@ -11,6 +11,7 @@ _RUNTIME = "tflite_micro.python.tflite_micro.runtime"
 
 class TFLiteMicro(Target):
     name = "tflite-micro"
+    on_cpu = True
     summary = "TFLite Micro; arena is its memory in megabytes"
     script = "tflite_micro"
     formats = ("tflite",)

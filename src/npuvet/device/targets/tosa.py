@@ -136,6 +136,10 @@ class Tosa(Target):
     def driver(self) -> dict[str, str]:
         return self._facts
 
+    @classmethod
+    def is_cpu(cls, options: Mapping[str, str]) -> bool:
+        return options.get("device", "reference").lower() == "reference"
+
     def load(self, model: bytes) -> Session:
         inputs, outputs, content = ports.parted(model)
         if self._is_vulkan:

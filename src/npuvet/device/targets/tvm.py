@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import traceback
 import warnings
-from typing import Any, Sequence
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 
@@ -87,6 +87,10 @@ class Tvm(Target):
             raise UnavailableError(f"TVM has no device {name}: {_gist(error)}") from None
         if not exists:
             raise UnavailableError(f"TVM finds no device {name} here")
+
+    @classmethod
+    def is_cpu(cls, options: Mapping[str, str]) -> bool:
+        return options.get("device", "cpu") == "cpu"
 
     @classmethod
     def versions(cls) -> dict[str, str]:

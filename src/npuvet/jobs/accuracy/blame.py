@@ -11,7 +11,8 @@ from pathlib import Path
 from npuvet.errors import DeviceLostError
 from npuvet.formats.steps import Plan
 from npuvet.jobs.accuracy.sweep import Sweep
-from npuvet.jobs.check.model_check import ModelCheck, Scope
+from npuvet.jobs.check.model_check import ModelCheck
+from npuvet.jobs.check.subject import Scope, Subject
 from npuvet.judge.agreement import Closeness
 from npuvet.judge.check import ACCURACY, WHOLE, is_wrong, op_id, whole_names
 from npuvet.judge.compare import Outputs
@@ -27,6 +28,7 @@ from npuvet.reference.answer import Answer
 from npuvet.reference.preparation import PreparedModel
 from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.runner.runner import Runner
+from npuvet.store.culprit import keeper
 
 _ONCE = "among all the inputs it was wrong on one, and right when that was run again"
 _OVERFLOWS = (
@@ -64,7 +66,8 @@ class Blame:
             on_op=self._measure,
         )
         prepared = PreparedModel(self._name, plan, [x.sample for x in kept])
-        check = ModelCheck(prepared, runner, self._runtimes, {}, scope, out)
+        subject = Subject(prepared, scope, runner, self._runtimes)
+        check = ModelCheck(subject, {}, keeper(out, self._name))
         try:
             for result in check.results():
                 wrong += [result] * is_wrong(result)

@@ -31,7 +31,7 @@ from npuvet.reference.computing import computing
 from npuvet.reference.inputs.options import require_plain
 from npuvet.reference.inputs.roster import roster
 from npuvet.reference.source_file import Reference
-from npuvet.runner.board_pool import BoardRunners
+from npuvet.runner.board_runners import BoardRunners, BoardTerms
 from npuvet.runner.config import RunConfig
 from npuvet.store.folder import culprit_folder
 from npuvet.store.recorder import RunRecorder
@@ -78,7 +78,7 @@ def measure_accuracy(
         settings = {"target": str(connection.target), **site.settings}
         recorder = RunRecorder(out, settings, criteria, expectations, started=started)
         stack.enter_context(recorder)
-        board = BoardRunners(site, [connection], RunConfig.of(criteria), expectations)
+        board = BoardRunners(site, BoardTerms([connection], RunConfig.of(criteria), expectations))
         stack.callback(board.close)
         study = Study(models, reference.matches, inputs, board.runtimes)
         listed = roster((x.loaded for x in study.feeder), inputs, study.scores, gates)

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
@@ -19,6 +18,7 @@ from npuvet.jobs.models import Opener
 from npuvet.judge.check import EXPECT, STEPS, WHOLE, op_id, part_name
 from npuvet.link.device import Connection
 from npuvet.link.matching import connection_for, parts_of, sole_part
+from npuvet.link.spec import TargetSpec
 from npuvet.reference import preparation
 from npuvet.reference.inputs import sources
 from npuvet.reference.inputs.options import Inputs, require_plain
@@ -39,8 +39,40 @@ class Entry:
     """Of the ops that are not, which a baseline may still name."""
     fingerprint: str
     read: Callable[[], ModelFile | Feed]
+    cost: float
+    """Of checking it, as `selection.cost` counts."""
+    is_divisible: bool
+    """Whether several workers can share it."""
     note: str = ""
     """That only some of its ops are judged one by one."""
+
+
+class _Files:
+    """Opens model files, and keeps only the last. A copy of it may go to another process."""
+
+    def __init__(self, opener: Opener, folder: Path | None = None) -> None:
+        self._opener, self._folder = opener, folder or Path()
+        self.open = functools.lru_cache(maxsize=1)(lambda path: opener.open(self._folder / path))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Files, (self._opener, self._folder.absolute())
+
+    def part(self, path: Path, place: int) -> ModelFile:
+        return parts_of(self.open(path), self._opener.target)[place]
+
+    def signature(self, path: Path, signature: str, left_out: Sequence[str]) -> Network:
+        whole = self.open(path)
+        assert isinstance(whole, Network)
+        network = whole.signature(signature) if signature else whole
+        network.left_out = left_out
+        return network
+
+    def feed(self, path: Path, inputs: Inputs, target: TargetSpec) -> Feed:
+        return Feed(self._folder / path, self.open(path), inputs, target)
+
+
+def fingerprint(model: ModelFile | Feed, inputs: Inputs) -> str:
+    return model.fingerprint if isinstance(model, Feed) else preparation.fingerprint(model, inputs)
 
 
 def list_entries(
@@ -51,10 +83,10 @@ def list_entries(
     ops: Sequence[str] = (),
 ) -> dict[str, Entry]:
     """By name. Only the last file that was read stays in memory."""
-    lister = _Lister(functools.lru_cache(maxsize=1)(opener.open), opener, inputs, expect, ops)
+    lister = _Lister(_Files(opener), opener, inputs, expect, ops)
     entries: dict[str, Entry] = {}
     for name, path in files.items():
-        whole = lister.opened(path)
+        whole = lister.files.open(path)
         try:
             if inputs.steps:
                 entries[name] = lister.of_steps(name, path, whole)
@@ -78,7 +110,7 @@ def list_entries(
 
 @dataclass(frozen=True)
 class _Lister:
-    opened: Callable[[Path], Any]
+    files: _Files
     opener: Opener
     inputs: Inputs
     expect: Sequence[StrPath]
@@ -92,7 +124,7 @@ class _Lister:
         parts = [sole_part(whole, target)] if self.inputs.files else parts_of(whole, target)
         for place, part in enumerate(parts):
             shown = part_name(str(path), part) if len(parts) > 1 else str(path)
-            read = functools.partial(self._part, path, place)
+            read = functools.partial(self.files.part, path, place)
             entries[part_name(name, part)] = self._entry(name, shown, part, read)
         return entries
 
@@ -109,7 +141,7 @@ class _Lister:
             try:
                 part = whole.signature(signature) if signature else whole
                 read = functools.partial(
-                    self._signature, path, signature, [] if entries else left_out
+                    self.files.signature, path, signature, [] if entries else left_out
                 )
                 shown = part_name(str(path), part)
                 entries[part_name(name, part)] = self._entry(name, shown, part, read)
@@ -124,15 +156,11 @@ class _Lister:
         """Its ops are those of the decode."""
         if isinstance(whole, Compiled):
             raise NpuvetError("it is compiled, and `check --steps` needs a TFLite or ONNX model.")
-        read = functools.partial(self._feed, path)
+        target = connection_for(whole, self.opener.target, self.opener.site, 1).target
+        read = functools.partial(self.files.feed, path, self.inputs, target)
         feed = read()
         entry = self._entry(name, str(path), judged_network(feed.layout, DECODE), read, feed)
         return replace(entry, ids=[*entry.ids, f"{name}/{STEPS}"])
-
-    def _feed(self, path: Path) -> Feed:
-        whole, opener = self.opened(path), self.opener
-        target = connection_for(whole, opener.target, opener.site, opener.timeout).target
-        return Feed(path, whole, self.inputs, target)
 
     def _entry(
         self,
@@ -152,17 +180,10 @@ class _Lister:
         ids = [*(op_id(name, step) for step in picked), f"{name}/{WHOLE}"]
         others = [op_id(name, step) for step in set(steps).difference(picked)]
         connection = connection_for(part, opener.target, opener.site, opener.timeout)
-        fingerprint = feed.fingerprint if feed else preparation.fingerprint(part, self.inputs)
+        digest, cost = fingerprint(feed or part, self.inputs), sum(map(selection.cost, picked))
         if self.expect:
             list(sources.rows(self.expect, part.outputs, "output"))
             ids.append(f"{name}/{EXPECT}")
-        return Entry(path, connection, ids, others, fingerprint, read, note)
-
-    def _part(self, path: Path, place: int) -> ModelFile:
-        return parts_of(self.opened(path), self.opener.target)[place]
-
-    def _signature(self, path: Path, signature: str, left_out: Sequence[str]) -> Network:
-        whole: Network = self.opened(path)
-        network = whole.signature(signature) if signature else whole
-        network.left_out = left_out
-        return network
+        return Entry(
+            path, connection, ids, others, digest, read, cost, bool(steps) and not feed, note
+        )

@@ -12,26 +12,24 @@ from pathlib import Path
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath, content_of
 from npuvet.formats import content
-from npuvet.formats.compiled import Compiled
 from npuvet.jobs import given
-from npuvet.jobs.check import compiled, selection
+from npuvet.jobs.check import selection, sharing
 from npuvet.jobs.check.entries import list_entries
-from npuvet.jobs.check.gated import Gated
-from npuvet.jobs.check.model_check import ModelCheck, Scope
-from npuvet.jobs.check.sequence_check import SequenceCheck
+from npuvet.jobs.check.model_job import ModelJob
 from npuvet.jobs.models import Opener, find_models
+from npuvet.jobs.pools import open_model_pool, require_sense
 from npuvet.judge.check import ACCURACY, Check
 from npuvet.judge.expectations import Criteria
 from npuvet.judge.scoring import Gates
 from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection
 from npuvet.link.lab import Lab, sites
-from npuvet.reference import preparation
+from npuvet.reference.cache import DEFAULT_MEGABYTES, Cache
 from npuvet.reference.computing import computing
-from npuvet.reference.sequence.feed import Feed
-from npuvet.reference.vectors import compiled_vectors
-from npuvet.runner.board_pool import BoardPool, BoardRunners
+from npuvet.reference.inputs import sources
+from npuvet.runner.board_runners import BoardTerms, Workers
 from npuvet.runner.config import RunConfig
+from npuvet.store.culprit import keeper
 from npuvet.store.folder import culprit_folder
 from npuvet.store.recorder import Progress, RunRecorder, digest, read_expectations, require_folder
 
@@ -49,8 +47,12 @@ def check_models(
     target: given.Target | None = None,
     python: StrPath | None = None,
     lab: Lab | None = None,
+    cluster: str | None = None,
     timeout: float = Connection.timeout,
+    jobs: int | None = None,
     fail_fast: bool = False,
+    cache: StrPath | None = None,
+    cache_megabytes: float = DEFAULT_MEGABYTES,
     out: StrPath | None = None,
     resume: bool = False,
     progress: Progress | None = None,
@@ -58,10 +60,11 @@ def check_models(
     """Check models, or folders of them, as `npuvet check` does.
 
     Raises NpuvetError where that gives exit 2. `progress` gets each result, the number so far and
-    the total. `ops` picks some of the ops, by index, range, type or name.
+    the total. `ops` picks some of the ops, by index, range, type or name. So many `jobs` use each
+    device at once, and a `cache` folder keeps the reference for later runs.
     """
     paths, inputs, target = given.models(paths), given.inputs(inputs), given.target(target)
-    expect, reference = given.files(expect, "output"), given.reference(reference)
+    saved, reference = given.files(expect, "output"), given.reference(reference)
     started, criteria = time.monotonic(), criteria or Criteria()
     require_folder(out, resume)
     if not paths:
@@ -69,16 +72,21 @@ def check_models(
     words = list(map(str, ops))
     is_partial = bool(words) and selection.ALL not in map(str.lower, words)
     is_gated = bool(gates or inputs.truth or inputs.labels or inputs.scores)
-    if (expect or is_gated) and inputs.steps:
-        raise NpuvetError(f"{'--expect' if expect else 'gates'} and --steps cannot go together.")
-    if expect and not inputs.files:
+    if (saved or is_gated) and inputs.steps:
+        raise NpuvetError(f"{'--expect' if saved else 'gates'} and --steps cannot go together.")
+    if saved and not inputs.files:
         raise NpuvetError("--expect needs the --input files that those outputs came from.")
+    require_sense(jobs)
+    store = None if cache is None else Cache(Path(cache), cache_megabytes)
+    said_expect = list(map(given.shown, saved))
+    if cluster is not None:  # whose workers run in folders of their own
+        inputs, saved = sources.anchored(inputs), [sources.absolute(x) for x in saved]
     boards = sites(python, lab)
     opener = Opener(target, reference, boards[0], timeout)
     files = find_models(paths, opener)
 
     # Every file is read before any is run, so that a bad one is refused at once.
-    entries = list_entries(files, opener, inputs, expect, words)
+    entries = list_entries(files, opener, inputs, saved, words)
     for name, entry in entries.items() if is_gated else ():
         entries[name] = replace(entry, ids=[*entry.ids, f"{name}/{ACCURACY}"])
     connections = [entry.connection for entry in entries.values()]
@@ -104,7 +112,7 @@ def check_models(
             **opener.site.settings,
             "models_digest": digest(list(entries)),
             "models_or_inputs_digest": digest(prints),
-            "expect": list(map(given.shown, expect)),
+            "expect": said_expect,
             "ops": words,
         }
         recorder = RunRecorder(
@@ -114,47 +122,39 @@ def check_models(
         earlier = {result.case: result for result in recorder.earlier}
         folder = None if out is None else Path(out)
 
-        def results(name: str, board: BoardRunners, is_first: bool) -> Iterator[Result]:
-            entry = entries[name]
-            done = {case: earlier[case] for case in entry.ids if case in earlier}
-            runner, model = board.runners[entry.connection], entry.read()
-            gated = None
-            if is_gated and not isinstance(model, Feed):
-                gated = Gated(model, inputs, gates or Gates())
-            if isinstance(model, Compiled):
-                vectors = compiled_vectors(
-                    model, reference, inputs, runner.config.reference_options(), board.runtimes
-                )
-                yield from compiled.results(name, model, vectors, runner, done, expect, gated)
-                return
-            scope = Scope(
-                ids=entry.ids,
-                is_partial=is_partial,
-                expect=expect,
-                seed=inputs.seed,
-                has_shapes=bool(inputs.shapes),
-                note=entry.note,
-                gated=gated,
-            )
-            kept = folder if is_first else None
-            if isinstance(model, Feed):
-                yield from SequenceCheck(name, model, runner, board.runtimes).results(
-                    done, scope, kept
-                )
-            else:
-                prepared = preparation.prepare(name, model, inputs, board.runtimes)
-                yield from ModelCheck(prepared, runner, board.runtimes, done, scope, kept).results()
+        names = [name for name, each in entries.items() if not earlier.keys() >= set(each.ids)]
+        cost = sum(entries[name].cost for name in names)
 
-        pool = BoardPool(boards, connections, config, expectations)
+        def start(name: str, workers: Workers, is_first: bool) -> Iterator[Result]:
+            entry, keep = entries[name], keeper(folder if is_first else None, name)
+            job = ModelJob(
+                name=name,
+                entry=entry,
+                earlier={case: earlier[case] for case in entry.ids if case in earlier},
+                inputs=inputs,
+                expect=saved,
+                gates=(gates or Gates()) if is_gated else None,
+                reference=reference,
+                is_partial=is_partial,
+                cache=store,
+            )
+            if workers.sole:
+                return job.results(workers.sole, keep)
+            is_shared = entry.cost >= sharing.WORTH_SHARING or len(names) < workers.size
+            return sharing.started(job, workers, keep, is_shared=is_shared)
+
+        if store:
+            stack.callback(store.trim)
+        terms = BoardTerms(connections, config, expectations)
+        pool = open_model_pool(boards, terms, cluster, jobs, cost >= sharing.WORTH_SHARING)
         stack.callback(pool.close)
         environment = pool.boards.first_environment()
-        names = [name for name, each in entries.items() if not earlier.keys() >= set(each.ids)]
         paths_by_name = {name: given.shown(entry.path) for name, entry in entries.items()}
         check = recorder.follow(
             recorder.blank(
                 Check, [targets], environment.versions, stale_baseline=stale, paths=paths_by_name
             ),
-            pool.results(names, results),
+            pool.results(names, start),
             hardware=environment.hardware,
             baseline={case: each for case, each in expectations.baseline.items() if case in known},
             total=sum(len(entry.ids) for entry in entries.values()),
@@ -162,5 +162,5 @@ def check_models(
             progress=progress,
             conclude=lambda run, _: pool.boards.added_to(run),
         )
-    saved = {name: culprit_folder(folder, name) for name in entries} if folder else {}
-    return replace(check, culprits={n: str(x) for n, x in saved.items() if x.is_dir()})
+    folders = {name: culprit_folder(folder, name) for name in entries} if folder else {}
+    return replace(check, culprits={n: str(x) for n, x in folders.items() if x.is_dir()})

@@ -1,10 +1,12 @@
-"""Which ops of a model are judged one by one."""
+"""Which ops of a model are judged one by one, and by which worker."""
 
 from __future__ import annotations
 
 import fnmatch
+import itertools
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from npuvet.formats import kinds
 from npuvet.formats.steps import Step
@@ -39,6 +41,20 @@ def sampled(steps: Sequence[Step]) -> tuple[list[Step], str]:
         "in windows. The others were judged in the whole. --ops all judges each."
     )
     return [step for step in steps if step in kept], note * (len(kept) < len(steps))
+
+
+def cost(step: Step) -> float:
+    """Of checking it alone and in its windows, as a multiple of the least. That is about 15 ms."""
+    values = sum(edge.size for edge in step.outputs)
+    return 1 + values / 2**14 + (step.operation.macs or 0) / 2**21
+
+
+def stretch(steps: Sequence[Step], wanted: Collection[Step], number: int, count: int) -> list[Step]:
+    """Of so many, each costs less than the one before, so that their workers end together."""
+    spent = [0.0, *itertools.accumulate(cost(step) * (step in wanted) for step in steps)]
+    # A share of 1 - (1 - n / count) ** 2 lies before the nth. The last has what costs nothing.
+    places = (int(count * (1 - math.sqrt(1 - x / (spent[-1] or 1)))) for x in spent[:-1])
+    return [x for x, place in zip(steps, places, strict=True) if min(place, count - 1) == number]
 
 
 def _form(step: Step) -> object:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from npuvet.errors import NpuvetError
 from npuvet.formats.steps import Part, Plan
 from npuvet.jobs.check import selection
-from npuvet.jobs.check.model_check import ModelCheck, Scope
+from npuvet.jobs.check.model_check import ModelCheck
 from npuvet.jobs.check.one_step import OneStep
 from npuvet.jobs.check.sequence_trial import SequenceTrial
+from npuvet.jobs.check.subject import Scope, Subject
 from npuvet.judge.check import is_failure, op_id, whole_names
 from npuvet.judge.steps import Stepping
 from npuvet.judge.verdict import Result, Verdict, skipped
@@ -33,8 +33,7 @@ from npuvet.reference.sequence.trajectory import (
     judged_network,
 )
 from npuvet.runner.runner import Runner
-from npuvet.store import culprit
-from npuvet.store.folder import culprit_folder
+from npuvet.store.culprit import Culprit, Keep
 
 _SMALL_BYTES = 1 << 24  # of weights. The ops of a larger model get fewer inputs.
 _FEWEST_INPUTS = 2
@@ -50,20 +49,20 @@ class SequenceCheck:
         )
 
     def results(
-        self, earlier: Mapping[str, Result], scope: Scope, out: Path | None
+        self, earlier: Mapping[str, Result], scope: Scope, keep: Keep | None
     ) -> Iterator[Result]:
         """Those that are not among the earlier ones."""
         is_new, result = self._trial.name not in earlier, self._result()
         if wrong := is_failure(result) and self._trial.wrong:
-            folder = culprit_folder(out, self._name) if out and is_new else None
-            result, out = self._explained(result, wrong, folder), None
+            result, keep = self._explained(result, wrong, keep if is_new else None), None
         if is_new:
             yield result
         scope = replace(scope, has_shapes=bool(self._feed.layout.context))
         visits = [x for x in self._trial.visits if x.turn.call.phase == DECODE]
         prepared = self._prepared(self._name, DECODE, visits)
         done = {case: each for case, each in earlier.items() if case != self._trial.name}
-        yield from ModelCheck(prepared, self._runner, self._runtimes, done, scope, out).results()
+        subject = Subject(prepared, scope, self._runner, self._runtimes)
+        yield from ModelCheck(subject, done, keep).results()
 
     def _result(self) -> Result:
         names = whole_names(self._trial.name)
@@ -102,7 +101,7 @@ class SequenceCheck:
             )
         return samples
 
-    def _explained(self, result: Result, wrong: Visit, folder: Path | None) -> Result:
+    def _explained(self, result: Result, wrong: Visit, keep: Keep | None) -> Result:
         assert result.stepping is not None
         layout, turn, notes = self._feed.layout, wrong.turn, []
         content = self._trial.carried.models[self._feed.wiring.phases[turn.call.phase].model]
@@ -129,7 +128,7 @@ class SequenceCheck:
             diagnosis="\n".join([result.diagnosis, *notes]),
             stepping=replace(result.stepping, is_wrong_alone=is_alone),
         )
-        if not folder:
+        if not keep:
             return result
         model = layout.phases[turn.call.phase].model
         runs = {
@@ -137,17 +136,16 @@ class SequenceCheck:
             "expected": expected,
             "actual": [wrong.outputs] * bool(wrong.outputs),
         }
-        return culprit.save(
-            folder, result, (Part(content, model.inputs), model.format), model.outputs, runs
+        return keep(
+            result, Culprit.of(Part(content, model.inputs), model.format, model.outputs, runs)
         )
 
     def _wrong_op(self, wrong: Visit) -> Result | None:
         """A prefill has ops of its own, which are judged one by one only now."""
         prepared = self._prepared(f"{self._name}:prefill", wrong.turn.call.phase, [wrong])
         ids = [op_id(prepared.name, step) for step in selection.picked(prepared.plan.steps, ())]
-        scope = Scope(ids=ids, is_partial=True)
-        results = ModelCheck(prepared, self._runner, self._runtimes, {}, scope, None).results()
-        return next(filter(is_failure, results), None)
+        subject = Subject(prepared, Scope(ids=ids, is_partial=True), self._runner, self._runtimes)
+        return next(filter(is_failure, ModelCheck(subject, {}).results()), None)
 
 
 def _doubts(stepping: Stepping) -> Iterator[str]:

@@ -7,11 +7,10 @@ from typing import Generic, TypeVar
 
 from npuvet.formats.content import Content
 from npuvet.formats.network import Edge
-from npuvet.formats.steps import Part, Step
 from npuvet.jobs.check.explaining import explanation
 from npuvet.judge import compare
 from npuvet.judge.check import NO_REFERENCE, op_id, op_names, whole_names
-from npuvet.judge.comparators import Absent, Bounded, Pooled
+from npuvet.judge.comparators import Absent, Bounded
 from npuvet.judge.readings import Drawn, Reading, Readings
 from npuvet.judge.ruling import Comparator, Ruling, decide
 from npuvet.judge.verdict import FAILURES, Mismatch, Result, Verdict
@@ -72,7 +71,7 @@ class OpTrial:
         self._own = min(len(self.inputs), max(map(len, values.values()), default=1))
         self.answer, self._extreme = _first(answer, self._own), extreme and _first(extreme, None)
         self._mismatch: Mismatch | None = None
-        self.takes_the_lead = not (answer.rival or step.operation.dispute)
+        self.takes_the_lead = answer.is_agreed
         """Whether the device reads the op as the reference for the rest of the model does."""
 
     def attempt(self, device: Device) -> Result:
@@ -223,10 +222,12 @@ class WholeTrial(Generic[AnyComparator]):
     regardless: bool = False
     """Whether it is run even if all of it falls back."""
     outcome: Outcome = field(default_factory=Outcome)
+    first_outcome: Outcome | None = field(default=None, init=False)
+    """That of its first attempt, if another process has made that."""
 
     def attempt(self, device: Device) -> Result:
-        started = time.monotonic()
-        self.outcome = execute(
+        started, known, self.first_outcome = time.monotonic(), self.first_outcome, None
+        self.outcome = known or execute(
             device,
             self.content,
             self.samples,
@@ -236,27 +237,3 @@ class WholeTrial(Generic[AnyComparator]):
         )
         ruling = decide(self.outcome, self.comparator, no_fallback=self.no_fallback)
         return ruling.result(self.outcome, started, **whole_names(self.name, self.outputs[0].type))
-
-
-@dataclass(frozen=True)
-class Finding:
-    """Steps that were run as a model of their own, and what came of it."""
-
-    steps: Sequence[Step]
-    part: Part
-    trial: WholeTrial[Pooled]
-    result: Result
-    is_flake: bool = False
-    is_extreme: bool = False
-    """Whether it was given operands that reach its limits, and not the model's own."""
-    shows_all: bool = False
-    """Whether its inner tensors were outputs too."""
-
-    @property
-    def culprit(self) -> Step:
-        """The first whose result is seen to be wrong."""
-        wrong = {each.output for each in self.result.agreements if each.is_wrong and self.shows_all}
-        for step in self.steps:
-            if not wrong.isdisjoint(edge.name for edge in step.outputs):
-                return step
-        return next((x for x in reversed(self.steps) if not x.is_shape), self.steps[-1])

@@ -3,82 +3,90 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from npuvet.formats.content import Content
-from npuvet.formats.steps import Step
-from npuvet.jobs.check.context import CutSearch
-from npuvet.jobs.check.trials import EXTREME, HYBRID, Finding, WholeTrial, settled_afresh
-from npuvet.judge.check import ONE_INPUT, WHOLE, is_failure, whole_names
+from npuvet.jobs.check.cuts import CutSearch
+from npuvet.jobs.check.findings import Finding, WrongPart
+from npuvet.jobs.check.stretch import Survey
+from npuvet.jobs.check.subject import Subject
+from npuvet.jobs.check.trials import WholeTrial, settled_afresh
+from npuvet.judge.check import ONE_INPUT, is_failure, whole_names
 from npuvet.judge.comparators import Pooled
 from npuvet.judge.readings import Drawn
 from npuvet.judge.spread import Spread
 from npuvet.judge.verdict import FAILURES, Result, Verdict, skipped
-from npuvet.outcome import Reason
+from npuvet.link.matching import content_for
+from npuvet.outcome import Outcome, Reason
 from npuvet.reference.answer import NOISY_RUNS
-from npuvet.reference.draws import Draws
-from npuvet.reference.preparation import PreparedModel
-from npuvet.reference.reference_pass import Sample, batches, blank_spread
-from npuvet.reference.runtimes import ReferenceRuntimes
+from npuvet.reference.reference_pass import Sample, batches
 from npuvet.reference.vectors import whole_spreads
-from npuvet.runner.runner import Runner
-from npuvet.store import culprit
+from npuvet.reference.whole_reference import WholeReference
+from npuvet.store.culprit import Keep
 from npuvet.suites import stimuli
 
 _INSIDE = "its outputs are within the spread, but a tensor on the way to them is not"
-_SHOWN = "this shows only with the window's inner tensors as outputs too"
-_LISTED, _NAMED = 12, 3
+_NAMED = 3
+
+
+@dataclass(frozen=True)
+class FirstLook:
+    """The first run of a whole model. It can go from one process to another."""
+
+    outcome: Outcome
+    incidents: Sequence[str]
+    has_right_cuts: bool
 
 
 class WholeCheck:
-    def __init__(
-        self,
-        prepared: PreparedModel,
-        content: Content,
-        draws: Draws | None,
-        runner: Runner,
-        runtimes: ReferenceRuntimes,
-    ) -> None:
-        self._prepared, self._draws, self._runner = prepared, draws, runner
-        self._runtimes, self._cuts = runtimes, CutSearch(prepared.plan, runner, runtimes)
-        network, options = prepared.network, runner.config.reference_options()
+    def __init__(self, subject: Subject, reference: WholeReference) -> None:
+        self._subject, self._reference, self._runner = subject, reference, subject.runner
+        prepared = self._prepared = subject.prepared
+        self._draws, self._cuts = (
+            subject.draws,
+            CutSearch(prepared.plan, self._runner, subject.runtimes),
+        )
+        network, samples, target = prepared.network, prepared.samples, self._runner.target
         self.trial = WholeTrial(
-            name=f"{prepared.name}/{WHOLE}",
-            content=content,
-            samples=prepared.samples,
+            name=subject.name,
+            content=content_for(target, network, samples, is_asked=subject.scope.has_shapes),
+            samples=samples,
             stateful=network.is_stateful,
             outputs=network.outputs,
             comparator=Pooled(
-                spreads=[blank_spread(prepared.plan, x, options) for x in network.outputs],
-                tolerance=runner.config.tolerance,
+                spreads=reference.spreads,
+                tolerance=self._runner.config.tolerance,
+                doubt=reference.doubt,
+                rejects_inputs=reference.rejects_inputs,
             ),
-            no_fallback=runner.expectations.no_fallback,
+            no_fallback=self._runner.expectations.no_fallback,
         )
-        """The pass of the reference that serves the ops also fills its spreads."""
-        self.own_word = ""
-        """Why agreeing with the reference earns no pass, if it does not."""
 
-    def left_out(self, finding: Finding | None, folder: Path | None) -> Result:
+    def left_out(self, wrong: WrongPart | None, keep: Keep | None) -> Result:
         """Where only some ops were picked, so that just their windows count."""
         said = "only the ops that --ops picks were run"
         result = skipped(whole_names(self.trial.name), Reason.LISTED, said)
-        return self._settled(result, finding, folder) if finding else result
+        return self._settled(result, wrong, keep) if wrong else result
+
+    def first_look(self) -> FirstLook:
+        """What can be tried before the ops and windows have their results."""
+        self._drop_unsteady_inputs()
+        result = self._runner.attempt(self.trial)
+        has_right_cuts = result.verdict is Verdict.PASS and not self._hidden()
+        return FirstLook(self.trial.outcome, result.incidents, has_right_cuts)
 
     def result(
-        self, finding: Finding | None, folder: Path | None, *, has_culprit: bool, scouts: bool
+        self, survey: Survey, keep: Keep | None, look: FirstLook | None, *, has_culprit: bool
     ) -> Result:
-        """`finding` is that of the windows. A culprit is saved in `folder`, if there is one.
-
-        With `scouts`, a few cuts are tried even if the outputs are right.
-        """
-        runner, trial = self._runner, self.trial
+        runner, trial, wrong, finding = self._runner, self.trial, survey.wrong, None
         self._drop_unsteady_inputs()
-        is_explained = has_culprit or (finding and not finding.is_flake)
+        is_explained = has_culprit or (wrong and not wrong.is_flake)
         if not is_explained:
             trial.comparator.sharpened = self._sharpened
+        if look:
+            trial.first_outcome = look.outcome
+            runner.device.incidents += look.incidents
         result = runner.settle(trial) if is_explained else settled_afresh(runner, trial)
         if not is_failure(result) and (untouched := self._untouched()):
             return untouched
@@ -87,20 +95,30 @@ class WholeCheck:
             if finding is None:
                 note = "no op is wrong alone, and the fault vanishes when the model is cut"
                 return replace(result, diagnosis=f"{result.diagnosis}\n{note}")
-        elif scouts and not is_explained and result.agreements and not trial.comparator.dispute:
-            few = trial.samples[: 1 if len(trial.samples) < 8 else 2]
-            if hidden := self._cuts.grossly_wrong(few):
-                finding = self._cuts.first_wrong(self._worst_batch()) or hidden
-        if self.own_word and result.verdict is Verdict.PASS and not finding:
-            result = skipped(
-                whole_names(trial.name, result.dtype), Reason.NO_REFERENCE, self.own_word
-            )
-        return self._settled(result, finding, folder) if finding else result
+        elif not (is_explained or survey.dispute or (look and look.has_right_cuts)):
+            hidden = self._hidden() if result.agreements else None
+            finding = hidden and (self._cuts.first_wrong(self._worst_batch()) or hidden)
+        wrong = self._subject.told(finding, is_kept=bool(keep)) if finding else wrong
+        if survey.own_word and result.verdict is Verdict.PASS and not wrong:
+            names = whole_names(trial.name, result.dtype)
+            result = skipped(names, Reason.NO_REFERENCE, survey.own_word)
+        return self._settled(result, wrong, keep) if wrong else result
+
+    def _hidden(self) -> Finding | None:
+        """A wrong cut of a model whose outputs are right."""
+        samples, cuts = self._prepared.samples, self._reference.cuts
+        if self._subject.scope.is_brief:
+            return None
+        count = max((len(x.plain) for spreads in cuts.values() for x in spreads), default=0)
+        steady = [n for n in range(count) if any(samples[n] is x for x in self.trial.samples)]
+        few = steady[: 1 if len(self.trial.samples) < 8 else 2] or [0]
+        cuts = {length: [x.of_inputs(few) for x in spreads] for length, spreads in cuts.items()}
+        return self._cuts.grossly_wrong([samples[number] for number in few], cuts)
 
     def _sharpened(self, louder: bool) -> Sequence[Spread]:
         options = self._runner.config.reference_options().sharper(louder=louder)
         prepared = replace(self._prepared, samples=self.trial.samples)
-        return whole_spreads(prepared, self._runtimes, options)[0]
+        return whole_spreads(prepared, self._subject.runtimes, options)[0]
 
     def _drop_unsteady_inputs(self) -> None:
         """A draw has the reference's shape, and a sound device may come to another."""
@@ -133,7 +151,7 @@ class WholeCheck:
         result = self._runner.settle(trial)
         return replace(result, diagnosis=f"with its random ops in place, {result.diagnosis}")
 
-    def _settled(self, whole: Result, finding: Finding, folder: Path | None) -> Result:
+    def _settled(self, whole: Result, finding: WrongPart, keep: Keep | None) -> Result:
         """A wrong part is a failure of the whole, even if the model's outputs do not show it."""
         part, expectations = finding.result, self._runner.expectations
         if whole.verdict is Verdict.FLAKE and finding.is_flake:
@@ -149,41 +167,11 @@ class WholeCheck:
             )
             second = replace(wrong, verdict=Verdict.PASS) if finding.is_flake else wrong
             whole = expectations.settle(replace(wrong, unexpected=False), second)
-        whole = replace(whole, diagnosis=f"{whole.diagnosis}\n{self._note(finding)}".strip())
+        whole = replace(whole, diagnosis=f"{whole.diagnosis}\n{finding.note}".strip())
         if finding.is_flake:
             return whole
-        indices = tuple(step.operation.index for step in finding.steps)
-        whole = replace(whole, op_index=finding.culprit.operation.index, window=indices)
-        if folder:
-            trial = finding.trial
-            expected = list(zip(*(each.plain for each in trial.comparator.spreads), strict=True))
-            runs = {"inputs": trial.samples, "expected": expected, "actual": trial.outcome.runs}
-            model = finding.part, self._prepared.network.format
-            whole = culprit.save(folder, whole, model, trial.outputs, runs)
-        return whole
-
-    def _note(self, finding: Finding) -> str:
-        steps, said = finding.steps, finding.result.diagnosis
-        last = _named(finding.culprit)
-        if len(steps) == 1:
-            where = (
-                "on the CPU, to which it falls back"
-                if not finding.trial.outcome.on_device
-                else "by more than rounding is likely to explain"
-            )
-            return f"op {last} is wrong alone, {where}: {said}"
-        if finding.is_flake:
-            return f"op {last} was wrong once, in the window {_listed(steps)}: {said}"
-        notes = [EXTREME] * finding.is_extreme + [_SHOWN] * finding.shows_all
-        plan = self._prepared.plan
-        if not self._runner.config.hybrid and finding.result.reason is Reason.WRONG_VALUES:
-            notes += [HYBRID] * any(
-                plan.may_be_hybrid(x) and not x.operation.is_hybrid for x in steps
-            )
-        is_last = finding.culprit is steps[-1] or not finding.shows_all
-        when = "after the ops before it" if is_last else "among other ops"
-        opening = f"op {last} is the first that is wrong, and only {when}"
-        return "\n".join([opening, f"the shortest wrong window: {_listed(steps)}", said, *notes])
+        whole = replace(whole, op_index=finding.op_index, window=finding.window)
+        return keep(whole, finding.culprit) if keep and finding.culprit else whole
 
     def _worst_batch(self) -> Sequence[Sample]:
         whole = self.trial
@@ -195,7 +183,7 @@ class WholeCheck:
         every = batches(self._prepared.plan, whole.samples, NOISY_RUNS, most=32)
         return next(batch for batch in every if any(sample is worst for sample in batch))
 
-    def warnings(self, result: Result, far_off: Finding | None) -> tuple[str, ...]:
+    def warnings(self, result: Result, far_off: str) -> tuple[str, ...]:
         spreads = self.trial.comparator.spreads
         empty = {each.edge.name for each in spreads if not any(x.size for x in each.plain)}
         blind = [x.output for x in result.agreements if x.blind and x.output not in empty]
@@ -208,7 +196,7 @@ class WholeCheck:
         ]
         if far_off:
             warnings.append(
-                f"Together, ops {_listed(far_off.steps)} are more than 10% off what they give one "
+                f"Together, ops {far_off} are more than 10% off what they give one "
                 "by one. That is allowed, since an inner tensor may round otherwise, or not at all."
             )
         count, pooled = len(self.trial.samples), self.trial.comparator
@@ -236,13 +224,3 @@ class WholeCheck:
 def _is_one_answer(answers: Sequence[Sample]) -> bool:
     is_finite = all(np.isfinite(output).all() for outputs in answers for output in outputs)
     return is_finite and len(stimuli.unlike(answers, enough=2)) < 2
-
-
-def _listed(steps: Sequence[Step]) -> str:
-    if len(steps) <= _LISTED:
-        return ", ".join(map(_named, steps))
-    return f"{len(steps):,} ops from {_named(steps[0])} to {_named(steps[-1])}"
-
-
-def _named(step: Step) -> str:
-    return f"{step.operation.index} ({step.operation.kind})"

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from npuvet.formats import kinds
 from npuvet.formats.network import Edge
 from npuvet.formats.steps import Plan, Step
-from npuvet.formats.windows import Window, Windows, loose_ends, without
-from npuvet.jobs.check.trials import Finding, WholeTrial
+from npuvet.formats.windows import Window, loose_ends, without
+from npuvet.jobs.check.findings import Finding
+from npuvet.jobs.check.trials import WholeTrial
 from npuvet.judge.comparators import Pooled
-from npuvet.judge.spread import Spread
 from npuvet.judge.verdict import FAILURES, Verdict
 from npuvet.outcome import Reason
 from npuvet.precision import Precision
@@ -22,6 +21,7 @@ from npuvet.reference.coverage import Coverage
 from npuvet.reference.extremes import Extremes
 from npuvet.reference.reference_pass import ReferencePass
 from npuvet.reference.runtimes import ReferenceRuntimes
+from npuvet.reference.window_reference import WindowReference
 from npuvet.runner.runner import Runner
 from npuvet.tensor import Array
 
@@ -55,15 +55,17 @@ class WindowSearch:
     def __init__(
         self,
         plan: Plan,
-        steps: Collection[Step],
+        windows: Mapping[Step, Sequence[Window]],
+        options: ReferenceOptions,
         runner: Runner,
         runtimes: ReferenceRuntimes,
         coverage: Coverage,
         extremes: Extremes,
     ) -> None:
+        """The `windows` go by their last steps."""
         self._plan, self._runner, self._runtimes = plan, runner, runtimes
         self._coverage, self._extremes = coverage, extremes
-        self._windows = Windows(plan, steps).ending_in
+        self._windows, self._options = windows, options
         self._last_use = {
             edge: end
             for end in plan.steps
@@ -77,7 +79,7 @@ class WindowSearch:
         self._values: dict[Edge, Sequence[Array]] = {}
         self._plains: dict[Step, Sequence[Plain]] = {}
         self._dropped: set[Step] = set()
-        self._last: tuple[_Variant, ReferencePass] | None = None  # the next variant may share it
+        self._last: WindowReference | None = None  # the next variant may share it
         self.finding: Finding | None = None
         """The first window that is wrong, or failing that one that was wrong only once."""
         self.far_off: Finding | None = None
@@ -128,7 +130,7 @@ class WindowSearch:
 
     def _made_up(self, window: Window, *, is_shortest: bool) -> Iterator[Activations]:
         """Operands on which an error may show that the model's own activations hide."""
-        extremes, options = self._extremes, self._runner.config.reference_options()
+        extremes, options = self._extremes, self._options
         is_norm = any(x.family in kinds.MEANS for x in window[:-1]) and not any(
             x.operation.macs for x in window
         )
@@ -178,26 +180,16 @@ class WindowSearch:
     ) -> Finding | None:
         """The steps with their result, unless they cannot be judged as a model."""
         plan, steps, values = self._plan, variant.steps, variant.values
-        options = self._runner.config.reference_options()
         computed = [step for step in steps if not step.is_shape]
         made = [edge for step in computed if not step.is_constant for edge in step.outputs]
         outputs = [x for x in (made if variant.shows_all else loose_ends(plan, steps)) if x in made]
         if not outputs:
             return None
-
-        def run(how: ReferenceOptions) -> ReferencePass:
-            is_known = values is self._values and how.tolerance == options.tolerance
-            inner = forward.over(computed, made, values, how, self._plains if is_known else None)
-            collections.deque(inner, maxlen=0)
-            return inner
-
-        def spreads(inner: ReferencePass) -> list[Spread]:
-            is_known = all(x in inner.values and x not in inner.doubtful for x in outputs)
-            return list(map(inner.spread, outputs)) if is_known else []
-
-        if not (self._last and self._last[0].steps == steps and self._last[0].values is values):
-            self._last = variant, run(options)
-        if not (first := spreads(self._last[1])) or any(each.unsteady for each in first):
+        if not (self._last and self._last.steps == computed and self._last.values is values):
+            plains = self._plains if values is self._values else {}
+            self._last = WindowReference(plan, forward, computed, values, self._options, plains)
+        reference = self._last
+        if not (first := reference.spreads(outputs)) or any(each.unsteady for each in first):
             return None
         results = {each.edge: each.plain for each in first}
         part, inputs = cut_out(plan, steps, outputs, {**values, **results})
@@ -211,7 +203,7 @@ class WindowSearch:
                 spreads=[each.of_inputs(range(len(inputs))) for each in first],
                 sharpened=lambda louder: [
                     each.of_inputs(range(len(inputs)))
-                    for each in spreads(run(options.sharper(louder=louder))) or first
+                    for each in reference.sharper(louder=louder).spreads(outputs) or first
                 ],
             ),
             regardless=regardless,

@@ -15,19 +15,20 @@ import platformdirs
 from npuvet.errors import NpuvetError
 from npuvet.files import write_whole
 from npuvet.formats import reading, tflite
-from npuvet.jobs.check.model_check import ModelCheck, Scope
+from npuvet.jobs.check.model_check import ModelCheck
 from npuvet.jobs.check.selection import picked
+from npuvet.jobs.check.subject import Scope, Subject
 from npuvet.judge.check import ModelResult, op_id
 from npuvet.judge.expectations import Criteria
 from npuvet.judge.verdict import Result, Verdict, skipped
 from npuvet.link.device import Connection, Device
 from npuvet.outcome import Reason
 from npuvet.reference import preparation
+from npuvet.reference.cache import Cache
 from npuvet.reference.computing import computing
 from npuvet.reference.inputs.options import Inputs, require_plain
 from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.reports.check import model_lines
-from npuvet.runner.cache import Cache
 from npuvet.runner.config import RunConfig
 from npuvet.runner.runner import Runner
 from npuvet.runner.trial import CaseTrial, named
@@ -100,7 +101,7 @@ class Tester:
             raise NpuvetError(f"{path} is not a {self._runner.target.format} model.")
         model = preparation.prepare("model", network, Inputs(count=_MODEL_INPUTS), self._runtimes)
         scope = Scope(ids=[op_id(model.name, step) for step in picked(model.plan.steps, ())])
-        check = ModelCheck(model, self._runner, self._runtimes, {}, scope, None)
+        check = ModelCheck(Subject(model, scope, self._runner, self._runtimes), {})
         found = ModelResult(path=str(path), results=list(check.results()))
         whole = check.whole.trial
         if self._dump and whole.outcome.runs and not whole.comparator.doubt:

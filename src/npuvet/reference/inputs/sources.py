@@ -6,14 +6,14 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath, readable
 from npuvet.formats import tensor_files
 from npuvet.formats.network import Edge, MalformedError, unique_names
-from npuvet.reference.inputs.options import listed, place_of
+from npuvet.reference.inputs.options import Inputs, listed, place_of
 from npuvet.tensor import Array
 
 
@@ -43,6 +43,20 @@ def rows(
         yield from _zipped(named, edges, role)
         return
     yield from _in_order([path for _, path in named], edges, role)
+
+
+def absolute(word: StrPath) -> str:
+    """A file, or `NAME=FILE`, as it is found from any folder."""
+    name, equals, rest = os.fspath(word).partition("=")
+    if not equals or os.path.exists(word):
+        return os.path.abspath(word)
+    return f"{name}={Path(rest).expanduser().absolute()}"
+
+
+def anchored(inputs: Inputs) -> Inputs:
+    """The same for all of their files."""
+    truth, labels = (x and os.path.abspath(x) for x in (inputs.truth, inputs.labels))
+    return replace(inputs, files=list(map(absolute, inputs.files)), truth=truth, labels=labels)
 
 
 def _named(word: str, edges: Sequence[Edge], role: str) -> tuple[int | None, Path]:

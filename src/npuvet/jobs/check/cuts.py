@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from npuvet.formats.network import Form
 from npuvet.formats.steps import Part, Plan
-from npuvet.formats.windows import loose_ends
-from npuvet.jobs.check.trials import Finding, WholeTrial
+from npuvet.jobs.check.findings import Finding
+from npuvet.jobs.check.trials import WholeTrial
 from npuvet.judge.comparators import Pooled
+from npuvet.judge.spread import Spread
 from npuvet.judge.verdict import FAILURES, Result
 from npuvet.reference.reference_pass import ReferencePass, Sample
 from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.runner.runner import Runner
 
 _CUTS = 32  # that one pass of the reference serves
-_SCOUTING_CUTS = 4
 # Of the limit. These cuts see few inputs, and are many chances of a false alarm.
 _GROSS = 2
 
@@ -48,13 +48,15 @@ class CutSearch:
                 break
         return finding
 
-    def grossly_wrong(self, samples: Sequence[Sample]) -> Finding | None:
-        """Tries a few cuts of a model that seems right: pooling or an arg max can hide a fault."""
-        last = len(self.plan.steps) - 1
-        if last < 2:
-            return None
-        lengths = range(last, 1, -math.ceil(last / _SCOUTING_CUTS))
-        for length, part, trial in self._cuts(samples, lengths):
+    def grossly_wrong(
+        self, samples: Sequence[Sample], cuts: Mapping[int, Sequence[Spread]]
+    ) -> Finding | None:
+        """Tries a few cuts of a model that seems right: pooling or an arg max can hide a fault.
+
+        They go by their numbers of steps.
+        """
+        for length in filter(cuts.get, cuts):
+            part, trial = self._trial(samples, length, cuts[length])
             if _is_gross(self.runner.attempt(trial)):
                 self.runner.close()  # what the device ran before must not be the cause
                 if _is_gross(result := self.runner.attempt(trial)):
@@ -64,35 +66,34 @@ class CutSearch:
     def _cuts(
         self, samples: Sequence[Sample], lengths: range
     ) -> Iterator[tuple[int, Part, WholeTrial[Pooled]]]:
-        """The first so many steps as a model."""
-        plan, network = self.plan, self.plan.network
-        forward = ReferencePass(
-            plan, samples, self.runner.config.reference_options(), self.runtimes
-        )
-        given = {edge: Form.of(forward.values[edge][0]) for edge in network.inputs}
-        for length, answer in enumerate(forward, start=1):
-            if length not in lengths:
-                continue
-            ends = loose_ends(plan, plan.steps[:length])
-            outputs = [x for x in ends if x in forward.values and x not in forward.doubtful]
-            if outputs:
-                # Inside a TFLite model the shapes stay as declared, and a runtime resizes them all.
-                forms = given | {edge: Form.of(forward.values[edge][0]) for edge in outputs}
-                forms = forms if network.format.has_open_sizes else {}
-                part = plan.part(plan.steps[:length], outputs, forms)
-                places = [network.inputs.index(edge) for edge in part.inputs]
-                trial = WholeTrial(
-                    name=f"the model as far as op {answer.step.operation.index}",
-                    content=part.content,
-                    samples=[[sample[place] for place in places] for sample in samples],
-                    stateful=network.is_stateful,
-                    outputs=outputs,
-                    # These have no second look, which a single value's spread needs.
-                    comparator=Pooled(spreads=[forward.spread(x).in_total() for x in outputs]),
-                )
-                yield length, part, trial
+        options = self.runner.config.reference_options()
+        forward = ReferencePass(self.plan, samples, options, self.runtimes)
+        for length, _ in enumerate(forward, start=1):
+            if length in lengths and (spreads := forward.spreads_after(length)):
+                yield length, *self._trial(samples, length, spreads)
             if length == lengths[0]:
                 return
+
+    def _trial(
+        self, samples: Sequence[Sample], length: int, spreads: Sequence[Spread]
+    ) -> tuple[Part, WholeTrial[Pooled]]:
+        """The first so many steps as a model."""
+        network, steps = self.plan.network, self.plan.steps[:length]
+        values = dict(zip(network.inputs, zip(*samples, strict=True), strict=True))
+        values |= {each.edge: tuple(each.plain) for each in spreads}
+        # Inside a TFLite model the shapes stay as declared, and a runtime resizes them all.
+        forms = {x: Form.of(each) for x, each in values.items() if network.format.has_open_sizes}
+        part = self.plan.part(steps, outputs := [each.edge for each in spreads], forms)
+        places = [network.inputs.index(edge) for edge in part.inputs]
+        return part, WholeTrial(
+            name=f"the model as far as op {steps[-1].operation.index}",
+            content=part.content,
+            samples=[[sample[place] for place in places] for sample in samples],
+            stateful=network.is_stateful,
+            outputs=outputs,
+            # These have no second look, which a single value's spread needs.
+            comparator=Pooled(spreads=[each.in_total() for each in spreads]),
+        )
 
 
 def _is_gross(result: Result) -> bool:

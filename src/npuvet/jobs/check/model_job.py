@@ -1,0 +1,97 @@
+"""All that is asked of one model of a check, in a form that any worker can take up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from npuvet.errors import NpuvetError
+from npuvet.files import StrPath
+from npuvet.formats.compiled import Compiled, ModelFile
+from npuvet.formats.network import Network
+from npuvet.jobs.check import compiled, entries
+from npuvet.jobs.check.entries import Entry
+from npuvet.jobs.check.gated import Gated
+from npuvet.jobs.check.model_check import ModelCheck
+from npuvet.jobs.check.sequence_check import SequenceCheck
+from npuvet.jobs.check.subject import Scope, Subject
+from npuvet.judge.scoring import Gates
+from npuvet.judge.verdict import Result
+from npuvet.reference import preparation
+from npuvet.reference.cache import Cache
+from npuvet.reference.inputs.options import Inputs
+from npuvet.reference.sequence.feed import Feed
+from npuvet.reference.source_file import Reference
+from npuvet.reference.vectors import compiled_vectors
+from npuvet.runner.board_runners import BoardRunners
+from npuvet.store.culprit import Keep
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelJob:
+    name: str
+    entry: Entry
+    earlier: Mapping[str, Result]
+    """Its results that are known."""
+    inputs: Inputs
+    expect: Sequence[StrPath]
+    gates: Gates | None
+    """None if its outputs are not to be scored."""
+    reference: Reference | None
+    is_partial: bool
+    cache: Cache | None
+
+    def results(self, board: BoardRunners, keep: Keep | None) -> Iterator[Result]:
+        """All that are not known yet."""
+        board.held.clear()
+        name, runner, model = self.name, board.runners[self.entry.connection], self._read(board)
+        if isinstance(model, Compiled):
+            options, gated = runner.config.reference_options(), self._gated(model)
+            vectors = compiled_vectors(model, self.reference, self.inputs, options, board.runtimes)
+            yield from compiled.results(
+                name, model, vectors, runner, self.earlier, self.expect, gated
+            )
+        elif isinstance(model, Feed):
+            check = SequenceCheck(name, model, runner, board.runtimes)
+            yield from check.results(self.earlier, self._scope(None), keep)
+        else:
+            yield from ModelCheck(self._subject(board, model), self.earlier, keep).results()
+
+    def subject(self, board: BoardRunners) -> Subject:
+        """Of a model that is divisible. A worker holds the last, for its next task."""
+        if self.name not in board.held:
+            board.held.clear()
+            model = self._read(board)
+            assert isinstance(model, Network)
+            board.held[self.name] = self._subject(board, model)
+        subject: Subject = board.held[self.name]
+        return subject
+
+    def _read(self, board: BoardRunners) -> ModelFile | Feed:
+        model = self.entry.read()
+        if board.is_worker and entries.fingerprint(model, self.inputs) != self.entry.fingerprint:
+            raise NpuvetError(
+                f"{self.entry.path} or its inputs are not the same for a worker as they were here. "
+                "Every worker needs the same files, at the same paths."
+            )
+        return model
+
+    def _subject(self, board: BoardRunners, model: Network) -> Subject:
+        scope, runner = self._scope(self._gated(model)), board.runners[self.entry.connection]
+        prepared = preparation.prepare(self.name, model, self.inputs, board.runtimes, scope.cache)
+        return Subject(prepared, scope, runner, board.runtimes)
+
+    def _gated(self, model: ModelFile) -> Gated | None:
+        return None if self.gates is None else Gated(model, self.inputs, self.gates)
+
+    def _scope(self, gated: Gated | None) -> Scope:
+        return Scope(
+            ids=self.entry.ids,
+            is_partial=self.is_partial,
+            expect=self.expect,
+            seed=self.inputs.seed,
+            has_shapes=bool(self.inputs.shapes),
+            note=self.entry.note,
+            gated=gated,
+            cache=self.cache and self.cache.of_model(self.entry.fingerprint),
+        )

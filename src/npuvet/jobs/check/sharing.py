@@ -1,0 +1,123 @@
+"""Shares a model's check out as tasks, and joins their results into those of one process.
+
+Stretches of its steps are checked side by side, and beside them the whole is computed and run once.
+A last task judges the whole, in the light of what the stretches have shown.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from npuvet.jobs.check import selection
+from npuvet.jobs.check.model_check import ModelCheck
+from npuvet.jobs.check.model_job import ModelJob
+from npuvet.jobs.check.stretch import StretchCheck, Survey
+from npuvet.jobs.check.whole import FirstLook
+from npuvet.judge.check import is_failure
+from npuvet.judge.verdict import Result
+from npuvet.reference.cache import Entry
+from npuvet.runner.board_runners import BoardRunners, Workers
+from npuvet.store.culprit import Culprit, Keep
+
+WORTH_SHARING = 200  # as `selection.cost` counts: twice what it takes to start a worker
+_COST_OF_A_STRETCH, _MOST_STRETCHES = 400, 16
+
+
+@dataclass
+class _Report:
+    results: list[Result] = field(default_factory=list)
+    culprits: dict[str, Culprit] = field(default_factory=dict)
+    survey: Survey = field(default_factory=Survey)
+
+    def hold(self, result: Result, culprit: Culprit) -> Result:
+        self.culprits[result.case] = culprit
+        return result
+
+    def of(self, board: BoardRunners, results: Iterable[Result]) -> _Report:
+        self.results += (replace(x, board=board.address or x.board) for x in results)
+        return self
+
+    def given(self, keep: Keep | None) -> Iterator[Result]:
+        for result in self.results:
+            culprit = self.culprits.get(result.case)
+            yield keep(result, culprit) if keep and culprit else result
+
+
+def started(
+    job: ModelJob, workers: Workers, keep: Keep | None, *, is_shared: bool
+) -> Iterator[Result]:
+    """Its first tasks are handed out at once, and its results come as they are asked for."""
+    if not (is_shared and job.entry.is_divisible):
+        return _given(workers.submit(functools.partial(_all, job, bool(keep))), keep)
+    # Each stretch begins by computing the steps before it, and results wait for its end.
+    count = min(int(job.entry.cost / _COST_OF_A_STRETCH), _MOST_STRETCHES)
+    count = max(count, 2 * min(workers.size, _MOST_STRETCHES))
+    first, *others = (functools.partial(_stretch, n, count, job, bool(keep)) for n in range(count))
+    stretch, whole = workers.submit(first), workers.submit(functools.partial(_whole, job))
+    return _joined(job, workers, keep, [stretch, *map(workers.submit, others)], whole)
+
+
+def _given(report: Callable[[], _Report], keep: Keep | None) -> Iterator[Result]:
+    yield from report().given(keep)
+
+
+def _joined(
+    job: ModelJob,
+    workers: Workers,
+    keep: Keep | None,
+    stretches: Sequence[Callable[[], _Report]],
+    whole: Callable[[], tuple[Entry, FirstLook | None]],
+) -> Iterator[Result]:
+    known, survey = dict(job.earlier), Survey()
+    for number, stretch in enumerate(stretches):
+        report, failed = stretch(), [x for x in known.values() if is_failure(x)]
+        for result in report.given(None if failed else keep):
+            known[result.case] = result
+            yield result
+        if report.survey.wrong and any(x.case not in job.earlier for x in failed):
+            # Its windows took the ops before it for sound, and one of those is not.
+            again = number, len(stretches), replace(job, earlier=dict(known)), False
+            found = workers.submit(functools.partial(_stretch, *again))().survey
+            report.survey.wrong, report.survey.far_off = found.wrong, found.far_off
+        survey.extend(report.survey)
+    last = functools.partial(_conclusion, replace(job, earlier=known), bool(keep), survey, *whole())
+    yield from workers.submit(last)().given(keep)
+
+
+def _all(job: ModelJob, keeps: bool, board: BoardRunners) -> _Report:
+    report = _Report()
+    return report.of(board, job.results(board, report.hold if keeps else None))
+
+
+def _stretch(number: int, count: int, job: ModelJob, keeps: bool, board: BoardRunners) -> _Report:
+    report, subject = _Report(), job.subject(board)
+    steps = selection.stretch(subject.prepared.plan.steps, subject.wanted, number, count)
+    check = StretchCheck(subject, steps, job.earlier, report.hold if keeps else None)
+    report.survey = check.survey
+    return report.of(board, check.results() if steps else ())
+
+
+def _whole(job: ModelJob, board: BoardRunners) -> tuple[Entry, FirstLook | None]:
+    check = ModelCheck(job.subject(board), job.earlier)
+    check.complete_reference()
+    return check.reference.stored(), check.first_look()
+
+
+def _conclusion(
+    job: ModelJob,
+    keeps: bool,
+    survey: Survey,
+    reference: Entry,
+    look: FirstLook | None,
+    board: BoardRunners,
+) -> _Report:
+    report = _Report()
+    check = ModelCheck(job.subject(board), job.earlier, report.hold if keeps else None)
+    if job.subject(board).scope.needs_whole:
+        check.reference.restore(reference)
+    if not check.reference.is_complete:  # another machine may have come to other inputs
+        look = None
+        check.complete_reference()
+    return report.of(board, check.conclusion(survey, look))
