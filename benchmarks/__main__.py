@@ -10,19 +10,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 NAMES = (
-    *("startup", "quick", "load", "vart", "opencl", "boards"),
-    *("polygraphy", "shrink", "models", "exact_share", "power", "fuzz_power", "nnsmith"),
-    *(
-        "packing",
-        "steps",
-        "large",
-        "accuracy",
-        "gate",
-        "under_pytest",
-        "teflon",
-        "release",
-        "tests",
-    ),
+    *("startup", "quick", "load", "vart", "opencl", "boards", "polygraphy", "shrink", "check"),
+    *("models", "exact_share", "power", "fuzz_power", "nnsmith", "packing", "steps", "large"),
+    *("accuracy", "gate", "under_pytest", "teflon", "release", "tests"),
 )
 
 

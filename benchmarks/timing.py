@@ -1,11 +1,14 @@
 """What the benchmarks share: running a model directly, timing npuvet, and comparing by turns."""
 
+import contextlib
 import json
+import re
 import resource
 import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
@@ -47,3 +50,25 @@ def compare(title, ours, theirs, goal, rounds=15):
     low, middle, high = statistics.quantiles((a / b for a, b in pairs), n=4)
     a, b = (statistics.median(side) for side in zip(*pairs, strict=True))
     print(f"{title}: {a:.5g} and {b:.5g}, ratio {middle:.3f} ({low:.3f} to {high:.3f}); {goal}")
+
+
+def private_megabytes(command):
+    """Runs `npuvet check`. Gives the most memory that no file backs, of its largest process and of
+    all together, with its last line. Agents are left out."""
+    largest = together = 0
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        while process.poll() is None:
+            sizes = list(_own_megabytes(process.pid))
+            largest, together = max([largest, *sizes]), max(together, sum(sizes))
+            time.sleep(0.005)
+        return largest, together, process.stdout.read().splitlines()[-1]
+
+
+def _own_megabytes(number):
+    with contextlib.suppress(OSError):
+        folder = Path(f"/proc/{number}")
+        if b"sys.stdin.buffer.read" not in (folder / "cmdline").read_bytes():
+            status = (folder / "status").read_text()
+            yield sum(map(int, re.findall(r"(?:RssAnon|RssShmem|VmSwap):\s*(\d+)", status))) / 1024
+            for child in (folder / f"task/{number}/children").read_text().split():
+                yield from _own_megabytes(child)

@@ -17,7 +17,7 @@ from npuvet.judge.agreement import likeness
 from npuvet.judge.spread_limits import VALUE_LIMIT, pooled_limit, with_peers
 from npuvet.judge.verdict import Agreement
 from npuvet.precision import FloatFormat
-from npuvet.tensor import Array, DType, is_float
+from npuvet.tensor import Array, format_of, is_float
 
 # Where no noisy run moved any value, the chance of it is still not zero. These stand for that: a
 # squared step, or a wrong index, in so many runs over all inputs.
@@ -44,6 +44,16 @@ class _Input:
     @cached_property
     def is_all_judged(self) -> bool:
         return bool(np.isfinite(self.own).all())
+
+    @cached_property
+    def places(self) -> Array:
+        """The flat ones of its largest values, if it has so many that those are a fair sample."""
+        is_judged = np.isfinite(self.own).ravel()
+        if (count := np.count_nonzero(is_judged) // _PEAK_SHARE) < _FEWEST_PEAKS:
+            return np.zeros(0, np.intp)
+        sizes = np.abs(self.plain, dtype=np.float64).ravel()
+        sizes[~is_judged] = -1
+        return np.argpartition(sizes, -count)[-count:]
 
     def judged(self, values: Array) -> Array:
         return values if self.is_all_judged else values[np.isfinite(self.own)]
@@ -111,10 +121,10 @@ class Spread:
                 squares = np.where(is_judged, squares, 0)
                 own = np.where(is_judged, own, np.where(is_far, -np.inf, np.inf))
             weights = np.where(is_judged & np.isfinite(weights), weights, 0).ravel()
-        squares, places = squares.reshape(len(noisy), -1), _peaks(plain, own)
+        squares, peaks = squares.reshape(len(noisy), -1), list[float]()
         errors, shares = squares.sum(axis=1).tolist(), (squares @ weights).tolist()
-        peaks = squares[:, places].sum(axis=1).tolist()
-        self._inputs[-1] = _Input(plain, own, errors, shares, peaks, is_steady)
+        self._inputs[-1] = added = _Input(plain, own, errors, shares, peaks, is_steady)
+        peaks += squares[:, added.places].sum(axis=1).tolist()
 
     def stored(self) -> list[Array]:
         """All that `add` has given it."""
@@ -205,7 +215,7 @@ class Spread:
         ]
         errors = list(map(self._error, actual, wanted, self._inputs))
         zeros = map(self._error, map(self._zeros, wanted), wanted, self._inputs)
-        signals = [x[np.isfinite(x)] for x in zeros]
+        signals = [x if math.isfinite(_total(x)) else x[np.isfinite(x)] for x in zeros]
         runs, both = np.array([each.errors for each in self._inputs]), 2 if saved else 1
         unseen = (_UNSEEN_INDEX if self.is_index else _UNSEEN_STEP * self._step**2) * (
             not self._is_exact
@@ -244,9 +254,7 @@ class Spread:
 
         def measured(spreads: Sequence[Array]) -> tuple[list[Array], float, float]:
             with np.errstate(all="ignore"):
-                shares = [
-                    np.where(e == 0, 0, np.abs(e / s)) for e, s in zip(errors, spreads, strict=True)
-                ]
+                shares = list(map(_shares, errors, spreads))
             worst = max(float(x.max(initial=0)) for x in shares) / (VALUE_LIMIT * wider)
             return shares, worst, math.sqrt(sum(map(_total, shares))) / most
 
@@ -283,7 +291,7 @@ class Spread:
         error = least = 0.0
         for each, own in zip(self._inputs, errors, strict=True):
             if own.shape == each.plain.shape:  # saved outputs may have another
-                places = _peaks(each.plain, each.own)
+                places = each.places
                 error += _total(own.ravel()[places])
                 least += _total(self._least(each.plain.ravel()[places]))
         runs = np.array([each.peaks for each in self._inputs])
@@ -299,12 +307,13 @@ class Spread:
         if self._step or not is_float(plain.dtype):
             return np.full(plain.shape, self._step * _LEAST_STEPS)
         storage = self._storage(plain)
-        return np.asarray(np.abs(plain, dtype=np.float64) * storage.epsilon / 2 + storage.tiny / 2)
+        least = np.asarray(np.abs(plain, dtype=np.float64))
+        least *= storage.epsilon / 2
+        least += storage.tiny / 2
+        return least
 
     def _storage(self, plain: Array) -> FloatFormat:
-        own = DType(plain.dtype.name).format
-        assert own is not None
-        return (self._narrowed if plain.dtype == np.float32 else None) or own
+        return (self._narrowed if plain.dtype == np.float32 else None) or format_of(plain.dtype)
 
     def _is_far(self, plain: Array) -> Array:
         if not is_float(plain.dtype):
@@ -338,19 +347,13 @@ class Spread:
         return np.full_like(wanted, self.edge.zero_points[0] if self.edge.is_scaled else 0)
 
 
-def _peaks(plain: Array, own: Array) -> Array:
-    """The flat places of its largest values, if it has so many that those are a fair sample."""
-    is_judged = np.isfinite(own)
-    if (count := np.count_nonzero(is_judged) // _PEAK_SHARE) < _FEWEST_PEAKS:
-        return np.zeros(0, np.intp)
-    sizes = np.abs(plain, dtype=np.float64).ravel()
-    sizes[~is_judged.ravel()] = -1
-    return np.argpartition(sizes, -count)[-count:]
+def _shares(errors: Array, spreads: Array) -> Array:
+    shares = np.abs(errors / spreads)
+    return np.asarray(shares if math.isfinite(_total(shares)) else np.where(errors == 0, 0, shares))
 
 
 def _total(errors: Array) -> float:
-    with np.errstate(over="ignore"):
-        return float(np.dot(errors.ravel(), errors.ravel()))
+    return float(np.vdot(errors, errors))
 
 
 def wrong_form(

@@ -83,5 +83,6 @@ SPECS: dict[str, type[OpSpec]] = {
     kind.name: kind
     for family in _FAMILIES
     for kind in vars(family).values()
-    if isinstance(kind, ABCMeta) and issubclass(kind, OpSpec) and "name" in vars(kind)
+    # `issubclass` would ask every heir of an abstract class, at each start.
+    if isinstance(kind, ABCMeta) and OpSpec in kind.__mro__ and "name" in vars(kind)
 }

@@ -20,7 +20,7 @@ from npuvet.ops.rounding import (
     integer_bounds,
     sum_error,
 )
-from npuvet.ops.summation import DOUBLE, Summation
+from npuvet.ops.summation import DOUBLE, SINGLE, Summation
 from npuvet.precision import Precision
 from npuvet.tensor import (
     QUANTIZED,
@@ -52,6 +52,10 @@ class DotProduct(FusedOp):
     @abc.abstractmethod
     def contract(self, x: Array, weights: Array, summation: Summation) -> Array:
         """The sums of products, as a new float64 array. Padding counts as zero."""
+
+    def counted(self, x: Array, weights: Array) -> Array:
+        """The number of products in which both of these flags are set."""
+        return self.contract(x, weights, SINGLE)
 
     def terms(self, inputs: Sequence[Shape]) -> int:
         return math.prod(inputs[1]) // inputs[1][self.channel_axis]
@@ -196,9 +200,7 @@ class DotProduct(FusedOp):
         reach = magnitude(*reaches)
         accumulator = precision.accumulator
 
-        terms = self.contract(
-            reaches[0] > 0, (reaches[1] > 0) | (offsets is not None), Summation(np.float32)
-        ) + (bias != 0)
+        terms = self.counted(reaches[0] > 0, (reaches[1] > 0) | (offsets is not None)) + (bias != 0)
         summed = (
             reach if offsets is None else magnitude(reaches[0], reaches[1] + offsets, reaches[2])
         )

@@ -24,6 +24,7 @@ from npuvet.tensor import Array, Tensor, dtype_of, is_float
 
 _BEFORE_ROUNDING = TWO_ROUNDINGS - 0.5
 _SHARED = 0.1  # of the noise is the same for a whole tensor, as a scheme's bias is
+_UNIT = (1 - _SHARED) / 2**31  # of the rest, which is drawn as an int32
 _LARGEST_WHOLE = 1 << 16  # up to here a float is hardly ever whole by accident
 
 
@@ -157,9 +158,9 @@ def perturbed(
     factor, offset, shared = _draws(tuple(seeds), values.ndim)
     keys = keys * factor
     keys += offset
-    noise = keys.view(np.int32) * ((1 - _SHARED) / 2**31)
+    noise = keys.view(np.int32).astype(np.float64)
     noise += shared
-    noise *= size
+    noise *= size * _UNIT
     noise += values
     return stored(noise, dtype)
 
@@ -172,7 +173,7 @@ def _draws(seeds: tuple[str, ...], rank: int) -> tuple[Array, Array, Array]:
         [[draw() for draw in draws] for _ in range(3)], (3, -1, *[1] * (rank - 1))
     )
     factor, offset = ((x * 2**32).astype(np.uint32) for x in (factor, offset))
-    return factor | 1, offset, _SHARED * (2 * shared - 1)
+    return factor | 1, offset, _SHARED * (2 * shared - 1) / _UNIT
 
 
 def is_whole(values: Array) -> Array:

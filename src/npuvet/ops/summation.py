@@ -55,7 +55,7 @@ class Summation:
         return total
 
 
-DOUBLE = Summation(np.float64)
+DOUBLE, SINGLE = Summation(np.float64), Summation(np.float32)
 
 
 def tiles(shape: Shape, cost: int, budget: int = TILE) -> Iterator[tuple[slice, ...]]:

@@ -292,13 +292,26 @@ class _Calculation:
         if all(_is_same_run(each, runs[0]) for each in runs):
             yield plain, [x[None] for x in values], slice(None)
             return
-        if together := self._together(runs, values):
+        if together := self._moved(runs, plain, values) or self._together(runs, values):
             yield plain, together, slice(None)
             return
         for number, operands in enumerate(runs[1:]):
             is_plain = _is_same_run(operands, runs[0])
             found, results = (plain, values) if is_plain else self.of(operands)
             yield found, [x[None] for x in results], slice(number, number + 1)
+
+    def _moved(
+        self, runs: Sequence[Mapping[Edge, Array]], plain: ImportedStep, values: Sequence[Array]
+    ) -> list[Array]:
+        """For a dense layer, from the changes of its one live operand."""
+        (node, *others), (first, *live) = plain.graph.nodes, runs[0].values()
+        is_dense = node.inputs[0].data is first and not (
+            others or live or node.outputs[0].is_scaled
+        )
+        if not (is_dense and isinstance(node.op, FullyConnected)):
+            return []
+        changes = node.op.changes(node.inputs, [x for run in runs[1:] for x in run.values()])
+        return [] if changes is None else [np.add(changes, values[0], out=changes)]
 
     def _together(
         self, runs: Sequence[Mapping[Edge, Array]], values: Sequence[Array]

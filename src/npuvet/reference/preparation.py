@@ -49,15 +49,18 @@ def prepare(
     """The `cache` is that of this model and these inputs."""
     if inputs.files:
         samples = [each.arrays for each in loading.load(network, inputs, unbatch=True)]
-        largest = max(samples, key=lambda sample: sum(array.size for array in sample))
-        return PreparedModel(name, Plan(network.sized([array.shape for array in largest])), samples)
+        return prepared_for(name, network, samples)
     if cache and (entry := cache.read("inputs")):
-        kept = wire.grouped(entry[1], entry[0]["count"])
-        return PreparedModel(name, Plan(network.sized([x.shape for x in kept[0]])), kept)
+        return prepared_for(name, network, wire.grouped(entry[1], entry[0]["count"]))
     plan, generated = _generated(network, inputs, runtimes)
     if cache:
         cache.write("inputs", ({"count": len(generated)}, [x for each in generated for x in each]))
     return PreparedModel(name, plan, generated)
+
+
+def prepared_for(name: str, network: Network, samples: Sequence[Sample]) -> PreparedModel:
+    largest = max(samples, key=lambda sample: sum(array.size for array in sample))
+    return PreparedModel(name, Plan(network.sized([array.shape for array in largest])), samples)
 
 
 def _generated(

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from npuvet.errors import DeviceLostError
-from npuvet.formats.steps import Plan
 from npuvet.jobs.accuracy.sweep import Sweep
 from npuvet.jobs.check.model_check import ModelCheck
 from npuvet.jobs.check.subject import Scope, Subject
@@ -25,7 +24,7 @@ from npuvet.reference.accuracy.layers import compare
 from npuvet.reference.accuracy.model import Model
 from npuvet.reference.accuracy.study import Study
 from npuvet.reference.answer import Answer
-from npuvet.reference.preparation import PreparedModel
+from npuvet.reference.preparation import prepared_for
 from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.runner.runner import Runner
 from npuvet.store.culprit import keeper
@@ -57,15 +56,16 @@ class Blame:
         """Those of a check, and then one with all the figures."""
         kept, runner, wrong = self._sweep.kept, self._runner, list[Result]()
         losses = self._sweep.losses()
-        largest = max((x.sample for x in kept), key=lambda sample: sum(x.size for x in sample))
-        plan = Plan(self._study.quantized.network.sized([x.shape for x in largest]))
+        prepared = prepared_for(self._name, self._study.quantized.network, [x.sample for x in kept])
         scope = Scope(
-            ids=[*(op_id(self._name, step) for step in plan.steps), f"{self._name}/{WHOLE}"],
+            ids=[
+                *(op_id(self._name, step) for step in prepared.plan.steps),
+                f"{self._name}/{WHOLE}",
+            ],
             has_shapes=self._sweep.has_shapes,
             is_brief=losses.device_cost_db < SMALL_COST_DB,
             on_op=self._measure,
         )
-        prepared = PreparedModel(self._name, plan, [x.sample for x in kept])
         subject = Subject(prepared, scope, runner, self._runtimes)
         check = ModelCheck(subject, {}, keeper(out, self._name))
         try:

@@ -55,12 +55,17 @@ class CutSearch:
 
         They go by their numbers of steps.
         """
-        for length in filter(cuts.get, cuts):
-            part, trial = self._trial(samples, length, cuts[length])
-            if _is_gross(self.runner.attempt(trial)):
-                self.runner.close()  # what the device ran before must not be the cause
-                if _is_gross(result := self.runner.attempt(trial)):
-                    return Finding(self.plan.steps[:length], part, trial, result)
+        found = (self._gross(samples, n, spreads) for n, spreads in cuts.items() if spreads)
+        return next(filter(None, found), None)
+
+    def _gross(
+        self, samples: Sequence[Sample], length: int, spreads: Sequence[Spread]
+    ) -> Finding | None:
+        part, trial = self._trial(samples, length, spreads)
+        if _is_gross(self.runner.attempt(trial)):
+            self.runner.close()  # what the device ran before must not be the cause
+            if _is_gross(result := self.runner.attempt(trial)):
+                return Finding(self.plan.steps[:length], part, trial, result)
         return None
 
     def _cuts(

@@ -20,6 +20,7 @@ from npuvet.judge.verdict import Result
 from npuvet.reference import preparation
 from npuvet.reference.cache import Cache
 from npuvet.reference.inputs.options import Inputs
+from npuvet.reference.reference_pass import Sample
 from npuvet.reference.sequence.feed import Feed
 from npuvet.reference.source_file import Reference
 from npuvet.reference.vectors import compiled_vectors
@@ -40,6 +41,8 @@ class ModelJob:
     reference: Reference | None
     is_partial: bool
     cache: Cache | None
+    samples: Sequence[Sample] = ()
+    """Its inputs, if a worker has generated them."""
 
     def results(self, board: BoardRunners, keep: Keep | None) -> Iterator[Result]:
         """All that are not known yet."""
@@ -78,7 +81,11 @@ class ModelJob:
 
     def _subject(self, board: BoardRunners, model: Network) -> Subject:
         scope, runner = self._scope(self._gated(model)), board.runners[self.entry.connection]
-        prepared = preparation.prepare(self.name, model, self.inputs, board.runtimes, scope.cache)
+        prepared = (
+            preparation.prepared_for(self.name, model, self.samples)
+            if self.samples
+            else preparation.prepare(self.name, model, self.inputs, board.runtimes, scope.cache)
+        )
         return Subject(prepared, scope, runner, board.runtimes)
 
     def _gated(self, model: ModelFile) -> Gated | None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from npuvet.errors import NpuvetError
-from npuvet.formats.steps import Part, Plan
+from npuvet.formats.steps import Part
 from npuvet.jobs.check import selection
 from npuvet.jobs.check.model_check import ModelCheck
 from npuvet.jobs.check.one_step import OneStep
@@ -20,7 +20,7 @@ from npuvet.judge.verdict import Result, Verdict, skipped
 from npuvet.link.execution import execute
 from npuvet.outcome import Reason
 from npuvet.reference.answer import NoReferenceError
-from npuvet.reference.preparation import PreparedModel
+from npuvet.reference.preparation import PreparedModel, prepared_for
 from npuvet.reference.reference_pass import Sample
 from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.reference.sequence.feed import Feed
@@ -81,8 +81,7 @@ class SequenceCheck:
         samples = [visit.inputs for visit in visits] or self._first_inputs()
         if network.parameter_bytes > _SMALL_BYTES and len(samples) > _FEWEST_INPUTS:
             samples = [samples[0], samples[-1]]
-        largest = max(samples, key=lambda sample: sum(array.size for array in sample))
-        return PreparedModel(name, Plan(network.sized([x.shape for x in largest])), samples)
+        return prepared_for(name, network, samples)
 
     def _first_inputs(self) -> list[Sample]:
         """For a device that has not got as far as a decode. The cache holds only zeros."""

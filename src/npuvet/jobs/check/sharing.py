@@ -18,11 +18,13 @@ from npuvet.jobs.check.whole import FirstLook
 from npuvet.judge.check import is_failure
 from npuvet.judge.verdict import Result
 from npuvet.reference.cache import Entry
+from npuvet.reference.reference_pass import Sample
 from npuvet.runner.board_runners import BoardRunners, Workers
 from npuvet.store.culprit import Culprit, Keep
 
 WORTH_SHARING = 200  # as `selection.cost` counts: twice what it takes to start a worker
 _COST_OF_A_STRETCH, _MOST_STRETCHES = 400, 16
+_MOST_SENT_BYTES = 1 << 26
 
 
 @dataclass
@@ -51,6 +53,8 @@ def started(
     """Its first tasks are handed out at once, and its results come as they are asked for."""
     if not (is_shared and job.entry.is_divisible):
         return _given(workers.submit(functools.partial(_all, job, bool(keep))), keep)
+    if not job.inputs.files:
+        job = replace(job, samples=workers.submit(functools.partial(_generated, job))())
     # Each stretch begins by computing the steps before it, and results wait for its end.
     count = min(int(job.entry.cost / _COST_OF_A_STRETCH), _MOST_STRETCHES)
     count = max(count, 2 * min(workers.size, _MOST_STRETCHES))
@@ -89,6 +93,12 @@ def _joined(
 def _all(job: ModelJob, keeps: bool, board: BoardRunners) -> _Report:
     report = _Report()
     return report.of(board, job.results(board, report.hold if keeps else None))
+
+
+def _generated(job: ModelJob, board: BoardRunners) -> Sequence[Sample]:
+    """None if they are too large to go with each task."""
+    samples = job.subject(board).given
+    return samples if sum(x.nbytes for each in samples for x in each) <= _MOST_SENT_BYTES else ()
 
 
 def _stretch(number: int, count: int, job: ModelJob, keeps: bool, board: BoardRunners) -> _Report:

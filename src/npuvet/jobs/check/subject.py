@@ -56,6 +56,7 @@ class Subject:
     def __init__(
         self, prepared: PreparedModel, scope: Scope, runner: Runner, runtimes: ReferenceRuntimes
     ) -> None:
+        self.given = prepared.samples
         self.prepared, self.draws = without_draws(prepared, runtimes)
         self.scope, self.runner, self.runtimes = scope, runner, runtimes
         self.options = replace(runner.config.reference_options(), cache=scope.cache)

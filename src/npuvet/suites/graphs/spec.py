@@ -30,7 +30,7 @@ GRAPH, INPUT, CONSTANT = "graph", "input", "constant"
 DRAWN = "_"  # an operand that the op's own spec draws
 FREE_AXES = ("n", "m")
 MOST_NODES, MOST_RUNS = 500, 16
-OPS = {name: kind for name, kind in SPECS.items() if not issubclass(kind, Block)}
+OPS = {name: kind for name, kind in SPECS.items() if Block not in kind.__mro__}
 
 Sizes = tuple[int | str, ...]  # a shape in which a name stands for a free axis
 
