@@ -1,7 +1,7 @@
 """Small ONNX models as text, and faults that a real runtime can be given in one kind of node."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from string import Template
 
 import numpy as np
@@ -38,6 +38,11 @@ def checked(path, target=None, *, given=(), count=3, ops=(), out=None, **criteri
 
 def soaked(path, **criteria):
     return npuvet.soak_models([path], None, Criteria(**criteria), Stress(runs=20, workers=1))
+
+
+def said(check):
+    """Its results, but for how long they took and where."""
+    return [replace(x, seconds=0, board="", log="") for each in check.models for x in each.results]
 
 
 def told(result):

@@ -4,11 +4,13 @@ import json
 import os
 import signal
 
+import numpy as np
 import pytest
 
 import npuvet
 from npuvet import NpuvetError, Selection
-from tests import programs
+from tests import networks, programs
+from tests.check.faulty import said
 from tests.lab.boards import STAND_IN
 from tests.opencl.specs import faulty
 from tests.programs import dense, eventually, marked_processes
@@ -99,6 +101,45 @@ def test_ctrl_c_keeps_the_results_and_no_agent_stays(cluster, homes, tmp_path):
     summary = json.loads((out / "summary.json").read_text())
     assert (summary["stopped"], summary["cases"]) == ("interrupted.", len(programs.journal(out)))
     eventually(lambda: not marked_processes(f"STAND_IN_HOME={tmp_path}"), 30)
+
+
+def test_a_check_is_shared_out_and_says_what_one_process_does(
+    cluster, homes, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    name = networks.classifier(tmp_path).name
+    np.save("x.npy", np.random.default_rng(0).normal(size=(3, 12, 12, 3)))
+    there = npuvet.check_models(name, "0=x.npy", cluster=cluster.scheduler.address)
+    assert there.ok
+    assert said(there) == said(npuvet.check_models(name, "0=x.npy"))
+    assert {result.board for result in there.results} <= set(homes)
+
+
+@pytest.mark.full
+def test_a_check_on_a_cluster_saves_its_culprit_here(cluster, homes, tmp_path):
+    for home, _ in homes.values():
+        (home / "wrong").touch()
+    options = ["-t", STAND_IN, "--cluster", cluster.scheduler.address, "--out", tmp_path / "out"]
+    done = programs.npuvet("check", networks.classifier(tmp_path), *options)
+    assert (done.returncode, "first wrong op: 0" in done.stdout) == (1, True)
+    assert list(tmp_path.glob("out/culprits/*/model.tflite"))
+    eventually(lambda: not marked_processes(f"STAND_IN_HOME={tmp_path}"), 5)
+
+
+@pytest.mark.full
+def test_a_check_goes_on_without_a_worker_whose_device_is_dead(cluster, homes, tmp_path):
+    for number in range(8):
+        networks.classifier(tmp_path).rename(tmp_path / f"{number}.tflite")
+
+    def kill(result, done, total):
+        if done == 1:
+            (homes[result.board][0] / "dead").touch()
+
+    paths, address = sorted(tmp_path.glob("*.tflite")), cluster.scheduler.address
+    check = npuvet.check_models(paths, target=STAND_IN, cluster=address, progress=kill)
+    assert [model.verdict for model in check.models] == ["pass"] * 8
+    assert ["dead" in board.lost for board in check.boards].count(True) == 1
+    assert check.exit_status == 1
 
 
 @pytest.mark.full

@@ -55,7 +55,7 @@ class _Agent:
         self._reply("ready")
         while self._requests.peek(1):
             with self._request_lock:
-                request, arrays = wire.decode(self._fill)
+                request, arrays = wire.decode(self._fill, read=self._read)
                 if (action := request.pop("do")) == "close":
                     break
                 if action == "open":
@@ -164,7 +164,7 @@ class _Agent:
     def _loading(self, target: Target, model: Any, arrays: list[Any]) -> Callable[[], Session]:
         """A model is a path, the number and name of a stored file, or else the next array."""
         if model is None:
-            return functools.partial(target.load, arrays.pop(0).tobytes())
+            return functools.partial(target.load, arrays.pop(0))
         return lambda: target.load_file(
             model if isinstance(model, str) else self._store.path(*model)
         )
@@ -273,6 +273,11 @@ class _Agent:
     def _fill(self, buffer: memoryview) -> None:
         if self._requests.readinto(buffer) < len(buffer):
             raise SystemExit
+
+    def _read(self, count: int) -> bytes:
+        if len(content := self._requests.read(count)) < count:
+            raise SystemExit
+        return content
 
     def _reply(self, event: str, arrays: Sequence[Any] = (), **fields: Any) -> None:
         self._send(wire.encode({"event": event, **fields}, arrays))

@@ -13,6 +13,7 @@ from . import foreign
 
 _PREFIX = struct.Struct("<4sI")
 _MAGIC = b"npv1"
+_BYTES = "bytes"
 _LONGEST_HEADER = 1 << 24
 
 MOST_BYTES = 1 << 31
@@ -26,16 +27,26 @@ class GarbledError(Exception):
 
 
 def encode(header: dict[str, Any], arrays: Sequence[Any] = ()) -> list[memoryview]:
-    """The pieces of a message. Arrays are not copied."""
-    listed = [(foreign.name_of(array.dtype) or array.dtype.str, array.shape) for array in arrays]
+    """The pieces of a message. Arrays are not copied, and there may be bytes among them."""
+    listed = [
+        (_BYTES, [len(x)])
+        if isinstance(x, bytes)
+        else (foreign.name_of(x.dtype) or x.dtype.str, x.shape)
+        for x in arrays
+    ]
     text = json.dumps([header, listed]).encode()
     return [memoryview(_PREFIX.pack(_MAGIC, len(text)) + text), *map(_bytes_of, arrays)]
 
 
 def decode(
-    fill: Callable[[memoryview], object], most_bytes: int = MOST_BYTES
+    fill: Callable[[memoryview], object],
+    most_bytes: int = MOST_BYTES,
+    read: Callable[[int], bytes] | None = None,
 ) -> tuple[dict[str, Any], list[Any]]:
-    """Read one message through `fill`, which fills a buffer whole or raises."""
+    """Read one message through `fill`, which fills a buffer whole or raises.
+
+    It may hold bytes only if there is a way to `read` those, which saves a copy of each model.
+    """
     prefix = bytearray(_PREFIX.size)
     fill(memoryview(prefix))
     magic, length = _PREFIX.unpack(prefix)
@@ -45,11 +56,15 @@ def decode(
         return {}, []
     text = bytearray(length)
     fill(memoryview(text))
+    arrays: list[Any] = []
     try:
         header, listed = json.loads(text.decode())
         header = dict(header)
-        arrays, size = [], 0
+        size = 0
         for name, shape in listed:
+            if read and name == _BYTES:
+                arrays.append(int(shape[0]))
+                continue
             dtype = foreign.dtype(name) if name in foreign.TYPES else np.dtype(str(name)[:8])
             if not foreign.holds_numbers(dtype):
                 raise ValueError("an array does not hold numbers")
@@ -61,8 +76,11 @@ def decode(
             arrays.append(np.empty(shape, dtype))
     except (TypeError, ValueError, SyntaxError, RecursionError, MemoryError) as error:
         raise GarbledError(f"a message was malformed: {str(error)[:200]}") from None
-    for array in arrays:
-        fill(_bytes_of(array))
+    for place, array in enumerate(arrays):
+        if read and isinstance(array, int):
+            arrays[place] = read(array)
+        else:
+            fill(_bytes_of(array))
     return header, arrays
 
 
@@ -73,4 +91,4 @@ def grouped(items: Sequence[Any], count: int) -> list[Sequence[Any]]:
 
 
 def _bytes_of(array: Any) -> memoryview:
-    return memoryview(foreign.bits(array).ravel()).cast("B")
+    return memoryview(array if isinstance(array, bytes) else foreign.bits(array).ravel()).cast("B")

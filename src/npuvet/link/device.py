@@ -8,8 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from npuvet.device import wire
 from npuvet.device.profile import Profile
 from npuvet.errors import NpuvetError
@@ -190,7 +188,7 @@ class Device:
             models if self._trial["worker"] is None else None
         )  # a worker may load its own again
         places = [agent.place_of(x, needed) if isinstance(x, ModelFiles) else None for x in models]
-        held = [np.frombuffer(x, np.uint8) for x in models if isinstance(x, bytes)]
+        held = [x for x in models if isinstance(x, bytes)]
         agent.ask("trial", [*held, *self._arrays], models=places, **self._trial)
 
     def collect(self) -> Outcome:

@@ -93,7 +93,9 @@ class AgentProcess:
             return False
         return self._is_greeted or not 0 <= self._process.returncode < _SSH_FAILED
 
-    def send(self, request: dict[str, Any], arrays: Sequence[Array], timeout: float) -> None:
+    def send(
+        self, request: dict[str, Any], arrays: Sequence[Array | bytes], timeout: float
+    ) -> None:
         self._write(wire.encode(request, arrays), time.monotonic() + timeout)
 
     def receive(self, timeout: float, most_bytes: int = 0) -> tuple[dict[str, Any], list[Array]]:

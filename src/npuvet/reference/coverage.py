@@ -29,6 +29,9 @@ class Covered:
     turned: set[int] = field(default_factory=set)
     branches: dict[int, set[bool]] = field(default_factory=dict)
 
+    def without_windows(self) -> Covered:
+        return replace(self, windows={}, window_counts=Counter())
+
     def update(self, other: Covered) -> None:
         """With that of other steps."""
         for name, own in vars(self).items():

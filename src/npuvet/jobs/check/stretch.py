@@ -41,8 +41,10 @@ class Survey:
     dispute: str = ""
 
     def extend(self, later: Survey) -> None:
+        if self.wrong and not self.wrong.is_flake:  # one process would try no further window
+            later = replace(later, covered=later.covered.without_windows(), wrong=None, far_off="")
         self.covered.update(later.covered)
-        if not self.wrong or (self.wrong.is_flake and later.wrong and not later.wrong.is_flake):
+        if not self.wrong or (later.wrong and not later.wrong.is_flake):
             self.wrong = later.wrong
         self.far_off, self.own_word = self.far_off or later.far_off, self.own_word or later.own_word
         self.dispute = later.dispute or self.dispute
