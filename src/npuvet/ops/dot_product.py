@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from npuvet.bounds import Bounds
-from npuvet.ops.activation import FusedOp
+from npuvet.ops.activation import Activation, FusedOp
 from npuvet.ops.formula import sure_values
 from npuvet.ops.rounding import (
     MULTIPLIER_ERROR,
@@ -111,6 +111,21 @@ class DotProduct(FusedOp):
         for term in bias:
             total += term.values
         return self.activation.apply(total * _accumulator_scales(x, weights))
+
+    def is_linear(self, inputs: Sequence[Tensor]) -> bool:
+        """Whether its result changes as its input does, both in float32."""
+        is_single = all(each.dtype is DType.FLOAT32 for each in inputs[:2])
+        return is_single and self.activation is Activation.NONE
+
+    def changes(self, inputs: Sequence[Tensor], others: Sequence[Array]) -> Array:
+        """Of one that `is_linear` and `batches`, how far its result moves for each of these inputs.
+
+        They are so near its own that float32 loses nothing of the result.
+        """
+        x, weights = inputs[:2]
+        moves = np.concatenate([np.atleast_2d(each - x.values) for each in others])
+        shape = self.shapes([x.shape, weights.shape])[0]
+        return self.contract(moves, weights.values, SINGLE).reshape(len(others), *shape)
 
     def bounds(
         self, inputs: Sequence[Bounds], outputs: Sequence[Tensor], precision: Precision

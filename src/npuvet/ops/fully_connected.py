@@ -26,7 +26,7 @@ from npuvet.ops.space import (
     sweep_two,
 )
 from npuvet.ops.spec import OpSpec, WeightedSpec, require
-from npuvet.ops.summation import SINGLE, Summation, tiles
+from npuvet.ops.summation import Summation, tiles
 from npuvet.tensor import Array, DType, Shape, Tensor
 
 _MOST_WEIGHTS = 1 << 20  # that are worked on at once
@@ -65,21 +65,6 @@ class FullyConnected(DotProduct):
                 b.part(where, len(b.shape) - 1) if b.shape[-1:] == (units,) else b for b in bias
             ]
             yield where, [x, weights.part(where, 0), *terms]
-
-    def changes(self, inputs: Sequence[Tensor], others: Sequence[Array]) -> Array | None:
-        """How far its exact result moves for each of these inputs, which are near its own.
-
-        The changes are so small beside the result that float32 loses nothing of it. There are none
-        for an op that is not linear in float32.
-        """
-        x, weights = inputs[:2]
-        is_single = all(each.dtype is DType.FLOAT32 for each in (x, weights))
-        if not is_single or self.activation is not Activation.NONE:
-            return None
-        moves = np.stack(others) - x.values
-        found = SINGLE.product(moves.reshape(-1, weights.shape[1]), weights.values)
-        shape = self.shapes([x.shape, weights.shape])[0]
-        return found.reshape(len(others), *shape) if np.isfinite(found).all() else None
 
     def sample(self, x: Array, weights: Shape) -> Array:
         return x.reshape(-1, weights[1])[:32]

@@ -116,6 +116,11 @@ class Answer:
     """Whether a reference runtime rejected the operands."""
 
     @property
+    def size(self) -> int:
+        """The number of values that it gives on the first input."""
+        return sum(runs[0][0].size for runs in self.results.values())
+
+    @property
     def is_agreed(self) -> bool:
         """Whether the format's sources and runtimes read the op in one way."""
         return not (self.rival or self.step.operation.dispute)

@@ -48,7 +48,7 @@ class Coverage:
         if step.is_shape or step.is_constant:
             return
         if index not in self._covered.work:
-            self._covered.work[index] = self._work_of(answer)
+            self._covered.work[index] = work_of(self._plan, answer)
             if is_judged:
                 self._covered.borrowed[index] = bool(answer.reference)
         if is_judged:
@@ -132,15 +132,15 @@ class Coverage:
             if operation.inner_branches:
                 yield f"perhaps a branch inside {name}"
 
-    def _work_of(self, answer: Answer) -> int:
-        """Its multiply-accumulates, or else the values that it gives."""
-        step = answer.step
-        values = sum(runs[0][0].size for runs in answer.results.values())
-        macs = 0 if step.is_random else step.operation.macs
-        if macs is None:  # the file does not tell its sizes
-            shapes = (edge.shape or () for edge in self._plan.weights(step))
-            macs = values * max((math.prod(shape[1:]) for shape in shapes), default=1)
-        return max(macs, values or sum(edge.size for edge in step.outputs), 1)
+
+def work_of(plan: Plan, answer: Answer) -> int:
+    """A step's multiply-accumulates, or else the values that it gives."""
+    step, values = answer.step, answer.size
+    macs = 0 if step.is_random else step.operation.macs
+    if macs is None:  # the file does not tell its sizes
+        shapes = (edge.shape or () for edge in plan.weights(step))
+        macs = values * max((math.prod(shape[1:]) for shape in shapes), default=1)
+    return max(macs, values or sum(edge.size for edge in step.outputs), 1)
 
 
 def coarsest(agreements: Iterable[Agreement]) -> float | None:

@@ -15,6 +15,7 @@ from npuvet.formats.importing import ImportedStep, UnimportableError, Values, re
 from npuvet.formats.network import Edge, Network
 from npuvet.formats.steps import Step
 from npuvet.ops import noise, reference
+from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.fully_connected import FullyConnected
 from npuvet.ops.recurrent import Recurrent
 from npuvet.precision import OutOfRangeError
@@ -25,6 +26,7 @@ from npuvet.tensor import Array, Tensor
 
 _SMALL_VALUES = 1 << 14
 _FEWEST_BATCHED = 8  # inputs: a batch costs four more
+_MOST_CHANGES = 1 << 19  # values at a time
 _FEWEST_KEPT_TERMS = 128
 _BLIND = 0.02  # a share of a typical value
 
@@ -292,7 +294,17 @@ class _Calculation:
         if all(_is_same_run(each, runs[0]) for each in runs):
             yield plain, [x[None] for x in values], slice(None)
             return
-        if together := self._moved(runs, plain, values) or self._together(runs, values):
+        (node, *others), live = plain.graph.nodes, tuple(runs[0])
+        is_alone = not others and live == self._step.operation.inputs[:1]
+        if (
+            is_alone
+            and isinstance(op := node.op, DotProduct)
+            and op.batches
+            and op.is_linear(node.inputs)
+        ):
+            yield from self._changed(runs[1:], plain, values[0])
+            return
+        if together := self._together(runs, values):
             yield plain, together, slice(None)
             return
         for number, operands in enumerate(runs[1:]):
@@ -300,18 +312,19 @@ class _Calculation:
             found, results = (plain, values) if is_plain else self.of(operands)
             yield found, [x[None] for x in results], slice(number, number + 1)
 
-    def _moved(
-        self, runs: Sequence[Mapping[Edge, Array]], plain: ImportedStep, values: Sequence[Array]
-    ) -> list[Array]:
-        """For a dense layer, from the changes of its one live operand."""
-        (node, *others), (first, *live) = plain.graph.nodes, runs[0].values()
-        is_dense = node.inputs[0].data is first and not (
-            others or live or node.outputs[0].is_scaled
-        )
-        if not (is_dense and isinstance(node.op, FullyConnected)):
-            return []
-        changes = node.op.changes(node.inputs, [x for run in runs[1:] for x in run.values()])
-        return [] if changes is None else [np.add(changes, values[0], out=changes)]
+    def _changed(
+        self, runs: Sequence[Mapping[Edge, Array]], plain: ImportedStep, value: Array
+    ) -> Iterator[tuple[ImportedStep, Sequence[Array], slice]]:
+        """The same for a linear op, from the changes of its input, which takes half the time."""
+        (node,), count = plain.graph.nodes, max(_MOST_CHANGES // max(value.size, 1), 1)
+        assert isinstance(node.op, DotProduct)
+        for part in (slice(start, start + count) for start in range(0, len(runs), count)):
+            found = (translated(self._network, self._step, self._values(x)) for x in runs[part])
+            moved = node.op.changes(node.inputs, [x.graph.nodes[0].inputs[0].values for x in found])
+            moved += value
+            if not _is_finite(moved):
+                moved = np.stack([self.of(operands)[1][0] for operands in runs[part]])
+            yield plain, [moved], part
 
     def _together(
         self, runs: Sequence[Mapping[Edge, Array]], values: Sequence[Array]

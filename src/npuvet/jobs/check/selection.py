@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
 import fnmatch
 import itertools
-import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from npuvet.formats import kinds
 from npuvet.formats.steps import Step
@@ -43,18 +43,21 @@ def sampled(steps: Sequence[Step]) -> tuple[list[Step], str]:
     return [step for step in steps if step in kept], note * (len(kept) < len(steps))
 
 
-def cost(step: Step) -> float:
-    """Of checking it alone and in its windows, as a multiple of the least. That is about 15 ms."""
-    values = sum(edge.size for edge in step.outputs)
-    return 1 + values / 2**14 + (step.operation.macs or 0) / 2**21
+def cost(step: Step, values: int = 0, work: int = 0) -> float:
+    """Of checking it alone and in its windows, as a multiple of the least. That is about 15 ms.
+
+    Its numbers of values and of multiply-accumulates are those of the file, unless they are given.
+    """
+    values = values or sum(edge.size for edge in step.outputs)
+    return 1 + values / 2**14 + (work or step.operation.macs or 0) / 2**21
 
 
-def stretch(steps: Sequence[Step], wanted: Collection[Step], number: int, count: int) -> list[Step]:
-    """Of so many, each costs less than the one before, so that their workers end together."""
-    spent = [0.0, *itertools.accumulate(cost(step) * (step in wanted) for step in steps)]
-    # A share of 1 - (1 - n / count) ** 2 lies before the nth. The last has what costs nothing.
-    places = (int(count * (1 - math.sqrt(1 - x / (spent[-1] or 1)))) for x in spent[:-1])
-    return [x for x, place in zip(steps, places, strict=True) if min(place, count - 1) == number]
+def stretches(costs: Sequence[float], count: int) -> list[slice]:
+    """Up to so many, each of which costs less than the last, so that workers end together."""
+    spent = list(itertools.accumulate(costs))
+    marks = (sum(costs) * (1 - (1 - number / count) ** 2) for number in range(1, count))
+    starts = sorted({bisect.bisect(spent, mark) for mark in marks} - {0, len(costs)})
+    return list(itertools.starmap(slice, itertools.pairwise([0, *starts, len(costs)])))
 
 
 def _form(step: Step) -> object:

@@ -17,13 +17,15 @@ from npuvet.jobs.check.stretch import StretchCheck, Survey
 from npuvet.jobs.check.whole import FirstLook
 from npuvet.judge.check import is_failure
 from npuvet.judge.verdict import Result
+from npuvet.reference.answer import ReferenceOptions
 from npuvet.reference.cache import Entry
-from npuvet.reference.reference_pass import Sample
+from npuvet.reference.coverage import work_of
+from npuvet.reference.reference_pass import ReferencePass, Sample
 from npuvet.runner.board_runners import BoardRunners, Workers
 from npuvet.store.culprit import Culprit, Keep
 
 WORTH_SHARING = 200  # as `selection.cost` counts: twice what it takes to start a worker
-_COST_OF_A_STRETCH, _MOST_STRETCHES = 400, 16
+_COST_OF_A_STRETCH, _STRETCHES_OF_A_WORKER, _MOST_STRETCHES = 400, 4, 32
 _MOST_SENT_BYTES = 1 << 26
 
 
@@ -53,14 +55,13 @@ def started(
     """Its first tasks are handed out at once, and its results come as they are asked for."""
     if not (is_shared and job.entry.is_divisible):
         return _given(workers.submit(functools.partial(_all, job, bool(keep))), keep)
-    if not job.inputs.files:
-        job = replace(job, samples=workers.submit(functools.partial(_generated, job))())
-    # Each stretch begins by computing the steps before it, and results wait for its end.
-    count = min(int(job.entry.cost / _COST_OF_A_STRETCH), _MOST_STRETCHES)
-    count = max(count, 2 * min(workers.size, _MOST_STRETCHES))
-    first, *others = (functools.partial(_stretch, n, count, job, bool(keep)) for n in range(count))
-    stretch, whole = workers.submit(first), workers.submit(functools.partial(_whole, job))
-    return _joined(job, workers, keep, [stretch, *map(workers.submit, others)], whole)
+    samples, stretches = workers.submit(functools.partial(_divided, job, workers.size))()
+    job = replace(job, samples=samples)
+    tasks = [functools.partial(_stretch, steps, job, bool(keep)) for steps in stretches]
+    reports = list(map(workers.submit, tasks[:1]))
+    whole = workers.submit(functools.partial(_whole, job))
+    reports += map(workers.submit, tasks[1:])
+    return _joined(job, workers, keep, zip(stretches, reports, strict=True), whole)
 
 
 def _given(report: Callable[[], _Report], keep: Keep | None) -> Iterator[Result]:
@@ -71,18 +72,18 @@ def _joined(
     job: ModelJob,
     workers: Workers,
     keep: Keep | None,
-    stretches: Sequence[Callable[[], _Report]],
+    stretches: Iterable[tuple[slice, Callable[[], _Report]]],
     whole: Callable[[], tuple[Entry, FirstLook | None]],
 ) -> Iterator[Result]:
     known, survey = dict(job.earlier), Survey()
-    for number, stretch in enumerate(stretches):
+    for steps, stretch in stretches:
         report, failed = stretch(), [x for x in known.values() if is_failure(x)]
         for result in report.given(None if failed else keep):
             known[result.case] = result
             yield result
         if report.survey.wrong and any(x.case not in job.earlier for x in failed):
             # Its windows took the ops before it for sound, and one of those is not.
-            again = number, len(stretches), replace(job, earlier=dict(known)), False
+            again = steps, replace(job, earlier=dict(known)), False
             found = workers.submit(functools.partial(_stretch, *again))().survey
             report.survey.wrong, report.survey.far_off = found.wrong, found.far_off
         survey.extend(report.survey)
@@ -95,18 +96,32 @@ def _all(job: ModelJob, keeps: bool, board: BoardRunners) -> _Report:
     return report.of(board, job.results(board, report.hold if keeps else None))
 
 
-def _generated(job: ModelJob, board: BoardRunners) -> Sequence[Sample]:
-    """None if they are too large to go with each task."""
-    samples = job.subject(board).given
-    return samples if sum(x.nbytes for each in samples for x in each) <= _MOST_SENT_BYTES else ()
+def _divided(
+    job: ModelJob, workers: int, board: BoardRunners
+) -> tuple[Sequence[Sample], list[slice]]:
+    """Its generated inputs, unless they are too large to go with each task, and its stretches."""
+    subject = job.subject(board)
+    plan, costs = subject.prepared.plan, {step: selection.cost(step) for step in subject.wanted}
+    if any(edge.shape is None for step in costs for edge in step.outputs):
+        forward = ReferencePass(
+            plan, subject.prepared.samples[:1], ReferenceOptions(), board.runtimes
+        )
+        found = (answer for answer in forward if answer.step in subject.wanted)
+        costs = {x.step: selection.cost(x.step, x.size, work_of(plan, x)) for x in found}
+    # Each stretch begins by computing the steps before it, and results wait for its end.
+    count = max(int(sum(costs.values()) / _COST_OF_A_STRETCH), 2 * workers)
+    count = min(count, _STRETCHES_OF_A_WORKER * workers, _MOST_STRETCHES)
+    size = sum(x.nbytes for sample in subject.given for x in sample)
+    samples = () if job.inputs.files or size > _MOST_SENT_BYTES else subject.given
+    return samples, selection.stretches([costs.get(step, 0) for step in plan.steps], count)
 
 
-def _stretch(number: int, count: int, job: ModelJob, keeps: bool, board: BoardRunners) -> _Report:
+def _stretch(part: slice, job: ModelJob, keeps: bool, board: BoardRunners) -> _Report:
     report, subject = _Report(), job.subject(board)
-    steps = selection.stretch(subject.prepared.plan.steps, subject.wanted, number, count)
+    steps = subject.prepared.plan.steps[part]
     check = StretchCheck(subject, steps, job.earlier, report.hold if keeps else None)
     report.survey = check.survey
-    return report.of(board, check.results() if steps else ())
+    return report.of(board, check.results())
 
 
 def _whole(job: ModelJob, board: BoardRunners) -> tuple[Entry, FirstLook | None]:
