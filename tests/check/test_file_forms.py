@@ -13,7 +13,7 @@ from npuvet.formats.onnx import opsets
 from npuvet.formats.onnx.ops import BY_NAME
 from npuvet.formats.steps import Plan
 from npuvet.link.device import Device
-from npuvet.reference import exact
+from npuvet.reference import translation
 from tests.c.folders import network as c_network, source as c_source
 from tests.check.faulty import checked
 from tests.networks import schema
@@ -30,7 +30,7 @@ def is_exact(path):
         return network.constant(edge) if edge.is_constant else np.ones(edge.shape, edge.type)
 
     try:
-        exact.imported(network, Plan(network).steps[-1], values)
+        translation.imported(network, Plan(network).steps[-1], values)
     except UnimportableError:
         return False
     return True

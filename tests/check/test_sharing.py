@@ -22,6 +22,7 @@ from npuvet.runner.board_runners import BoardRunners
 from tests import networks, programs
 from tests.check.faulty import Wrong, negated, said, written
 from tests.lab.boards import STAND_IN
+from tests.steps import models as stateful
 
 CHAIN = """(float[4, 128] x) => (float[4, 8] y) <float half = {0.5}>
 { a = MatMul(x, w) b = Tanh(a) c = Mul(b, half) d = Exp(c) e = Add(d, a) f = Sigmoid(e)
@@ -113,6 +114,18 @@ def test_random_and_borrowed_ops_are_judged_once(model, shared, borrow):
     assert [(x.case, x.verdict, x.reach) for x in found] == [
         (x.case, x.verdict, x.reach) for x in alone
     ]
+
+
+@pytest.mark.full
+def test_a_decoder_s_ops_are_shared_after_its_steps(shared, plant, tmp_path, warm_runtimes):
+    path, inputs = stateful.optimum(tmp_path / "decoder.onnx"), Inputs(steps=3)
+    assert said(shared(path, inputs)) == said(npuvet.check_models(path, inputs))
+    plant(negated("Softmax"))
+    alone = npuvet.check_models(path, inputs, out=tmp_path / "alone")
+    found = shared(path, inputs, out=tmp_path / "shared")
+    assert found.models[0].first_wrong_step == 0
+    assert programs.verdicts(found) == programs.verdicts(alone)
+    assert culprit_of(found) == culprit_of(alone)
 
 
 def test_a_whole_that_is_wrong_only_on_its_first_run_is_a_flake(chain, plant, shared):

@@ -13,8 +13,8 @@ from npuvet.formats.network import MOST_TENSOR_VALUES, Edge
 from npuvet.graph import Graph, Node, Op
 from npuvet.ops.activation import Activation
 from npuvet.ops.conversion import Quantize
+from npuvet.ops.filling import Range
 from npuvet.ops.movement import Reshape
-from npuvet.ops.scattering import Range
 from npuvet.tensor import Array, Quantization, Tensor, known_type
 
 Values = Callable[[Edge], Array]

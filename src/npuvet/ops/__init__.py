@@ -1,7 +1,5 @@
 """One file for each op family: attributes, exact value, allowance and the cases worth trying."""
 
-from abc import ABCMeta
-
 from npuvet.ops import (
     add,
     attention_specs,
@@ -13,12 +11,15 @@ from npuvet.ops import (
     convolution,
     convolution_kinds,
     curves,
+    depth_space,
     division,
     elementary,
+    filling,
     fully_connected,
     gates,
     gathering,
     gemm,
+    grid_sampling,
     indexing,
     integer_products,
     logic,
@@ -68,11 +69,14 @@ _FAMILIES = (
     elementary,
     resize,
     sampling,
+    grid_sampling,
     movement,
     regrouping,
     indexing,
+    depth_space,
     gathering,
     scattering,
+    filling,
     conversion,
     cast,
     blocks,
@@ -84,5 +88,5 @@ SPECS: dict[str, type[OpSpec]] = {
     for family in _FAMILIES
     for kind in vars(family).values()
     # `issubclass` would ask every heir of an abstract class, at each start.
-    if isinstance(kind, ABCMeta) and OpSpec in kind.__mro__ and "name" in vars(kind)
+    if OpSpec in getattr(kind, "__mro__", ()) and "name" in vars(kind)
 }

@@ -50,7 +50,7 @@ class FullyConnected(DotProduct):
     def counted(self, x: Array, weights: Array) -> Array:
         if not weights.all():
             return super().counted(x, weights)
-        rows = x.reshape(-1, weights.shape[1]).sum(1, np.float64, keepdims=True)
+        rows: Array = x.reshape(-1, weights.shape[1]).sum(1, np.float64, keepdims=True)
         return rows.repeat(len(weights), 1).reshape(self.shapes([x.shape, weights.shape])[0])
 
     def by_channels(self, inputs: Sequence[Tensor]) -> Iterator[tuple[slice, Sequence[Tensor]]]:

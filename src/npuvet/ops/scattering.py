@@ -1,13 +1,11 @@
-"""Ops that write updates into a copy of their input, and those that make values from nothing."""
+"""Ops that write updates into a copy of their input."""
 
 from __future__ import annotations
 
 import abc
 import enum
-import functools
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -27,10 +25,9 @@ from npuvet.ops.gathering import (
 )
 from npuvet.ops.movement import MovementSpec, resized
 from npuvet.ops.passthrough import Passthrough
-from npuvet.ops.regrouping import Expand
 from npuvet.ops.rounding import float_span, magnitudes
-from npuvet.ops.space import BOTH, Choices, Forms, Place, Random
-from npuvet.ops.spec import Builder, OneInputSpec, SingleOpSpec, require, require_axes
+from npuvet.ops.space import BOTH, Choices, Place, Random
+from npuvet.ops.spec import Builder, require, require_axes
 from npuvet.precision import Precision
 from npuvet.tensor import FLOATS, INTEGERS, Array, DType, Quantization, Shape, Tensor
 
@@ -169,35 +166,6 @@ class TensorScatter(UpdateSlice):
             result, steps % x.shape[self.axis] if self.circular else steps, update, self.axis
         )
         return [result]
-
-
-class Fill(Expand):
-    """Of one value, which TFLite takes as an operand."""
-
-
-class Range(Formula):
-    """Takes a start, a limit and a step, which give so many values as `count`."""
-
-    count: int
-
-    takes_integers = True
-
-    def shapes(self, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
-        return ((self.count,),)
-
-    def value(self, *operands: Array) -> Array:
-        start, _, step = operands
-        return np.asarray(start + np.arange(self.count) * step)
-
-    def float_error(self, sizes: Sequence[Array], result: Array, precision: Precision) -> Array:
-        """Floats: that of a sum, since a kernel may add the step again and again. None for whole
-        numbers that the type holds.
-        """
-        start, _, step = sizes
-        reach = self.value(*sizes)
-        is_whole = (start % 1 == 0) & (step % 1 == 0) & (reach <= 2**precision.storage.bits)
-        error = (np.arange(self.count) + 1) * precision.storage.epsilon * reach
-        return np.where(is_whole, 0, error)
 
 
 _SCATTERED = (*FLOATS, *INTEGERS)
@@ -408,54 +376,3 @@ class TensorScatterSpec(DynamicUpdateSliceSpec):
             "input": resized(shape, axis, shape[axis] + random.choice((1, 9))),
             "update": shape,
         }
-
-
-class FillSpec(OneInputSpec):
-    """Words: `input` is the shape that it fills."""
-
-    name = "fill"
-    kind = Fill
-    types = (*FLOATS[:2], *INTEGERS, DType.INT8)
-
-    @cached_property
-    def op(self) -> Op:
-        return Fill(shape=self.input)
-
-    def build(self, builder: Builder) -> Sequence[Tensor]:
-        return builder.apply(self.op, builder.operand(()))
-
-    @classmethod
-    def forms(cls) -> Forms:
-        return super().forms().but(depth={"length": 257, "other": 9}, has_constants=True)
-
-
-class RangeSpec(SingleOpSpec):
-    count: int
-    falling: bool = False
-
-    name = "range"
-    kind = Range
-    types = (DType.FLOAT32, *INTEGERS)
-
-    def build(self, builder: Builder) -> Sequence[Tensor]:
-        """The limit lies within the last step."""
-        dtype, random, sign = builder.dtype, builder.random, -1 if self.falling else 1
-        unit, far = (1 / 8, 50) if dtype.is_float else (1, 1 << dtype.bits - 4)
-        runs: dict[int, tuple[float, ...]] = {}
-
-        def operand(place: int, run: int) -> float:
-            if run not in runs:
-                start, step = int(random.integers(-far, far, ())), random.choice((2, 3, 8))
-                runs[run] = (
-                    start,
-                    start + sign * (self.count * step - random.choice((0, 1))),
-                    sign * step,
-                )
-            return runs[run][place] * unit
-
-        operands = [builder.drawn(functools.partial(operand, place), dtype) for place in range(3)]
-        return builder.apply(self.op, *operands)
-
-    @classmethod
-    def forms(cls) -> Forms:
-        return Forms(attributes={"falling": BOTH}, depth={"count": 4099})

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,44 +14,19 @@ from npuvet.formats.importing import ImportedStep, UnimportableError, Values, re
 from npuvet.formats.network import Edge, Network
 from npuvet.formats.steps import Step
 from npuvet.ops import noise, reference
-from npuvet.ops.dot_product import DotProduct
 from npuvet.ops.fully_connected import FullyConnected
 from npuvet.ops.recurrent import Recurrent
 from npuvet.precision import OutOfRangeError
 from npuvet.reference import out_of_range
 from npuvet.reference.answer import Answer, Plain, ReferenceOptions, Runs, Sizes
 from npuvet.reference.cache import key_of
+from npuvet.reference.noisy_runs import NoisyRuns
+from npuvet.reference.translation import Translator, is_finite, is_same_batched
 from npuvet.tensor import Array, Tensor
 
-_SMALL_VALUES = 1 << 14
 _FEWEST_BATCHED = 8  # inputs: a batch costs four more
-_MOST_CHANGES = 1 << 19  # values at a time
 _FEWEST_KEPT_TERMS = 128
 _BLIND = 0.02  # a share of a typical value
-
-
-def imported(
-    network: Network, step: Step, values: Values, *, clips: bool = True
-) -> tuple[ImportedStep, list[Array]]:
-    """A step as a graph, and its exact results in that layout. Raises UnimportableError."""
-    found = translated(network, step, values)
-    with _importing():
-        return found, reference.exact(found.graph, (), clips=clips)
-
-
-def translated(network: Network, step: Step, values: Values) -> ImportedStep:
-    with _importing():
-        found: ImportedStep = network.format.module("importer").import_step(network, step, values)
-        return found
-
-
-@contextlib.contextmanager
-def _importing() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, IndexError, KeyError, TypeError, AttributeError, ZeroDivisionError):
-        # Its options are missing or do not fit its operands. A runtime will say more of that.
-        raise UnimportableError from None
 
 
 def answer(
@@ -110,10 +84,10 @@ class _Calculation:
     def __init__(
         self, network: Network, step: Step, constant: Values, options: ReferenceOptions
     ) -> None:
-        self._network, self._step, self._constant = network, step, constant
-        self._options = options
+        self._step, self._options = step, options
+        self._translator = Translator(network, step, constant, clips=options.clips)
         self._arithmetic = replace(options.arithmetic, saturates=network.format.saturates)
-        self._stacks = True
+        self._noisy = NoisyRuns(self._translator, options.arithmetic.precision)
 
     def stacked(self, each_input: Sequence[Sequence[Mapping[Edge, Array]]]) -> list[_Results]:
         """For a dense layer, whose time goes to reading its weights. They have no bounds."""
@@ -128,7 +102,7 @@ class _Calculation:
         kept = {x if self._options.noisy_runs else (x[:axis], x[axis + 1 :]) for x in shapes}
         if len(kept) > 1:
             return []
-        node, *others = translated(self._network, step, self._values(each_input[0][0])).graph.nodes
+        node, *others = self._translator.graph(each_input[0][0]).graph.nodes
         is_by_row = first.ndim > 1 and node.outputs[0].shape[:-1] == first.shape[:-1]
         has_rows = any(len(bias.shape) > 1 for bias in node.inputs[2:])
         is_dense = isinstance(node.op, FullyConnected) and node.inputs[0].data is first
@@ -149,21 +123,21 @@ class _Calculation:
         )
         if len(each_input) < _FEWEST_BATCHED or not first or not is_alike:
             return []
-        plain, values = self.of(first)
-        # `_together` is content if each run gets what one near it should. These inputs are unlike.
+        plain, values = self._translator.results(first)
+        # `together` is content if each run gets what one near it should. These inputs are unlike.
         ops = [node.op for node in plain.graph.nodes]
         if not all(op.elementwise or (op.batches and len(first) == 1) for op in ops):
             return []
-        if not (stacks := self._together([first, *each_input], values)):
+        if not (stacks := self._translator.together([first, *each_input], values)):
             return []
-        for stack, alone in zip(stacks, self.of(each_input[1])[1], strict=True):
-            if not _is_same(stack[1], alone):
+        for stack, alone in zip(stacks, self._translator.results(each_input[1])[1], strict=True):
+            if not is_same_batched(stack[1], alone):
                 return []
         types = [
             _as_stored(*x).dtype for x in zip(self._step.outputs, plain.graph.outputs, strict=True)
         ]
         pairs = list(zip(stacks, types, strict=True))
-        require(all(dtype.is_float or _is_finite(x) for x, dtype in pairs))
+        require(all(dtype.is_float or is_finite(x) for x, dtype in pairs))
         stored = [noise.stored(x, dtype.numpy) for x, dtype in pairs]
         return [
             _Results(
@@ -177,8 +151,8 @@ class _Calculation:
         self, runs: Sequence[Mapping[Edge, Array]], known: Plain | None, stacked: int = 1
     ) -> _Results:
         if known:
-            return _Results((), self._stored(runs, known))
-        step, (found, values) = self._step, self.of(runs[0])
+            return _Results((), self._noisy.stored(runs, known))
+        step, (found, values) = self._step, self._translator.results(runs[0])
         if stacked > 1:
             (node,) = found.graph.nodes
             assert isinstance(node.op, FullyConnected)
@@ -186,46 +160,14 @@ class _Calculation:
             found = replace(found, graph=replace(found.graph, nodes=(node,)))
         outputs = list(map(_as_stored, step.outputs, found.graph.outputs))
         exact = list(map(found.restore, values))
-        require(all(t.dtype.is_float or _is_finite(x) for x, t in zip(exact, outputs, strict=True)))
+        require(all(t.dtype.is_float or is_finite(x) for x, t in zip(exact, outputs, strict=True)))
         stored = [noise.stored(x, t.dtype.numpy) for x, t in zip(exact, outputs, strict=True)]
         if len(runs) == 1 and not self._options.bounded:
             return _Results(exact, [[x] for x in stored])
         bounds, sizes = self._allowed(runs[0], found, values)
         plain = Plain(found, values, stored, sizes)
         bounds = list(map(partial(_restored, found), outputs, bounds))
-        return _Results(exact, self._stored(runs, plain), bounds, plain)
-
-    def _stored(self, runs: Sequence[Mapping[Edge, Array]], plain: Plain) -> list[list[Array]]:
-        """Each output in each run."""
-        step, stored = self._step, [[x] for x in plain.stored]
-        if not (seeds := [f"{step.operation.index} {run}" for run in range(len(runs) - 1)]):
-            return stored
-        last, sizes = plain.found.graph.nodes[-1], plain.sizes
-        gain = noise.gain(last, last.precision(self._arithmetic.precision))
-        if share := noise.on_operands(last, last.precision(self._arithmetic.precision)):
-            runs = [runs[0], *map(partial(_shaken, share), runs[1:], seeds)]
-        is_still = step.family in kinds.READS_SHAPE or all(_is_same_run(x, runs[0]) for x in runs)
-        if is_still and not any(map(np.any, sizes)):
-            return [each * len(runs) for each in stored]
-        gains = 1 + gain * (-1.0) ** np.arange(len(seeds))
-        for found, moved, part in self.noisy(runs, plain.found, plain.values):
-            for each, value, size in zip(stored, moved, sizes, strict=True):
-                size = size if np.shape(size) in ((), value.shape[1:]) else np.median(size)
-                gained = value * gains[part].reshape(-1, *[1] * (value.ndim - 1)) if gain else value
-                rounded = noise.perturbed(gained, size, each[0].dtype, seeds[part])
-                each.extend(map(found.restore, rounded))
-        return stored
-
-    def of(
-        self, operands: Mapping[Edge, Array], change: Callable[[Array], Array] = np.asarray
-    ) -> tuple[ImportedStep, list[Array]]:
-        values = self._values(operands, change)
-        return imported(self._network, self._step, values, clips=self._options.clips)
-
-    def _values(
-        self, operands: Mapping[Edge, Array], change: Callable[[Array], Array] = np.asarray
-    ) -> Values:
-        return lambda edge: change(operands[edge] if edge in operands else self._constant(edge))
+        return _Results(exact, self._noisy.stored(runs, plain), bounds, plain)
 
     def _allowed(
         self, operands: Mapping[Edge, Array], plain: ImportedStep, values: Sequence[Array]
@@ -236,18 +178,22 @@ class _Calculation:
         # Past the range of a precision narrower than the model's, stand-ins tell what holds.
         storage = self._arithmetic.precision.storage
         require(self._options.narrows)
-        found, lowered = self.of(operands, partial(out_of_range.lowered, storage=storage))
+        found, lowered = self._translator.results(
+            operands, partial(out_of_range.lowered, storage=storage)
+        )
         if not (bounds := self._bounds(found)):
-            require(all(map(_is_finite, values)))
+            require(all(map(is_finite, values)))
             return (), lambda: [0.0] * len(values)
         # A device that turns a constant into an infinity, and 0 times that into NaN, is wrong.
-        _, raised = self.of({e: out_of_range.raised(x, storage) for e, x in operands.items()})
+        _, raised = self._translator.results(
+            {e: out_of_range.raised(x, storage) for e, x in operands.items()}
+        )
         sizes, whole = self._noise(found, lowered, bounds), []
         for number, (each, value) in enumerate(zip(bounds, values, strict=True)):
             is_same = each.hold(value)
             sizes[number] = np.where(is_same, sizes[number], 0)
             if not each.tensor.dtype.is_float:
-                require(is_same.all() and all(map(_is_finite, operands.values())))
+                require(is_same.all() and all(map(is_finite, operands.values())))
                 whole.append(each)
                 continue
             # A result that the stand-ins change must be far out too, or it hangs on the device.
@@ -286,94 +232,6 @@ class _Calculation:
         pairs = enumerate(zip(bounds, values, strict=True))
         return [noise.noise_size(node, place, each, value, *how) for place, (each, value) in pairs]
 
-    def noisy(
-        self, runs: Sequence[Mapping[Edge, Array]], plain: ImportedStep, values: Sequence[Array]
-    ) -> Iterator[tuple[ImportedStep, Sequence[Array], slice]]:
-        """The results of all runs but the first, stacked: each output has its runs along a new
-        first axis, and the slice says which those are. One may stand for them all."""
-        if all(_is_same_run(each, runs[0]) for each in runs):
-            yield plain, [x[None] for x in values], slice(None)
-            return
-        (node, *others), live = plain.graph.nodes, tuple(runs[0])
-        is_alone = not others and live == self._step.operation.inputs[:1]
-        if (
-            is_alone
-            and isinstance(op := node.op, DotProduct)
-            and op.batches
-            and op.is_linear(node.inputs)
-        ):
-            yield from self._changed(runs[1:], plain, values[0])
-            return
-        if together := self._together(runs, values):
-            yield plain, together, slice(None)
-            return
-        for number, operands in enumerate(runs[1:]):
-            is_plain = _is_same_run(operands, runs[0])
-            found, results = (plain, values) if is_plain else self.of(operands)
-            yield found, [x[None] for x in results], slice(number, number + 1)
-
-    def _changed(
-        self, runs: Sequence[Mapping[Edge, Array]], plain: ImportedStep, value: Array
-    ) -> Iterator[tuple[ImportedStep, Sequence[Array], slice]]:
-        """The same for a linear op, from the changes of its input, which takes half the time."""
-        (node,), count = plain.graph.nodes, max(_MOST_CHANGES // max(value.size, 1), 1)
-        assert isinstance(node.op, DotProduct)
-        for part in (slice(start, start + count) for start in range(0, len(runs), count)):
-            found = (translated(self._network, self._step, self._values(x)) for x in runs[part])
-            moved = node.op.changes(node.inputs, [x.graph.nodes[0].inputs[0].values for x in found])
-            moved += value
-            if not _is_finite(moved):
-                moved = np.stack([self.of(operands)[1][0] for operands in runs[part]])
-            yield plain, [moved], part
-
-    def _together(
-        self, runs: Sequence[Mapping[Edge, Array]], values: Sequence[Array]
-    ) -> list[Array]:
-        """Small runs as one batch, which saves most of their time, and that of reading weights.
-
-        An op that does not treat the first axis as a batch shows it: in the shape, or in the parts
-        that should be the plain run's, which comes first and last.
-        """
-        sizes = [x.size for x in (*runs[0].values(), *values)]
-        # A list of sizes has no batch axis: many in a row would ask for an enormous tensor.
-        has_places = any(x.dtype in (np.int32, np.int64) and x.ndim < 2 for x in runs[0].values())
-        if (
-            has_places
-            or not self._stacks
-            or max(sizes) > _SMALL_VALUES << (4 if self._step.operation.macs else 0)
-        ):
-            return []
-        self._stacks, runs = False, [*runs, runs[0]]
-        try:
-            _, results = self.of({x: np.concatenate([run[x] for run in runs]) for x in runs[0]})
-            stacks = [
-                x.reshape(len(runs), *own.shape) for x, own in zip(results, values, strict=True)
-            ]
-        except (UnimportableError, ValueError):
-            return []
-        self._stacks = all(
-            x.shape[1:] == own.shape[1:] and _is_same(stack[:: len(runs) - 1], own)
-            for x, stack, own in zip(results, stacks, values, strict=True)
-        )
-        return [stack[1:-1] for stack in stacks] if self._stacks else []
-
-
-def _is_same_run(operands: Mapping[Edge, Array], others: Mapping[Edge, Array]) -> bool:
-    return all(x is others[edge] for edge, x in operands.items())
-
-
-def _is_same(batched: Array, alone: Array) -> bool:
-    if (batched == alone).all():
-        return True
-    return np.allclose(batched, alone, 0, 1e-12 * np.abs(alone[np.isfinite(alone)]).max(initial=0))
-
-
-def _shaken(share: float, operands: Mapping[Edge, Array], seed: str) -> dict[Edge, Array]:
-    return {
-        edge: noise.perturbed(x[None], share * np.abs(x), x.dtype, [seed])[0, ...]
-        for edge, x in operands.items()
-    }
-
 
 def _restored(found: ImportedStep, output: Tensor, bounds: Bounds) -> Bounds:
     return Bounds(output, bounds.low, bounds.high).laid_out(found.restore)
@@ -381,7 +239,3 @@ def _restored(found: ImportedStep, output: Tensor, bounds: Bounds) -> Bounds:
 
 def _as_stored(edge: Edge, output: Tensor) -> Tensor:
     return replace(output, dtype=edge.dtype or output.dtype)
-
-
-def _is_finite(values: Array) -> bool:
-    return bool(np.isfinite(values).all())

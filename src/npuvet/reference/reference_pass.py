@@ -21,7 +21,7 @@ from npuvet.ops import noise
 from npuvet.ops.cast import Cast
 from npuvet.ops.conversion import Dequantize
 from npuvet.ops.passthrough import Passthrough
-from npuvet.reference import borrowed, exact
+from npuvet.reference import borrowed, exact, translation
 from npuvet.reference.answer import (
     Answer,
     NoReferenceError,
@@ -288,7 +288,7 @@ class ReferencePass:
         number = step.outputs.index(edge)
         try:
             # Anything that rounds is left to a runtime, whose weights a device is likelier to have.
-            found, results = exact.imported(network, step, self.constant)
+            found, results = translation.imported(network, step, self.constant)
             node = found.graph.nodes[-1]
             require(
                 isinstance(node.op, Passthrough | Dequantize | Cast)

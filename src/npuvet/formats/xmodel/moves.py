@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from npuvet.formats.xmodel.evaluation import MOST_VALUES, Call
 from npuvet.formats.xmodel.fixed_point import fix_point_of, fixed, unrounded
-from npuvet.ops.indexing import DepthToSpace, SpaceToDepth
+from npuvet.ops.depth_space import DepthToSpace, SpaceToDepth
 from npuvet.ops.movement import Concatenation, Pad, Reshape, Transpose
 from npuvet.ops.passthrough import Passthrough
 from npuvet.ops.resize import Coordinates, ResizeNearest

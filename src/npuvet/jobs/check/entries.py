@@ -184,6 +184,4 @@ class _Lister:
         if self.expect:
             list(sources.rows(self.expect, part.outputs, "output"))
             ids.append(f"{name}/{EXPECT}")
-        return Entry(
-            path, connection, ids, others, digest, read, cost, bool(steps) and not feed, note
-        )
+        return Entry(path, connection, ids, others, digest, read, cost, bool(steps), note)

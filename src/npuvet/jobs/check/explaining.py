@@ -18,7 +18,7 @@ from npuvet.judge.compare import Outputs
 from npuvet.judge.diagnosis import explain
 from npuvet.judge.diagnosis.evidence import Sighting
 from npuvet.judge.verdict import Explanation, Mismatch
-from npuvet.reference import exact
+from npuvet.reference import translation
 from npuvet.reference.answer import Answer, ReferenceOptions
 from npuvet.reference.reference_pass import ReferencePass
 from npuvet.reference.runtimes import ReferenceRuntimes
@@ -34,7 +34,7 @@ def imported_on(plan: Plan, step: Step, operands: Mapping[Edge, Array]) -> Impor
         contextlib.suppress(UnimportableError),
     ):
         constant = ReferencePass(plan, [], ReferenceOptions(), runtimes).constant
-        return exact.imported(
+        return translation.imported(
             plan.network, step, lambda x: operands[x] if x in operands else constant(x)
         )[0]
     return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
@@ -15,6 +15,7 @@ from npuvet.jobs.check.gated import Gated
 from npuvet.jobs.check.model_check import ModelCheck
 from npuvet.jobs.check.sequence_check import SequenceCheck
 from npuvet.jobs.check.subject import Scope, Subject
+from npuvet.judge.check import STEPS
 from npuvet.judge.scoring import Gates
 from npuvet.judge.verdict import Result
 from npuvet.reference import preparation
@@ -22,6 +23,8 @@ from npuvet.reference.cache import Cache
 from npuvet.reference.inputs.options import Inputs
 from npuvet.reference.reference_pass import Sample
 from npuvet.reference.sequence.feed import Feed
+from npuvet.reference.sequence.layout import DECODE
+from npuvet.reference.sequence.trajectory import judged_network
 from npuvet.reference.source_file import Reference
 from npuvet.reference.vectors import compiled_vectors
 from npuvet.runner.board_runners import BoardRunners
@@ -42,7 +45,7 @@ class ModelJob:
     is_partial: bool
     cache: Cache | None
     samples: Sequence[Sample] = ()
-    """Its inputs, if a worker has generated them."""
+    """Its inputs, if a worker has generated them or taken them from its steps."""
 
     def results(self, board: BoardRunners, keep: Keep | None) -> Iterator[Result]:
         """All that are not known yet."""
@@ -55,17 +58,38 @@ class ModelJob:
                 name, model, vectors, runner, self.earlier, self.expect, gated
             )
         elif isinstance(model, Feed):
-            check = SequenceCheck(name, model, runner, board.runtimes)
-            yield from check.results(self.earlier, self._scope(None), keep)
+            results, samples, has_culprit = self.stepped(board, keep, model)
+            yield from results
+            subject = (rest := self.of_decode(samples))._subject(board, model)
+            yield from ModelCheck(subject, rest.earlier, None if has_culprit else keep).results()
         else:
             yield from ModelCheck(self._subject(board, model), self.earlier, keep).results()
+
+    def stepped(
+        self, board: BoardRunners, keep: Keep | None, feed: Feed | None = None
+    ) -> tuple[list[Result], Sequence[Sample], bool]:
+        """Runs the steps of a model with state. Gives their result unless that is known, the
+        inputs for the decode's ops, and whether a step is the culprit."""
+        model, runner = feed or self._read(board), board.runners[self.entry.connection]
+        assert isinstance(model, Feed)
+        check, case = (
+            SequenceCheck(self.name, model, runner, board.runtimes),
+            f"{self.name}/{STEPS}",
+        )
+        is_new = case not in self.earlier
+        result = check.result(keep if is_new else None)
+        return [result] * is_new, check.samples(), check.has_wrong_step
+
+    def of_decode(self, samples: Sequence[Sample]) -> ModelJob:
+        others = {case: result for case, result in self.earlier.items() if result.op != STEPS}
+        return replace(self, earlier=others, samples=samples)
 
     def subject(self, board: BoardRunners) -> Subject:
         """Of a model that is divisible. A worker holds the last, for its next task."""
         if self.name not in board.held:
             board.held.clear()
             model = self._read(board)
-            assert isinstance(model, Network)
+            assert not isinstance(model, Compiled)
             board.held[self.name] = self._subject(board, model)
         subject: Subject = board.held[self.name]
         return subject
@@ -79,8 +103,13 @@ class ModelJob:
             )
         return model
 
-    def _subject(self, board: BoardRunners, model: Network) -> Subject:
-        scope, runner = self._scope(self._gated(model)), board.runners[self.entry.connection]
+    def _subject(self, board: BoardRunners, model: Network | Feed) -> Subject:
+        if isinstance(model, Feed):
+            scope = replace(self._scope(None), has_shapes=bool(model.layout.context))
+            model = judged_network(model.layout, DECODE)
+        else:
+            scope = self._scope(self._gated(model))
+        runner = board.runners[self.entry.connection]
         prepared = (
             preparation.prepared_for(self.name, model, self.samples)
             if self.samples

@@ -1,8 +1,8 @@
-"""Checks a model that runs on its own state: its steps, and then its ops on those steps' inputs."""
+"""Checks the steps of a model that runs on its own state, and picks the inputs for its ops."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +20,7 @@ from npuvet.judge.verdict import Result, Verdict, skipped
 from npuvet.link.execution import execute
 from npuvet.outcome import Reason
 from npuvet.reference.answer import NoReferenceError
-from npuvet.reference.preparation import PreparedModel, prepared_for
+from npuvet.reference.preparation import prepared_for
 from npuvet.reference.reference_pass import Sample
 from npuvet.reference.runtimes import ReferenceRuntimes
 from npuvet.reference.sequence.feed import Feed
@@ -47,22 +47,22 @@ class SequenceCheck:
         self._trial = SequenceTrial(
             name, self._trajectory, no_fallback=runner.expectations.no_fallback
         )
+        self.has_wrong_step = False
+        """That step is then the model's culprit."""
 
-    def results(
-        self, earlier: Mapping[str, Result], scope: Scope, keep: Keep | None
-    ) -> Iterator[Result]:
-        """Those that are not among the earlier ones."""
-        is_new, result = self._trial.name not in earlier, self._result()
-        if wrong := is_failure(result) and self._trial.wrong:
-            result, keep = self._explained(result, wrong, keep if is_new else None), None
-        if is_new:
-            yield result
-        scope = replace(scope, has_shapes=bool(self._feed.layout.context))
+    def result(self, keep: Keep | None) -> Result:
+        """Of its steps."""
+        result = self._result()
+        wrong = self._trial.wrong if is_failure(result) else None
+        self.has_wrong_step = bool(wrong)
+        return self._explained(result, wrong, keep) if wrong else result
+
+    def samples(self) -> Sequence[Sample]:
+        """For the decode's ops, once the steps have their result."""
         visits = [x for x in self._trial.visits if x.turn.call.phase == DECODE]
-        prepared = self._prepared(self._name, DECODE, visits)
-        done = {case: each for case, each in earlier.items() if case != self._trial.name}
-        subject = Subject(prepared, scope, self._runner, self._runtimes)
-        yield from ModelCheck(subject, done, keep).results()
+        samples = [visit.inputs for visit in visits] or self._first_inputs()
+        is_large = judged_network(self._feed.layout, DECODE).parameter_bytes > _SMALL_BYTES
+        return [samples[0], samples[-1]] if is_large and len(samples) > _FEWEST_INPUTS else samples
 
     def _result(self) -> Result:
         names = whole_names(self._trial.name)
@@ -75,13 +75,6 @@ class SequenceCheck:
         stepping = result.stepping or self._feed.stepping
         warnings = tuple(_doubts(stepping)) if result.verdict is Verdict.PASS else ()
         return replace(result, stepping=stepping, warnings=warnings)
-
-    def _prepared(self, name: str, phase: int, visits: Sequence[Visit]) -> PreparedModel:
-        network = judged_network(self._feed.layout, phase)
-        samples = [visit.inputs for visit in visits] or self._first_inputs()
-        if network.parameter_bytes > _SMALL_BYTES and len(samples) > _FEWEST_INPUTS:
-            samples = [samples[0], samples[-1]]
-        return prepared_for(name, network, samples)
 
     def _first_inputs(self) -> list[Sample]:
         """For a device that has not got as far as a decode. The cache holds only zeros."""
@@ -141,7 +134,8 @@ class SequenceCheck:
 
     def _wrong_op(self, wrong: Visit) -> Result | None:
         """A prefill has ops of its own, which are judged one by one only now."""
-        prepared = self._prepared(f"{self._name}:prefill", wrong.turn.call.phase, [wrong])
+        network = judged_network(self._feed.layout, wrong.turn.call.phase)
+        prepared = prepared_for(f"{self._name}:prefill", network, [wrong.inputs])
         ids = [op_id(prepared.name, step) for step in selection.picked(prepared.plan.steps, ())]
         subject = Subject(prepared, Scope(ids=ids, is_partial=True), self._runner, self._runtimes)
         return next(filter(is_failure, ModelCheck(subject, {}).results()), None)

@@ -34,6 +34,7 @@ class _Report:
     results: list[Result] = field(default_factory=list)
     culprits: dict[str, Culprit] = field(default_factory=dict)
     survey: Survey = field(default_factory=Survey)
+    has_wrong_step: bool = False
 
     def hold(self, result: Result, culprit: Culprit) -> Result:
         self.culprits[result.case] = culprit
@@ -55,8 +56,20 @@ def started(
     """Its first tasks are handed out at once, and its results come as they are asked for."""
     if not (is_shared and job.entry.is_divisible):
         return _given(workers.submit(functools.partial(_all, job, bool(keep))), keep)
+    if job.inputs.steps:
+        return _stepped(job, workers, keep)
+    return _shared(job, workers, keep)
+
+
+def _stepped(job: ModelJob, workers: Workers, keep: Keep | None) -> Iterator[Result]:
+    steps, samples = workers.submit(functools.partial(_steps, job, bool(keep)))()
+    yield from steps.given(keep)
+    yield from _shared(job.of_decode(samples), workers, None if steps.has_wrong_step else keep)
+
+
+def _shared(job: ModelJob, workers: Workers, keep: Keep | None) -> Iterator[Result]:
     samples, stretches = workers.submit(functools.partial(_divided, job, workers.size))()
-    job = replace(job, samples=samples)
+    job = replace(job, samples=job.samples or samples)
     tasks = [functools.partial(_stretch, steps, job, bool(keep)) for steps in stretches]
     reports = list(map(workers.submit, tasks[:1]))
     whole = workers.submit(functools.partial(_whole, job))
@@ -96,6 +109,12 @@ def _all(job: ModelJob, keeps: bool, board: BoardRunners) -> _Report:
     return report.of(board, job.results(board, report.hold if keeps else None))
 
 
+def _steps(job: ModelJob, keeps: bool, board: BoardRunners) -> tuple[_Report, Sequence[Sample]]:
+    report = _Report()
+    results, samples, report.has_wrong_step = job.stepped(board, report.hold if keeps else None)
+    return report.of(board, results), samples
+
+
 def _divided(
     job: ModelJob, workers: int, board: BoardRunners
 ) -> tuple[Sequence[Sample], list[slice]]:
@@ -112,7 +131,7 @@ def _divided(
     count = max(int(sum(costs.values()) / _COST_OF_A_STRETCH), 2 * workers)
     count = min(count, _STRETCHES_OF_A_WORKER * workers, _MOST_STRETCHES)
     size = sum(x.nbytes for sample in subject.given for x in sample)
-    samples = () if job.inputs.files or size > _MOST_SENT_BYTES else subject.given
+    samples = () if job.inputs.files or job.samples or size > _MOST_SENT_BYTES else subject.given
     return samples, selection.stretches([costs.get(step, 0) for step in plan.steps], count)
 
 

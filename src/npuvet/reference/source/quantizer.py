@@ -21,7 +21,7 @@ from npuvet.ops.curves import Curve
 from npuvet.ops.movement import Concatenation
 from npuvet.ops.passthrough import Passthrough
 from npuvet.ops.softmax import Softmax
-from npuvet.reference import exact
+from npuvet.reference import translation
 from npuvet.reference.answer import Answer, ReferenceOptions, Runs
 from npuvet.reference.reference_pass import ReferencePass, Sample
 from npuvet.reference.runtimes import ReferenceRuntimes
@@ -105,7 +105,7 @@ def _op(forward: ReferencePass, plan: Plan, answer: Answer) -> object:
         return answer.operands[edge][0][0] if edge in answer.operands else forward.constant(edge)
 
     try:
-        return exact.imported(plan.network, answer.step, values)[0].graph.nodes[-1].op
+        return translation.imported(plan.network, answer.step, values)[0].graph.nodes[-1].op
     except UnimportableError:
         return None
 

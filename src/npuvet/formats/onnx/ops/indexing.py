@@ -17,7 +17,7 @@ from npuvet.formats.onnx.ops.row import (
     require_only,
 )
 from npuvet.graph import Node
-from npuvet.ops import gathering, scattering
+from npuvet.ops import filling, gathering, scattering
 from npuvet.ops.regrouping import ReverseSequence
 from npuvet.ops.scattering import Combination
 from npuvet.tensor import Array, DType, Quantization, Tensor
@@ -139,7 +139,7 @@ ROWS = [
         named("batch_axis", "time_axis"),
         {"batch_axis": 1, "time_axis": 0},
     ),
-    _Range("Range", scattering.Range),
+    _Range("Range", filling.Range),
     _Embedding(MICROSOFT + "GatherBlockQuantized", gathering.EmbeddingLookup),
     Row("Compress", move=_compress),
     Row("NonZero", make=_nonzero),

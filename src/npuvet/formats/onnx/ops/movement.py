@@ -14,10 +14,10 @@ from npuvet.formats.onnx.ops.images import image_call
 from npuvet.formats.onnx.ops.row import Draft, Row, import_axes, named, require_expressible
 from npuvet.formats.onnx.types import BY_CODE
 from npuvet.graph import Node
-from npuvet.ops import indexing, movement, regrouping
+from npuvet.ops import depth_space, indexing, movement, regrouping
+from npuvet.ops.filling import Fill
 from npuvet.ops.indexing import Ends
 from npuvet.ops.movement import PadMode, Target
-from npuvet.ops.scattering import Fill
 from npuvet.tensor import Array
 
 _END = 2**63 - 1  # as exporters write that of an axis
@@ -172,7 +172,7 @@ class _Blocks(Row):
     images = True
 
     def exported(self, draft: Draft, op: Any, node: Node) -> str:
-        usual = "DCR" if self.kind is indexing.DepthToSpace else None
+        usual = "DCR" if self.kind is depth_space.DepthToSpace else None
         x, mode = draft.read(node.inputs[0]), "CRD" if op.channels_first else usual
         return draft.node(self.name, x, blocksize=op.block, mode=mode)
 
@@ -184,7 +184,7 @@ class _Blocks(Row):
 class _Batches(Row):
     """As converters from TensorFlow spell it."""
 
-    def exported(self, draft: Draft, op: indexing.SpaceToBatch, node: Node) -> str:
+    def exported(self, draft: Draft, op: depth_space.SpaceToBatch, node: Node) -> str:
         (x,), (output,), rest = (
             node.inputs,
             node.outputs,
@@ -197,7 +197,7 @@ class _Batches(Row):
                 kind, draft.requantized(result, x), *map(draft.constant, numbers), **attributes
             )
 
-        if not isinstance(op, indexing.BatchToSpace):
+        if not isinstance(op, depth_space.BatchToSpace):
             split, order = op.layout(x.shape, output.shape)
             result = draft.node("Pad", result, draft.argument(pads))
             result = then("Reshape", split)
@@ -297,10 +297,10 @@ ROWS = [
     _Slice("Slice", indexing.Slice, move=_slice),
     _Slice("Slice", indexing.StridedSlice),
     _Reverse("Slice", regrouping.Reverse),
-    _Blocks("DepthToSpace", indexing.DepthToSpace, _BLOCK),
-    _Blocks("SpaceToDepth", indexing.SpaceToDepth, _BLOCK),
-    _Batches("Pad, Reshape, Transpose", indexing.SpaceToBatch),
-    _Batches("Reshape, Transpose, Slice", indexing.BatchToSpace),
+    _Blocks("DepthToSpace", depth_space.DepthToSpace, _BLOCK),
+    _Blocks("SpaceToDepth", depth_space.SpaceToDepth, _BLOCK),
+    _Batches("Pad, Reshape, Transpose", depth_space.SpaceToBatch),
+    _Batches("Reshape, Transpose, Slice", depth_space.BatchToSpace),
     _Pack("Unsqueeze, Concat", regrouping.Pack),
     _Unpack("Split, Squeeze", regrouping.Unpack),
     Row("Identity", regrouping.Identity, move=lambda x, source: x),

@@ -10,8 +10,9 @@ from npuvet.formats.importing import Call, FileOp, require
 from npuvet.formats.onnx.ops.images import image_call
 from npuvet.formats.onnx.ops.row import Draft, Row, named
 from npuvet.graph import Node, Op
+from npuvet.ops.grid_sampling import GridSample
 from npuvet.ops.resize import Coordinates, Nearest, Resize, ResizeBilinear, ResizeNearest
-from npuvet.ops.sampling import GridSample, Mode, NearestMode, Policy, ResizeAxes, Transformation
+from npuvet.ops.sampling import Mode, NearestMode, Policy, ResizeAxes, Transformation
 from npuvet.tensor import Shape
 
 

@@ -9,7 +9,7 @@ from npuvet.formats.importing import Call, FileOp, counted, require
 from npuvet.formats.network import MOST_TENSOR_VALUES
 from npuvet.formats.tflite.ops.row import Export, Row, numbers, require_expressible
 from npuvet.graph import Node
-from npuvet.ops import gathering, scattering
+from npuvet.ops import filling, gathering, scattering
 from npuvet.ops.regrouping import ReverseSequence
 from npuvet.ops.scattering import Combination
 from npuvet.tensor import Array, DType
@@ -144,6 +144,6 @@ ROWS = [
         "DynamicUpdateSlice",
         also=f"{_WHOLE} bool float16:3 bfloat16:6",
     ),
-    _Range("RANGE", scattering.Range, (0, 0, 0, 1), "Range", also="int32 int64:2"),
+    _Range("RANGE", filling.Range, (0, 0, 0, 1), "Range", also="int32 int64:2"),
     Row("WHERE", make=_where),
 ]

@@ -18,10 +18,10 @@ from npuvet.formats.tflite.ops.row import (
     require_expressible,
 )
 from npuvet.graph import Node
-from npuvet.ops import indexing, movement, regrouping
+from npuvet.ops import depth_space, indexing, movement, regrouping
+from npuvet.ops.filling import Fill
 from npuvet.ops.indexing import Ends
 from npuvet.ops.movement import PadMode, Target
-from npuvet.ops.scattering import Fill
 from npuvet.tensor import DType
 
 
@@ -180,7 +180,7 @@ class _Blocks(Row):
 
 
 class _Batches(Row):
-    def exported(self, op: indexing.SpaceToBatch, node: Node) -> Export:
+    def exported(self, op: depth_space.SpaceToBatch, node: Node) -> Export:
         inputs = followed_by(node, block=op.block, pads=list(zip(op.before, op.after, strict=True)))
         return Export(inputs=inputs, since=3 if len(op.block) == 1 else 1)
 
@@ -283,21 +283,31 @@ ROWS = [
         also=f"{_WHOLE} bool:3 float16 bfloat16",
     ),
     _Blocks(
-        "DEPTH_TO_SPACE", indexing.DepthToSpace, (1, 2, 0, 1), "DepthToSpace", _BLOCK, also=_WHOLE
+        "DEPTH_TO_SPACE",
+        depth_space.DepthToSpace,
+        (1, 2, 0, 1),
+        "DepthToSpace",
+        _BLOCK,
+        also=_WHOLE,
     ),
     _Blocks(
-        "SPACE_TO_DEPTH", indexing.SpaceToDepth, (1, 2, 0, 1), "SpaceToDepth", _BLOCK, also=_WHOLE
+        "SPACE_TO_DEPTH",
+        depth_space.SpaceToDepth,
+        (1, 2, 0, 1),
+        "SpaceToDepth",
+        _BLOCK,
+        also=_WHOLE,
     ),
     _Batches(
         "SPACE_TO_BATCH_ND",
-        indexing.SpaceToBatch,
+        depth_space.SpaceToBatch,
         (1, 2, 4, 1),
         "SpaceToBatchND",
         also=f"{_WHOLE} float16 bfloat16",
     ),
     _Batches(
         "BATCH_TO_SPACE_ND",
-        indexing.BatchToSpace,
+        depth_space.BatchToSpace,
         (1, 2, 4, 1),
         "BatchToSpaceND",
         also=f"{_WHOLE} float16 bfloat16",
