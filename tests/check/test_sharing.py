@@ -15,7 +15,7 @@ import npuvet
 from npuvet import Criteria, Inputs, NpuvetError
 from npuvet.jobs import pools
 from npuvet.jobs.check import sharing
-from npuvet.link.device import Device
+from npuvet.link.device import Carried, Device
 from npuvet.ops import noise
 from npuvet.runner import board_pool
 from npuvet.runner.board_runners import BoardRunners
@@ -120,7 +120,14 @@ def test_random_and_borrowed_ops_are_judged_once(model, shared, borrow):
 def test_a_decoder_s_ops_are_shared_after_its_steps(shared, plant, tmp_path, warm_runtimes):
     path, inputs = stateful.optimum(tmp_path / "decoder.onnx"), Inputs(steps=3)
     assert said(shared(path, inputs)) == said(npuvet.check_models(path, inputs))
-    plant(negated("Softmax"))
+    fault = negated("Softmax")
+
+    def spoilt(sent):
+        if isinstance(sent, Carried):
+            return replace(sent, models=list(map(fault, sent.models)))
+        return sent and fault(sent)
+
+    plant(spoilt)
     alone = npuvet.check_models(path, inputs, out=tmp_path / "alone")
     found = shared(path, inputs, out=tmp_path / "shared")
     assert found.models[0].first_wrong_step == 0
