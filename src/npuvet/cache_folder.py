@@ -6,7 +6,6 @@ import contextlib
 import functools
 import hashlib
 import os
-import tempfile
 from pathlib import Path
 
 _SLACK = 16  # a process trims each time that it has written this fraction of the limit
@@ -33,7 +32,8 @@ class CacheFolder:
             if path.is_file() and path.stat().st_size <= self._limit:
                 whole = path.read_bytes()
                 if whole[:32] == _seal(key, content := whole[32:]):
-                    os.utime(path)
+                    with contextlib.suppress(OSError):  # it may be another user's
+                        os.utime(path)
                     return content
         return None
 
@@ -43,9 +43,9 @@ class CacheFolder:
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
             # With the same suffix, so that a draft left by a killed run is trimmed like an entry.
-            descriptor, draft = tempfile.mkstemp(self._suffix, "draft-", self._folder)
+            draft = self._folder / f"draft-{os.urandom(8).hex()}{self._suffix}"
             try:
-                with open(descriptor, "wb") as file:
+                with open(draft, "xb") as file:
                     file.writelines((_seal(key, content), content))
                 os.replace(draft, self._folder / (key + self._suffix))
             except OSError:

@@ -5,6 +5,7 @@ pytest imports this in every project, so it loads nothing else of npuvet until a
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,12 @@ import pytest
 import npuvet
 
 _SETTINGS = {
-    "target": "What to test, as `npuvet --target` has it.",
+    "target": "What to test, as `npuvet --target` has it. With none, a CPU runtime.",
     "on": "The board, as ssh://HOST.",
     "baseline": "Known results, which become xfails: an earlier --out, or a fails file.",
     "precision": "Judge floats as fp32, fp16, bf16 or tf32.",
 }
-_PROPERTY = "npuvet_verdict"
+_PROPERTY, _TARGET = "npuvet_verdict", "npuvet_target"
 _UNTESTED = ("unsupported", "skip")
 
 
@@ -62,7 +63,13 @@ def _parametrize(metafunc: pytest.Metafunc) -> None:
 
 
 def _setting(config: pytest.Config, name: str) -> str | None:
-    return config.getoption(f"npuvet_{name}") or config.getini(f"npuvet_{name}") or None
+    """A path in the settings' file starts from that file."""
+    typed, saved = config.getoption(f"npuvet_{name}"), config.getini(f"npuvet_{name}")
+    is_path = name == "baseline" or saved.partition(":")[0].lower().endswith(".py")
+    if saved and is_path and not saved.startswith("~"):
+        saved = os.path.join(config.inipath.parent if config.inipath else config.rootpath, saved)
+    setting: str | None = typed or saved or None
+    return setting
 
 
 @pytest.fixture(scope="session")
@@ -74,11 +81,8 @@ def npuvet_target(pytestconfig: pytest.Config) -> Any:
 @pytest.fixture(scope="session")
 def npuvet_criteria(pytestconfig: pytest.Config) -> npuvet.Criteria:
     """What npuvet holds the target to."""
-    baseline = pytestconfig.getoption("npuvet_baseline")
-    if not baseline and (known := pytestconfig.getini("npuvet_baseline")):
-        baseline = pytestconfig.rootpath / known
     precision = _setting(pytestconfig, "precision") or npuvet.Criteria.precision
-    return npuvet.Criteria(baseline=baseline, precision=precision)
+    return npuvet.Criteria(baseline=_setting(pytestconfig, "baseline"), precision=precision)
 
 
 @pytest.fixture(scope="session")
@@ -123,6 +127,7 @@ class Device:
             runner = npuvet.open_runner(target, criteria, lab=lab)
             self._kept |= {"terms": self._terms, "runner": runner}
         result: npuvet.Result = self._kept["runner"].run(case)
+        self._test.user_properties.append((_TARGET, str(self._kept["runner"].target)))
         said = "\n".join([f"{result.verdict}: {result.diagnosis}", *result.log.splitlines()[-6:]])
         self._conclude(result.verdict, said, is_news=result.unexpected)
         return result
@@ -132,6 +137,7 @@ class Device:
         target, criteria, lab = self._terms
         self._release()  # a device may be open to only one process
         check = npuvet.check_models(model, inputs, criteria, target=target, lab=lab, **options)
+        self._test.user_properties.append((_TARGET, check.target))
         for each in sorted(check.models, key=lambda x: (x.verdict in _UNTESTED, x.ok)):
             said = repr(each)
             try:
@@ -163,6 +169,7 @@ class _Verdicts:
 
     def __init__(self) -> None:
         self._seen: set[object] = set()
+        self._targets: set[str] = set()
 
     @property
     def _is_untested(self) -> bool:
@@ -170,6 +177,7 @@ class _Verdicts:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._seen.update(value for name, value in report.user_properties if name == _PROPERTY)
+        self._targets.update(str(x) for name, x in report.user_properties if name == _TARGET)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         is_worker = hasattr(session.config, "workerinput")
@@ -177,5 +185,11 @@ class _Verdicts:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._targets:
+            from npuvet.printable import printable
+
+            terminalreporter.write_line(
+                printable(f"npuvet tested {', '.join(sorted(self._targets))}.")
+            )
         if self._is_untested:
             terminalreporter.write_line("npuvet: FAILED, since the device ran nothing.", red=True)

@@ -1,12 +1,14 @@
 """The plug-in, in a pytest of its own."""
 
 import re
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from tests import networks
+from tests.lab.boards import STAND_IN
 from tests.programs import dense
 
 CASES = f"""
@@ -67,6 +69,19 @@ def test_each_model_is_a_test(session, delegate, tmp_path):
     status, counts, said = session(MODELS, "--npuvet-target", delegate(fault="bias_tail"))
     assert (status, counts) == (1, {"failed": 1, "passed": 1, "skipped": 1})
     assert "classifier_int8.tflite/5/CONV_2D: fail" in said
+
+
+def test_the_summary_names_a_target_that_nobody_asked_for(session):
+    assert "npuvet tested xnnpack." in session(CASES, "-k", "neg")[2]
+
+
+@pytest.mark.full
+def test_a_plug_in_in_the_settings_is_found_from_any_folder(session, tmp_path):
+    (folder := tmp_path / "settings").mkdir()
+    shutil.copy(STAND_IN, folder / "own.py")
+    (folder / "pytest.ini").write_text("[pytest]\nnpuvet_target = own.py:sleep=0\n")
+    status, counts, _ = session(CASES, "-c", "settings/pytest.ini", "test_it.py")
+    assert (status, counts) == (0, {"passed": 4})
 
 
 @pytest.mark.full

@@ -9,14 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import npuvet
 from npuvet import Criteria, Inputs, NpuvetError
 from npuvet.jobs import pools
 from npuvet.jobs.check import sharing
+from npuvet.judge.check import is_failure
 from npuvet.link.device import Carried, Device
 from npuvet.ops import noise
+from npuvet.outcome import Ending, Outcome
 from npuvet.runner import board_pool
 from npuvet.runner.board_runners import BoardRunners
 from tests import networks, programs
@@ -41,6 +44,9 @@ class _OneProcess:
 
     def submit(self, task):
         return functools.partial(self._run, pickle.dumps(task))
+
+    def alone(self, task):
+        return self.submit(task)()
 
     def _run(self, task):
         self._board.held.clear()
@@ -191,7 +197,9 @@ def test_unasked_only_a_cpu_gets_several_agents(classifier, delegate, monkeypatc
         npuvet.check_models(classifier, target=delegate() if target == "delegate" else target)
 
 
-def test_a_model_that_changes_under_a_worker_is_an_error(chain, shared, monkeypatch):
+@pytest.mark.parametrize("reader", ["worker", "cache"])
+def test_a_model_that_changes_meanwhile_is_an_error(chain, shared, monkeypatch, tmp_path, reader):
+    last = shutil.copy(chain, tmp_path / "last.onnx")
     start = Device.start
 
     def rewriting(device, **options):
@@ -200,7 +208,60 @@ def test_a_model_that_changes_under_a_worker_is_an_error(chain, shared, monkeypa
 
     monkeypatch.setattr(Device, "start", rewriting)
     with pytest.raises(NpuvetError, match="needs the same files"):
-        shared(chain)
+        shared(chain) if reader == "worker" else npuvet.check_models([chain, last], cache=tmp_path)
+
+
+def test_an_op_that_crashes_only_beside_other_workers_is_not_to_blame(
+    chain, plant, shared, monkeypatch
+):
+    collect, crashes = Device.collect, {"Tanh", "Abs"}
+    sent = []
+    plant(lambda content: sent.append(content) or content)
+
+    def crashing(device):
+        outcome, kinds = (
+            collect(device),
+            [x.op_type for x in onnx.load_from_string(sent[-1]).graph.node],
+        )
+        return (
+            Outcome(Ending.CRASH, "it died") if len(kinds) == 1 and kinds[0] in crashes else outcome
+        )
+
+    def alone(workers, task):
+        crashes.discard("Tanh")
+        return workers.submit(task)()
+
+    monkeypatch.setattr(Device, "collect", crashing)
+    monkeypatch.setattr(_OneProcess, "alone", alone)
+    (found,) = shared(chain).models
+    assert [(x.op, x.verdict) for x in found.ops if x.unexpected] == [
+        ("Tanh", "flake"),
+        ("Abs", "crash"),
+    ]
+    assert found.first_wrong_op == 7
+
+
+@pytest.mark.full
+def test_an_op_that_kills_the_device_under_real_workers_is_the_one_blamed(classifier, tmp_path):
+    (tmp_path / "fatal").write_text("19")
+    lab = npuvet.Lab(env={"STAND_IN_HOME": str(tmp_path)}, recover=f"rm -f {tmp_path}/dead")
+    check = npuvet.check_models(
+        classifier, Inputs(count=2), ops=["0-7"], target=f"{STAND_IN}:sleep=0.02", lab=lab, jobs=2
+    )
+    assert [x.op_index for x in check.models[0].ops if is_failure(x)] == [5]
+    assert check.models[0].first_wrong_op == 5
+
+
+def test_a_shape_that_is_asked_for_gets_no_kept_inputs_of_another(model, tmp_path):
+    """At the first size that npuvet tries the slice is empty, and so it takes the next."""
+    path = model("""(float[1, 4, T] x) => (float[1, 4, U] y)
+    <int64[1] start = {40}, int64[1] end = {100}, int64[1] axis = {2}>
+    { s = Slice(x, start, end, axis) y = Neg(s) }""")
+    asked, cache = Inputs(shapes={"x": (1, 4, 32)}), tmp_path / "cache"
+    assert said(npuvet.check_models(path, cache=cache)) != said(npuvet.check_models(path, asked))
+    assert said(npuvet.check_models(path, asked, cache=cache)) == said(
+        npuvet.check_models(path, asked)
+    )
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import npuvet
-from npuvet import Verdict
+from npuvet import NpuvetError, Verdict
 from npuvet.bounds import Bounds
 from npuvet.formats import reading
 from npuvet.formats.steps import Plan
@@ -209,3 +209,10 @@ def test_a_constant_that_is_an_output_is_left_as_it_is(tmp_path):
 
     path = networks.of_case(tmp_path, "fully_connected/float32/input=2x8/units=4")
     assert npuvet.check_models([networks.edited(path, weights_too)], target="litert-cpu").ok
+
+
+def test_a_name_that_is_not_text_is_damage(model):
+    path = model("(float[4] x) => (float[4] y) { inner = Neg(x) y = Abs(inner) }")
+    path.write_bytes(path.read_bytes().replace(b"inner", b"inn\xffr"))
+    with pytest.raises(NpuvetError, match="damaged"):
+        checked(path)

@@ -65,6 +65,8 @@ def test_a_crash_is_shrunk_and_reproduced(delegate, tmp_path):
     )
     assert case.startswith("fully_connected/int8/input=1x1/units=9")
     assert reproduce(tmp_path).returncode == -11
+    asked, mistaken = reproduce(tmp_path, "--help"), reproduce(tmp_path, "libdriver.so")
+    assert (asked.returncode, mistaken.returncode, "path=" in asked.stdout) == (0, 2, True)
 
 
 def test_a_test_of_mesas_is_spelled_out(delegate):

@@ -103,6 +103,12 @@ def test_each_candidate_is_smaller_and_has_an_id_of_its_own():
             assert find_case(each.id).id == each.id
 
 
+def test_a_scalar_among_other_inputs_is_tried_at_their_rank():
+    """Or a fault that needs no broadcast would have two smallest graphs."""
+    case = find_case("graph/float32/d=input:scalar/e=input:1/f=add:e+d/g=relu:f/out=g")
+    assert case.id.replace("scalar", "1") in [each.id for each in smaller.candidates(case)]
+
+
 def test_quick_has_fixed_graphs_of_which_some_are_deep_and_some_have_free_axes():
     cases = list(map(find_case, npuvet.list_cases(Selection(pattern="^graph/"))))
     assert len(cases) == 300

@@ -1,5 +1,6 @@
 """`npuvet shrink`."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -33,6 +34,7 @@ def shrink(
     Example:
       npuvet shrink relu6/int8/input=70 --target tflite-micro
     """
+    from npuvet.jobs.culprit_cases import BLOCKS
     from npuvet.jobs.shrink import ShrinkInterrupted
     from npuvet.reports.graphs import graph_lines
     from npuvet.reports.notices import on_board
@@ -57,6 +59,8 @@ def shrink(
     found, own = shrunk.start.explanation, shrunk.result.explanation
     if found and found.cause and own and not own.cause:
         lines.append(f"cause, reproduced on the larger case: {found.cause}")
+    if os.path.exists(case) and shrunk.result.op in BLOCKS:
+        lines.append("this is a stock block that fails too. It need not have the culprit's cause.")
     ending = "" if shrunk.is_finished else "; a longer --duration may find a smaller one"
     lines.append(
         f"{shrunk.result.verdict} after {shrunk.tries:,} tries in {shrunk.seconds:.1f} s{ending}"

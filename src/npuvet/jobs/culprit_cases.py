@@ -21,6 +21,8 @@ from npuvet.suites import design
 from npuvet.suites.case import Case
 from npuvet.suites.resembling import resembling
 
+BLOCKS = [name for name, kind in SPECS.items() if Block in kind.__mro__]
+
 
 @dataclass(frozen=True)
 class Saved:
@@ -43,8 +45,7 @@ def load(path: Path) -> Saved:
     step = plan.steps[-1]
     if len(plan.steps) > 1:
         dtype = step.inputs[0].dtype
-        names = [name for name, kind in SPECS.items() if issubclass(kind, Block)]
-        blocks = [case for case in design.quick(0, names) if case.recipe.dtype is dtype]
+        blocks = [case for case in design.quick(0, BLOCKS) if case.recipe.dtype is dtype]
         return Saved(network.format, blocks, None)
     (sample,) = loading.load(network, Inputs(files=[file.parent / "inputs"], count=1))
     found = imported_on(plan, step, dict(zip(network.inputs, sample.arrays, strict=True)))

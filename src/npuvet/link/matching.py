@@ -15,6 +15,8 @@ from npuvet.link.site import Site
 from npuvet.link.spec import TargetSpec
 from npuvet.tensor import Array
 
+_FREE_AXES = " If its compiled models do take any shape, say FREE_AXES = True in the plug-in."
+
 
 def connection_for(model: Ports, target: str | None, site: Site, timeout: float) -> Connection:
     spec = TargetSpec.for_model(target, model.format)
@@ -59,7 +61,7 @@ def content_for(
     if spec.fixes_sizes and has_free and len(shapes) > 1:
         raise NpuvetError(
             f"{spec.name} cannot resize a model, and these inputs have {len(shapes)} shapes. "
-            "Give those of one shape at a time."
+            "Give those of one shape at a time." + _FREE_AXES * bool(spec.plugin)
         )
     if spec.fixes_sizes and not (is_sized and model.format.has_open_sizes):
         for edge, shape in (pair for x in shapes for pair in zip(model.inputs, x, strict=True)):

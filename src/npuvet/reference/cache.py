@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     from npuvet.suites.built_case import BuiltCase
 
 DEFAULT_MEGABYTES = 4096
-# A real model's reference may borrow from the first three, and NumPy orders its sums.
-_PACKAGES = ("ai-edge-litert", "onnx", "onnxruntime", "numpy")
+# A real model's reference may borrow from the runtimes, and NumPy orders its sums.
+_PACKAGES: tuple[str, ...] = ("numpy", "ai-edge-litert", "onnx", "onnxruntime")
+_PACKAGES += tuple(f"onnxruntime-{build}" for build in ("gpu", "openvino", "qnn"))
 
 Entry = tuple[dict[str, Any], list[Array]]  # what JSON can hold, and arrays: never code
 

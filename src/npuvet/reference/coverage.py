@@ -29,8 +29,8 @@ class Covered:
     turned: set[int] = field(default_factory=set)
     branches: dict[int, set[bool]] = field(default_factory=dict)
 
-    def without_windows(self) -> Covered:
-        return replace(self, windows={}, window_counts=Counter())
+    def with_windows_of(self, other: Covered) -> Covered:
+        return replace(self, windows=other.windows, window_counts=other.window_counts)
 
     def update(self, other: Covered) -> None:
         """With that of other steps."""

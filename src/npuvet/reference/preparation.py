@@ -50,11 +50,13 @@ def prepare(
     if inputs.files:
         samples = [each.arrays for each in loading.load(network, inputs, unbatch=True)]
         return prepared_for(name, network, samples)
-    if cache and (entry := cache.read("inputs")):
+    # The fingerprint has the shapes that are tried first, which need not be those that are taken.
+    key = f"inputs {chosen_shapes(network, inputs.shapes)}"
+    if cache and (entry := cache.read(key)):
         return prepared_for(name, network, wire.grouped(entry[1], entry[0]["count"]))
     plan, generated = _generated(network, inputs, runtimes)
     if cache:
-        cache.write("inputs", ({"count": len(generated)}, [x for each in generated for x in each]))
+        cache.write(key, ({"count": len(generated)}, [x for each in generated for x in each]))
     return PreparedModel(name, plan, generated)
 
 

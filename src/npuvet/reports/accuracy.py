@@ -26,6 +26,7 @@ COST_HEADINGS = ("op", "", "wins back", "own", "mostly from", "name")
 FLIP_HEADINGS = ("input", "was", "is", "truth")
 LEGEND = "Each loss is an SNR in dB, so the lowest figure loses most. A dash is no loss."
 
+_WORTH_TELLING_DB = 0.05
 _FLIPS, _NAMED, _COSTLIEST = 5, 6, 5
 
 
@@ -106,7 +107,7 @@ def cost_rows(losses: Losses) -> Iterator[list[str]]:
         gain = layer.win_back_db or 0
         won = (
             f"{gain:.1f} dB, {1 - 10 ** (-gain / 10):.0%} of the error"
-            if gain >= 0.05
+            if gain >= _WORTH_TELLING_DB
             else "nothing"
         )
         yield [str(layer.index), layer.op, won, f"{layer.own_db:.1f} dB", _cause(layer), layer.name]
@@ -137,6 +138,9 @@ def answer(run: Accuracy) -> Iterator[str]:
     yield f"Quantization alone leaves an SNR of {quantization.snr_db:.1f} dB{top1}."
     for layer in losses.lossy[:1]:
         yield f"Op {layer.index} loses most by its own quantization: {layer.own_db:.1f} dB."
+    for layer in losses.costliest[:1]:
+        if layer is not losses.lossy[0] and (layer.win_back_db or 0) >= _WORTH_TELLING_DB:
+            yield f"Op {layer.index} costs the outputs most, so keep that one in float first."
 
 
 def _sound(device: Likeness | None, quantization: Likeness) -> str:

@@ -74,6 +74,9 @@ class Workers(Protocol):
     def submit(self, task: Callable[[BoardRunners], Returned]) -> Callable[[], Returned]:
         """Returns what waits for the result. The task and its result are pickled."""
 
+    def alone(self, task: Callable[[BoardRunners], Returned]) -> Returned | None:
+        """Runs it once no other task uses its device, unless none ever does."""
+
 
 # Starts to check the model of this name. It is told whether that is for the first time.
 Start = Callable[[str, Workers, bool], Iterator[Result]]

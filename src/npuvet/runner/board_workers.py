@@ -24,7 +24,9 @@ class BoardWorkers:
     """Each has agents of its own. The caller runs tasks whenever it waits for a result."""
 
     def __init__(self, site: Site, terms: BoardTerms, size: int) -> None:
-        self.name, self.size, self.backlog = site.board, size, 0
+        self.name, self.size = site.board, size
+        self._futures = set[Future[Any]]()  # that have not been asked for
+        self._failure: BaseException | None = None
         self._tasks = queue.SimpleQueue[_Task | None]()
         self._busy, self._threads = set[WorkerProcess](), dict[WorkerProcess, threading.Thread]()
         self._stack, self._is_closed = contextlib.ExitStack(), False
@@ -42,10 +44,19 @@ class BoardWorkers:
             unless_started.pop_all()
         self.environment, self.sole = self._own.environment, None if self._threads else self._own
 
+    @property
+    def backlog(self) -> int:
+        return len(self._futures)
+
     def submit(self, task: Callable[[BoardRunners], Returned]) -> Callable[[], Returned]:
         self._tasks.put((task, future := Future[Returned]()))
-        self.backlog += 1
+        self._futures.add(future)
         return functools.partial(self._result, future)
+
+    def alone(self, task: Callable[[BoardRunners], Returned]) -> Returned:
+        for future in self._futures:
+            self._wait(future)
+        return task(self._own)
 
     def close(self) -> None:
         """Idle workers close their devices in good order. Busy ones are cut off."""
@@ -60,11 +71,22 @@ class BoardWorkers:
             process.join()
 
     def _result(self, future: Future[Returned]) -> Returned:
-        self.backlog -= 1
-        with contextlib.suppress(queue.Empty):
-            while not future.done() and (next_task := self._tasks.get_nowait()):
-                next_task[1].set_result(next_task[0](self._own))
-        return future.result()
+        self._futures.discard(future)
+        return self._wait(future)
+
+    def _wait(self, future: Future[Returned]) -> Returned:
+        try:
+            with contextlib.suppress(queue.Empty):
+                while not future.done() and (next_task := self._tasks.get_nowait()):
+                    if self._failure:
+                        raise self._failure
+                    next_task[1].set_result(next_task[0](self._own))
+            return future.result()
+        except DeviceLostError as error:
+            doubt = "\nAnother worker's case may have killed it. --resume with --jobs 1 will tell."
+            raise DeviceLostError(
+                error.finding, str(error).removeprefix(error.finding) + doubt
+            ) from None
 
     def _feed(self, process: WorkerProcess) -> None:
         """A worker that fails, even to start, fails a task: its agent would be one too many."""
@@ -82,6 +104,7 @@ class BoardWorkers:
                     process.send(next_task[0])
                     result = process.receive()
                 except BaseException as error:
+                    self._failure = error
                     next_task[1].set_exception(error)
                     return
                 self._busy.discard(process)

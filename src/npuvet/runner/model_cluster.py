@@ -51,6 +51,9 @@ class ModelCluster:
         self.backlog += 1
         return functools.partial(self._result, own)
 
+    def alone(self, task: Callable[[BoardRunners], Returned]) -> None:
+        """Each worker has a device of its own."""
+
     def _result(self, wanted: _Task) -> Any:
         """A task goes to another worker if its own cannot run it, or has lost its device."""
         self.backlog, cluster = self.backlog - 1, self._cluster

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -63,6 +63,12 @@ Keep = Callable[[Result, Culprit], Result]
 def keeper(out: Path | None, name: str) -> Keep | None:
     """For the model of this name in a run's folder."""
     return functools.partial(save, culprit_folder(out, name)) if out else None
+
+
+def kept_in(out: Path | None, names: Iterable[str]) -> dict[str, str]:
+    """The folders of those models that have a culprit there."""
+    folders = {name: culprit_folder(out, name) for name in names} if out else {}
+    return {name: str(folder) for name, folder in folders.items() if folder.is_dir()}
 
 
 def save(folder: Path, result: Result, culprit: Culprit) -> Result:

@@ -9,12 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from npuvet.formats.network import MOST_PARTS
-
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # fields of a model, a graph and a tensor
 _VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # wire types
 _LEAST_BYTES = 1 << 16
-_MOST_FIELDS = 256  # of a model or a tensor
+_MOST_FIELDS, _MOST_IN_A_GRAPH = 256, 100_000  # past these, Python would take too long
 
 Pieces = list[bytes | memoryview]
 
@@ -53,7 +51,7 @@ def joined(model: Any, values: Mapping[int, memoryview]) -> bytes:
 
 def _without_values(graph: memoryview) -> tuple[Pieces, dict[int, memoryview]]:
     pieces, values, place = Pieces(), {}, -1
-    for number, whole, tensor in _fields(graph, 4 * MOST_PARTS):
+    for number, whole, tensor in _fields(graph, _MOST_IN_A_GRAPH):
         place += number == _INITIALIZER
         is_large = number == _INITIALIZER and len(tensor) > _LEAST_BYTES
         fields = list(_fields(tensor, _MOST_FIELDS)) if is_large else []

@@ -113,6 +113,8 @@ class OnnxNetwork(Network):
         edges.update(quantization.scaled(graph, edges, self._values))
 
         def edge(name: str) -> Edge:
+            if not isinstance(name, str):  # the library gives bytes for what is not UTF-8
+                raise MalformedError(_DAMAGED)
             return edges.get(name) or edges.setdefault(name, Edge(name=name, type="", shape=None))
 
         self.inputs = [edge(value.name) for value in inputs]

@@ -33,7 +33,7 @@ from npuvet.reference.inputs.roster import roster
 from npuvet.reference.source_file import Reference
 from npuvet.runner.board_runners import BoardRunners, BoardTerms
 from npuvet.runner.config import RunConfig
-from npuvet.store.folder import culprit_folder
+from npuvet.store.culprit import kept_in
 from npuvet.store.recorder import RunRecorder
 
 
@@ -54,7 +54,8 @@ def measure_accuracy(
 ) -> Accuracy:
     """Compare a quantized model, its float `reference` and a device, as `npuvet accuracy` does.
 
-    Raises NpuvetError for bad input. `progress` gets the number of inputs so far, and the total.
+    Raises NpuvetError for bad input. `progress` gets the number of inputs so far and the total, and
+    then the same for the results of checking the device.
     """
     model, inputs, target = given.model(model), given.inputs(inputs), given.target(target)
     started, criteria, gates = time.monotonic(), criteria or Criteria(), gates or Gates()
@@ -71,6 +72,7 @@ def measure_accuracy(
     site, name = sole_site(python, lab), quoted(Path(model).name)
     connection = connection_for(models[0][1], target, site, timeout)
     connection.target.require_runs()
+    folder = None if out is None else Path(out)
     expectations = Expectations(no_fallback=criteria.no_fallback)
     with contextlib.ExitStack() as stack:
         stack.enter_context(computing())
@@ -90,20 +92,20 @@ def measure_accuracy(
 
         def results() -> Iterator[Sequence[Result]]:
             sweep.run(progress)
-            yield from ([x] for x in judge.results(None if out is None else Path(out), notes))
+            yield from ([result] for result in judge.results(folder, notes))
 
         blank = recorder.blank(
             Accuracy, [connection.target], board.environment.versions, paths={name: paths[0]}
         )
-        run = recorder.follow(
+        return recorder.follow(
             blank,
             results(),
             hardware=board.environment.hardware,
             baseline={},
-            conclude=lambda run, _: run,
+            total=(total := len(study.quantized.plan.steps) + 2),
+            progress=progress and (lambda _, done, __: progress(done, total)),
+            conclude=lambda run, _: replace(run, culprits=kept_in(folder, [name])),
         )
-    saved = None if out is None else culprit_folder(Path(out), name)
-    return replace(run, culprits={name: str(saved)} if saved and saved.is_dir() else {})
 
 
 def _network(path: str, model: ModelFile) -> tuple[str, Network]:

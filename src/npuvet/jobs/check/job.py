@@ -29,8 +29,7 @@ from npuvet.reference.computing import computing
 from npuvet.reference.inputs import sources
 from npuvet.runner.board_runners import BoardTerms, Workers
 from npuvet.runner.config import RunConfig
-from npuvet.store.culprit import keeper
-from npuvet.store.folder import culprit_folder
+from npuvet.store.culprit import keeper, kept_in
 from npuvet.store.recorder import Progress, RunRecorder, digest, read_expectations, require_folder
 
 
@@ -150,7 +149,7 @@ def check_models(
         stack.callback(pool.close)
         environment = pool.boards.first_environment()
         paths_by_name = {name: given.shown(entry.path) for name, entry in entries.items()}
-        check = recorder.follow(
+        return recorder.follow(
             recorder.blank(
                 Check, [targets], environment.versions, stale_baseline=stale, paths=paths_by_name
             ),
@@ -160,7 +159,7 @@ def check_models(
             total=sum(len(entry.ids) for entry in entries.values()),
             fail_fast=fail_fast,
             progress=progress,
-            conclude=lambda run, _: pool.boards.added_to(run),
+            conclude=lambda run, _: replace(
+                pool.boards.added_to(run), culprits=kept_in(folder, entries)
+            ),
         )
-    folders = {name: culprit_folder(folder, name) for name in entries} if folder else {}
-    return replace(check, culprits={n: str(x) for n, x in folders.items() if x.is_dir()})

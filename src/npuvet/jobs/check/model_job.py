@@ -96,10 +96,13 @@ class ModelJob:
 
     def _read(self, board: BoardRunners) -> ModelFile | Feed:
         model = self.entry.read()
-        if board.is_worker and entries.fingerprint(model, self.inputs) != self.entry.fingerprint:
+        # C is built anew, and may hold the time. Nothing of it is kept or shared.
+        is_built = isinstance(model, Compiled) and model.format.is_source_code
+        must_match = (board.is_worker or self.cache) and not is_built
+        if must_match and entries.fingerprint(model, self.inputs) != self.entry.fingerprint:
             raise NpuvetError(
-                f"{self.entry.path} or its inputs are not the same for a worker as they were here. "
-                "Every worker needs the same files, at the same paths."
+                f"{self.entry.path} or its inputs are not what they were when the check began. "
+                "They must not change, and every worker needs the same files at the same paths."
             )
         return model
 

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from npuvet.jobs.check import selection
 from npuvet.jobs.check.model_check import ModelCheck
 from npuvet.jobs.check.model_job import ModelJob
 from npuvet.jobs.check.stretch import StretchCheck, Survey
+from npuvet.jobs.check.task_report import TaskReport
 from npuvet.jobs.check.whole import FirstLook
 from npuvet.judge.check import is_failure
 from npuvet.judge.verdict import Result
@@ -22,32 +23,11 @@ from npuvet.reference.cache import Entry
 from npuvet.reference.coverage import work_of
 from npuvet.reference.reference_pass import ReferencePass, Sample
 from npuvet.runner.board_runners import BoardRunners, Workers
-from npuvet.store.culprit import Culprit, Keep
+from npuvet.store.culprit import Keep
 
 WORTH_SHARING = 200  # as `selection.cost` counts: twice what it takes to start a worker
 _COST_OF_A_STRETCH, _STRETCHES_OF_A_WORKER, _MOST_STRETCHES = 400, 4, 32
 _MOST_SENT_BYTES = 1 << 26
-
-
-@dataclass
-class _Report:
-    results: list[Result] = field(default_factory=list)
-    culprits: dict[str, Culprit] = field(default_factory=dict)
-    survey: Survey = field(default_factory=Survey)
-    has_wrong_step: bool = False
-
-    def hold(self, result: Result, culprit: Culprit) -> Result:
-        self.culprits[result.case] = culprit
-        return result
-
-    def of(self, board: BoardRunners, results: Iterable[Result]) -> _Report:
-        self.results += (replace(x, board=board.address or x.board) for x in results)
-        return self
-
-    def given(self, keep: Keep | None) -> Iterator[Result]:
-        for result in self.results:
-            culprit = self.culprits.get(result.case)
-            yield keep(result, culprit) if keep and culprit else result
 
 
 def started(
@@ -55,7 +35,7 @@ def started(
 ) -> Iterator[Result]:
     """Its first tasks are handed out at once, and its results come as they are asked for."""
     if not (is_shared and job.entry.is_divisible):
-        return _given(workers.submit(functools.partial(_all, job, bool(keep))), keep)
+        return _given(_handed_out(workers, functools.partial(_all, job, bool(keep))), keep)
     if job.inputs.steps:
         return _stepped(job, workers, keep)
     return _shared(job, workers, keep)
@@ -71,13 +51,27 @@ def _shared(job: ModelJob, workers: Workers, keep: Keep | None) -> Iterator[Resu
     samples, stretches = workers.submit(functools.partial(_divided, job, workers.size))()
     job = replace(job, samples=job.samples or samples)
     tasks = [functools.partial(_stretch, steps, job, bool(keep)) for steps in stretches]
-    reports = list(map(workers.submit, tasks[:1]))
+    reports = [_handed_out(workers, tasks[0])]
     whole = workers.submit(functools.partial(_whole, job))
-    reports += map(workers.submit, tasks[1:])
+    reports += (_handed_out(workers, task) for task in tasks[1:])
     return _joined(job, workers, keep, zip(stretches, reports, strict=True), whole)
 
 
-def _given(report: Callable[[], _Report], keep: Keep | None) -> Iterator[Result]:
+def _handed_out(
+    workers: Workers, task: Callable[[BoardRunners], TaskReport]
+) -> Callable[[], TaskReport]:
+    """Another worker's op may have broken the device, so a task that met a crash is repeated."""
+    first = workers.submit(task)
+
+    def report() -> TaskReport:
+        found = first()
+        second = workers.alone(task) if found.has_broken_run else None
+        return found if second is None else second.after(found)
+
+    return report
+
+
+def _given(report: Callable[[], TaskReport], keep: Keep | None) -> Iterator[Result]:
     yield from report().given(keep)
 
 
@@ -85,7 +79,7 @@ def _joined(
     job: ModelJob,
     workers: Workers,
     keep: Keep | None,
-    stretches: Iterable[tuple[slice, Callable[[], _Report]]],
+    stretches: Iterable[tuple[slice, Callable[[], TaskReport]]],
     whole: Callable[[], tuple[Entry, FirstLook | None]],
 ) -> Iterator[Result]:
     known, survey = dict(job.earlier), Survey()
@@ -97,20 +91,20 @@ def _joined(
         if report.survey.wrong and any(x.case not in job.earlier for x in failed):
             # Its windows took the ops before it for sound, and one of those is not.
             again = steps, replace(job, earlier=dict(known)), False
-            found = workers.submit(functools.partial(_stretch, *again))().survey
-            report.survey.wrong, report.survey.far_off = found.wrong, found.far_off
+            found = _handed_out(workers, functools.partial(_stretch, *again))()
+            report.survey = report.survey.with_windows_of(found.survey)
         survey.extend(report.survey)
     last = functools.partial(_conclusion, replace(job, earlier=known), bool(keep), survey, *whole())
     yield from workers.submit(last)().given(keep)
 
 
-def _all(job: ModelJob, keeps: bool, board: BoardRunners) -> _Report:
-    report = _Report()
+def _all(job: ModelJob, keeps: bool, board: BoardRunners) -> TaskReport:
+    report = TaskReport()
     return report.of(board, job.results(board, report.hold if keeps else None))
 
 
-def _steps(job: ModelJob, keeps: bool, board: BoardRunners) -> tuple[_Report, Sequence[Sample]]:
-    report = _Report()
+def _steps(job: ModelJob, keeps: bool, board: BoardRunners) -> tuple[TaskReport, Sequence[Sample]]:
+    report = TaskReport()
     results, samples, report.has_wrong_step = job.stepped(board, report.hold if keeps else None)
     return report.of(board, results), samples
 
@@ -135,8 +129,8 @@ def _divided(
     return samples, selection.stretches([costs.get(step, 0) for step in plan.steps], count)
 
 
-def _stretch(part: slice, job: ModelJob, keeps: bool, board: BoardRunners) -> _Report:
-    report, subject = _Report(), job.subject(board)
+def _stretch(part: slice, job: ModelJob, keeps: bool, board: BoardRunners) -> TaskReport:
+    report, subject = TaskReport(), job.subject(board)
     steps = subject.prepared.plan.steps[part]
     check = StretchCheck(subject, steps, job.earlier, report.hold if keeps else None)
     report.survey = check.survey
@@ -156,8 +150,8 @@ def _conclusion(
     reference: Entry,
     look: FirstLook | None,
     board: BoardRunners,
-) -> _Report:
-    report = _Report()
+) -> TaskReport:
+    report = TaskReport()
     check = ModelCheck(job.subject(board), job.earlier, report.hold if keeps else None)
     if job.subject(board).scope.needs_whole:
         check.reference.restore(reference)

@@ -40,9 +40,13 @@ class Survey:
     """Why agreeing with the reference earns no pass, if it does not."""
     dispute: str = ""
 
+    def with_windows_of(self, other: Survey) -> Survey:
+        covered = self.covered.with_windows_of(other.covered)
+        return replace(self, covered=covered, wrong=other.wrong, far_off=other.far_off)
+
     def extend(self, later: Survey) -> None:
         if self.wrong and not self.wrong.is_flake:  # one process would try no further window
-            later = replace(later, covered=later.covered.without_windows(), wrong=None, far_off="")
+            later = later.with_windows_of(Survey())
         self.covered.update(later.covered)
         if not self.wrong or (later.wrong and not later.wrong.is_flake):
             self.wrong = later.wrong
@@ -80,7 +84,8 @@ class StretchCheck:
         if draws and all(step in steps for step in prepared.plan.steps[:1]):
             for answer in draws.answers:
                 yield from self._op(draws.uncut, answer, None, 0, is_last=True)
-        for forward in subject.passes(None if whole else subject.wanted.intersection(steps)):
+        bounded = subject.wanted & {*steps, *self._in_windows}
+        for forward in subject.passes(None if whole else bounded):
             is_last = first + forward.count == len(prepared.samples)
             for answer in forward:
                 if answer.step in steps:

@@ -167,7 +167,9 @@ class WholeCheck:
             )
             second = replace(wrong, verdict=Verdict.PASS) if finding.is_flake else wrong
             whole = expectations.settle(replace(wrong, unexpected=False), second)
-        whole = replace(whole, diagnosis=f"{whole.diagnosis}\n{finding.note}".strip())
+        # A window may be all of the model, and then says the same.
+        said = "" if whole.diagnosis in finding.note else whole.diagnosis
+        whole = replace(whole, diagnosis=f"{said}\n{finding.note}".strip())
         if finding.is_flake:
             return whole
         whole = replace(whole, op_index=finding.op_index, window=finding.window)

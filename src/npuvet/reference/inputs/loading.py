@@ -209,7 +209,9 @@ def _split(values: Array, edge: Edge, shape: Shape | None, unbatch: bool) -> lis
         return [values[None]]
     if values.ndim and fit(values.shape[1:]):
         return [np.asarray(each) for each in values]
-    raise MalformedError(_misfit(values, edge) if shape is None else f"it is not {list(shape)}")
+    if shape is None:
+        raise MalformedError(_misfit(values, edge))
+    raise MalformedError(f"it is {list(values.shape)}, and not {list(shape)}")
 
 
 def _misfit(values: Array, edge: Edge) -> str:

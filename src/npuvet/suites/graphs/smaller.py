@@ -37,7 +37,7 @@ def size(graph: GraphSpec) -> tuple[int, ...]:
     """The one meaning of "smaller" for graphs, as a sort key.
 
     Ops come first, and then all else that could be the cause: an unusual op, type or structure,
-    and each word. Only then do sizes count.
+    each word, and a scalar among inputs that are not. Only then do sizes count.
     """
     ops, read = graph.ops, [x for node in graph.nodes for x in node.read]
     types = [graph.recipe.dtype, *(x.words["type"] for x in graph.nodes if x.words.get("type"))]
@@ -61,6 +61,7 @@ def size(graph: GraphSpec) -> tuple[int, ...]:
         sum(len(node.operands) - len(node.read) for node in ops),
         sum((*_PLAINEST_TYPES, dtype).index(dtype) for dtype in types),
         sum(len(node.told) for node in graph.nodes) + len(list(words.spell(graph.recipe))),
+        len({bool(node.shape) for node in graph.nodes if node.op == INPUT}),
         sum(math.prod(x for x in node.shape if isinstance(x, int)) for node in graph.nodes),
         sum(numbers),
     )
@@ -177,6 +178,9 @@ class _Edit:
             yield self._with(graph.nodes, [*graph.outputs, node.label])
         for output in graph.outputs:
             yield self._with(graph.nodes, [x for x in graph.outputs if x != output])
+        inputs = [node for node in graph.nodes if node.op == INPUT]
+        ones = (1,) * max((len(node.shape) for node in inputs), default=0)
+        yield self._changed({x.label: replace(x, shape=ones) for x in inputs if not x.shape})
         for label in self._unused:
             yield self._with([x for x in graph.nodes if x.label != label], graph.outputs)
         for at, node in enumerate(graph.nodes):
