@@ -76,6 +76,7 @@ def test_a_device_that_is_wrong_on_one_input_of_many_is_blamed(is_once, alter):
     assert [flip.input for flip in run.losses.overall.flips] == ["images-78"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("status", [2, 1], ids=["refuses", "crashes"])
 def test_the_quantization_is_measured_on_a_device_that_gives_nothing(status, command):
     load = "raise NotImplementedError" if status == 2 else "pass"

@@ -71,6 +71,7 @@ def test_each_model_is_a_test(session, delegate, tmp_path):
     assert "classifier_int8.tflite/5/CONV_2D: fail" in said
 
 
+@pytest.mark.full
 def test_the_summary_names_a_target_that_nobody_asked_for(session):
     assert "npuvet tested xnnpack." in session(CASES, "-k", "neg")[2]
 

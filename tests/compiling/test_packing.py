@@ -63,11 +63,13 @@ def test_a_compiler_that_names_its_trouble_is_spared_the_search():
     assert list(map(len, logged("compile"))) == [32, 1, 31]
 
 
+@pytest.mark.full
 def test_a_hang_in_a_pack_is_that_of_its_one_case():
     done = run(range(2, 6), sdk(hang_at=3), lab=npuvet.Lab(compile_timeout=1.5))
     assert [(x.case, x.verdict) for x in done.unexpected] == [(dense(3), "timeout")]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("trouble", "verdict"), [("share_at", "fail"), ("clash_at", "crash")])
 def test_a_fault_that_needs_a_pack_is_reported_as_the_smallest_such_pack(trouble, verdict):
     target = sdk(**{trouble: "6+21"})

@@ -61,6 +61,7 @@ def test_the_next_model_is_compiled_while_one_runs():
         assert [x.verdict for x in runner.run_all(cases)] == ["pass", "pass"]
 
 
+@pytest.mark.full
 def test_results_are_kept_by_content_options_and_version(monkeypatch):
     def compiled(units, version="1", lab=None, **options):
         monkeypatch.setenv("SDK_VERSION", version)
@@ -130,6 +131,7 @@ def test_every_command_has_the_stage():
     assert {x.verdict for x in npuvet.conform(sdk()).values()} == {Verdict.PASS}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("command", ["check", "soak"])
 def test_a_model_that_does_not_compile_keeps_the_files(command):
     npuvet.write_case(dense(5), "case")
@@ -140,6 +142,7 @@ def test_a_model_that_does_not_compile_keeps_the_files(command):
     assert Path("out", kept, "graph.txt").exists()
 
 
+@pytest.mark.full
 def test_a_reproducer_compiles_anew_or_runs_what_was_compiled():
     run([5], sdk(wrong_at=5), shrink=0.01, out="out")
     script = [sys.executable, "out/reproducers/1/reproduce.py"]

@@ -81,6 +81,7 @@ def test_the_same_seed_gives_the_same_run_with_any_number_of_jobs(first):
     assert programs.verdicts(fuzz(jobs=2)) == said
 
 
+@pytest.mark.full
 def test_a_known_fault_is_then_seldom_drawn():
     graphs = Graphs(ops=["relu", "clip", "add"], types=["float32"], size=(4, 6))
     run = fuzz(graphs, target=target("clip_swallows_relu"), jobs=1, count=192)
@@ -93,6 +94,7 @@ def test_a_known_fault_is_then_seldom_drawn():
     assert 3 * having([x.case for x in run.results]) < having(unlearnt)
 
 
+@pytest.mark.full
 def test_a_baseline_knows_a_fault_in_other_graphs_and_not_a_new_fault(first):
     known = Criteria(baseline=first[0])
     others = Graphs(**{**vars(GRAPHS), "seed": 1})
@@ -112,6 +114,7 @@ def test_a_mended_fault_changes_the_baseline(first):
     assert {x.verdict for x in run.unexpected} == {Verdict.UNEXPECTED_PASS}
 
 
+@pytest.mark.full
 def test_a_resumed_run_ends_as_one_that_was_not_interrupted(first, tmp_path):
     def interrupt(_, count, __):
         if count == 70:
@@ -127,6 +130,7 @@ def test_a_resumed_run_ends_as_one_that_was_not_interrupted(first, tmp_path):
     assert [ops_of(group.shrunk) for group in run.groups] == [["logistic", "mul"]]
 
 
+@pytest.mark.full
 def test_it_learns_which_ops_and_forms_a_target_refuses():
     graphs = Graphs(ops=[*OPS, "neg", "add", "max_pool2d"], types=["float32"], size=(4, 10))
     run = fuzz(graphs, target=picky("Tanh+Neg+ceil_mode"), count=300)

@@ -109,6 +109,7 @@ def test_a_scalar_among_other_inputs_is_tried_at_their_rank():
     assert case.id.replace("scalar", "1") in [each.id for each in smaller.candidates(case)]
 
 
+@pytest.mark.full
 def test_quick_has_fixed_graphs_of_which_some_are_deep_and_some_have_free_axes():
     cases = list(map(find_case, npuvet.list_cases(Selection(pattern="^graph/"))))
     assert len(cases) == 300

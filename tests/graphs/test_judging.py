@@ -59,6 +59,7 @@ def test_one_wrong_value_shows_in_a_deep_graph(dtype):
     assert verdict(find_case(chain(dtype, 6)), spoilt) is Verdict.FAIL
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", TARGETS)
 def test_outputs_that_are_one_place_off_fail(name):
     cases = [x for x in drawn(name)[:120] if max(y.size for y in outputs(x)[0]) > 30]

@@ -56,6 +56,7 @@ def test_one_slower_shape_of_many_fails(rows, tmp_path):
     assert "p50 at 1x99 is" in said(bench(rows, "length=99,more=100", inputs, old=old))
 
 
+@pytest.mark.full
 def test_a_slower_tail_a_slower_load_and_more_memory_fail_unless_allowed(rows, tmp_path):
     bench(rows, out=(old := tmp_path / "old"))
     worse = "every=8,more=400,load=1000,megabytes=200"

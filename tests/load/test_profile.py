@@ -43,6 +43,7 @@ def slowest(profile):
     return max(profile.ops, key=lambda op: op.ms)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("has_names", [False, True])
 def test_a_fused_group_counts_under_its_first_op(has_names, tmp_path):
     path = models.named(uneven(tmp_path)) if has_names else uneven(tmp_path)

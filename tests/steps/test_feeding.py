@@ -116,6 +116,7 @@ def test_carry_sets_pairs_otherwise(given, pairs):
     assert paired(edges("a1", "a2", "h"), edges("b1", "b2", "hn"), given, may_guess=True) == pairs
 
 
+@pytest.mark.full
 def test_the_command_lists_the_choices_and_then_shows_the_pairs():
     words = ["run", models.stream("a", "b", "c", "d", width=16), "--steps", 2]
     done = programs.npuvet(*words)
