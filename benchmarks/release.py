@@ -1,4 +1,4 @@
-"""Runs `quick` at another revision and here, by turns, and compares verdicts and speed."""
+"""Runs a suite at another revision and here, by turns, and compares verdicts and speed."""
 
 import json
 import statistics
@@ -14,10 +14,11 @@ TARGETS = ("xnnpack", "litert-cpu", "onnxruntime")
 _SHOWN = 20
 
 
-def run_quick(python, target, pattern):
+def run_suite(python, target, options):
     """Its seconds, and each id's verdict. Shrinking would add a fixed time to both sides."""
     with tempfile.TemporaryDirectory() as out:
-        command = [python, "-m", "npuvet", "ops", "-t", target, "-k", pattern, "--shrink", "0"]
+        command = [python, "-m", "npuvet", "ops", "-t", target, "--shrink", "0"]
+        command += ["--suite", options.suite, "-k", options.pattern]
         started = time.perf_counter()
         done = subprocess.run([*command, "--out", out], capture_output=True, text=True)
         seconds = time.perf_counter() - started
@@ -39,7 +40,7 @@ def compare_on(target, python, options):
     times, different = [], set()
     for number in range(options.rounds):
         sides = (python, sys.executable)
-        runs = {x: run_quick(x, target, options.pattern) for x in sides[:: -1 if number % 2 else 1]}
+        runs = {x: run_suite(x, target, options) for x in sides[:: -1 if number % 2 else 1]}
         (old_seconds, old), (new_seconds, new) = (runs[side] for side in sides)
         times.append((new_seconds, old_seconds))
         different |= differences(old, new)
@@ -59,6 +60,7 @@ def compare_on(target, python, options):
 def main():
     parser = parser_for("release", __doc__)
     parser.add_argument("targets", nargs="*", default=TARGETS, help=", ".join(TARGETS))
+    parser.add_argument("--suite", default="quick", help="quick, or teflon for Mesa's grid")
     parser.add_argument("-k", dest="pattern", default=".", help="only the ids that have a match")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each side on a target: 3")
     options = parser.parse_args()
