@@ -1,5 +1,6 @@
 """Compares `soak` and `bench` with a bare loop that sets an input, invokes and takes the output."""
 
+import math
 import statistics
 import time
 
@@ -9,13 +10,11 @@ from npuvet import formats
 from npuvet.suites.catalog import find_case
 
 SECONDS = 2
-MODELS = {
-    "1 ms": ("conv2d/int8/input=1x32x32x64/kernel=3x3/padding=same/filters=64", 0.95),
-    "0.1 ms": ("conv2d/int8/input=1x10x10x64/kernel=3x3/padding=same/filters=64", 0.80),
-}
+SIDES = (8, 10, 13, 16, 20, 26, 32, 40, 52, 64, 80, 104, 128)
+GOALS = {1: 0.95, 0.1: 0.80}  # by a model's milliseconds
 
 
-def bare_loop(case, *, timed):
+def bare_loop(case, *, timed, seconds=SECONDS):
     """Runs a second or, if each run is `timed`, the median in milliseconds."""
     built = find_case(case).build()
     interpreter = load(formats.write(built.graph, "tflite").content, XNNPACK)
@@ -25,13 +24,20 @@ def bare_loop(case, *, timed):
     )
     (values,), clock, marks = built.runs[0], time.perf_counter, []
     started = now = clock()
-    while now < started + SECONDS:
+    while now < started + seconds:
         before = clock() if timed else now
         interpreter.set_tensor(source, values)
         interpreter.invoke()
         interpreter.get_tensor(result)
         marks.append((now := clock()) - before)
     return 1000 * statistics.median(marks) if timed else len(marks) / (now - started)
+
+
+def taking(milliseconds):
+    """A convolution of about that time. Processors differ tenfold in how large that is."""
+    cases = [f"conv2d/int8/input=1x{n}x{n}x64/kernel=3x3/padding=same/filters=64" for n in SIDES]
+    times = {case: bare_loop(case, timed=True, seconds=0.1) for case in cases}
+    return min(times, key=lambda case: abs(math.log(times[case] / milliseconds)))
 
 
 def soak(case, workers=1):
@@ -47,7 +53,9 @@ def bench(case):
 
 
 def main():
-    for name, (case, goal) in MODELS.items():
+    cases = {milliseconds: taking(milliseconds) for milliseconds in GOALS}
+    for milliseconds, goal in GOALS.items():
+        name, case = f"{milliseconds} ms", cases[milliseconds]
         compare(
             f"{name}, runs a second of soak and of the bare loop",
             lambda case=case: soak(case),
@@ -60,7 +68,7 @@ def main():
             lambda case=case: bare_loop(case, timed=True),
             "the goal is from 0.97 to 1.03",
         )
-    case = MODELS["1 ms"][0]
+    case = cases[1]
     compare(
         "1 ms, runs a second of soak on two threads and on one",
         lambda: soak(case, 2),

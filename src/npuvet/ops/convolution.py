@@ -77,8 +77,11 @@ class Conv(Convolution):
         patches = windows(x, self.slides(x.shape, weights.shape), summation.dtype)
         filters = weights.reshape(len(weights), -1).astype(summation.dtype, copy=False)
         places = patches.shape[: x.ndim - 1]
+        if len(every := list(tiles(places, max(filters.shape)))) == 1:
+            rows = patches.reshape(-1, filters.shape[1])
+            return summation.product(rows, filters).reshape(*places, len(filters))
         total = np.empty((*places, len(filters)))
-        for tile in tiles(places, max(filters.shape)):
+        for tile in every:
             rows = patches[tile].reshape(-1, filters.shape[1])
             total[tile] = summation.product(rows, filters).reshape(total[tile].shape)
         return total

@@ -135,10 +135,10 @@ class GraphBuilder:
                 )
                 values = np.abs(values) if positive and dtype.is_float else values
             values = change(np.asarray(values)) if change and not is_scaled else values
-            if periods:
-                for axis in (2, 1):
-                    values = values.take(np.arange(shape[axis]), axis, mode="wrap")
-            arrays.append(_held(values, dtype))
+            values = _held(values, dtype)
+            for axis in (2, 1) if periods else ():
+                values = values.take(np.arange(shape[axis]) % periods[run], axis)
+            arrays.append(values)
         return self._added(arrays, dtype, like.quantization if like else quantization, constant)
 
     def drawn(

@@ -6,6 +6,7 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from npuvet.ops.add import Add
@@ -55,7 +56,7 @@ class TeflonCase:
     def impossible(self) -> str | None:
         return "its kernel is larger than its input" if self.kernel > self.size else None
 
-    @property
+    @cached_property
     def spec(self) -> OpSpec:
         if self.op == _DENSE:
             return FullyConnectedSpec(input=(1, self.size), units=self.filters)
@@ -69,7 +70,7 @@ class TeflonCase:
             return DepthwiseConv2DSpec(**window)
         return Conv2DSpec(filters=self.filters, **window)
 
-    @property
+    @cached_property
     def recipe(self) -> Recipe:
         data = Draw(self.id).choice((Data.UNIFORM, Data.OFFSET))
         runs = 2 if self.impossible else runs_for(self.spec)
