@@ -10,8 +10,9 @@ from npuvet import formats
 from npuvet.suites.catalog import find_case
 
 SECONDS = 2
-SIDES = (8, 10, 13, 16, 20, 26, 32, 40, 52, 64, 80, 104, 128)
+CHANNELS = (32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 GOALS = {1: 0.95, 0.1: 0.80}  # by a model's milliseconds
+SIDES = {1: 32, 0.1: 10}
 
 
 def bare_loop(case, *, timed, seconds=SECONDS):
@@ -34,8 +35,9 @@ def bare_loop(case, *, timed, seconds=SECONDS):
 
 
 def taking(milliseconds):
-    """A convolution of about that time. Processors differ tenfold in how large that is."""
-    cases = [f"conv2d/int8/input=1x{n}x{n}x64/kernel=3x3/padding=same/filters=64" for n in SIDES]
+    """A convolution of about that time. Processors differ tenfold in how deep that is."""
+    image = "1x{0}x{0}".format(SIDES[milliseconds])
+    cases = [f"conv2d/int8/input={image}x{n}/kernel=3x3/padding=same/filters=64" for n in CHANNELS]
     times = {case: bare_loop(case, timed=True, seconds=0.1) for case in cases}
     return min(times, key=lambda case: abs(math.log(times[case] / milliseconds)))
 

@@ -1,6 +1,8 @@
-"""Keeps text from users and drivers from acting on a terminal or on XML."""
+"""Keeps text from users and drivers from acting on a terminal, on XML or on a shell."""
 
+import os
 import re
+import urllib.parse
 
 # Control characters but for tab and newline, marks that reorder text, and what XML forbids.
 _UNSAFE = re.compile(
@@ -11,3 +13,8 @@ _UNSAFE = re.compile(
 def printable(text: str, *, one_line: bool = False) -> str:
     text = text.replace("\n", "\\n") if one_line else text
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def quoted(text: str) -> str:
+    """As part of an id, which must be safe in a shell, in CSV and as a file's name."""
+    return urllib.parse.quote(os.fsencode(text), safe=":=+@")

@@ -12,8 +12,8 @@ from npuvet.errors import NpuvetError
 from npuvet.files import StrPath
 from npuvet.formats import CUTTABLE, FORMATS, c, reading
 from npuvet.formats.compiled import Compiled, ModelFile
-from npuvet.judge.check import quoted
 from npuvet.link.site import Site
+from npuvet.printable import quoted
 from npuvet.reference.source_file import Reference
 
 if TYPE_CHECKING:  # C and the link are imported where needed, so that `inspect` starts fast

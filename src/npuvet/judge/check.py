@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import urllib.parse
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,6 +14,7 @@ from npuvet.judge.steps import Stepping
 from npuvet.judge.summary import Summary
 from npuvet.judge.verdict import FAILURES, UNTESTED, Names, Reach, Result, Verdict
 from npuvet.outcome import Reason
+from npuvet.printable import quoted
 
 # What a result of a model is about, where it is not about one op.
 WHOLE, STEPS, EXPECT, ACCURACY = WHOLES = "whole", "steps", "expect", "accuracy"
@@ -166,11 +165,6 @@ class Check(Run):
 
 def _place(result: Result) -> tuple[int, int]:
     return (1, WHOLES.index(result.op)) if result.op in WHOLES else (0, result.op_index or 0)
-
-
-def quoted(text: str) -> str:
-    """As part of an id, which must be safe in a shell, in CSV and as a file's name."""
-    return urllib.parse.quote(os.fsencode(text), safe=":=+@")
 
 
 def op_id(name: str, step: Step) -> str:

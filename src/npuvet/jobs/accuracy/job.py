@@ -19,13 +19,13 @@ from npuvet.jobs import given
 from npuvet.jobs.accuracy.blame import Blame
 from npuvet.jobs.accuracy.sweep import Sweep
 from npuvet.judge.accuracy import Accuracy
-from npuvet.judge.check import quoted
 from npuvet.judge.expectations import Criteria, Expectations
 from npuvet.judge.scoring import Gates
 from npuvet.judge.verdict import Result
 from npuvet.link.device import Connection
 from npuvet.link.lab import Lab, sole_site
 from npuvet.link.matching import connection_for
+from npuvet.printable import quoted
 from npuvet.reference.accuracy.study import Study
 from npuvet.reference.computing import computing
 from npuvet.reference.inputs.options import require_plain
