@@ -29,7 +29,8 @@ def main():
     options = parser.parse_args()
     with checked_out(options.revision) as other:
         ours = make_test("here", ROOT, options.args)
-        theirs = make_test(f"at {options.revision}", other, options.args)
+        # It borrows the packages here, and so would find a plug-in that it does not have.
+        theirs = make_test(f"at {options.revision}", other, f"-p no:npuvet {options.args}")
     print(f"ratio {ours / theirs:.2f}; the goal is at most {GOAL}")
 
 
