@@ -1,5 +1,6 @@
 """Times `make test` at another revision and here, with the same packages and variables."""
 
+import os
 import re
 import subprocess
 import sys
@@ -30,7 +31,8 @@ def main():
     with checked_out(options.revision) as other:
         ours = make_test("here", ROOT, options.args)
         # It borrows the packages here, and so would find a plug-in that it does not have.
-        theirs = make_test(f"at {options.revision}", other, f"-p no:npuvet {options.args}")
+        os.environ["PYTEST_ADDOPTS"] = "-p no:npuvet"
+        theirs = make_test(f"at {options.revision}", other, options.args)
     print(f"ratio {ours / theirs:.2f}; the goal is at most {GOAL}")
 
 
