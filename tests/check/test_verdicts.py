@@ -90,7 +90,8 @@ def test_a_fault_that_needs_two_ops_is_found_by_cutting(
 
 
 @pytest.mark.full
-def test_an_arg_max_does_not_hide_a_fault_that_needs_two_ops(delegate, tmp_path):
+@pytest.mark.parametrize("kept", [4, 1], ids=["kept cuts", "too few kept"])
+def test_an_arg_max_does_not_hide_a_fault_that_needs_two_ops(delegate, tmp_path, monkeypatch, kept):
     def pick_best(model):
         graph, schema = model.subgraphs[0], networks.schema
         model.buffers.append(schema.BufferT(data=np.int32([1]).view(np.uint8)))
@@ -103,6 +104,7 @@ def test_an_arg_max_does_not_hide_a_fault_that_needs_two_ops(delegate, tmp_path)
         last.builtinOptions = schema.ArgMaxOptionsT(outputType=schema.TensorType.INT32)
 
     path = networks.with_operator(networks.classifier(tmp_path), 7, "ARG_MAX")
+    monkeypatch.setattr("npuvet.reference.whole_reference._INPUTS_OF_CUTS", kept)
     model = checked(networks.edited(path, pick_best), delegate(fault="inner_last_row"))
     assert (model.verdict, model.first_wrong_op) == ("fail", 1)
     assert "a tensor on the way" in model.wholes[0].diagnosis

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from npuvet.formats.network import Form
@@ -37,7 +37,8 @@ class CutSearch:
         right, wrong, finding = 0, len(self.plan.steps) + 1, None
         while wrong - right > 1:
             lengths = range(wrong - 1, right, -math.ceil((wrong - 1 - right) / _CUTS))
-            for length, part, trial in self._cuts(samples, lengths):
+            for length, spreads in self.spreads(samples, lengths):
+                part, trial = self._trial(samples, length, spreads)
                 result = self.runner.attempt(trial)
                 if result.verdict in FAILURES:
                     wrong = length
@@ -68,15 +69,16 @@ class CutSearch:
                 return Finding(self.plan.steps[:length], part, trial, result)
         return None
 
-    def _cuts(
-        self, samples: Sequence[Sample], lengths: range
-    ) -> Iterator[tuple[int, Part, WholeTrial[Pooled]]]:
+    def spreads(
+        self, samples: Sequence[Sample], lengths: Collection[int]
+    ) -> Iterator[tuple[int, Sequence[Spread]]]:
+        """Of the cuts with so many steps, from a pass of its own."""
         options = self.runner.config.reference_options()
         forward = ReferencePass(self.plan, samples, options, self.runtimes)
         for length, _ in enumerate(forward, start=1):
             if length in lengths and (spreads := forward.spreads_after(length)):
-                yield length, *self._trial(samples, length, spreads)
-            if length == lengths[0]:
+                yield length, spreads
+            if length >= max(lengths, default=0):
                 return
 
     def _trial(

@@ -111,9 +111,11 @@ class WholeCheck:
             return None
         count = max((len(x.plain) for spreads in cuts.values() for x in spreads), default=0)
         steady = [n for n in range(count) if any(samples[n] is x for x in self.trial.samples)]
-        few = steady[: 1 if len(self.trial.samples) < 8 else 2] or [0]
-        cuts = {length: [x.of_inputs(few) for x in spreads] for length, spreads in cuts.items()}
-        return self._cuts.grossly_wrong([samples[number] for number in few], cuts)
+        few = self.trial.samples[: 1 if len(self.trial.samples) < 8 else 2]
+        if len(steady) < len(few):  # the reference has kept the cuts of too few steady inputs
+            return self._cuts.grossly_wrong(few, dict(self._cuts.spreads(few, cuts)))
+        cuts = {n: [x.of_inputs(steady[: len(few)]) for x in each] for n, each in cuts.items()}
+        return self._cuts.grossly_wrong(few, cuts)
 
     def _sharpened(self, louder: bool) -> Sequence[Spread]:
         options = self._runner.config.reference_options().sharper(louder=louder)
