@@ -64,8 +64,7 @@ class TargetSpec:
     @property
     def cpu_runtime(self) -> str:
         """The runtime whose own CPU kernels it runs, if it does. Those may be a reference too."""
-        provider = dict(self.options).get("provider", "cpu")
-        return self.name if provider.lower().startswith("cpu") else ""
+        return self.name if self.is_cpu else ""
 
     @property
     def is_cpu(self) -> bool:
